@@ -1,0 +1,73 @@
+# Messages, the cache folder and unpacked Debian packages: shared by the scripts beside this folder.
+
+cache=${RAY_BUILDKIT_SANDBOX_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/ray-buildkit/sandbox}
+programs=$cache/programs
+
+say() { printf 'sandbox: %s\n' "$*" >&2; }
+
+# Exit status 3 means "the machine is not ready", as it does for ray-buildkit.
+not_ready() { say "$*"; exit 3; }
+
+# logged NAME CMD...: run quietly, and show the end of the output if it fails.
+logged() {
+  local log=$cache/logs/$1.log
+  shift
+  mkdir -p "${log%/*}"
+  "$@" >"$log" 2>&1 && return
+  tail -n 20 "$log" >&2
+  not_ready "$1 failed; the whole output is in $log"
+}
+
+os_release() { (. /etc/os-release && eval "printf '%s' \"\${$1:-}\""); }
+
+# The Debian mirror that this machine uses; nothing on other distributions.
+debian_mirror() {
+  # shellcheck disable=SC2016  # apt expands these fields
+  apt-get indextargets --no-release-info --format '$(RELEASE) $(REPO_URI)' 2>/dev/null |
+    awk -v suite="$(os_release VERSION_CODENAME)" -v id="$(os_release ID)" \
+      'id == "debian" && $1 == suite { print $2; exit }'
+}
+
+# Lists of our own, so that the system's apt never sees the extra suites.
+private_apt() {
+  local apt=$cache/apt suite
+  [ -z "${apt_ready:-}" ] || return 0
+  mkdir -p "$apt"/{lists/partial,archives/partial,sources.list.d}
+  cat >"$apt/apt.conf" <<CONF
+Dir::State::Lists "$apt/lists";
+Dir::Cache "$apt";
+APT::Sandbox::User "$(id -un)";
+Acquire::Retries "3";
+Acquire::Languages "none";
+CONF
+  if [ "$(os_release VERSION_CODENAME)" = bookworm ]; then
+    for suite in bookworm bookworm-backports trixie; do
+      echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(debian_mirror) $suite main"
+    done >"$apt/sources.list"
+    printf 'Dir::Etc::%s "%s";\n' SourceList "$apt/sources.list" SourceParts "$apt/sources.list.d" \
+      >>"$apt/apt.conf"
+  fi
+  logged apt-update apt-get -c "$apt/apt.conf" update
+  apt_ready=1
+}
+
+# unpack GROUP PACKAGE...: unpack packages under $programs, once, without installing them.
+unpack() {
+  local done=$programs/.$1 debs=$cache/apt/$1 deb
+  shift
+  [ "$(cat "$done" 2>/dev/null)" != "$*" ] || return 0
+  say "unpacking $* into $programs"
+  private_apt
+  rm -rf "$debs" && mkdir -p "$debs" "$programs"
+  (cd "$debs" && logged apt-download apt-get -c "$cache/apt/apt.conf" download "$@")
+  for deb in "$debs"/*.deb; do dpkg-deb -x "$deb" "$programs"; done
+  rm -rf "$debs"
+  echo "$*" >"$done"
+}
+
+# from_suite SUITE PACKAGE...: name the suite on Debian 12, whose own packages are too old.
+from_suite() {
+  local suite=$1
+  shift
+  if [ "$(os_release VERSION_CODENAME)" = bookworm ]; then echo "${@/%//$suite}"; else echo "$@"; fi
+}
