@@ -1,0 +1,55 @@
+# make images [REGISTRY=host/prefix] [ONLY='glob'] [OPERATOR_SOURCE=... OPERATOR_VERSION=...] [ARGS='--level full']
+export RAY_BUILDKIT_REGISTRY ?= $(REGISTRY)
+export RAY_BUILDKIT_OPERATOR_SOURCE ?= $(OPERATOR_SOURCE)
+export RAY_BUILDKIT_OPERATOR_VERSION ?= $(OPERATOR_VERSION)
+export ONLY
+
+BIN := .venv/bin
+INSTALLED := .venv/installed
+# The Docker engine that answers, or else a private one.
+ENGINE := scripts/sandbox auto
+
+.PHONY: images smoke-arm64 test test-fast test-long lint bench generate clean
+
+images: $(INSTALLED)
+	@set -f; $(ENGINE) $(BIN)/ray-buildkit release $(ARGS) $$ONLY
+
+smoke-arm64: $(INSTALLED)
+	@$(ENGINE) $(BIN)/ray-buildkit lock default
+	@$(BIN)/ray-buildkit render default
+	@$(ENGINE) $(BIN)/ray-buildkit build --arch arm64 default
+	@$(ENGINE) $(BIN)/ray-buildkit smoke --arch arm64 $(ARGS) default
+
+test: $(INSTALLED)
+	scripts/with-test-programs $(ENGINE) $(BIN)/pytest -m 'not long' $(ARGS)
+
+test-fast: $(INSTALLED)
+	$(BIN)/pytest -m 'not services' $(ARGS)
+
+test-long: $(INSTALLED)
+	scripts/with-test-programs $(ENGINE) $(BIN)/pytest -m long $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Always the private engine: a cold build starts by emptying the builder's cache.
+bench: $(INSTALLED)
+	scripts/sandbox run $(BIN)/python -m benchmarks $(ARGS)
+
+# The committed files that are made from the source.
+generate: $(INSTALLED)
+	$(BIN)/ray-buildkit render
+	$(BIN)/ray-buildkit schema >docs/matrix.schema.json
+	$(BIN)/python scripts/cli_reference.py >docs/cli.md
+	cp buildkit/templates/init/release.yml .github/workflows/release.yml
+
+clean:
+	scripts/sandbox stop
+	-@docker rm --force ray-buildkit-registry >/dev/null 2>&1 || true
+	rm -rf .ray-buildkit
+
+$(INSTALLED): pyproject.toml
+	scripts/make-venv
+	@touch $@

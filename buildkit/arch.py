@@ -1,0 +1,24 @@
+"""The two architectures, and what each tool calls them."""
+
+ARCHITECTURES = ("amd64", "arm64")
+MACHINE = {"amd64": "x86_64", "arm64": "aarch64"}
+CONDA_SUBDIR = {"amd64": "linux-64", "arm64": "linux-aarch64"}
+ELF_MACHINE = {"amd64": "EM_X86_64", "arm64": "EM_AARCH64"}
+
+_SPELLINGS = {
+    **dict.fromkeys(("amd64", "x86_64", "x86-64", "x64"), "amd64"),
+    **dict.fromkeys(("arm64", "aarch64", "arm64/v8"), "arm64"),
+}
+
+
+def normalize(text: str) -> str:
+    """`amd64` or `arm64`, from any usual spelling."""
+    try:
+        return _SPELLINGS[text.strip().lower().removeprefix("linux/")]
+    except KeyError:
+        raise ValueError(f"unknown architecture {text!r}. Use amd64 or arm64.") from None
+
+
+def manylinux(glibc: str) -> str:
+    """The newest kind of wheel that runs on this glibc, among those that uv has a name for."""
+    return f"manylinux_2_{min(int(glibc.split('.')[1]), 40)}"

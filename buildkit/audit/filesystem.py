@@ -1,0 +1,148 @@
+"""An image's file system as a container would see it, without the files' contents."""
+
+import posixpath
+import re
+import tarfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Union
+
+from buildkit.audit import elf
+from buildkit.oci import layers
+from buildkit.oci.manifests import Content, Descriptor
+
+# Small files that tell versions, and libc, which tells what programs may ask of it.
+_KEPT = re.compile(r"/(ray/_version\.py|patchlevel\.h|libc\.so\.6|libc-2\.\d+\.so|var/lib/dpkg/status)$")
+_LARGEST_KEPT = 8 << 20
+_LARGEST_READ = 128 << 20
+_MOST_LINKS = 40
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    layer: Descriptor
+    name: str
+    """Its name in that layer."""
+    program: elf.Program | None = None
+    data: bytes = b""
+    """All of a kept file; the first line of a script."""
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    target: str
+    hard: bool = False
+
+
+Folder = dict[str, Union["Folder", File, Link]]
+Changes = list[tuple[str, File | Link | None]]
+"""What a layer holds; None is a folder."""
+
+
+def scan(content: Content, layer: Descriptor) -> Changes:
+    changes: Changes = []
+
+    def visit(member: tarfile.TarInfo, stream: IO[bytes] | None) -> None:
+        path = layers.absolute(member.name)
+        if member.isdir():
+            changes.append((path, None))
+        elif member.issym() or member.islnk():
+            changes.append((path, Link(member.linkname, member.islnk())))
+        else:
+            head = stream.read(elf.HEAD_BYTES) if stream else b""
+            data = head.partition(b"\n")[0] if head.startswith(b"#!") else b""
+            if stream and member.size <= _LARGEST_KEPT and _KEPT.search(path):
+                data = head + stream.read()
+            changes.append((path, File(layer, path, elf.program(head) if head.startswith(elf.MAGIC) else None, data)))
+
+    layers.walk(content, layer, visit)
+    return changes
+
+
+def read(content: Content, file: File) -> bytes:
+    """A whole file, by streaming its layer again. Empty if it is too large to hold."""
+    found = [b""]
+
+    def visit(member: tarfile.TarInfo, stream: IO[bytes] | None) -> None:
+        if stream and member.size <= _LARGEST_READ and layers.absolute(member.name) == file.name:
+            found[0] = stream.read()
+
+    layers.walk(content, file.layer, visit)
+    return found[0]
+
+
+class FileSystem:
+    def __init__(self, stack: Sequence[Changes]) -> None:
+        self._root: Folder = {}
+        for changes in stack:
+            self._apply(changes)
+
+    def _apply(self, changes: Changes) -> None:
+        # Whiteouts hide what lower layers hold, wherever they stand in their own.
+        for path, _ in changes:
+            parent, name = posixpath.split(path)
+            if name.startswith(".wh.") and isinstance(folder := self.get(parent), dict):
+                if name == ".wh..wh..opq":
+                    folder.clear()
+                folder.pop(name.removeprefix(".wh."), None)
+        for path, node in changes:
+            parent, name = posixpath.split(path)
+            if not name or name.startswith(".wh."):
+                continue
+            folder = self._make_folder(parent)
+            if isinstance(node, Link) and node.hard:
+                linked = self.get(layers.absolute(node.target))
+                node = linked if isinstance(linked, File) else Link(layers.absolute(node.target))
+            if node is not None:
+                folder[name] = node
+            elif not isinstance(folder.get(name), dict):
+                folder[name] = {}
+
+    def _make_folder(self, path: str) -> Folder:
+        if isinstance(found := self.get(path), dict):
+            return found
+        folder = self._root
+        parts = path.strip("/").split("/")
+        for depth, part in enumerate(parts, 1):
+            inner = self.get("/".join(parts[:depth]))
+            if not isinstance(inner, dict):
+                inner = folder[part] = {}
+            folder = inner
+        return folder
+
+    def get(self, path: str) -> Folder | File | None:
+        """What `path` opens, following links inside the image."""
+        trail = [self._root]
+        parts = path.split("/")[::-1]
+        links = 0
+        while parts:
+            part = parts.pop()
+            if part == "..":
+                trail = trail[:-1] or trail
+            elif part not in ("", "."):
+                node = trail[-1].get(part)
+                if isinstance(node, dict):
+                    trail.append(node)
+                elif isinstance(node, Link) and (links := links + 1) <= _MOST_LINKS:
+                    trail = trail[:1] if node.target.startswith("/") else trail
+                    parts += node.target.split("/")[::-1]
+                else:
+                    return node if isinstance(node, File) and not parts else None
+        return trail[-1]
+
+    def names(self, path: str) -> list[str]:
+        folder = self.get(path)
+        return list(folder) if isinstance(folder, dict) else []
+
+    def text(self, path: str) -> str:
+        file = self.get(path)
+        return file.data.decode(errors="replace") if isinstance(file, File) else ""
+
+    def files(self, path: str = "") -> Iterator[tuple[str, File]]:
+        pending = [(path, self.get(path))]
+        while pending:
+            where, node = pending.pop()
+            if isinstance(node, File):
+                yield where, node
+            elif node:
+                pending += [(f"{where}/{name}", n) for name, n in node.items() if not isinstance(n, Link)]

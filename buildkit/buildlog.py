@@ -1,0 +1,47 @@
+"""Read buildx's plain log: the stage that is running, and why a build failed."""
+
+import re
+from pathlib import Path
+
+from buildkit.errors import Failure
+
+_LINES_SHOWN = 15
+_CAUSES = {
+    r"no space left on device": "The disk is full. Run `ray-buildkit prune` and `docker buildx prune`.",
+    r"exec format error": "A step ran on the target platform, and QEMU is not registered. Run `ray-buildkit doctor`.",
+    r"certificate.verify.failed|unknown ?issuer|x509:|invalid peer certificate": (
+        "A server's certificate is not trusted. Set SSL_CERT_FILE to your CA bundle."
+    ),
+    r"failed to resolve source metadata|pull access denied|no match for platform": (
+        "The base image cannot be pulled. Check 'base' and `docker login`, or set RAY_BUILDKIT_BASE_MIRROR."
+    ),
+    r"temporary failure|could not resolve|dns error|no such host|network is unreachable": (
+        "Build steps cannot reach the network. Set https_proxy, or RAY_BUILDKIT_BUILD_NETWORK=host."
+    ),
+    r"unable to locate package|has no installation candidate|version '.*' for '.*' was not found": (
+        "The base's distribution has no such package. Correct the entry under 'apt'."
+    ),
+    r"hash mismatch|checksum mismatch": "A download differs from the lock. Check the mirror, then `lock --upgrade`.",
+    r"missing go\.sum entry|updates to go\.mod needed": "The operator's module is untidy. Run `go mod tidy` in it.",
+    r"\.go:\d+:\d+: ": "The operator's source does not compile. Mend the error above.",
+    r"exit code: 137|cannot allocate memory": "The builder ran out of memory. Give it more, or pass --jobs 1.",
+    r"dockerfile parse error": "The Dockerfile is not valid. Check the project's templates/ folder.",
+}
+
+
+def stage_of(line: str) -> str | None:
+    match = re.match(r"#\d+ (?:\[(?:linux/\S+ )?([\w-]+) +\d+/\d+\]|(exporting layers))", line)
+    return match and (match[1] or match[2])
+
+
+def explain(name: str, path: Path) -> Failure:
+    lines = path.read_text("utf-8").splitlines()
+    step = next((line.split()[0] for line in lines if re.match(r"#\d+ ERROR", line)), None)
+    own = [line.partition(" ")[2] for line in lines if line.startswith(f"{step} ")] if step else lines
+    shown = own if len(own) <= _LINES_SHOWN else own[:1] + own[-_LINES_SHOWN:]
+    evidence = "\n".join(own[1:] + lines[-2:])
+    cause = next((text for sign, text in _CAUSES.items() if re.search(sign, evidence, re.I)), None)
+    return Failure(
+        f"building {name} failed:\n" + "\n".join(f"  {line[:240]}" for line in shown),
+        (f"Likely cause: {cause}\n" if cause else "") + f"The whole log is {path}",
+    )

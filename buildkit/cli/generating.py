@@ -1,0 +1,183 @@
+"""plan, lock and render: from the matrix to dockerfiles/."""
+
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from buildkit.cli import output
+from buildkit.cli.options import Invocation, command
+from buildkit.errors import BadInput
+
+if TYPE_CHECKING:
+    from buildkit.images import Image, Target
+
+_RUNNERS = {"amd64": "ubuntu-24.04", "arm64": "ubuntu-24.04-arm"}
+_MOST_JOBS = 256
+
+
+def _warnings(images: Sequence["Image"]) -> list[str]:
+    from buildkit import known_problems
+    from buildkit.images import RayImage
+
+    rays = [image for image in images if isinstance(image, RayImage)]
+    found = [
+        f"in Ray {version}, {problem.detail}. {problem.remedy}"
+        for version in dict.fromkeys(image.version for image in rays)
+        for problem in known_problems.of(version)
+        if problem.plan
+    ]
+    if any(not {"default", "serve", "serve-grpc", "all", "llm"} & set(image.extras) for image in rays):
+        found.append("without the extra 'default', nothing answers KubeRay's probes, and the smoke test will fail.")
+    return found
+
+
+def _planned(image: "Image", targets: Sequence["Target"]) -> dict[str, Any]:
+    return {
+        "id": image.id,
+        "repository": image.repository,
+        "platforms": [f"linux/{arch}" for arch in image.architectures],
+        "tags": image.tags,
+        "aarch64_tags": image.aarch64_tags,
+        "targets": [target.id for target in targets],
+        "base": image.base,
+        "target_platform_steps": ["apt"] if image.contents.apt else [],
+    }
+
+
+def _jobs(kind: str, targets: Sequence["Target"]) -> list[dict[str, str]]:
+    if kind == "native":
+        jobs = [{"id": target.id, "runner": _RUNNERS[target.arch]} for target in targets]
+    else:
+        jobs = [{"id": name, "runner": _RUNNERS["amd64"]} for name in dict.fromkeys(t.image.id for t in targets)]
+    if len(jobs) > _MOST_JOBS:
+        raise BadInput(f"{len(jobs)} jobs are more than GitHub's limit of {_MOST_JOBS}.", "Split the matrix.")
+    return jobs
+
+
+@command(selects=True)
+@click.option(
+    "--github-matrix",
+    type=click.Choice(["native", "qemu"]),
+    help="Print matrix=JSON for $GITHUB_OUTPUT: a job a target on its own kind of runner, or a job an image on amd64.",
+)
+def plan(run: Invocation, github_matrix: str | None) -> None:
+    """List images, targets and tags, offline.
+
+    \b
+    Examples:
+      ray-buildkit plan
+      ray-buildkit plan --json 'ray-*-py312-*'
+    """
+    from buildkit.plan import by_image
+
+    targets = run.plan_alone().select(run.globs, run.arch)
+    groups = by_image(targets)
+    warnings = _warnings([image for image, _ in groups])
+    for warning in warnings:
+        run.progress.warn(warning)
+    if github_matrix:
+        click.echo("matrix=" + json.dumps({"include": _jobs(github_matrix, targets)}))
+    elif run.json:
+        output.document({"images": [_planned(image, own) for image, own in groups], "warnings": warnings})
+    else:
+        rows = (
+            (
+                image.id,
+                " ".join(t.arch for t in own),
+                image.repository,
+                "\n".join(filter(None, (" ".join(image.tags), " ".join(image.aarch64_tags)))),
+            )
+            for image, own in groups
+        )
+        output.table(("Image", "Targets", "Repository", "Tags"), rows)
+        click.echo(f"Images: {len(groups)}. Targets: {len(targets)}.")
+        if with_apt := [image.id for image, _ in groups if image.contents.apt]:
+            click.echo(
+                f"The 'apt' packages of {len(with_apt)} of the images are installed on the target platform, in one "
+                "shared layer: building the other architecture needs QEMU."
+            )
+
+
+@command(selects=True)
+@click.option("--check", is_flag=True, help="Change nothing; fail if a lock is not of this matrix.")
+@click.option("--upgrade", is_flag=True, help="Resolve afresh, and print what moved.")
+def lock(run: Invocation, check: bool, upgrade: bool) -> bool:
+    """Pin Python, wheels and Go for all architectures together.
+
+    \b
+    Examples:
+      ray-buildkit lock
+      ray-buildkit lock --upgrade 'ray-2.61.0-*'
+    """
+    from buildkit import lock as locks
+
+    if check and upgrade:
+        raise click.UsageError("Give either --check or --upgrade.")
+    if check:
+        stale = [
+            f"{image.id} {state.drift}" for image in run.images if (state := locks.inspect(run.project, image)).drift
+        ]
+        return _report_drift(run, stale, "lock")
+    with run.project.exclusive():
+        update = locks.update(run.project, run.images, upgrade=upgrade)
+    if run.json:
+        moved = {
+            image: {name: {"from": a, "to": b} for name, (a, b) in names.items()}
+            for image, names in update.moved.items()
+        }
+        output.document({"locked": moved, "newer_ray": update.newer_ray})
+        return True
+    for image, names in update.moved.items():
+        click.echo(f"Locked {image}" + ("; nothing moved." if upgrade and not names else ":" if names else "."))
+        for name, (before, after) in names.items():
+            click.echo(f"  {name}: {before or 'absent'} -> {after or 'absent'}")
+    if not update.moved:
+        click.echo("The locks are current.")
+    if upgrade:
+        click.echo(f"Newer Ray releases with wheels for every cell: {', '.join(update.newer_ray) or 'none'}.")
+    return True
+
+
+def _report_drift(run: Invocation, stale: list[str], remedy: str) -> bool:
+    if run.json:
+        output.document({"drift": stale})
+    else:
+        click.echo("\n".join([*stale, f"Run `ray-buildkit {remedy}`."]) if stale else "All is current.")
+    return not stale
+
+
+@command(selects=True)
+@click.option("--check", is_flag=True, help="Change nothing; fail if dockerfiles/ is not what the matrix gives.")
+def render(run: Invocation, check: bool) -> bool:
+    """Write dockerfiles/ from the matrix and the locks.
+
+    \b
+    Example:
+      ray-buildkit render --check
+    """
+    from buildkit import lock as locks
+    from buildkit import render as renderer
+
+    project = run.project
+    whole = not run.globs and run.overrides.keys() <= {"registry"}
+    orphans = [f"{path} is not in the matrix; `ray-buildkit prune` removes it" for path in project.orphans() if whole]
+    if check:
+        unlocked = [
+            f"{image.id} {state.drift}" for image in run.images if (state := locks.inspect(project, image)).drift
+        ]
+        if unlocked:
+            return _report_drift(run, unlocked, "lock")
+        return _report_drift(
+            run, [f"{path} differs" for path in renderer.drift(project, run.images)] + orphans, "render"
+        )
+    with project.exclusive():
+        written = renderer.write(project, run.images)
+    for orphan in orphans:
+        run.progress.warn(orphan)
+    if run.json:
+        output.document({"written": list(map(str, written))})
+    else:
+        click.echo(f"Files changed under {project.dockerfiles}: {len(written)}.")
+    return True

@@ -1,0 +1,109 @@
+"""init, doctor, prune, schema and completion: setting up and keeping house."""
+
+from shutil import rmtree
+
+import click
+from click.shell_completion import get_completion_class
+
+from buildkit.cli import output
+from buildkit.cli.options import Invocation, command
+from buildkit.errors import NotReady
+
+
+@command()
+def init(run: Invocation) -> None:
+    """Write a starter matrix, Makefile and release workflow. Nothing is overwritten.
+
+    \b
+    Example:
+      ray-buildkit init --registry registry.example/team
+    """
+    from buildkit import starter
+
+    written = starter.write(run.file, run.overrides.get("registry"), run.arch)
+    if run.json:
+        output.document({"files": [{"path": str(path), "written": is_new} for path, is_new in written.items()]})
+        return
+    for path, is_new in written.items():
+        click.echo(f"Wrote {path}" if is_new else f"Kept {path}, which exists")
+    click.echo("Next: edit the matrix, and run `ray-buildkit release`.")
+
+
+@command()
+def doctor(run: Invocation) -> None:
+    """Say what this machine lacks, and the remedy. Changes nothing.
+
+    \b
+    Example:
+      ray-buildkit doctor --registry registry.example/team
+    """
+    from buildkit import doctor as examiner
+    from buildkit.engine import Engine
+    from buildkit.matrix import Matrix
+    from buildkit.settings import Mirrors
+
+    project = run.project_if_any
+    mirrors = project.mirrors if project else Mirrors.choose(Matrix().indexes)
+    with run.progress.step("examine this machine"):
+        results = examiner.examine(Engine(), project, mirrors)
+    if not output.results(results, as_json=run.json):
+        raise SystemExit(NotReady.exit_code)
+
+
+@command()
+@click.option(
+    "--all", "everything", is_flag=True, help="Also remove the images and receipts of the matrix's own targets."
+)
+def prune(run: Invocation, everything: bool) -> None:
+    """Remove old content from the store, and what belongs to images that left the matrix.
+
+    \b
+    Example:
+      ray-buildkit prune
+    """
+    project = run.project
+    with project.exclusive():
+        planned = set() if everything else {target.id for target in project.plan.select()}
+        kept = []
+        for receipt in project.receipts.all():
+            if receipt.target in planned:
+                kept += [receipt.image, *receipt.attachments.values()]
+            else:
+                project.receipts.remove(receipt.target)
+        freed = project.store.prune(kept)
+        project.index_store()
+        orphans = project.orphans()
+        for folder in orphans:
+            rmtree(folder)
+    if run.json:
+        output.document({"freed_bytes": freed, "removed": list(map(str, orphans))})
+    else:
+        click.echo("".join(f"Removed {folder}\n" for folder in orphans) + f"Freed {freed / 1e6:.0f} MB.")
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of matrix.yaml, for editors.
+
+    \b
+    Example:
+      ray-buildkit schema > matrix.schema.json
+    """
+    from buildkit.matrix import json_schema
+
+    output.document(json_schema())
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(context: click.Context, shell: str) -> None:
+    """Print a script that completes commands, options and image ids.
+
+    \b
+    Example:
+      eval "$(ray-buildkit completion bash)"
+    """
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(completer(context.find_root().command, {}, "ray-buildkit", "_RAY_BUILDKIT_COMPLETE").source())

@@ -1,0 +1,174 @@
+"""Tables and JSON on standard output; progress on standard error."""
+
+import json
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import click
+
+from buildkit import files
+from buildkit.progress import Progress
+from buildkit.results import Result, failures
+
+if TYPE_CHECKING:
+    import rich.progress
+
+_COLOURS = {
+    "passed": "green",
+    "failed": "red",
+    "FAILED": "red",
+    "warned": "yellow",
+    "skipped": "dim",
+    "moving": "yellow",
+    "new": "green",
+}
+_SECONDS_BETWEEN_LINES = 30
+_BRIEF_SECONDS = 1
+
+
+class Display(Progress):
+    """Spinners on a terminal; plain lines anywhere else."""
+
+    def __init__(self) -> None:
+        self._live: rich.progress.Progress | None = None
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._live.stop()
+
+    def note(self, text: str) -> None:
+        with self._lock:
+            if self._live:
+                self._live.console.print(text, markup=False, highlight=False)
+            else:
+                click.echo(text, err=True)
+
+    def warn(self, text: str) -> None:
+        self.note(f"Warning: {text}")
+
+    @contextmanager
+    def step(self, title: str) -> Iterator[Callable[[str], None]]:
+        started, ending = time.monotonic(), "stopped"
+        try:
+            with self._spinner(title) if sys.stderr.isatty() else self._lines(title) as say:
+                yield say
+            ending = "done"
+        finally:
+            if (seconds := time.monotonic() - started) >= _BRIEF_SECONDS:
+                self.note(f"{title}: {ending} after {seconds:.0f} s")
+
+    @contextmanager
+    def _lines(self, title: str) -> Iterator[Callable[[str], None]]:
+        ended, busy_with = threading.Event(), ["started"]
+
+        def tell() -> None:
+            wait: float = _BRIEF_SECONDS
+            while not ended.wait(wait):
+                self.note(f"{title}: {busy_with[-1]}")
+                wait = _SECONDS_BETWEEN_LINES
+
+        threading.Thread(target=tell, daemon=True).start()
+        try:
+            yield busy_with.append
+        finally:
+            ended.set()
+
+    @contextmanager
+    def _spinner(self, title: str) -> Iterator[Callable[[str], None]]:
+        from rich import console, progress
+
+        with self._lock:
+            if self._live is None:
+                text = progress.TextColumn("{task.description}", markup=False)
+                columns = (progress.SpinnerColumn(), progress.TimeElapsedColumn(), text)
+                self._live = progress.Progress(
+                    *columns,
+                    console=console.Console(stderr=True),
+                    transient=True,
+                    redirect_stdout=False,
+                    refresh_per_second=4,
+                )
+                self._live.start()
+            live = self._live
+            task = live.add_task(title, total=None)
+        try:
+            yield lambda detail: live.update(task, description=f"{title}: {detail}")
+        finally:
+            with self._lock:
+                live.remove_task(task)
+                if not live.tasks:
+                    live.stop()
+                    self._live = None
+
+
+def document(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """On a terminal the last column wraps. Elsewhere nothing wraps, so that lines can be searched."""
+    if sys.stdout.isatty():
+        _terminal_table(headings, rows)
+        return
+    lines = [tuple(headings)]
+    for row in rows:
+        cells = [cell.split("\n") for cell in row]
+        lines += [tuple(cell[n] if n < len(cell) else "" for cell in cells) for n in range(max(map(len, cells)))]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    click.echo("\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines))
+
+
+def _terminal_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    shown = Table(box=None, pad_edge=False)
+    for heading in headings:
+        shown.add_column(heading, overflow="fold", no_wrap=heading != headings[-1])
+    for row in rows:
+        cells = [Text(cell) for cell in row]
+        for word, colour in _COLOURS.items():
+            for cell in cells[:-1]:
+                cell.highlight_regex(rf"(?<![\w-]){word}\b", colour)
+        shown.add_row(*cells)
+    Console().print(shown)
+
+
+def results(found: Sequence[Result], *, as_json: bool, junit: Path | None = None) -> bool:
+    """Print results, a table for each target that has several; True if none failed."""
+    if junit:
+        from buildkit.junit import document as junit_document
+
+        files.write_atomic(junit, junit_document(found))
+    if as_json:
+        document({"results": [result.to_json() for result in found]})
+        return not failures(found)
+
+    def detail(result: Result) -> str:
+        return result.detail + (f"\nRemedy: {result.remedy}" if result.remedy else "")
+
+    targets = Counter(result.target for result in found)
+    if found and min(targets.values()) < 4:
+        table(("Where", "Check", "Result", "Detail"), ((r.target, r.check, r.status, detail(r)) for r in found))
+    else:
+        for target in targets:
+            click.secho(target, bold=True)
+            own = (result for result in found if result.target == target)
+            table(("Check", "Result", "How", "Detail"), ((r.check, r.status, r.mode, detail(r)) for r in own))
+            click.echo()
+    counts = Counter(result.status for result in found)
+    click.echo(
+        "Checks: " + ", ".join(f"{count} {status}" for status, count in counts.items()) if found else "No findings."
+    )
+    return not failures(found)

@@ -1,0 +1,174 @@
+"""publish, verify and release."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from buildkit.cli import options, output
+from buildkit.cli.options import Invocation, command
+from buildkit.results import LEVELS
+
+if TYPE_CHECKING:
+    from buildkit.publish import Outcome
+    from buildkit.release import Policy
+
+_publishing = options.combine(
+    click.option("--dry-run", is_flag=True, help="Show what would happen to each tag; write nothing."),
+    click.option("--stage", is_flag=True, help="Upload passed targets by digest, and leave the tags to a later job."),
+    click.option("--overwrite", is_flag=True, help="Allow a published version tag to change."),
+    click.option("--sbom", is_flag=True, help="Attach an SPDX document to each architecture. Needs syft."),
+    click.option("--sign", is_flag=True, help="Sign each list by its digest. Needs cosign."),
+    click.option("--sign-key", metavar="KEY", help="With --sign: cosign's key. Without one, signing is keyless."),
+    click.option(
+        "--no-transparency-log", is_flag=True, help="With --sign-key: keep the signature out of the public log."
+    ),
+    click.option(
+        "--summary", type=click.Path(dir_okay=False, path_type=Path), help="Append a Markdown summary to this file."
+    ),
+)
+
+
+def _policy(values: dict[str, Any]) -> "Policy":
+    from buildkit.publish.supply import Signer
+    from buildkit.release import Policy
+
+    sign, key, private = (values.pop(name) for name in ("sign", "sign_key", "no_transparency_log"))
+    if private and not key:
+        raise click.UsageError(
+            "--no-transparency-log needs --sign-key: a keyless signature is verified through the log."
+        )
+    signer = Signer(key, not private) if sign or key else None
+    return Policy(values.pop("dry_run"), values.pop("stage"), values.pop("overwrite"), signer)
+
+
+def _short(digest: str | None) -> str:
+    return (digest or "")[:19]
+
+
+def _tag_rows(image: Mapping[str, Any]) -> list[tuple[str, ...]]:
+    return [
+        (f"{image['repository']}:{c['tag']}", c["action"], _short(c["before"]), _short(c["digest"]))
+        for c in image["changes"]
+    ]
+
+
+def _image_row(image: Mapping[str, Any]) -> tuple[str, ...]:
+    halves = "\n".join(f"{t['platform'][6:]} {t['size'] / 1e6:5.1f} MB  {t['smoke']}" for t in image["targets"])
+    tags = [c["tag"] for c in image["changes"] if c["written"] or c["action"] == "unchanged"]
+    lines = (" ".join(tag for tag in tags if tag.endswith("-aarch64") == suffixed) for suffixed in (False, True))
+    return (
+        f"{image['id']}\n{_short(image['digest'])}".strip(),
+        halves or "not built",
+        "\n".join(filter(None, lines)) or "none",
+    )
+
+
+def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy", summary: Path | None) -> bool:
+    from buildkit import record
+
+    made, folder = record.make(outcomes, dry_run=policy.dry_run), run.project.state / "release"
+    record.write(folder, made)
+    if summary:
+        with summary.open("a", encoding="utf-8") as out:
+            out.write(record.markdown(made))
+    failed = [image for image in made["images"] if image["problem"]]
+    for image in failed:
+        for target in image["targets"]:
+            for result in (result for result in target["results"] if result["status"] == "failed"):
+                run.progress.note(
+                    f"{result['target']} failed {result['check']}: {result['detail']}\n  Remedy: {result['remedy']}"
+                )
+        run.progress.note(f"Error: {image['id']}: {image['problem']}")
+    if run.json:
+        output.document(made)
+    elif policy.dry_run and not policy.stage:
+        output.table(
+            ("Tag", "Action", "Holds", "Would hold"), (row for image in made["images"] for row in _tag_rows(image))
+        )
+    else:
+        changes = [change for outcome in outcomes for change in outcome.changes]
+        written, kept = (
+            sum(len(outcome.written) for outcome in outcomes),
+            sum(change.action == "kept" for change in changes),
+        )
+        click.echo(f"Report, record and Helm values: {folder}")
+        output.table(("Image and digest", "Size and smoke result", "Tags"), map(_image_row, made["images"]))
+        click.echo(
+            f"Images in {run.project.matrix.registry}: {len(outcomes) - len(failed)} succeeded, {len(failed)} failed. "
+            f"Tags written: {written}." + (f" Left on a newer version: {kept}." if kept else "")
+        )
+    return not failed
+
+
+@command(selects=True)
+@_publishing
+@options.receipts
+@click.option(
+    "--level",
+    type=click.Choice(LEVELS),
+    default="standard",
+    show_default=True,
+    help="The level that targets must have passed.",
+)
+def publish(run: Invocation, receipts: Path | None, summary: Path | None, **values: Any) -> bool:
+    """Push passed targets by digest, then write the manifest lists.
+
+    An image with a failed, untested or missing architecture moves no tag.
+
+    \b
+    Examples:
+      ray-buildkit publish --dry-run
+      ray-buildkit publish --receipts receipts/ --sign
+    """
+    from buildkit import release as steps
+    from buildkit.pipeline import Options, Pipeline
+
+    policy = _policy(values)
+    given = steps.read_receipts(receipts) if receipts else None
+    with run.project.exclusive():
+        return _finish(
+            run, steps.publish(Pipeline(run.project, Options(**values)), run.targets, policy, given), policy, summary
+        )
+
+
+@command(selects=True)
+@options.receipts
+@options.junit
+def verify(run: Invocation, receipts: Path | None, junit: Path | None) -> bool:
+    """Compare the registry with the plan, tag by tag.
+
+    \b
+    Example:
+      ray-buildkit verify --registry registry.example/team
+    """
+    from buildkit import release as steps
+    from buildkit.pipeline import Options, Pipeline
+
+    pipeline, given = Pipeline(run.project, Options()), steps.read_receipts(receipts) if receipts else None
+    results = [result for image in run.images for result in steps.verify_image(pipeline, image, given)]
+    return output.results(results, as_json=run.json, junit=junit)
+
+
+@command(selects=True)
+@options.level
+@options.force
+@options.building
+@_publishing
+def release(run: Invocation, summary: Path | None, **values: Any) -> bool:
+    """Lock, render, build, smoke, publish and verify, skipping what is current.
+
+    \b
+    Examples:
+      ray-buildkit release
+      ray-buildkit release --registry registry.example/team --level full 'ray-2.61.0-*'
+    """
+    from buildkit import release as steps
+    from buildkit.pipeline import Options, Pipeline
+
+    policy = _policy(values)
+    with run.project.exclusive():
+        return _finish(
+            run, steps.release(Pipeline(run.project, Options(**values)), run.targets, policy), policy, summary
+        )

@@ -1,0 +1,92 @@
+"""What the Python package index knows of Ray: which releases have which wheels, and since when."""
+
+from collections import defaultdict
+from datetime import date, timedelta
+from functools import cached_property
+
+import requests
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from packaging.version import Version
+from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError, PyPISimple
+
+from buildkit import settings, tags, versions
+from buildkit.arch import MACHINE
+from buildkit.errors import BadInput, NotReady
+from buildkit.images import RayImage
+
+# Long enough for a dependency's hurried fix, short enough to miss the releases that later broke Ray.
+GRACE = timedelta(days=7)
+
+
+class RayIndex:
+    def __init__(self, url: str | None) -> None:
+        self._url = url or PYPI_SIMPLE_ENDPOINT
+
+    @cached_property
+    def _wheels(self) -> dict[Version, dict[tuple[str, str], date | None]]:
+        """version -> (Python tag, architecture) -> the day of its upload."""
+        session = requests.Session()
+        session.verify = str(settings.ca_bundle() or "") or True
+        try:
+            with PyPISimple(self._url, session=session) as client:
+                packages = client.get_project_page("ray", timeout=60).packages
+        except (requests.RequestException, NoSuchProjectError) as error:
+            raise NotReady(
+                f"cannot list Ray's releases in the Python package index ({type(error).__name__}).",
+                "Check the network and SSL_CERT_FILE, or set indexes.python to a mirror.",
+            ) from None
+        found: dict[Version, dict[tuple[str, str], date | None]] = defaultdict(dict)
+        for package in packages:
+            try:
+                _, version, _, offered = parse_wheel_filename(package.filename)
+            except InvalidWheelFilename:
+                continue
+            for tag in offered:
+                for arch, machine in MACHINE.items():
+                    if tag.platform.startswith("manylinux") and tag.platform.endswith(machine):
+                        day = package.upload_time.date() if package.upload_time else None
+                        found[version][tag.interpreter.replace("cp", "py"), arch] = day
+        return dict(found)
+
+    def releases(self) -> list[Version]:
+        return self._with_wheels(set())
+
+    def _with_wheels(self, cells: set[tuple[str, str]]) -> list[Version]:
+        return sorted(v for v, have in self._wheels.items() if cells <= have.keys() and not v.is_prerelease)
+
+    def require(self, image: RayImage) -> None:
+        """Refuse an image with a cell that has no wheel, and say how to mend the matrix."""
+        wanted, python = Version(versions.release_of(image.version)), tags.python_tag(image.python)
+        have = self._wheels.get(wanted, {})
+        missing = [arch for arch in image.architectures if (python, arch) not in have]
+        if not missing:
+            return
+        usable = self._with_wheels(_cells(image))
+        nearest = [v for v in usable if v < wanted][-1:] + [v for v in usable if v > wanted][:1]
+        keys = [f'ray: "{image.version}"']
+        if have and any(arch in missing for _, arch in have):
+            keys.append(f'python: "{versions.python_minor(image.python)}"')
+        if len(missing) < len(image.architectures):
+            keys.append(f"arch: {missing[0]}")
+        raise BadInput(
+            f"{', '.join(f'{image.id}-{arch}' for arch in missing)}: "
+            f"Ray {wanted} has no wheel for Python {image.python} on {' or '.join(missing)}.",
+            f"Nearest Ray versions that have one: {', '.join(map(str, nearest)) or 'none'}.\n"
+            f"Or add under ray.exclude:  - {{{', '.join(keys)}}}",
+        )
+
+    def as_of(self, image: RayImage) -> date | None:
+        """The day as of which Ray's dependencies resolve; None if the index keeps no dates."""
+        have = self._wheels[Version(versions.release_of(image.version))]
+        days = [day for cell in _cells(image) if (day := have[cell])]
+        return max(days) + GRACE if days else None
+
+    def newer(self, images: list[RayImage]) -> list[str]:
+        """Releases above the matrix's highest that have a wheel for each of its cells."""
+        finals = [final for image in images if (final := versions.final(image.version))]
+        cells = {cell for image in images for cell in _cells(image)}
+        return [str(version) for version in self._with_wheels(cells) if finals and version > max(finals)]
+
+
+def _cells(image: RayImage) -> set[tuple[str, str]]:
+    return {(tags.python_tag(image.python), arch) for arch in image.architectures}

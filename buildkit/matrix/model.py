@@ -1,0 +1,132 @@
+"""The keys of matrix.yaml, their defaults, and the JSON Schema made from them."""
+
+from datetime import date
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, model_validator
+
+from buildkit.matrix import values as v
+from buildkit.matrix.values import Many
+
+FORMAT = 1
+DEFAULT_REGISTRY = "localhost:5000"
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_keys(cls, data: Any) -> Any:
+        """An empty key means its default. Keys that start with `x-` only hold anchors."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        return {
+            key: value
+            for key, value in data.items()
+            if not key.startswith("x-") and (value is not None or key not in cls.model_fields)
+        }
+
+
+class Check(Section):
+    name: v.Name = Field(description="The check's name in results.")
+    command: str | None = Field(None, description="A bash command that must exit 0.")
+    imports: Many[v.Module] = Field((), description="Python modules that must import.")
+
+    @model_validator(mode="after")
+    def _does_something(self) -> Self:
+        if not (self.command or self.imports):
+            raise ValueError("this check does nothing. Give it 'command' or 'imports'.")
+        return self
+
+
+class Contents(Section):
+    """What `ray` puts in every image, and a flavor adds to its own."""
+
+    pip: Many[v.PipEntry] = Field((), description="Further Python requirements.")
+    requirements: Many[v.Line] = Field((), description="Files of further Python requirements.")
+    apt: Many[v.AptEntry] = Field((), description="Further system packages.")
+    env: dict[v.Variable, v.Value] = Field({}, description="Environment variables, taken literally.")
+    labels: dict[v.LabelKey, v.Value] = Field({}, description="Image labels, taken literally.")
+    files: dict[v.CopySource, v.CopyDestination] = Field({}, description="Files or folders to copy in.")
+    checks: Many[Check] = Field((), description="Smoke checks of your own.")
+    allow_foreign: Many[v.Line] = Field((), description="Globs of paths that may be for another CPU.")
+    size_budget_mb: PositiveFloat | None = Field(None, description="Largest compressed size allowed.")
+
+
+class Flavor(Contents):
+    base: v.ImageName | None = Field(None, description="This flavor's base image.")
+
+
+class Exclude(Section):
+    ray: v.RayVersion | None = None
+    python: v.PythonVersion | None = None
+    flavor: v.Name | None = None
+    arch: v.Arch | None = None
+
+
+def _named_flavors(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    is_list = isinstance(names, list) and all(isinstance(name, str) for name in names)
+    return (dict.fromkeys(names) if is_list else value) or {"cpu": None}
+
+
+class Ray(Contents):
+    repository: v.Repository = Field("ray", description="The repository's name under the registry.")
+    versions: Many[v.RayVersion] = Field(min_length=1, description="Ray versions.")
+    python: Many[v.PythonVersion] = Field(min_length=1, description="Python versions.")
+    default_python: v.PythonVersion | None = Field(None, description="The one that tags may leave out.")
+    extras: Many[v.Name] = Field(("default",), description="Ray's extras. KubeRay needs 'default'.")
+    flavors: Annotated[dict[v.Name, Flavor], BeforeValidator(_named_flavors)] = Field(
+        {"cpu": Flavor()}, description="Variants of each image, by name."
+    )
+    default_gpu: v.Name | None = Field(None, description="The flavor that also answers to 'gpu'.")
+    exclude: Many[Exclude] = Field((), description="Cells to leave out.")
+    resolve_as_of: date | None = Field(None, description="Resolve Ray's dependencies as of this day.")
+    java: bool = Field(False, description="Keep Ray's jar, which only Java workers need.")
+    wheels: dict[v.RayVersion, Many[v.CopySource]] = Field(
+        {}, description="For a version: local wheel files, or folders of them, to use instead of a release."
+    )
+
+
+class Operator(Section):
+    repository: v.Repository = Field("operator", description="The repository's name under the registry.")
+    version: v.OperatorVersion = Field(description="The image's tag.")
+    source: v.Line = Field(min_length=1, description="A folder, or a git URL as URL#ref:subfolder.")
+    main: v.GoPackage | None = Field(None, description="The main package, if it is not found by itself.")
+    labels: dict[v.LabelKey, v.Value] = Field({}, description="Image labels, taken literally.")
+    size_budget_mb: PositiveFloat | None = Field(None, description="Largest compressed size allowed.")
+
+
+class Indexes(Section):
+    python: v.Url | None = Field(None, description="A mirror of the Python package index.")
+    conda: v.Url | None = Field(None, description="A mirror of the conda-forge channel.")
+    go: v.Url | None = Field(None, description="A Go module proxy.")
+
+
+class Matrix(Section):
+    version: int = Field(FORMAT, ge=1, description="The format of this file.")
+    registry: v.Registry = Field(DEFAULT_REGISTRY, description="The prefix of every repository.")
+    architectures: Many[v.Arch] = Field(("amd64", "arm64"), min_length=1, description="amd64, arm64.")
+    base: v.ImageName = Field("debian:trixie-slim", description="A Debian or Ubuntu image.")
+    compression: Literal["gzip", "zstd"] = Field("gzip", description="zstd needs containerd 1.5.")
+    provenance: bool = Field(True, description="Keep build provenance in the manifest lists.")
+    indexes: Indexes = Field(Indexes(), description="Mirrors of the package indexes.")
+    ray: Ray | None = Field(None, description="The Ray images.")
+    operator: Operator | None = Field(None, description="The operator image.")
+
+
+def json_schema() -> dict[str, Any]:
+    """The schema for editors, as forgiving as the reader: single values, empty keys, `x-` keys."""
+    schema = Matrix.model_json_schema()
+    for section in (schema, *schema["$defs"].values()):
+        section["patternProperties"] = {"^x-": {}}
+        section["type"] = ["object", "null"]
+        for key, field in section["properties"].items():
+            field.pop("title", None)
+            notes = {name: field.pop(name) for name in ("description", "default") if name in field}
+            forms = field.get("anyOf") or [field, *([field["items"]] if "items" in field else [])]
+            if key not in section.get("required", ()) and {"type": "null"} not in forms:
+                forms.append({"type": "null"})
+            section["properties"][key] = {**notes, "anyOf": forms}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}

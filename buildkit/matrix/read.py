@@ -1,0 +1,108 @@
+"""Read a matrix file, and report what is wrong with it by file and line."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from buildkit import yamlfile
+from buildkit.errors import BadInput, suggest
+from buildkit.matrix import model
+
+_SECTIONS: dict[str | int, type[BaseModel]] = {
+    "ray": model.Ray,
+    "operator": model.Operator,
+    "indexes": model.Indexes,
+    "flavors": model.Flavor,
+    "exclude": model.Exclude,
+    "checks": model.Check,
+}
+_EXAMPLE = "example-operator"
+_PLAIN_WORDS = {
+    "missing": "this key is required. Add it.",
+    "too_short": "this is empty. Give at least one value.",
+    "string_type": "expected a single value here, not a list or mapping.",
+    "model_type": "expected 'key: value' lines here.",
+    "dict_type": "expected 'key: value' lines here.",
+}
+
+
+@dataclass(frozen=True)
+class MatrixFile:
+    path: Path
+    matrix: model.Matrix
+    document: Any
+
+    def error(self, key: tuple[str | int, ...], cause: str, remedy: str) -> BadInput:
+        return BadInput(f"{self.path}:{yamlfile.line_of(self.document, key)}: {cause}.", remedy)
+
+
+def load(path: Path, overrides: Mapping[str, str] | None = None) -> MatrixFile:
+    """`overrides` replaces values by dotted key, like `registry` or `operator.source`."""
+    if not path.exists():
+        raise BadInput(f"{path} does not exist.", "Run `ray-buildkit init` to write one, or name it with -f.")
+    return loads(yamlfile.read_text(path), path, overrides)
+
+
+def loads(text: str, path: Path, overrides: Mapping[str, str] | None = None) -> MatrixFile:
+    documents = yamlfile.parse(text, str(path))
+    if len(documents) > 1:
+        line = yamlfile.line_of(documents[1])
+        raise BadInput(f"{path}:{line}: a second YAML document starts here.", "Remove the '---' above it.")
+    document = documents[0] if documents else yamlfile.Map()
+    if not isinstance(document, yamlfile.Map):
+        raise BadInput(f"{path}:1: expected 'key: value' lines.", "`ray-buildkit init` writes an example.")
+    stated = str(document.get("version"))
+    if stated.isdecimal() and len(stated) < 9 and int(stated) > model.FORMAT:
+        raise BadInput(
+            f"{path}:{yamlfile.line_of(document, ['version'])}: this release reads matrix version "
+            f"{model.FORMAT}, not {stated}.",
+            "Upgrade ray-buildkit.",
+        )
+    overrides = overrides or {}
+    try:
+        matrix = model.Matrix.model_validate(_overridden(document, overrides))
+    except ValidationError as error:
+        raise BadInput("\n".join(_explain_all(error, document, path, overrides))) from None
+    return MatrixFile(path, matrix, document)
+
+
+def _overridden(document: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
+    merged = dict(document)
+    operator = merged.get("operator")
+    if "operator.source" in overrides and isinstance(operator, dict) and operator.get("repository") == _EXAMPLE:
+        merged["operator"] = {**operator, "repository": None}  # another controller must not take the example's name
+    for dotted, value in overrides.items():
+        key, _, inner = dotted.partition(".")
+        if not inner:
+            merged[key] = value
+        elif isinstance(section := merged.get(key) or {}, dict):
+            merged[key] = {**section, inner: value}
+    return merged
+
+
+def _explain_all(error: ValidationError, document: Any, path: Path, overrides: Mapping[str, str]) -> list[str]:
+    problems = error.errors()
+    # A list whose entries are wrong also counts as empty, which would only confuse.
+    parents = {problem["loc"][:-1] for problem in problems}
+    lines = []
+    for problem in sorted(problems, key=lambda each: each["type"] != "extra_forbidden")[:20]:
+        if problem["type"] == "too_short" and problem["loc"] in parents:
+            continue
+        key = ".".join(part for part in problem["loc"] if isinstance(part, str) and part != "[key]")
+        where = "command line" if key in overrides else f"{path}:{yamlfile.line_of(document, problem['loc'])}"
+        lines.append(f"{where}: {key}: {_explain(problem)}")
+    return lines
+
+
+def _explain(problem: ErrorDetails) -> str:
+    if problem["type"] != "extra_forbidden":
+        return _PLAIN_WORDS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
+    *parents, key = problem["loc"]
+    section = next((_SECTIONS[part] for part in reversed(parents) if part in _SECTIONS), model.Matrix)
+    if section is model.Matrix and key in model.Ray.model_fields:
+        return "unknown key. Did you mean to indent it under 'ray'?"
+    return f"unknown key. {suggest(str(key), section.model_fields)}"

@@ -1,0 +1,119 @@
+"""The kinds of value in a matrix: each is read forgivingly, and can only ever be text to a build."""
+
+import re
+from collections.abc import Callable
+from pathlib import PurePosixPath
+from typing import Annotated, Any, TypeVar
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+
+from buildkit import arch, versions
+from buildkit.oci.reference import PATH, Reference
+
+T = TypeVar("T")
+
+
+def _as_list(value: Any) -> Any:
+    return [item for item in value if item is not None] if isinstance(value, list) else [value]
+
+
+def _matching(pattern: str, what: str, *, lower: bool = False) -> Callable[[str], str]:
+    def check(text: str) -> str:
+        text = text.strip().lower() if lower else text.strip()
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} is not {what}.")
+        return text
+
+    return check
+
+
+def _one_line(text: str) -> str:
+    if re.search("[\x00-\x08\x0a-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]", text):
+        raise ValueError("this holds a line break or control character. Write it on one line.")
+    return text
+
+
+def registry_prefix(text: str) -> str:
+    text = re.sub(r"^https?://", "", text.strip().lower()).rstrip("/")
+    try:
+        Reference.parse(f"{text}/ray")
+    except ValueError:
+        shown = text.rpartition("@")[2]  # what stands before an @ would be a password
+        raise ValueError(f"{shown!r} is not a registry. Write host[:port][/prefix], without credentials.") from None
+    return text
+
+
+def _image(text: str) -> str:
+    Reference.parse(text.strip())
+    return text.strip()
+
+
+def requirement(text: str) -> str:
+    try:
+        parsed = Requirement(_one_line(text.strip()))
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a requirement. Write one an entry, like 'pandas>=2.2'.") from None
+    if parsed.url:
+        raise ValueError(f"{parsed.name} is given by URL, and locks hold none. Put it in a package index.")
+    return str(parsed)
+
+
+def _copy_path(text: str) -> str:
+    if not text or re.search(r"""[$"'\\*?\[\]]|<<""", _one_line(text)):
+        raise ValueError(f"{text!r} holds one of $ \" ' \\ * ? [ ] <<, which Docker interprets. Rename it.")
+    if ".." in PurePosixPath(text).parts:
+        raise ValueError(f"{text!r} holds '..'. Keep files in or below the matrix's folder.")
+    return text
+
+
+def _copy_source(text: str) -> str:
+    if text.startswith("/"):
+        raise ValueError(f"{text!r} is absolute. Give it relative to the matrix file.")
+    return _copy_path(text)
+
+
+def _copy_destination(text: str) -> str:
+    if not text.startswith("/"):
+        raise ValueError(f"{text!r} is not absolute. Give the whole path in the image.")
+    return _copy_path(text)
+
+
+def _operator_version(text: str) -> str:
+    return _matching(r"\w[\w.-]{0,110}", "usable as a tag. Use letters, digits, '.', '_' and '-'")(text)
+
+
+_Scalar = WithJsonSchema({"type": ["string", "number"]})
+_AnyScalar = WithJsonSchema({"type": ["string", "number", "boolean", "null"]})
+
+Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
+Line = Annotated[str, AfterValidator(_one_line)]
+Value = Annotated[Line, BeforeValidator(lambda value: "" if value is None else value), _AnyScalar]
+Arch = Annotated[str, AfterValidator(arch.normalize)]
+RayVersion = Annotated[str, AfterValidator(versions.normalize_ray), _Scalar]
+PythonVersion = Annotated[str, AfterValidator(versions.normalize_python), _Scalar]
+OperatorVersion = Annotated[str, AfterValidator(_operator_version), _Scalar]
+Registry = Annotated[str, AfterValidator(registry_prefix)]
+ImageName = Annotated[str, AfterValidator(_image)]
+PipEntry = Annotated[str, AfterValidator(requirement)]
+CopySource = Annotated[str, AfterValidator(_copy_source)]
+CopyDestination = Annotated[str, AfterValidator(_copy_destination)]
+Repository = Annotated[
+    str, AfterValidator(_matching(PATH.pattern, "a repository name. Use lower case, digits, '-' and '/'"))
+]
+Name = Annotated[
+    str, AfterValidator(_matching(r"[a-z0-9][a-z0-9._-]{0,47}", "a name. Use letters, digits, '.' and '-'", lower=True))
+]
+AptEntry = Annotated[
+    str,
+    AfterValidator(_matching(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", "a system package. Write name or name=version")),
+]
+Variable = Annotated[str, AfterValidator(_matching(r"[A-Za-z_]\w*", "a variable name. Use letters, digits and '_'"))]
+LabelKey = Annotated[
+    str, AfterValidator(_matching(r"\w[\w./-]*", "a label key. Use letters, digits, '.', '-' and '/'"))
+]
+Module = Annotated[str, AfterValidator(_matching(r"\w+(\.\w+)*", "a module. Write it like 'ray.data'"))]
+GoPackage = Annotated[
+    str, AfterValidator(_matching(r"\.|(\./)?\w[\w./-]*", "a folder of the module. Write it like './cmd'"))
+]
+Url = Annotated[str, AfterValidator(_matching(r"https?://\S+", "a URL. Start it with https://"))]

@@ -1,0 +1,1 @@
+"""References, manifests, layers and the registry client."""

@@ -1,0 +1,64 @@
+"""Stream the members of a layer. Nothing is ever written to disk."""
+
+import gzip
+import io
+import posixpath
+import tarfile
+from collections.abc import Callable, Iterator
+from typing import IO, Any, cast
+
+import zstandard
+from isal import igzip, isal_zlib
+
+from buildkit.errors import Failure
+from buildkit.oci.manifests import Content, Descriptor
+
+CHUNK = 1 << 20
+_DAMAGE: Any = (tarfile.TarError, EOFError, isal_zlib.error, gzip.BadGzipFile, zstandard.ZstdError)
+
+
+class ChunkReader(io.RawIOBase):
+    """A file that reads from an iterator of chunks."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks = chunks
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        if not self._rest:
+            self._rest = memoryview(next(filter(None, self._chunks), b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+def _decompressed(raw: "io.BufferedReader[ChunkReader]") -> IO[bytes]:
+    magic = raw.peek(4)[:4]
+    if magic.startswith(b"\x1f\x8b"):
+        return cast(IO[bytes], igzip.IGzipFile(fileobj=raw))  # type: ignore[no-untyped-call]
+    if magic == b"\x28\xb5\x2f\xfd":
+        return zstandard.ZstdDecompressor().stream_reader(raw, read_across_frames=True, closefd=False)
+    return raw
+
+
+def absolute(name: str) -> str:
+    return "/" + posixpath.normpath("/" + name).lstrip("/")
+
+
+def walk(content: Content, layer: Descriptor, visit: Callable[[tarfile.TarInfo, IO[bytes] | None], None]) -> None:
+    """Call `visit` with each member, and with its content if it is a regular file."""
+    raw = io.BufferedReader(ChunkReader(content.blob(layer)), CHUNK)
+    try:
+        with tarfile.open(None, "r|", _decompressed(raw), 1 << 16) as archive:
+            while member := archive.next():
+                visit(member, archive.extractfile(member) if member.isreg() else None)
+                archive.members.clear()  # type: ignore[attr-defined]  # or it would keep them all
+    except _DAMAGE as error:
+        raise Failure(
+            f"layer {layer.digest} is truncated or corrupt: {error}.", "Build and push the image again."
+        ) from error
+    while raw.read(CHUNK):  # the digest is checked at the end of the stream
+        pass

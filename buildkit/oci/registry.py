@@ -1,0 +1,175 @@
+"""One repository of a registry, by the distribution spec."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+import requests
+
+from buildkit.oci import manifests
+from buildkit.oci.layers import CHUNK, ChunkReader
+from buildkit.oci.manifests import Content, Descriptor
+from buildkit.oci.reference import Reference
+from buildkit.oci.transport import RegistryError, Retries, Transport, is_passing
+
+_ACCEPT = {"Accept": ", ".join(manifests.MANIFEST_TYPES)}
+_PUSH_AGAIN = "Push the image again."
+
+
+class _Upload(ChunkReader):
+    """A blob as a request body of known length, so that it is streamed and not chunk-encoded."""
+
+    def __init__(self, source: Content, blob: Descriptor) -> None:
+        super().__init__(source.blob(blob))
+        self.len = blob.size
+
+
+class Repository:
+    def __init__(self, transport: Transport, path: str) -> None:
+        self.transport = transport
+        self.path = path
+        self.name = f"{transport.host}/{path}"
+        self._url = f"/v2/{path}"
+        self._pull = f"repository:{path}:pull"
+        self._push = f"repository:{path}:pull,push"
+        self._manifests: dict[str, bytes] = {}
+
+    def resolve(self, selector: str) -> Descriptor | None:
+        """What a tag or digest names now. Only a 404 means "absent".
+
+        HEAD is tried first, because Docker Hub counts GETs against its rate limit.
+        """
+        url = f"{self._url}/manifests/{selector}"
+        head = self.transport.request("HEAD", url, self._pull, expect=(200, 404, 405), headers=_ACCEPT)
+        if head.status_code == 404:
+            return None
+        kind, digest, size = (head.headers.get(h) for h in ("Content-Type", "Docker-Content-Digest", "Content-Length"))
+        if head.ok and digest and size and size != "0" and kind in manifests.MANIFEST_TYPES:
+            return Descriptor.from_json({"mediaType": kind, "digest": digest, "size": int(size)})
+        got = self.transport.request("GET", url, self._pull, expect=(200, 404), headers=_ACCEPT)
+        if got.status_code == 404:
+            return None
+        document = manifests.decode(got.content, f"{self.name}:{selector}")
+        found = Descriptor.of(manifests.INDEX if "manifests" in document else manifests.MANIFEST, got.content)
+        if selector.startswith("sha256:") and selector != found.digest:
+            raise RegistryError(f"{self.name}@{selector} is corrupt: it has another digest.", _PUSH_AGAIN, 200)
+        self._manifests[found.digest] = got.content
+        return found
+
+    def manifest(self, descriptor: Descriptor) -> bytes:
+        if descriptor.digest not in self._manifests:
+            url = f"{self._url}/manifests/{descriptor.digest}"
+            data = self.transport.request("GET", url, self._pull, expect=(200,), headers=_ACCEPT).content
+            self._manifests[descriptor.digest] = b"".join(manifests.verified([data], descriptor, _PUSH_AGAIN))
+        return self._manifests[descriptor.digest]
+
+    def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        return manifests.verified(self._download(descriptor), descriptor, _PUSH_AGAIN)
+
+    def _download(self, blob: Descriptor) -> Iterator[bytes]:
+        """A broken download goes on from where it stopped."""
+        received = 0
+        for _ in range(self.transport.retries.attempts):
+            headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={received}-"} if received else {})
+            url = f"{self._url}/blobs/{blob.digest}"
+            with (
+                self.transport.request("GET", url, self._pull, expect=(200, 206), headers=headers, stream=True) as got,
+                suppress(requests.RequestException),
+            ):
+                position = received if got.status_code == 206 else 0
+                for chunk in got.iter_content(CHUNK):
+                    fresh = chunk[max(received - position, 0) :]
+                    position += len(chunk)
+                    received += len(fresh)
+                    yield fresh
+                return
+
+    def has_blob(self, blob: Descriptor) -> bool:
+        url = f"{self._url}/blobs/{blob.digest}"
+        return self.transport.request("HEAD", url, self._pull, expect=(200, 404)).status_code == 200
+
+    def tags(self) -> list[str]:
+        found: list[str] = []
+        url: str | None = f"{self._url}/tags/list"
+        seen = set()
+        while url and url not in seen:
+            seen.add(url)
+            page = self.transport.request("GET", url, self._pull, expect=(200, 404))
+            if page.ok:
+                found += manifests.decode(page.content, f"the tag list of {self.name}").get("tags") or ()
+            url = page.links.get("next", {}).get("url")
+        return found
+
+    def check_push(self) -> None:
+        """Prove the right to push by opening an upload and cancelling it."""
+        opened = self.transport.request("POST", f"{self._url}/blobs/uploads/", self._push, expect=(202,))
+        with suppress(RegistryError, KeyError):  # not every registry can cancel; the upload then expires
+            self.transport.request("DELETE", opened.headers["Location"], self._push, expect=(204,), attempts=1)
+
+    def push_blob(self, source: Content, blob: Descriptor, mount_from: str | None = None) -> bool:
+        """True if bytes were sent. An upload's state is unknown after a fault, so each try starts anew."""
+        attempt = 0
+        while not self.has_blob(blob):
+            location = self._open_upload(blob, mount_from)
+            if location is None:
+                break
+            try:
+                self.transport.request(
+                    "PUT",
+                    f"{location}{'&' if '?' in location else '?'}digest={blob.digest}",
+                    self._push,
+                    expect=(201, 204),
+                    headers={"Content-Type": "application/octet-stream"},
+                    body=lambda: _Upload(source, blob),
+                    attempts=1,
+                )
+                return True
+            except RegistryError as error:
+                attempt += 1
+                if attempt >= self.transport.retries.attempts or not (is_passing(error) or error.status in (404, 416)):
+                    raise
+                time.sleep(self.transport.retries.wait(attempt - 1, error.retry_after))
+        return False
+
+    def _open_upload(self, blob: Descriptor, mount_from: str | None) -> str | None:
+        """Where to send the blob; None if the registry took it from another repository."""
+        url, scope = f"{self._url}/blobs/uploads/", self._push
+        if mount_from:
+            with suppress(RegistryError):
+                query, wider = (f"?mount={blob.digest}&from={mount_from}", f"{scope} repository:{mount_from}:pull")
+                mounted = self.transport.request("POST", url + query, wider, expect=(201, 202))
+                return None if mounted.status_code == 201 else mounted.headers["Location"]
+        return self.transport.request("POST", url, scope, expect=(202,)).headers["Location"]
+
+    def push_manifest(self, data: bytes, media_type: str, tag: str | None = None) -> None:
+        digest = manifests.digest_of(data)
+        url, headers = f"{self._url}/manifests/{tag or digest}", {"Content-Type": media_type}
+        for attempt in range(self.transport.retries.attempts):
+            try:
+                put = self.transport.request("PUT", url, self._push, expect=(200, 201), headers=headers, body=data)
+                stored = put.headers.get("Docker-Content-Digest", digest)
+                break
+            except RegistryError as error:
+                # A write-once registry refuses the repeat of a write whose answer was lost.
+                if (now := self.resolve(tag or digest)) and now.digest == digest:
+                    return
+                # Some registries need a moment to see content that was just pushed.
+                if "_UNKNOWN" not in error.cause or attempt + 1 == self.transport.retries.attempts:
+                    raise
+                time.sleep(self.transport.retries.wait(attempt))
+        if stored != digest:
+            raise RegistryError(f"{self.name} stored {digest} as {stored}.", "Use an OCI registry.", 201)
+
+
+class Registries:
+    """Repositories by name, sharing connections and tokens per host."""
+
+    def __init__(self, retries: Retries | None = None) -> None:
+        self._retries = retries or Retries()
+        self._transports: dict[str, Transport] = {}
+        self._repositories: dict[str, Repository] = {}
+
+    def repository(self, name: str | Reference) -> Repository:
+        reference = Reference.parse(name) if isinstance(name, str) else name
+        transport = self._transports.setdefault(reference.host, Transport(reference.host, self._retries))
+        return self._repositories.setdefault(reference.repository, Repository(transport, reference.path))

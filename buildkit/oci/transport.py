@@ -1,0 +1,238 @@
+"""HTTP to one registry: TLS, Basic and Bearer authentication, timeouts and bounded retries."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+from urllib.request import parse_http_list, parse_keqv_list
+
+import requests
+
+from buildkit import __version__, settings
+from buildkit.errors import Failure
+from buildkit.oci import credentials
+from buildkit.oci.reference import HUB, is_loopback
+
+_PASSING = (408, 429, 500, 502, 503, 504)
+_LONGEST_WAIT = 120.0
+
+
+class RegistryError(Failure):
+    """The registry refused, or could not be reached; `status` is None in the second case."""
+
+    def __init__(self, cause: str, remedy: str, status: int | None = None) -> None:
+        super().__init__(cause, remedy)
+        self.status = status
+        self.retry_after: str | None = None
+
+
+@dataclass(frozen=True)
+class Retries:
+    attempts: int = 6
+    first_wait: float = 0.5
+    timeout: tuple[float, float] = (15, 180)  # to connect; between bytes
+
+    def wait(self, attempt: int, retry_after: str | None = None) -> float:
+        """What the registry asked for, in seconds or as a date; else twice as long each time."""
+        seconds: float = self.first_wait * 2**attempt
+        if retry_after and retry_after.strip().isdecimal():
+            seconds = float(retry_after)
+        elif retry_after:
+            try:
+                seconds = (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
+            except (ValueError, TypeError):
+                return seconds
+        return min(max(seconds, 0), _LONGEST_WAIT)
+
+
+QUICK = Retries(attempts=2, first_wait=0.2, timeout=(5, 30))
+
+
+class _Session(requests.Session):
+    def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
+        """Drop our header when a redirect leaves the registry, and never add one from ~/.netrc."""
+        if _origin(prepared_request.url) != _origin(response.request.url):
+            prepared_request.headers.pop("Authorization", None)
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _may_be_plain(host: str) -> bool:
+    return is_loopback(host) or host in settings.insecure_registries()
+
+
+class Transport:
+    def __init__(self, host: str, retries: Retries) -> None:
+        self.host = host
+        self.retries = retries
+        self._session = _Session()
+        self._session.headers["User-Agent"] = f"ray-buildkit/{__version__}"
+        self._session.auth = lambda request: request  # keeps requests away from ~/.netrc
+        self._root = f"https://{'registry-1.docker.io' if host == HUB else host}"
+        self._settled = not _may_be_plain(host)
+        self._challenge = ""
+        self._tokens: dict[str, tuple[str, float]] = {}
+        self._token_lock = threading.Lock()
+
+    @cached_property
+    def _login(self) -> credentials.Login | None:
+        return credentials.find(self.host)
+
+    @cached_property
+    def _verify(self) -> str | bool:
+        folders = (credentials.config_folder(), Path("/etc/docker"))
+        own = (folder / "certs.d" / self.host / "ca.crt" for folder in folders)
+        bundle = next((path for path in own if path.is_file()), None) or settings.ca_bundle()
+        return str(bundle) if bundle else True
+
+    @property
+    def is_plain(self) -> bool:
+        return self._root.startswith("http:")
+
+    def request(
+        self,
+        method: str,
+        url: str,
+        scope: str,
+        *,
+        expect: tuple[int, ...],
+        headers: Mapping[str, str] | None = None,
+        body: bytes | Callable[[], Any] | None = None,
+        stream: bool = False,
+        attempts: int | None = None,
+    ) -> requests.Response:
+        """Send until the status is in `expect`. A body that is a function is made anew for each try."""
+        attempts = attempts or self.retries.attempts
+        what = f"{method} {self.host}{urlsplit(url).path}"
+        attempt = challenges = 0
+        while True:
+            try:
+                response = self._send(method, url, scope, headers or {}, body, stream)
+                if response.status_code in expect:
+                    return response
+                error = self._refusal(what, response)
+                error.retry_after = response.headers.get("Retry-After")
+                if response.status_code == 401 and challenges < 3 and self._learn(response, scope):
+                    challenges += 1
+                    continue
+            except requests.RequestException as cause:
+                error = self._unreachable(what, cause)
+            attempt += 1
+            if attempt >= attempts or not is_passing(error):
+                raise error
+            time.sleep(self.retries.wait(attempt - 1, error.retry_after))
+
+    def _send(
+        self, method: str, url: str, scope: str, headers: Mapping[str, str], body: Any, stream: bool
+    ) -> requests.Response:
+        self._settle_scheme()
+        url = urljoin(self._root, url)
+        if _origin(url) == _origin(self._root) and (authorization := self._authorization(scope)):
+            headers = {**headers, "Authorization": authorization}
+        return self._http(method, url, headers=headers, data=body() if callable(body) else body, stream=stream)
+
+    def _http(self, method: str, url: str, **options: Any) -> requests.Response:
+        host = urlsplit(url).netloc
+        if url.startswith("http:") and not _may_be_plain(host):
+            remedy = f"Serve it over HTTPS, or allow that with RAY_BUILDKIT_INSECURE_REGISTRIES={host}."
+            raise RegistryError(f"{self.host} points to plain HTTP at {host}.", remedy, 400)
+        if is_loopback(host):
+            options["proxies"] = {"http": "", "https": "", "all": ""}
+        return self._session.request(method, url, timeout=self.retries.timeout, verify=self._verify, **options)
+
+    def _settle_scheme(self) -> None:
+        """Where plain HTTP is allowed, use it only if the server does not speak TLS."""
+        if self._settled:
+            return
+        plain = f"http://{self.host}"
+        try:
+            self._http("GET", f"https://{self.host}/v2/")
+        except requests.RequestException as error:
+            # A TLS server answers plain HTTP with 400, or not at all.
+            if "CERTIFICATE_VERIFY_FAILED" in str(error) or self._http("GET", f"{plain}/v2/").status_code == 400:
+                raise
+            self._root = plain
+        self._settled = True
+
+    def _learn(self, response: requests.Response, scope: str) -> bool:
+        """Take the challenge of a 401; False where trying again cannot help."""
+        self._challenge = response.headers.get("WWW-Authenticate", "")
+        self._tokens.pop(scope, None)
+        if self._challenge.lower().startswith("basic"):
+            return self._login is not None and "Authorization" not in response.request.headers
+        return self._challenge.lower().startswith("bearer")
+
+    def _authorization(self, scope: str) -> str | None:
+        kind, _, parameters = self._challenge.partition(" ")
+        if kind.lower() != "bearer":
+            return self._login.basic if kind and self._login else None
+        with self._token_lock:
+            token, expires = self._tokens.get(scope, ("", 0))
+            if time.monotonic() >= expires:
+                token, expires = self._tokens[scope] = self._fetch_token(
+                    parse_keqv_list(parse_http_list(parameters)), scope
+                )
+        return f"Bearer {token}"
+
+    def _fetch_token(self, challenge: Mapping[str, Any], scope: str) -> tuple[str, float]:
+        realm, login = challenge.get("realm") or "", self._login
+        query = {"service": challenge.get("service"), "client_id": "ray-buildkit"}
+        if login and login.username == credentials.IDENTITY_USER:
+            grant = {"grant_type": "refresh_token", "refresh_token": login.secret, "scope": scope}
+            response = self._http("POST", realm, data=query | grant, allow_redirects=False)
+        else:
+            headers = {"Authorization": login.basic} if login else {}
+            response = self._http("GET", realm, params=query | {"scope": scope.split()}, headers=headers)
+        if response.status_code in _PASSING:
+            time.sleep(self.retries.wait(0, response.headers.get("Retry-After")))
+            raise requests.ConnectionError(f"its token server answered {response.status_code}")
+        if response.status_code != 200:
+            raise self._refusal(f"the token server of {self.host}", response)
+        answer = response.json()
+        lifetime = float(answer.get("expires_in") or 60)
+        return answer.get("token") or answer.get("access_token") or "", time.monotonic() + lifetime * 0.8
+
+    def _refusal(self, what: str, response: requests.Response) -> RegistryError:
+        status = response.status_code
+        try:
+            said = "; ".join(f"{e['code']}: {e.get('message', '')}" for e in response.json()["errors"])
+        except (ValueError, KeyError, TypeError):
+            said = response.reason or ""
+        secrets = [token for token, _ in self._tokens.values()]
+        if self._challenge and self._login:
+            secrets += [self._login.secret, self._login.basic.removeprefix("Basic ")]
+        for secret in filter(None, secrets):
+            said = said.replace(secret, "***")
+        if status in (401, 403):
+            remedy = f"Run `docker login {self.host}` with an account that may use this repository."
+        elif status in _PASSING:
+            remedy = "The registry is busy or failing. Run the command again: it goes on where it stopped."
+        else:
+            remedy = "Check the repository's name and settings in the registry."
+        return RegistryError(f"{what} answered {status} ({said[:300]}).", remedy, status)
+
+    def _unreachable(self, what: str, cause: requests.RequestException) -> RegistryError:
+        # The exception's own text holds the URL, whose query may be signed.
+        text = str(cause)
+        if "CERTIFICATE_VERIFY_FAILED" in text:
+            remedy = f"Set SSL_CERT_FILE to its CA, or copy that to /etc/docker/certs.d/{self.host}/ca.crt."
+            return RegistryError(f"the certificate of {self.host} is not trusted.", remedy, 495)
+        if isinstance(cause, requests.exceptions.SSLError) and "WRONG_VERSION" in text:
+            remedy = f"If it speaks plain HTTP, set RAY_BUILDKIT_INSECURE_REGISTRIES={self.host}."
+            return RegistryError(f"{self.host} does not speak TLS.", remedy, 497)
+        reasons = ("Connection refused", "Connection reset", "timed out", "Failed to resolve", "token server")
+        reason = next((reason for reason in reasons if reason in text), type(cause).__name__)
+        return RegistryError(f"{what} got no answer ({reason}).", "Check the address, and that it is running.")
+
+
+def is_passing(error: RegistryError) -> bool:
+    return error.status is None or error.status in _PASSING

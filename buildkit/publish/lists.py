@@ -1,0 +1,81 @@
+"""The manifest list that receipts add up to, and the way back from a published list to receipts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from buildkit.images import Image, Target
+from buildkit.oci import manifests
+from buildkit.oci.manifests import Descriptor, Manifest
+from buildkit.oci.registry import Repository
+from buildkit.receipts import Receipt, Smoke
+from buildkit.results import LEVELS, Result
+
+_VERSION = "org.opencontainers.image.version"
+_FINGERPRINT = "io.ray-buildkit.fingerprint"
+_SUITE = "io.ray-buildkit.smoke.suite"
+_LEVEL = "io.ray-buildkit.smoke.level"
+_KIND = "io.ray-buildkit.attachment"
+
+
+def make(image: Image, receipts: Sequence[Receipt]) -> bytes:
+    """Each entry carries its fingerprint and its smoke level, so that the registry alone shows what is current."""
+    images, attachments = [], []
+    for receipt in receipts:
+        assert receipt.smoke
+        proof = {_FINGERPRINT: receipt.fingerprint, _SUITE: receipt.smoke.suite, _LEVEL: receipt.smoke.level}
+        images.append(replace(receipt.image, annotations=proof))
+        for kind, entry in sorted(receipt.attachments.items()):
+            attachments.append(replace(entry, annotations={**entry.annotations, _KIND: kind}))
+    return manifests.make_list(images + attachments, {_VERSION: image.version})
+
+
+def children(data: bytes) -> list[tuple[str, str]]:
+    """The architecture and digest of each image in a list."""
+    return sorted((entry.arch, entry.digest) for entry in manifests.entries(data) if not entry.is_attachment)
+
+
+def _attached(data: bytes) -> set[tuple[str | None, str | None]]:
+    notes = (entry.annotations for entry in manifests.entries(data) if entry.is_attachment)
+    return {(note.get(manifests.REFERENCE_DIGEST), note.get(_KIND)) for note in notes}
+
+
+def serves_as(published: bytes, wanted: bytes) -> bool:
+    """The same images, with every kind of attachment. Provenance differs from build to build; that is no change."""
+    return children(published) == children(wanted) and _attached(published) >= _attached(wanted)
+
+
+def version_of(repository: Repository, root: Descriptor) -> str | None:
+    """The version that a tag holds, also where another tool wrote it."""
+    stated: Mapping[str, str] = manifests.decode(repository.manifest(root), root.digest).get("annotations") or {}
+    if _VERSION in stated and _FINGERPRINT.encode() in repository.manifest(root):
+        return stated[_VERSION]
+    for child in manifests.images_of(repository, root).values():
+        labels = (Manifest.read(repository, child).read_config(repository).get("config") or {}).get("Labels") or {}
+        # An image inherits Ubuntu's own version label.
+        inherited = labels.get("org.opencontainers.image.ref.name") == "ubuntu"
+        return labels.get("io.ray.ray-version") or (None if inherited else labels.get(_VERSION))
+    return None
+
+
+def published_receipt(repository: Repository, target: Target, fingerprint: str) -> Receipt | None:
+    """A receipt for a target that is published already, from these very inputs."""
+    root = repository.resolve(next(iter(target.image.tag_platforms)))
+    listed = manifests.entries(repository.manifest(root)) if root else []
+    entry = next((entry for entry in listed if entry.annotations.get(_FINGERPRINT) == fingerprint), None)
+    if entry is None or (level := entry.annotations.get(_LEVEL)) not in LEVELS:
+        return None
+    note = Result(
+        target.id, "published", "skipped", "static", 0.0, f"not run here: it passed level {level} when it was published"
+    )
+    return Receipt(
+        target.id,
+        fingerprint,
+        replace(entry, annotations={}),
+        Manifest.read(repository, entry).layers,
+        {
+            other.annotations[_KIND]: other
+            for other in listed
+            if other.annotations.get(manifests.REFERENCE_DIGEST) == entry.digest and _KIND in other.annotations
+        },
+        smoke=Smoke(entry.digest, str(level), entry.annotations.get(_SUITE, ""), (note,)),
+    )

@@ -1,0 +1,52 @@
+"""Put content into a repository by digest. No tag is touched."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterable
+
+from buildkit import tasks
+from buildkit.errors import Failure
+from buildkit.oci.manifests import Descriptor, Manifest
+from buildkit.oci.registry import Repository
+from buildkit.store import Store
+
+_PARALLEL_UPLOADS = 4
+
+
+class Uploader:
+    """Sends each blob once a run, and asks for push rights before a repository's first write."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._homes: dict[str, list[Repository]] = defaultdict(list)
+        self._locks: dict[str, threading.Lock] = {}
+        self._writable: set[Repository] = set()
+
+    def require_rights(self, repository: Repository) -> None:
+        if repository not in self._writable:
+            repository.check_push()
+            self._writable.add(repository)
+
+    def ensure(self, repository: Repository, entries: Iterable[Descriptor]) -> None:
+        """Blobs go first, so that a manifest in the registry is always whole."""
+        for entry in dict.fromkeys(entries):
+            is_local = self._store.holds(entry)
+            if is_local:
+                blobs = Manifest.read(self._store, entry).blobs
+                tasks.each(lambda blob: self._blob(repository, blob), blobs, _PARALLEL_UPLOADS)
+            if repository.resolve(entry.digest):
+                continue
+            if not is_local:
+                raise Failure(
+                    f"{entry.digest} is neither in {repository.name} nor in the local store.",
+                    "Stage it again with `ray-buildkit release --stage`; some registries soon collect untagged images.",
+                )
+            repository.push_manifest(self._store.manifest(entry), entry.media_type)
+
+    def _blob(self, repository: Repository, blob: Descriptor) -> None:
+        with self._locks.setdefault(blob.digest, threading.Lock()):
+            homes = self._homes[blob.digest]
+            if repository not in homes:
+                neighbour = next((home.path for home in homes if home.transport is repository.transport), None)
+                repository.push_blob(self._store, blob, neighbour)
+                homes.append(repository)

@@ -1,0 +1,31 @@
+"""Tell a fault of the emulator from a fault of the image."""
+
+import re
+from dataclasses import replace
+
+from buildkit.errors import NotReady
+from buildkit.results import Result
+from buildkit.smoke.lab import Subject
+
+INSTALL_QEMU = (
+    "Linux: install qemu-user-binfmt (qemu-user-static on Ubuntu and Fedora), or run `docker run --privileged "
+    "--rm tonistiigi/binfmt --install all`. Docker Desktop and Colima include it: restart them."
+)
+# "uncaught target signal" is not among these: that is how QEMU reports a crash of the program.
+_CRASH = re.compile(
+    r"QEMU internal SIG|qemu-\w+: .*(assert|unable to|failed)|rosetta error|\*\*\s+ERROR:.*\.c:\d+", re.I
+)
+
+
+def require_emulator(subject: Subject, output: str) -> None:
+    """The audit has shown that the program is for its platform, so if it cannot start, the machine is at fault."""
+    if subject.emulated and "exec format error" in output.lower():
+        raise NotReady(f"this engine cannot run {subject.half.arch} programs: QEMU is not registered.", INSTALL_QEMU)
+
+
+def blamed(result: Result) -> Result:
+    """A crash of the emulator proves nothing, so the check still fails; but it says whose fault that was."""
+    if result.status == "failed" and result.mode == "emulated" and _CRASH.search(result.detail):
+        remedy = "Use QEMU 9 or newer, or test this architecture on a native machine."
+        return replace(result, detail=f"the emulator crashed, not the image: {result.detail}", remedy=remedy)
+    return result

@@ -1,0 +1,177 @@
+"""Containers with no route out. A lab owns all that it starts, and removes it however the run ends."""
+
+import re
+import secrets
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from buildkit import files, tasks
+from buildkit.audit import Half
+from buildkit.engine import ContainerState, Engine, Outcome
+from buildkit.results import Mode, Rejected
+from buildkit.store import write_archive
+
+DEADLINE_LABEL = "io.ray-buildkit.deadline"
+LIFETIME = 1800
+# For work that may take what CPU the nodes leave over.
+BACKGROUND: dict[str, Any] = {"cpu_shares": 256}
+RESTRICTED = {"read_only": True, "cap_drop": ["ALL"], "security_options": ["no-new-privileges"]}
+
+# The first process of a container that has bash. It ends at the deadline even if this program is killed,
+# and it shows Ray's own logs when the command ends.
+_SUPERVISOR = """
+"${@:2}" & sleep "$1" & wait -n; code=$?
+echo "--- ended with status $code"
+tail -n 15 /tmp/ray/session_latest/logs/{raylet.err,gcs_server.err,dashboard_agent.log} 2>/dev/null
+exit $code
+"""
+_RAY_LOGS = "tail -n 200 /tmp/ray/session_latest/logs/*.{err,log,out} 2>/dev/null"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A half that is loaded into the engine."""
+
+    half: Half
+    image: str
+    mode: Mode
+
+    @property
+    def target(self) -> str:
+        return self.half.candidate.target
+
+    @property
+    def emulated(self) -> bool:
+        return self.mode == "emulated"
+
+    def patience(self, seconds: float) -> float:
+        return seconds * 6 if self.emulated else seconds
+
+
+def last_words(output: str, lines: int = 3) -> str:
+    plain = re.sub(r"\x1b\[[0-9;]*m", "", output.partition("--- ended with status")[0])
+    return " | ".join([line.strip()[:300] for line in plain.splitlines() if line.strip()][-lines:])
+
+
+@dataclass(frozen=True)
+class Container:
+    engine: Engine
+    name: str
+    role: str
+
+    def execute(self, command: Sequence[str], timeout: float, stdin: bytes = b"") -> Outcome:
+        return self.engine.execute(self.name, command, timeout, stdin)
+
+    def require(self, command: Sequence[str], timeout: float, what: str) -> str:
+        """The output of a command that must succeed."""
+        outcome = self.execute(command, timeout)
+        if outcome.code != 0:
+            self.require_running()
+            how = f"took more than {timeout:.0f} s" if outcome.code is None else f"ended with status {outcome.code}"
+            raise Rejected(f"{what} {how}: {last_words(outcome.output)}")
+        return outcome.output
+
+    def state(self) -> ContainerState:
+        return self.engine.state(self.name)
+
+    def require_running(self) -> None:
+        if not (state := self.state()).running:
+            how = "was OOM-killed" if state.oom_killed else f"ended with status {state.code}"
+            raise Rejected(f"the {self.role} {how}: {last_words(self.logs(), 5)}")
+
+    def logs(self) -> str:
+        return self.engine.logs(self.name)
+
+    def finish(self, timeout: float) -> ContainerState:
+        self.engine.wait(self.name, timeout)
+        return self.state()
+
+    def remove(self) -> None:
+        self.engine.remove("container", [self.name])
+
+    @cached_property
+    def address(self) -> str:
+        return self.state().address
+
+
+class Lab:
+    def __init__(self, engine: Engine, logs: Path) -> None:
+        self.engine = engine
+        self.logs = logs
+        self._name = f"ray-buildkit-{secrets.token_hex(4)}"
+        self._labels = {DEADLINE_LABEL: str(int(time.time()) + 2 * LIFETIME)}
+        self._containers: list[Container] = []
+        self._volumes: list[str] = []
+        self._images: list[str] = []
+
+    def __enter__(self) -> Self:
+        for kind in ("container", "network", "volume"):  # what a killed run left, once its time is up
+            marked = self.engine.labelled(kind, DEADLINE_LABEL)
+            self.engine.remove(kind, [n for n, end in marked.items() if end.isdecimal() and int(end) < time.time()])
+        try:
+            self.engine.create_network(self._name, self._labels)
+        except BaseException:
+            self.engine.remove("network", [self._name])
+            raise
+        return self
+
+    def clear(self) -> None:
+        """Remove the containers so far."""
+        self.engine.remove("container", [container.name for container in self._containers])
+        self._containers.clear()
+
+    def __exit__(self, *_: object) -> None:
+        self.clear()
+        self.engine.remove("network", [self._name])
+        self.engine.remove("volume", self._volumes)
+        for image in self._images:
+            self.engine.remove_image(image)
+
+    def load(self, half: Half) -> Subject:
+        """Put exactly the audited digest into the engine, under a name that no registry has."""
+        image = f"ray-buildkit.invalid/smoke:{self._name}-{half.arch}"
+        self._images.append(image)
+        with self.engine.loading() as archive:
+            write_archive(half.candidate.content, half.candidate.descriptor, image, archive)
+        return Subject(half, image, "native" if half.arch == self.engine.info.arch else "emulated")
+
+    def volume(self, role: str) -> str:
+        name = f"{self._name}-{role}"
+        self._volumes.append(name)
+        self.engine.create_volume(name, self._labels)
+        return name
+
+    def start(self, role: str, image: str, command: Sequence[str], **options: Any) -> Container:
+        tasks.checkpoint()
+        container = Container(self.engine, f"{self._name}-{secrets.token_hex(3)}", role)
+        self._containers.append(container)
+        self.engine.start(
+            container.name, image, command, **{"networks": [self._name], "labels": self._labels, **options}
+        )
+        return container
+
+    def supervise(self, role: str, image: str, command: Sequence[str], **options: Any) -> Container:
+        arguments = ["-c", _SUPERVISOR, "supervisor", str(LIFETIME), *command]
+        return self.start(role, image, arguments, entrypoint="/bin/bash", **options)
+
+    def run(
+        self, subject: Subject, role: str, command: Sequence[str], env: Mapping[str, str] | None = None, **options: Any
+    ) -> Container:
+        """Start a command in a Ray image, in place of its entrypoint, as KubeRay does."""
+        env = {"RAY_USAGE_STATS_ENABLED": "0", **emulator_env(subject), **(env or {})}
+        arch = subject.half.arch
+        return self.supervise(f"{arch} {role}", subject.image, command, envs=env, platform=f"linux/{arch}", **options)
+
+    def keep_logs(self) -> None:
+        for index, container in enumerate(self._containers):
+            text = container.logs() + container.execute(["/bin/bash", "-c", _RAY_LOGS], 30).output
+            files.write_atomic(self.logs / f"{index}-{container.role.replace(' ', '-')}.log", text)
+
+
+def emulator_env(subject: Subject) -> dict[str, str]:
+    """Graviton2's CPU is much faster to emulate than QEMU's default, and the oldest that users run."""
+    return {"QEMU_CPU": "neoverse-n1"} if subject.emulated and subject.half.arch == "arm64" else {}

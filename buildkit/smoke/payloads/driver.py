@@ -1,0 +1,128 @@
+"""A Ray driver: `python driver.py FUNCTION ARGUMENT...` prints the function's answer as JSON."""
+
+import hashlib
+import json
+import os
+import platform
+import sys
+import time
+import zipfile
+from typing import Any
+
+import ray
+from ray.util import placement_group, remove_placement_group
+
+
+def on(address: str) -> dict[str, Any]:
+    return {"num_cpus": 0, "resources": {f"node:{address}": 0.001}}
+
+
+def call(function: Any, *arguments: Any, **options: Any) -> Any:
+    return ray.remote(function).options(**options).remote(*arguments)
+
+
+def task(address: str) -> Any:
+    """What the node is, and whether an object too large to be inlined survives the way there and back."""
+
+    def describe(data: bytes) -> Any:
+        read_only = bool(os.statvfs("/").f_flag & os.ST_RDONLY)
+        return {"machine": platform.machine(), "uid": os.getuid(), "read_only": read_only}, data[::-1]
+
+    data = os.urandom(4 << 20)
+    answer, returned = ray.get(call(describe, ray.put(data), **on(address)))
+    return {**answer, "intact": hashlib.sha256(returned[::-1]).digest() == hashlib.sha256(data).digest()}
+
+
+def runtime_env(address: str) -> Any:
+    def write_wheel() -> str:
+        path, info = "/tmp/smoke_probe-1.0-py3-none-any.whl", "smoke_probe-1.0.dist-info"
+        with zipfile.ZipFile(path, "w") as wheel:
+            wheel.writestr("smoke_probe.py", "from platform import machine\n")
+            wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: smoke-probe\nVersion: 1.0\n")
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+            wheel.writestr(f"{info}/RECORD", "")
+        return path
+
+    def use_wheel() -> Any:
+        return __import__("smoke_probe").machine()
+
+    wanted = {"pip": [ray.get(call(write_wheel, **on(address)))], "env_vars": {"PIP_NO_INDEX": "1"}}
+    return ray.get(call(use_wheel, runtime_env=wanted, **on(address)))
+
+
+def serve(address: str, route: str) -> None:
+    from ray import serve
+
+    class Machine:
+        def __call__(self, request: Any) -> str:
+            return platform.machine()
+
+    deployment = serve.deployment(ray_actor_options=on(address), health_check_timeout_s=600)(Machine)
+    serve.run(deployment.bind(), name=route, route_prefix=f"/{route}")
+
+
+def create_actors(count: str, seconds_apart: str) -> None:
+    class Resident:
+        def ping(self) -> None:
+            pass
+
+    for index in range(int(count)):
+        ray.remote(num_cpus=1)(Resident).options(name=f"resident-{index}", lifetime="detached").remote()
+        time.sleep(float(seconds_apart))
+
+
+def live_actors(seconds: str) -> int:
+    pings = [ray.get_actor(name).ping.remote() for name in ray.util.list_named_actors()]
+    answered, _ = ray.wait(pings, num_returns=len(pings), timeout=float(seconds))
+    return len(ray.get(answered))
+
+
+def kill_actors() -> None:
+    for name in ray.util.list_named_actors():
+        ray.kill(ray.get_actor(name))
+
+
+def impossible_group(seconds: str) -> Any:
+    """Whether four 1-CPU bundles that must share a node were placed."""
+    group = placement_group([{"CPU": 1}] * 4, strategy="STRICT_PACK")
+    placed = group.wait(float(seconds))
+    remove_placement_group(group)
+    return placed
+
+
+def spread_tasks(count: str) -> int:
+    """Run 1-CPU tasks that wait for each other; the number of nodes that they ran on."""
+
+    class Meeting:
+        nodes: set[str] = set()  # noqa: RUF012
+
+        def attend(self, node: str) -> int:
+            self.nodes.add(node)
+            return len(self.nodes)
+
+    def attend(meeting: Any) -> int:
+        while (present := ray.get(meeting.attend.remote(ray.util.get_node_ip_address()))) < int(count):
+            time.sleep(0.5)
+        return int(present)
+
+    meeting = ray.remote(num_cpus=0)(Meeting).remote()
+    return int(min(ray.get([call(attend, meeting, num_cpus=1) for _ in range(int(count))])))
+
+
+def see_through_qemu() -> None:
+    """QEMU puts two words of its own before each command line, which hides the raylet from a driver."""
+    import psutil
+
+    original = psutil.Process.cmdline
+
+    def cmdline(process: Any) -> Any:
+        words = original(process)
+        return words[2:] if words and any(name in words[0] for name in ("qemu", "binfmt", "rosetta")) else words
+
+    psutil.Process.cmdline = cmdline
+
+
+if __name__ == "__main__":
+    see_through_qemu()
+    ray.init(address="auto", namespace="smoke", log_to_driver=False)
+    print("\nRESULT " + json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)

@@ -1,0 +1,137 @@
+"""The order in which a Ray image's checks run.
+
+The native half leads: it is the head, and its timed probes run before the other half joins it as a
+worker. An image without a native half leads under emulation.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from buildkit import tasks
+from buildkit.results import Check, Result, failed, failures
+from buildkit.smoke import autoscaler_checks, node_checks, shell_checks
+from buildkit.smoke.control_plane import Planes
+from buildkit.smoke.emulator import require_emulator
+from buildkit.smoke.kuberay import Cluster
+from buildkit.smoke.lab import BACKGROUND, Lab, Subject
+from buildkit.smoke.node_checks import Trial
+from buildkit.smoke.shell_checks import Shell
+
+
+class _Run:
+    """One half's checks, and their results so far."""
+
+    def __init__(self, lab: Lab, subject: Subject, level: str, say: Callable[[str], None]) -> None:
+        self.subject = subject
+        self.full = level == "full"
+        self.own = [shell_checks.own(check) for check in subject.half.candidate.expected.checks]
+        self.shell = Shell(subject, lab.run(subject, "shell", ["sleep", "infinity"], **BACKGROUND))
+        self.healthy = False
+        self.trial: Trial | None = None
+        self.results: dict[str, Result] = {}
+        self._say = say
+
+    def do(self, checks: Sequence[Check[Any]], on: object) -> bool:
+        """Run checks in turn; True if none failed."""
+        for check in checks:
+            self._say(f"{self.subject.half.arch} {check.name}")
+            self.results[check.name] = check.run(on, self.subject.target, self.subject.mode)
+        return not failures(self.results[check.name] for check in checks)
+
+    def prepare(self) -> bool:
+        require_emulator(
+            self.subject,
+            self.shell.container.execute(["/bin/bash", "-c", ":"], 60).output + self.shell.container.logs(),
+        )
+        return self.do(shell_checks.PREREQUISITES, self.shell)
+
+    def commands(self) -> bool:
+        return self.do([shell_checks.cli_commands], self.shell)
+
+    def own_checks(self) -> bool:
+        return self.do(self.own, self.shell)
+
+    def start(self, cluster: Cluster) -> None:
+        self.trial = Trial(self.subject, cluster, cluster.start(self.subject, restricted=self.subject.emulated))
+
+    def await_start(self) -> bool:
+        return self.do([node_checks.node_start], self.trial)
+
+    def probes(self) -> bool:
+        return all(self.do([check], self.trial) for check in node_checks.PROBES)
+
+    def work(self) -> bool:
+        done = self.do([node_checks.task], self.trial) and self.do(node_checks.TASKS[1:], self.trial)
+        return done and self.do(node_checks.FULL if self.full else (), self.trial)
+
+    def init_checks(self) -> list[Callable[[], bool]]:
+        return [partial(self.do, [check], self.trial) for check in node_checks.INIT]
+
+    def report(self) -> list[Result]:
+        """Every check of the level, in a fixed order; one that did not run says why."""
+        planned: list[Check[Any]] = [
+            *shell_checks.PREREQUISITES,
+            shell_checks.cli_commands,
+            *self.own,
+            node_checks.node_start,
+            *(*node_checks.PROBES, *node_checks.TASKS, *node_checks.INIT, node_checks.node_stays_up),
+            *(node_checks.FULL if self.full else ()),
+        ]
+        broken = [result.check for result in failures(self.results.values())]
+        reason = f"not run, because {broken[0]} failed" if broken else "not run"
+        return [self.results.get(c.name) or c.skip(self.subject.target, self.subject.mode, reason) for c in planned]
+
+
+def _lead(run: _Run, cluster: Cluster, head_known: threading.Event, *, tested: bool) -> None:
+    try:
+        has_head = run.prepare() and run.commands()
+        if has_head:
+            run.start(cluster)
+            has_head = run.await_start()
+        run.healthy = has_head and run.probes()
+    finally:
+        head_known.set()
+    if has_head and tested:
+        tasks.together(run.own_checks, *run.init_checks(), *([run.work] if run.healthy else []))
+
+
+def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event) -> None:
+    def in_cluster() -> bool:
+        tasks.poll(head_known.is_set, math.inf, 0.1)
+        if not lead.healthy:
+            detail = f"there is no head to join: the {lead.subject.half.arch} half failed"
+            return run.do([Check(node_checks.node_start.name, "Mend that half first.", lambda _: failed(detail))], None)
+        run.start(cluster)
+        return all(tasks.together(lambda: run.await_start() and run.probes() and run.work(), *run.init_checks()))
+
+    if run.prepare():
+        tasks.together(in_cluster, lambda: run.commands() and run.own_checks())
+
+
+def run(
+    lab: Lab, subjects: Sequence[Subject], tested: set[str], level: str, planes: Planes, say: Callable[[str], None]
+) -> list[Result]:
+    """Results for the architectures in `tested`. A native half beyond those only lends its head."""
+    runs = [_Run(lab, subject, level, say) for subject in sorted(subjects, key=lambda subject: subject.emulated)]
+    lead, head_known = runs[0], threading.Event()
+    cluster = Cluster(lab, patient=any(subject.emulated for subject in subjects))
+    tasks.together(
+        partial(_lead, lead, cluster, head_known, tested=lead.subject.half.arch in tested),
+        *(partial(_follow, guest, lead, cluster, head_known) for guest in runs[1:]),
+    )
+    runs = [each for each in runs if each.subject.half.arch in tested]
+    for each in runs:
+        if each.trial and each.trial.started:
+            each.do([node_checks.node_stays_up], each.trial)
+    results = [result for each in runs for result in each.report()]
+    if level == "full":
+        sound = not failures(results)
+        if sound:
+            lab.clear()
+        for each in runs:
+            say(f"{each.subject.half.arch} autoscaler")
+            results += autoscaler_checks.run(lab, each.subject, planes, sound=sound)
+    return results

@@ -1,0 +1,86 @@
+"""Checks that need the image, but no running Ray."""
+
+import re
+from dataclasses import dataclass
+
+from buildkit.matrix import model
+from buildkit.results import Check, Verdict, check, failed, passed
+from buildkit.smoke.driver import payload
+from buildkit.smoke.lab import Container, Subject
+
+_COMMAND_MODULES = {"job": "ray.dashboard.modules.job.cli", "serve": "ray.serve.scripts"}
+_DEFAULT_EXTRA = ("aiohttp", "aiohttp_cors", "grpc", "opencensus", "prometheus_client")
+
+
+@dataclass(frozen=True)
+class Shell:
+    subject: Subject
+    container: Container
+
+    def require(self, command: list[str], what: str) -> str:
+        return self.container.require(command, self.subject.patience(90), what)
+
+
+def _resolves(shell: Shell, prefix: list[str], how: str) -> Verdict:
+    shell.require([*prefix, "python", "-c", payload("resolve")], f"python, {how},")
+    return passed(f"ray and python resolve {how}")
+
+
+@check(
+    "path-login-shell", "Also set PATH in /etc/profile.d: /etc/profile resets it, and KubeRay up to v1.3 uses bash -lc."
+)
+def path_login_shell(shell: Shell) -> Verdict:
+    return _resolves(shell, ["/bin/bash", "-lc", 'exec "$@"', "bash"], "under bash -lc")
+
+
+@check("path-shell", "Set PATH with ENV: KubeRay from v1.4 uses bash -c, which reads no profile.")
+def path_shell(shell: Shell) -> Verdict:
+    return _resolves(shell, ["/bin/bash", "-c", 'exec "$@"', "bash"], "under bash -c")
+
+
+@check("path-exec", "Set PATH with ENV: some of KubeRay's sidecars start ray with no shell.")
+def path_exec(shell: Shell) -> Verdict:
+    return _resolves(shell, [], "with no shell")
+
+
+@check("wget", "Install wget and grep: KubeRay's probes are made of them.")
+def wget(shell: Shell) -> Verdict:
+    return passed(
+        shell.require(["/bin/bash", "-c", "set -o pipefail; wget --help 2>&1 | grep -i wget"], "wget").split("\n")[0][
+            :60
+        ]
+    )
+
+
+@check("default-extra", "Install ray[default]: without it nothing answers KubeRay's probes.")
+def default_extra(shell: Shell) -> Verdict:
+    program = "import sys, importlib.util as u; print('absent:', *(m for m in sys.argv[1:] if not u.find_spec(m)))"
+    absent = shell.require(["python", "-c", program, *_DEFAULT_EXTRA], "python").rpartition("absent:")[2].split()
+    return failed(f"ray[default] is not installed: no {', '.join(absent)}") if absent else passed("installed")
+
+
+@check("cli-commands", "Use dependency versions from the time of this Ray release, as `ray-buildkit lock` does.")
+def cli_commands(shell: Shell) -> Verdict:
+    listed = re.findall(r"^  ([\w-]+)", shell.require(["ray", "--help"], "ray --help"), re.M)
+    wanted = ["job", "serve"] if shell.subject.half.has_serve else ["job"]
+    for name in wanted:
+        if name not in listed:  # the CLI hides the reason
+            shell.require(["python", "-c", f"import {_COMMAND_MODULES[name]}"], f"loading `ray {name}`")
+            return failed(f"`ray {name}` is missing")
+    return passed(f"loaded: {', '.join(wanted)}")
+
+
+def own(wanted: model.Check) -> Check[Shell]:
+    """A check from the matrix."""
+
+    def judge(shell: Shell) -> Verdict:
+        if wanted.imports:
+            shell.require(["python", "-c", f"import {', '.join(wanted.imports)}"], "the import")
+        if wanted.command:
+            shell.require(["/bin/bash", "-c", wanted.command], "the command")
+        return passed(wanted.command or f"imported {', '.join(wanted.imports)}")
+
+    return Check(f"own-{wanted.name}", "This check comes from 'checks' in the matrix.", judge)
+
+
+PREREQUISITES = (path_login_shell, path_shell, path_exec, wget, default_extra)

@@ -1,0 +1,173 @@
+"""YAML as people save it, read into plain values that remember their line.
+
+Every scalar stays the text that was typed, so `3.10` is never the number 3.1.
+"""
+
+import codecs
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from buildkit.errors import BadInput
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 64
+MAX_VALUES = 200_000
+
+
+class Text(str):
+    line = 1
+
+
+class Seq(list[Any]):
+    line = 1
+
+
+class Map(dict[str, Any]):
+    line = 1
+
+
+def line_of(node: Any, path: Sequence[str | int] = ()) -> int:
+    """The line of the deepest part of `path` that is in the file."""
+    line: int = getattr(node, "line", 1)
+    for part in path:
+        if isinstance(node, Map) and part in node:
+            line, node = line_of(next(key for key in node if key == part)), node[str(part)]
+        elif isinstance(node, Seq) and isinstance(part, int) and part < len(node):
+            node = node[part]
+            line = getattr(node, "line", line)
+    return line
+
+
+def decode(data: bytes, name: str) -> str:
+    """Text from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, with any line ending."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        encoding = "utf-32"
+    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        encoding = "utf-16"
+    elif b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    else:
+        encoding = "utf-8-sig"
+    try:
+        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{name}:{line}: this is not UTF-8 or UTF-16 text.", "Save it as UTF-8.") from None
+
+
+def read_stream(stream: IO[bytes], name: str, limit: int) -> str:
+    data = stream.read(limit + 1)
+    if len(data) > limit:
+        raise BadInput(f"{name} is larger than the limit of {limit >> 20} MiB.", "Is it the right file?")
+    return decode(data, name)
+
+
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    try:
+        with path.open("rb") as stream:
+            return read_stream(stream, str(path), limit)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the file's name.") from None
+
+
+def parse(text: str, name: str) -> list[Any]:
+    """The documents in `text` that are not empty."""
+    try:
+        return _Builder(name, iter(YAML(typ="safe", pure=True).parse(text))).documents()
+    except MarkedYAMLError as error:
+        raise _syntax_error(error, text, name) from None
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        reason = str(error).partition("\n")[0]
+        raise BadInput(f"{name}:{line}: this is not YAML: {reason}.", "Retype that line.") from None
+
+
+def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> BadInput:
+    mark = error.problem_mark or error.context_mark
+    line = mark.line + 1 if mark else 1
+    if "\t" in "".join(text.split("\n")[line - 1 : line]):
+        return BadInput(f"{name}:{line}: YAML does not allow a tab here.", "Replace tabs with spaces.")
+    return BadInput(
+        f"{name}:{line}: this is not valid YAML: {error.problem}.",
+        "Check the indentation and brackets here and just above; quote values that hold ': ' or ' #'.",
+    )
+
+
+@dataclass
+class _Builder:
+    """Builds values from parser events, counting an alias at its expanded size and depth."""
+
+    name: str
+    stream: Iterator[Any]
+    anchors: dict[str, tuple[Any, int, int]] = field(default_factory=dict)
+    values: int = 0
+    deepest: int = 0
+
+    def documents(self) -> list[Any]:
+        found = [
+            self.value(next(self.stream), 0) for event in self.stream if isinstance(event, events.DocumentStartEvent)
+        ]
+        return [document for document in found if document is not None]
+
+    def refuse(self, line: int, cause: str, remedy: str) -> BadInput:
+        return BadInput(f"{self.name}:{line}: {cause}.", remedy)
+
+    def count(self, line: int, values: int, depth: int) -> None:
+        self.values += values
+        self.deepest = max(self.deepest, depth)
+        if depth > MAX_DEPTH:
+            raise self.refuse(line, f"nesting is deeper than the limit of {MAX_DEPTH}", "Flatten it.")
+        if self.values > MAX_VALUES:
+            raise self.refuse(line, f"it expands past the limit of {MAX_VALUES} values", "Use fewer aliases.")
+
+    def value(self, event: Any, depth: int) -> Any:
+        line = event.start_mark.line + 1
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise self.refuse(line, f"*{event.anchor} has no anchor", f"Define &{event.anchor} above it.")
+            aliased, size, height = self.anchors[event.anchor]
+            self.count(line, size, depth + height)
+            return aliased
+        before, outer, self.deepest = self.values, self.deepest, 0
+        self.count(line, 1, depth)
+        node: Text | Seq | Map | None
+        if isinstance(event, events.ScalarEvent):
+            empty = not event.style and event.value in ("", "~", "null", "Null", "NULL")
+            node = None if empty else Text(event.value)
+        elif isinstance(event, events.SequenceStartEvent):
+            node = Seq(self.children(depth))
+        else:
+            node = self.mapping(list(self.children(depth)), line)
+        if node is not None:
+            node.line = line
+        if event.anchor:
+            self.anchors[event.anchor] = node, self.values - before, self.deepest - depth
+        self.deepest = max(self.deepest, outer)
+        return node
+
+    def children(self, depth: int) -> Iterator[Any]:
+        while not isinstance(event := next(self.stream), events.CollectionEndEvent):
+            yield self.value(event, depth + 1)
+
+    def mapping(self, flat: list[Any], line: int) -> Map:
+        own, merged = Map(), []
+        for key, value in zip(flat[::2], flat[1::2], strict=True):
+            if not isinstance(key, Text):
+                raise self.refuse(getattr(key, "line", line), "a key must be text", "Put it in quotes.")
+            if key == "<<":
+                merged += value if isinstance(value, Seq) else [value]
+            elif key in own:
+                first = line_of(own, [key])
+                raise self.refuse(key.line, f"the key '{key}' is repeated from line {first}", "Keep one.")
+            else:
+                own[key] = value
+        for source in merged:
+            if not isinstance(source, Map):
+                raise self.refuse(line, "'<<' can merge only mappings", "Point it at a mapping's anchor.")
+            own.update({key: value for key, value in source.items() if key not in own})
+        return own
