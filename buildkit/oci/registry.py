@@ -23,6 +23,10 @@ class _Upload(ChunkReader):
         super().__init__(source.blob(blob))
         self.len = blob.size
 
+    def tell(self) -> int:
+        """requests asks once, before it reads, to work out the length."""
+        return 0
+
 
 class Repository:
     def __init__(self, transport: Transport, path: str) -> None:

@@ -49,7 +49,8 @@ class _Run:
         return self.do(shell_checks.PREREQUISITES, self.shell)
 
     def commands(self) -> bool:
-        return self.do([shell_checks.cli_commands], self.shell)
+        has_ray = self.results[shell_checks.path_exec.name].status == "passed"
+        return has_ray and self.do([shell_checks.cli_commands], self.shell)
 
     def own_checks(self) -> bool:
         return self.do(self.own, self.shell)
@@ -87,7 +88,7 @@ class _Run:
 
 def _lead(run: _Run, cluster: Cluster, head_known: threading.Event, *, tested: bool) -> None:
     try:
-        has_head = run.prepare() and run.commands()
+        has_head = all([run.prepare(), run.commands()])
         if has_head:
             run.start(cluster)
             has_head = run.await_start()

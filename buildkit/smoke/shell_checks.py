@@ -8,7 +8,6 @@ from buildkit.results import Check, Verdict, check, failed, passed
 from buildkit.smoke.driver import payload
 from buildkit.smoke.lab import Container, Subject
 
-_COMMAND_MODULES = {"job": "ray.dashboard.modules.job.cli", "serve": "ray.serve.scripts"}
 _DEFAULT_EXTRA = ("aiohttp", "aiohttp_cors", "grpc", "opencensus", "prometheus_client")
 
 
@@ -62,12 +61,14 @@ def default_extra(shell: Shell) -> Verdict:
 @check("cli-commands", "Use dependency versions from the time of this Ray release, as `ray-buildkit lock` does.")
 def cli_commands(shell: Shell) -> Verdict:
     listed = re.findall(r"^  ([\w-]+)", shell.require(["ray", "--help"], "ray --help"), re.M)
-    wanted = ["job", "serve"] if shell.subject.half.has_serve else ["job"]
-    for name in wanted:
-        if name not in listed:  # the CLI hides the reason
-            shell.require(["python", "-c", f"import {_COMMAND_MODULES[name]}"], f"loading `ray {name}`")
-            return failed(f"`ray {name}` is missing")
-    return passed(f"loaded: {', '.join(wanted)}")
+    if "job" not in listed:  # the CLI hides the reason
+        shell.require(["python", "-c", "import ray.dashboard.modules.job.cli"], "loading `ray job`")
+        return failed("`ray job` is missing")
+    if not shell.subject.half.has_serve:
+        return passed("job loads; the extra 'serve' is not installed")
+    if "serve" not in listed:  # older releases have it only as a program of its own
+        shell.require(["serve", "--help"], "serve --help")
+    return passed("job and serve load")
 
 
 def own(wanted: model.Check) -> Check[Shell]:

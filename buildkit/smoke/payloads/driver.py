@@ -72,7 +72,8 @@ def create_actors(count: str, seconds_apart: str) -> None:
 
 
 def live_actors(seconds: str) -> int:
-    pings = [ray.get_actor(name).ping.remote() for name in ray.util.list_named_actors()]
+    actors = [ray.get_actor(name) for name in ray.util.list_named_actors()]
+    pings = [actor.ping.remote() for actor in actors]
     answered, _ = ray.wait(pings, num_returns=len(pings), timeout=float(seconds))
     return len(ray.get(answered))
 

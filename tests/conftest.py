@@ -1,0 +1,56 @@
+import os
+import secrets
+
+import pytest
+from hypothesis import settings
+
+from tests.support import servers
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+pytest_plugins = ["tests.support.builds"]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_environment():
+    """What make or a developer's shell exports must not steer the tests."""
+    for name in ("REGISTRY", "OPERATOR_SOURCE", "OPERATOR_VERSION", "OPERATOR_REPOSITORY", "STATE", "CACHE"):
+        os.environ.pop(f"RAY_BUILDKIT_{name}", None)
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    with servers.registry(tmp_path_factory.mktemp("registry")) as running:
+        yield running
+
+
+@pytest.fixture
+def prefix(registry):
+    """A place in the registry that no other test uses."""
+    return f"{registry.host}/t{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def proxy(registry):
+    with servers.Proxy(registry.host) as running:
+        yield running
+
+
+@pytest.fixture
+def docker_config(tmp_path, monkeypatch):
+    folder = tmp_path / "docker-config"
+    folder.mkdir()
+    monkeypatch.setenv("RAY_BUILDKIT_DOCKER_CONFIG", str(folder))
+    return folder / "config.json"
+
+
+@pytest.fixture
+def report(capsys):
+    """Print a figure that a reader of the run should see."""
+
+    def say(text):
+        with capsys.disabled():
+            print(f"\n{text}")
+
+    return say

@@ -1,0 +1,127 @@
+"""Images made layer by layer, with no engine."""
+
+import gzip
+import io
+import json
+import secrets
+import struct
+import tarfile
+from dataclasses import dataclass, replace
+
+from buildkit.audit import Candidate, Half, filesystem
+from buildkit.fingerprint import inputs_of
+from buildkit.matrix.model import Contents
+from buildkit.oci import manifests
+from buildkit.oci.manifests import Manifest
+from buildkit.oci.registry import Registries
+from buildkit.oci.transport import Retries
+from buildkit.progress import Progress
+from buildkit.publish import Outcome, Publisher
+from buildkit.publish.upload import Uploader
+from buildkit.receipts import Receipt, Smoke
+from buildkit.results import Result
+from buildkit.smoke.suite import suite_of
+from tests.support.tools import plan_of
+
+HASTY = Retries(attempts=3, first_wait=0)
+
+
+@dataclass
+class Link:
+    target: str
+    hard: bool = False
+
+
+def elf(arch, kind=2):
+    """The header of a static program, which is all that an audit reads of one."""
+    machine = {"amd64": 62, "arm64": 183, "cuda": 190}[arch]
+    return (
+        b"\x7fELF\x02\x01\x01"
+        + bytes(9)
+        + struct.pack("<HHIQQQIHHHHHH", kind, machine, 1, 0, 0, 0, 0, 64, 56, 0, 64, 0, 0)
+    )
+
+
+def tar(members):
+    """path -> bytes or text, a Link, or None for a folder."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for path, content in members.items():
+            info = tarfile.TarInfo(path)
+            info.mode = 0o755
+            data = content.encode() if isinstance(content, str) else content
+            if isinstance(data, bytes):
+                info.size = len(data)
+            elif isinstance(data, Link):
+                info.type, info.linkname = tarfile.LNKTYPE if data.hard else tarfile.SYMTYPE, data.target
+            else:
+                info.type = tarfile.DIRTYPE
+            archive.addfile(info, io.BytesIO(data) if isinstance(data, bytes) else None)
+    return buffer.getvalue()
+
+
+def make(store, arch, *layers, parent=None, **settings):
+    """A new image, or `parent` with more layers and other settings."""
+    config = {"architecture": arch, "os": "linux", "config": {}, "rootfs": {"type": "layers", "diff_ids": []}}
+    blobs = []
+    if parent:
+        manifest = Manifest.read(store, parent)
+        config, blobs = manifest.read_config(store), list(manifest.layers)
+        config.pop("history", None)
+    config["config"] |= settings
+    for members in layers:
+        data = tar(members)
+        config["rootfs"]["diff_ids"].append(manifests.digest_of(data))
+        blobs.append(store.add(f"{manifests.LAYER}+gzip", gzip.compress(data, 1, mtime=0)))
+    made = manifests.make_manifest(store.add(manifests.CONFIG, json.dumps(config).encode()), blobs)
+    return replace(store.add(manifests.MANIFEST, made), platform={"architecture": arch, "os": "linux"})
+
+
+def scanned(store, image):
+    return Half.read(Candidate("image", image.arch, store, image, Contents()))
+
+
+def read(store, image, path):
+    return filesystem.read(store, scanned(store, image).which(path))
+
+
+def push(store, reference, *images):
+    repository = Registries().repository(reference)
+    Uploader(store).ensure(repository, images)
+    repository.push_manifest(manifests.make_list(images, {}), manifests.INDEX, reference.rpartition(":")[2])
+    return reference
+
+
+def passed_receipt(store, target, fingerprint="f", layer=None):
+    """A receipt for a small image with content of its own, as if it had passed."""
+    image = make(store, target.arch, layer or {"id": secrets.token_hex(8)})
+    result = Result(target.id, "task", "passed", "native", 1.0, "fine")
+    smoke = Smoke(image.digest, "standard", suite_of(target.image), (result,))
+    return Receipt(target.id, fingerprint, image, Manifest.read(store, image).layers, smoke=smoke)
+
+
+def operator_outcome(store, registry, version="v1.0.0", repository="operator"):
+    image = plan_of(
+        f"registry: {registry}\noperator: {{version: {version}, source: ., repository: {repository}}}"
+    ).images[0]
+    return Outcome(image, {target.arch: passed_receipt(store, target) for target in image.targets})
+
+
+def publish(store, *outcomes, dry_run=False, retries=HASTY, **options):
+    """One run, with connections and state of its own."""
+    fresh = [Outcome(outcome.image, outcome.receipts) for outcome in outcomes]
+    Publisher(Registries(retries), Uploader(store), Progress(), **options).publish(fresh, dry_run=dry_run)
+    return fresh
+
+
+def held(repository, tags):
+    found = Registries().repository(repository)
+    return {tag: root and root.digest for tag in tags for root in [found.resolve(tag)]}
+
+
+def fill(project):
+    """Give each target of a rendered project a small image that has passed."""
+    for target in project.plan.select():
+        fingerprint = inputs_of(project, target.image).fingerprint(target.arch)
+        project.save(passed_receipt(project.store, target, fingerprint))
+    return project

@@ -1,0 +1,73 @@
+"""Running the toolkit and other programs."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from buildkit.cli import main
+from buildkit.matrix.read import loads
+from buildkit.plan import make_plan
+
+ROOT = Path(__file__).parents[2]
+COMMAND = [sys.executable, "-m", "buildkit"]
+
+
+def need(condition, what):
+    """A missing service skips a test on a developer's machine, and fails it in CI."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}; `make test` sets that up")
+
+
+def program(name):
+    need(shutil.which(name), name)
+    return name
+
+
+def run(*command, status=0, env=None, **options):
+    done = subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, env=os.environ | (env or {}), **options
+    )
+    assert status is None or done.returncode == status, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def cli(*arguments, status=0, **options):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, "--json", **options).stdout)
+
+
+def plan_of(text):
+    return make_plan(loads(text, Path("matrix.yaml")))
+
+
+def failed(results):
+    """check -> detail, from results as JSON."""
+    return {result["check"]: result["detail"] for result in results if result["status"] == "failed"}
+
+
+def crane_list(reference):
+    """architecture -> digest, as an independent client sees them."""
+    entries = json.loads(run(program("crane"), "manifest", reference).stdout)["manifests"]
+    return {e["platform"]["architecture"]: e["digest"] for e in entries if e["platform"]["os"] == "linux"}
+
+
+def locked_project(folder, extra="", registry="localhost:5000"):
+    """A project of one Ray image, with the repository's own lock."""
+    image = "dockerfiles/ray-2.61.0-py312-cpu"
+    shutil.copytree(ROOT / image, folder / image)
+    path = folder / "matrix.yaml"
+    path.write_text(
+        f"registry: {registry}\nray:\n  versions: 2.61.0\n  python: 3.12\n  extras: [default, serve]\n{extra}"
+    )
+    return path

@@ -1,0 +1,189 @@
+"""Ray and the example operator, from an empty folder to published lists, and what can be done with them then."""
+
+import json
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from buildkit import settings, tasks
+from buildkit.oci import layers, manifests
+from buildkit.oci.manifests import Manifest
+from buildkit.oci.registry import Registries
+from buildkit.smoke.lab import DEADLINE_LABEL
+from tests.support.builds import RAY, without_qemu
+from tests.support.tools import COMMAND, cli, cli_json, crane_list, program, run
+
+pytestmark = pytest.mark.services
+
+
+def build_options(engine):
+    bundle = settings.ca_bundle()
+    return [*([] if engine.has_bridge else ["--network=host"]), *([f"--secret=id=ca,src={bundle}"] if bundle else [])]
+
+
+@pytest.mark.parametrize(("image", "name"), [(RAY, "ray:2.61.0-py312"), ("operator-v0.1.0", "operator:v0.1.0")])
+def test_an_independent_client_sees_the_tested_digests(released, image, name):
+    reference = f"{released.project.matrix.registry}/{name}"
+    tested = {arch: released.project.receipts.get(f"{image}-{arch}").smoke.digest for arch in ("amd64", "arm64")}
+    assert crane_list(reference) == tested
+    assert crane_list(f"{reference}-aarch64") == {"arm64": tested["arm64"]}
+
+
+def test_both_halves_really_ran(released, native):
+    for target in released.record["images"][0]["targets"]:
+        arch = target["platform"].removeprefix("linux/")
+        task = next(result for result in target["results"] if result["check"] == "task")
+        assert (task["status"], task["mode"]) == ("passed", "native" if arch == native else "emulated")
+        assert task["detail"].endswith({"amd64": "x86_64", "arm64": "aarch64"}[arch])
+        assert not [result for result in target["results"] if result["detail"].startswith("not run")]
+
+
+def test_a_second_release_does_nothing_even_with_only_the_registry(released, tmp_path):
+    fresh = shutil.copytree(released.project.root, tmp_path / "fresh", ignore=shutil.ignore_patterns(".ray-buildkit"))
+    for folder in (released.project.root, fresh):
+        # Any call to Docker would fail.
+        record = json.loads(
+            run(
+                released.command, "release", "--json", cwd=folder, env={"DOCKER_HOST": f"unix://{tmp_path}/none"}
+            ).stdout
+        )
+        assert {change["action"] for image in record["images"] for change in image["changes"]} == {"unchanged"}
+    assert {result["status"] for result in cli_json("verify", "-f", fresh / "matrix.yaml")["results"]} == {"passed"}
+
+
+def test_one_more_package_is_one_more_layer_and_needs_no_qemu(released, foreign, tmp_path):
+    project = shutil.copytree(released.project.root, tmp_path / "copy", ignore=shutil.ignore_patterns(".ray-buildkit"))
+    matrix = project / "matrix.yaml"
+    matrix.write_text(matrix.read_text().replace("pip: []", "pip: [tomli]"))
+    cli("lock", "-f", matrix)
+    cli("render", "-f", matrix)
+    with without_qemu(foreign):
+        cli("build", "-f", matrix, "--arch", foreign, "--no-cache", RAY)
+        assert "QEMU" in cli("smoke", "-f", matrix, "--arch", foreign, RAY, status=3).stderr
+    # No layer came from the cache, so this also shows that the others are reproducible.
+    after = json.loads((project / f".ray-buildkit/receipts/{RAY}-{foreign}.json").read_text())["layers"]
+    before = released.project.receipts.get(f"{RAY}-{foreign}").layers
+    assert [layer["digest"] for layer in after[:-1]] == [layer.digest for layer in before]
+    assert after[-1]["annotations"]["name"] == "extra"
+
+
+def test_a_generated_folder_builds_with_plain_buildx(released, engine, foreign, tmp_path):
+    project = released.project
+    base = project.bases.find(project.matrix.base).pinned
+    arguments = [f"--platform=linux/{foreign}", f"--build-arg=BASE={base}", "--build-arg=SOURCE_DATE_EPOCH=946684800"]
+    run(
+        "docker",
+        "buildx",
+        "build",
+        *build_options(engine),
+        *arguments,
+        "--output=type=cacheonly",
+        project.dockerfiles / RAY,
+    )
+
+
+def test_the_image_holds_nothing_of_the_build(released, foreign):
+    store, bundle = released.project.store, settings.ca_bundle()
+    seen = {}
+
+    def visit(member, stream):
+        path = layers.absolute(member.name)
+        seen[path] = (
+            stream.read()
+            if stream and path.startswith(("/etc/", "/var/lib/dpkg/status", "/opt/ray/conda-meta"))
+            else b""
+        )
+
+    manifest = Manifest.read(store, released.half(foreign))
+    for layer in manifest.layers[1:]:
+        layers.walk(store, layer, visit)
+    assert not [
+        path
+        for path in seen
+        if path.startswith(("/tmp/", "/run/", "/root/", "/home/ray/")) or path.endswith(("/sudo", ".jar"))
+    ]
+    assert not bundle or bundle.read_bytes() not in seen["/etc/ssl/certs/ca-certificates.crt"]
+    assert not [path for path, data in seen.items() if path.startswith("/opt/") and b"://" in data]
+    assert b"Package: wget\nStatus: install ok installed" in seen["/var/lib/dpkg/status"]
+    assert {line for line in seen["/var/lib/dpkg/status"].splitlines() if line.startswith(b"Status:")} == {
+        b"Status: install ok installed"
+    }
+    assert {entry.partition("=")[0] for entry in manifest.read_config(store)["config"]["Env"]} == {
+        "PATH",
+        "HOME",
+        "LANG",
+    }
+
+
+def test_a_derived_image_can_install_system_packages_and_compile_an_extension(released, engine, native, tmp_path):
+    (tmp_path / "twice.c").write_text(
+        '#include <Python.h>\nstatic PyModuleDef module = {PyModuleDef_HEAD_INIT, "twice"};\n'
+        "PyMODINIT_FUNC PyInit_twice(void) { return PyModule_Create(&module); }\n"
+    )
+    (tmp_path / "setup.py").write_text(
+        'from setuptools import *\nsetup(name="twice", ext_modules=[Extension("twice", ["twice.c"])])'
+    )
+    (tmp_path / "Dockerfile").write_text(
+        f"FROM {released.project.matrix.registry}/ray:2.61.0\nUSER root\n"
+        'RUN test -z "$(dpkg --audit)" && apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev\n'
+        "USER 1000\nCOPY --chown=1000 . twice\n"
+        "RUN --mount=type=secret,id=ca,mode=0444 if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi; "
+        "pip install ./twice && pip check && cd / && python -c 'import twice, ssl, sqlite3, lzma, ctypes, readline, curses, venv'\n"
+        "USER 12345:54321\nRUN touch ~/anyone && echo $HOME is writable\n"
+    )
+    built = run(
+        "docker", "buildx", "build", *build_options(engine), "--progress=plain", "--output=type=cacheonly", tmp_path
+    )
+    assert "Successfully installed twice" in built.stderr or "CACHED" in built.stderr
+
+
+def test_audit_needs_no_docker(released, tmp_path):
+    reference = f"{released.project.matrix.registry}/ray:2.61.0"
+    results = json.loads(run(*COMMAND, "audit", "--json", reference, env={"PATH": ""}, cwd=tmp_path).stdout)["results"]
+    assert {result["status"] for result in results if result["check"] != "size-budget"} == {"passed"}
+    assert {result["target"] for result in results} == {f"{reference} (amd64)", f"{reference} (arm64)"}
+
+
+def test_an_sbom_is_attached_to_each_architecture(released, prefix, tmp_path):
+    program("syft")
+    copy = shutil.copytree(released.project.root, tmp_path / "copy")
+    cli("publish", "-f", copy / "matrix.yaml", "--registry", prefix, "--sbom", "operator-*")
+    repository = Registries().repository(f"{prefix}/operator")
+    entries = manifests.entries(repository.manifest(repository.resolve("v0.1.0")))
+    sboms = [entry for entry in entries if entry.annotations.get("io.ray-buildkit.attachment") == "sbom"]
+    assert {entry.annotations[manifests.REFERENCE_DIGEST] for entry in sboms} == set(
+        crane_list(f"{prefix}/operator:v0.1.0").values()
+    )
+    for entry in sboms:
+        document = json.loads(b"".join(repository.blob(Manifest.read(repository, entry).layers[0])))["predicate"]
+        assert "github.com/VictoriaMetrics/metrics" in {package["name"] for package in document["packages"]}
+
+
+def test_ctrl_c_leaves_no_container(released, engine, native, tmp_path):
+    def ours():
+        return {name for kind in ("container", "network") for name in engine.labelled(kind, DEADLINE_LABEL)} - before
+
+    before = set()
+    before = ours()
+    command = [*COMMAND, "smoke", "--arch", native, "--image", released.variant(native, Labels={})]
+    process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL)
+    assert tasks.poll(lambda: len(ours()) >= 3, 240)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(120) == 130
+    assert ours() == set()
+
+
+def test_doctor_finds_this_machine_ready_and_says_what_another_lacks(released, tmp_path):
+    results = cli_json("doctor", "-f", released.project.root / "matrix.yaml")["results"]
+    assert {result["check"] for result in results if result["status"] == "passed"} >= {
+        "engine",
+        "qemu",
+        "base-image",
+        "push-rights",
+    }
+    said = run(*COMMAND, "doctor", cwd=tmp_path, env={"DOCKER_HOST": f"unix://{tmp_path}/none"}, status=3).stdout
+    assert all(word in said for word in ("no Docker engine answers", "Linux", "Docker Desktop", "Colima"))
+    assert not list(Path(tmp_path).iterdir())

@@ -1,0 +1,146 @@
+"""Locking, against the real package indexes."""
+
+import hashlib
+import json
+import shutil
+import zipfile
+
+import pytest
+
+from buildkit.lock import files
+from buildkit.lock.wheels import Resolver, requirements
+from buildkit.store import Store
+from tests.support import images, servers
+from tests.support.builds import RAY, tiny_operator
+from tests.support.tools import cli, cli_json, locked_project, run
+
+pytestmark = pytest.mark.services
+
+
+@pytest.fixture(autouse=True)
+def _here(tmp_path, monkeypatch, engine):
+    """`engine` brings the base image, or its stand-in, within reach."""
+    monkeypatch.chdir(tmp_path)
+
+
+def lock_of(folder, image=RAY):
+    return files.read(folder / "dockerfiles" / image)[0]
+
+
+@pytest.mark.parametrize(
+    ("ray", "python", "cell", "nearest", "exclude"),
+    [
+        ("2.22.0", "3.11", "ray-2.22.0-py311-cpu-arm64:", "2.21.0, 2.23.0", '- {ray: "2.22.0", arch: arm64}'),
+        ("2.61.0", "3.10", "ray-2.61.0-py310-cpu-amd64,", "have one: 2.", '- {ray: "2.61.0", python: "3.10"}'),
+    ],
+)
+def test_a_cell_without_a_wheel_is_named_with_its_mend(tmp_path, ray, python, cell, nearest, exclude):
+    (tmp_path / "matrix.yaml").write_text(f"ray: {{versions: {ray}, python: {python}}}")
+    said = cli("lock", status=2).stderr
+    assert all(part in said for part in (cell, nearest, exclude)), said
+    assert not (tmp_path / "dockerfiles").exists()
+
+
+def test_rays_dependencies_are_of_its_time_and_the_users_may_be_newer(tmp_path):
+    matrix = tmp_path / "matrix.yaml"
+    matrix.write_text("ray: {versions: 2.48.0, python: 3.12, pip: 'tomli>=2.3'}")
+    cli("lock")
+    lock = lock_of(tmp_path, "ray-2.48.0-py312-cpu")
+    assert lock.pins()["click"] == "8.2.1"
+    assert list(lock.pins([files.EXTRA])) == ["tomli"]
+    pythons = {
+        line.split()[0]: line.split("/python-")[1].split("-")[0]
+        for line in lock.lists[files.CONDA].splitlines()
+        if "/python-3" in line
+    }
+    assert pythons == dict.fromkeys(("amd64", "arm64"), lock.resolved["python"])
+
+    matrix.write_text("ray: {versions: 2.48.0, python: 3.12, resolve_as_of: 2025-09-30}")
+    moved = cli_json("lock", "--upgrade")
+    assert moved["locked"]["ray-2.48.0-py312-cpu"]["click"] == {"from": "8.2.1", "to": "8.3.0"}
+    assert "2.61.0" in moved["newer_ray"]
+
+
+def test_adding_a_package_moves_no_other_pin(tmp_path):
+    locked_project(tmp_path, "  pip: tomli\n")
+    before = lock_of(tmp_path).lists
+    assert list(cli_json("lock")["locked"][RAY]) == ["tomli"]
+    assert {name: text for name, text in lock_of(tmp_path).lists.items() if name != files.EXTRA} == before
+
+
+def test_a_mirror_is_used_and_architectures_step_down_together(tmp_path):
+    wheels = {}
+    for name, version, machine in map(str.split, ("lone 1 x86_64", "lib 1 x86_64", "lib 1 aarch64", "lib 2 x86_64")):
+        path = tmp_path / f"{name}-{version}-py3-none-manylinux2014_{machine}.whl"
+        with zipfile.ZipFile(path, "w") as wheel:
+            wheel.writestr(
+                f"{name}-{version}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            )
+        wheels[path.name] = path.read_bytes()
+
+    def index(request):
+        wanted = request.path.strip("/")
+        links = "".join(
+            f'<a href="/{n}#sha256={hashlib.sha256(d).hexdigest()}">{n}</a>'
+            for n, d in wheels.items()
+            if n.startswith(f"{wanted}-")
+        )
+        request.answer(200, wheels.get(wanted) or links.encode(), {"Content-Type": "text/html"})
+
+    with servers.Server(index) as mirror:
+        resolver = Resolver("image", "3.12.1", "2.36", {"UV_DEFAULT_INDEX": f"http://{mirror.host}"})
+        pins = resolver.resolve({"amd64": ["lib", "lone"], "arm64": ["lib"]}, {}, None)
+    assert (pins["lib"].version, sorted(pins["lib"].hashes)) == ("1", ["amd64", "arm64"])
+    assert 'lone==1 ; platform_machine == "x86_64"' in requirements(pins, ["amd64", "arm64"])
+
+
+@pytest.mark.parametrize("index", ["python", "conda"])
+def test_a_mirror_that_does_not_answer_is_named_without_its_password(tmp_path, index):
+    with servers.Server(lambda request: request.answer(403)) as mirror:
+        (tmp_path / "matrix.yaml").write_text(
+            f"indexes: {{{index}: 'http://me:secret@{mirror.host}/x'}}\nray: {{versions: 2.61.0, python: 3.12}}"
+        )
+        said = cli("lock", status=3).stderr
+    assert f"indexes.{index}" in said
+    assert "secret" not in said
+
+
+def test_a_git_source_is_pinned_to_its_commit(tmp_path):
+    upstream = tmp_path / "upstream"
+    tiny_operator(upstream, "localhost:5000")
+    git = ["git", "-C", upstream, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init", "-b", "trunk"], ["add", "."], ["commit", "-m", "one"]):
+        run(*git, *words)
+    first = run(*git, "rev-parse", "HEAD").stdout.strip()
+
+    (tmp_path / "matrix.yaml").write_text(f"operator: {{version: v1, source: '{upstream.as_uri()}#trunk'}}")
+    assert "Did you mean its subfolder src?" in cli("lock", status=2).stderr
+    (tmp_path / "matrix.yaml").write_text(f"operator: {{version: v1, source: '{upstream.as_uri()}#trunk:src'}}")
+    cli("lock")
+    run(*git, "commit", "--allow-empty", "-m", "two")
+    shutil.rmtree(tmp_path / ".ray-buildkit")
+    assert cli_json("lock")["locked"] == {}
+    assert cli_json("lock", "--upgrade")["locked"]["operator-v1"]["commit"]["from"] == first
+
+
+def test_go_must_satisfy_go_mod(tmp_path):
+    tiny_operator(tmp_path, "localhost:5000")
+    (tmp_path / "src/go.mod").write_text("module tiny\n\ngo 1.99\n")
+    assert "go.mod asks for Go 1.99" in cli("lock", status=2).stderr
+
+
+def test_the_base_is_pinned_read_for_its_glibc_and_needs_every_architecture(tmp_path, prefix):
+    store, status = (
+        Store(tmp_path / "bases"),
+        {"var/lib/dpkg/status": "Package: libc6\nStatus: ok\nVersion: 2.35-0ubuntu3\n"},
+    )
+    amd64, arm64 = (images.make(store, arch, status) for arch in ("amd64", "arm64"))
+    tiny_operator(tmp_path, prefix, more=f"base: {images.push(store, f'{prefix}/base:1', amd64)}\n")
+    assert "has no linux/arm64" in cli("lock", status=2).stderr
+
+    images.push(store, f"{prefix}/base:1", amd64, arm64)
+    cli("lock")
+    cli("render")
+    resolved = json.loads((tmp_path / "dockerfiles/operator-v1.0.0/lock.json").read_text())["resolved"]
+    assert (resolved["glibc"], resolved["base_digest"]) == ("2.35", images.held(f"{prefix}/base", ["1"])["1"])
+    assert f"base:1@{resolved['base_digest']}" in (tmp_path / "dockerfiles/operator-v1.0.0/Dockerfile").read_text()

@@ -1,0 +1,231 @@
+"""Publishing and verifying, against the real registry."""
+
+import json
+import os
+from dataclasses import replace
+
+import pytest
+import requests
+
+from buildkit import tasks
+from buildkit.errors import Failure
+from buildkit.oci import manifests
+from buildkit.oci.registry import Registries
+from buildkit.project import Project
+from buildkit.results import Result
+from buildkit.store import Store
+from tests.support import images
+from tests.support.images import held, operator_outcome, publish
+from tests.support.tools import cli, cli_json, crane_list, locked_project, program, run
+
+pytestmark = pytest.mark.services
+TAGS = ["v1.0.0", "v1.0.0-aarch64", "latest", "latest-aarch64"]
+ARM = "ray-2.61.0-py312-cpu-arm64"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
+
+
+@pytest.fixture
+def via(proxy, prefix):
+    """The prefix, reached through the proxy."""
+    return f"{proxy.host}/{prefix.partition('/')[2]}"
+
+
+@pytest.fixture
+def project(tmp_path, prefix, registry, monkeypatch):
+    monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
+    monkeypatch.chdir(tmp_path)
+    return images.fill(Project(locked_project(tmp_path, registry=prefix)))
+
+
+def actions(outcome):
+    return {change.tag: change.action for change in outcome.changes}
+
+
+def test_content_goes_first_then_exact_tags_then_latest_each_once(store, proxy, via):
+    outcome = operator_outcome(store, via)
+    assert publish(store, outcome)[0].problem is None
+    names = [path.rpartition("/")[2] for _, path in proxy.writes]
+    assert names[-4:] == TAGS
+    assert not set(names[:-4]) & set(TAGS)
+    digests = {arch: receipt.image.digest for arch, receipt in outcome.receipts.items()}
+    assert crane_list(f"{via}/operator:v1.0.0") == digests
+    assert crane_list(f"{via}/operator:latest-aarch64") == {"arm64": digests["arm64"]}
+
+    proxy.arm()
+    assert set(actions(publish(store, outcome)[0]).values()) == {"unchanged"}
+    assert proxy.writes == []
+
+
+def test_a_dry_run_shows_each_tag_and_writes_nothing(store, proxy, via):
+    publish(store, operator_outcome(store, via))
+    proxy.arm()
+    planned = publish(store, operator_outcome(store, via, "v2.0.0"), dry_run=True)[0]
+    assert actions(planned) == {
+        "v2.0.0": "new",
+        "v2.0.0-aarch64": "new",
+        "latest": "moving",
+        "latest-aarch64": "moving",
+    }
+    assert proxy.writes == []
+
+
+def test_changing_a_version_tag_is_refused_before_any_tag_moves(store, proxy, via):
+    publish(store, operator_outcome(store, via))
+    changed, innocent = operator_outcome(store, via), operator_outcome(store, via, repository="other")
+    proxy.arm()
+    with pytest.raises(Failure, match="--overwrite"):
+        publish(store, innocent, changed)
+    assert proxy.writes == []
+    assert sorted(publish(store, changed, overwrite=True)[0].written) == sorted(TAGS)
+
+
+def test_other_provenance_is_no_change_and_a_lost_tag_rejoins_its_siblings(store, prefix):
+    outcome = operator_outcome(store, prefix)
+
+    def rebuilt():
+        about = {
+            manifests.REFERENCE_TYPE: "attestation-manifest",
+            manifests.REFERENCE_DIGEST: outcome.receipts["amd64"].image.digest,
+        }
+        entry = replace(images.make(store, "unknown", {"at": os.urandom(4)}), annotations=about)
+        return replace(
+            outcome,
+            receipts=outcome.receipts
+            | {"amd64": replace(outcome.receipts["amd64"], attachments={"provenance": entry})},
+        )
+
+    first = rebuilt()
+    publish(store, replace(first, image=replace(first.image, tags=("v1.0.0",))))
+    assert publish(store, rebuilt())[0].written == ["latest"]
+    assert len(set(held(f"{prefix}/operator", ["v1.0.0", "latest"]).values())) == 1
+
+
+def test_latest_never_moves_back(store, prefix):
+    publish(store, operator_outcome(store, prefix, "v1.10.0"))
+    before = held(f"{prefix}/operator", ["latest"])
+    older = publish(store, operator_outcome(store, prefix, "v1.9.0"), overwrite=True)[0]
+    assert (actions(older)["latest"], older.written) == ("kept", ["v1.9.0", "v1.9.0-aarch64"])
+    assert held(f"{prefix}/operator", ["latest"]) == before
+
+
+def test_latest_of_another_tool_is_read_from_its_labels(store, prefix):
+    images.push(
+        store, f"{prefix}/operator:latest", images.make(store, "amd64", {}, Labels={"io.ray.ray-version": "3.0.0"})
+    )
+    assert actions(publish(store, operator_outcome(store, prefix))[0])["latest"] == "kept"
+
+
+def test_one_images_failure_does_not_stop_the_others(store, proxy, via):
+    proxy.arm(
+        lambda _, request: "/locked/" in request.path and request.command == "POST" and (request.answer(403) or True)
+    )
+    locked, other = publish(store, operator_outcome(store, via, repository="locked"), operator_outcome(store, via))
+    assert "docker login" in locked.problem
+    assert (locked.written, other.problem, len(other.written)) == ([], None, 4)
+
+
+def test_a_blob_that_a_neighbour_has_is_mounted(store, proxy, via):
+    first = operator_outcome(store, via)
+    second = replace(operator_outcome(store, via, repository="other"), receipts=first.receipts)
+    publish(store, first, second)
+    assert len([path for method, path in proxy.writes if method == "PUT" and "/blobs/" in path]) == 4
+    assert crane_list(f"{via}/other:latest") == crane_list(f"{via}/operator:latest")
+
+
+def test_racing_publishers_leave_only_complete_lists(store, prefix):
+    for _ in range(5):
+        rivals = [operator_outcome(store, prefix) for _ in range(2)]
+        tasks.each(lambda rival: publish(store, rival, overwrite=True), rivals)
+        whole = [{arch: receipt.image.digest for arch, receipt in rival.receipts.items()} for rival in rivals]
+        for tag in ("v1.0.0", "latest"):
+            assert crane_list(f"{prefix}/operator:{tag}") in whole
+    run("crane", "validate", "--remote", f"{prefix}/operator:latest")
+
+
+def _failing(receipt):
+    return replace(receipt, smoke=replace(receipt.smoke, results=(Result(ARM, "task", "failed", "emulated", 1, "no"),)))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [
+        (_failing, "failed task"),
+        (lambda r: replace(r, smoke=None), "is untested"),
+        (lambda r: replace(r, smoke=replace(r.smoke, digest="sha256:other")), "is untested"),
+        (lambda r: replace(r, smoke=replace(r.smoke, level="quick")), "was tested only at level quick"),
+        (lambda r: replace(r, smoke=replace(r.smoke, suite="older")), "was tested with other checks"),
+        (lambda r: replace(r, fingerprint="other"), "was built from other inputs"),
+        (lambda r: None, "is not built"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_unproven_architecture_moves_no_tag_even_when_not_selected(project, prefix, spoil, said):
+    spoilt = spoil(project.receipts.get(ARM))
+    project.save(spoilt) if spoilt else project.receipts.remove(ARM)
+    assert f"{ARM} {said}" in cli("publish", "--arch", "amd64", status=1).stderr
+    assert Registries().repository(f"{prefix}/ray").tags() == []
+
+
+def test_a_final_job_needs_only_receipts_and_a_complete_set(project, prefix, tmp_path):
+    cli("publish", "--stage")
+    assert Registries().repository(f"{prefix}/ray").tags() == []
+    given = project.receipts.folder.rename(tmp_path / "given")
+    cli("prune", "--all")
+    (given / f"{ARM}.json").rename(tmp_path / "aside")
+    assert f"{ARM} has no receipt" in cli("publish", "--receipts", given, status=1).stderr
+    (tmp_path / "aside").rename(given / f"{ARM}.json")
+    cli("publish", "--receipts", given)
+    assert len(cli_json("verify", "--receipts", given)["results"]) == 16
+
+
+@pytest.mark.parametrize("damage", ["moved", "deleted", "one architecture", "child lost", "blob lost"])
+def test_verify_names_each_tag_that_is_off(project, prefix, registry, damage):
+    cli("publish")
+    assert {result["status"] for result in cli_json("verify")["results"]} == {"passed"}
+    amd, arm = (project.receipts.get(target.id) for target in project.plan.select())
+    image, api = project.plan.images[0], f"http://{prefix.replace('/', '/v2/')}/ray"
+    wrong = ["2.61.0-aarch64"]
+    if damage == "moved":
+        images.push(project.store, f"{prefix}/ray:2.61.0-aarch64", images.make(project.store, "arm64", {"a": "b"}))
+    elif damage == "one architecture":
+        wrong = ["2.61.0"]
+        images.push(project.store, f"{prefix}/ray:2.61.0", arm.image)
+    elif damage == "deleted":
+        next(
+            registry.folder.glob(f"**/{prefix.partition('/')[2]}/ray/_manifests/tags/2.61.0-aarch64/current/link")
+        ).unlink()
+    else:
+        wrong = list(image.tags)
+        gone = f"manifests/{amd.image.digest}" if damage == "child lost" else f"blobs/{amd.layers[0].digest}"
+        requests.delete(f"{api}/{gone}", timeout=10).raise_for_status()
+    results = cli_json("verify", status=1)["results"]
+    assert [r["target"] for r in results if r["status"] == "failed"] == [f"{prefix}/ray:{tag}" for tag in wrong]
+    cli("publish", "--overwrite")
+    cli("verify")
+
+
+def test_lists_are_signed_by_digest_once(project, prefix, monkeypatch):
+    monkeypatch.setenv("COSIGN_PASSWORD", "")
+    run(program("cosign"), "generate-key-pair")
+    arguments = ["publish", "--sign", "--sign-key", "cosign.key", "--no-transparency-log"]
+    digest = cli_json(*arguments)["images"][0]["digest"]
+    for tag in ("2.61.0", "latest-aarch64"):
+        verified = run(
+            "cosign",
+            "verify",
+            "--key=cosign.pub",
+            "--insecure-ignore-tlog",
+            "--new-bundle-format=false",
+            f"{prefix}/ray:{tag}",
+        )
+        assert (json.loads(verified.stdout)[0]["critical"]["image"]["docker-manifest-digest"] == digest) == (
+            tag == "2.61.0"
+        )
+    signature = [digest.replace(":", "-") + ".sig"]
+    before = held(f"{prefix}/ray", signature)
+    cli(*arguments)
+    assert held(f"{prefix}/ray", signature) == before

@@ -1,0 +1,167 @@
+"""Each check of a running Ray image, against an image that it must reject."""
+
+from pathlib import Path
+
+import pytest
+
+from buildkit import lookup, tasks
+from buildkit.audit import Half
+from buildkit.matrix.model import Check, Contents
+from buildkit.oci.registry import Registries
+from buildkit.smoke import node_checks, shell_checks
+from buildkit.smoke.kuberay import Cluster
+from buildkit.smoke.lab import Lab
+from buildkit.smoke.node_checks import Trial
+from buildkit.smoke.shell_checks import Shell
+from tests.support import images
+from tests.support.builds import built, without_qemu
+from tests.support.tools import ROOT, cli, cli_json, failed
+
+pytestmark = pytest.mark.services
+SITE = "opt/ray/lib/python3.12/site-packages"
+SYSTEM_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+LAUNCHER = (ROOT / "buildkit/templates/steps/launcher.py").read_text()
+MISBEHAVING = """
+import os, platform, sys
+is_worker = "default_worker" in str(sys.orig_argv)
+if is_worker or "machine" in sys.orig_argv[-1] and "submit" not in sys.orig_argv:
+    platform.machine = lambda: "riscv64"
+if is_worker and os.environ.get("CORRUPT"):
+    import ray._private.serialization as serialization
+    original = serialization.SerializationContext._deserialize_object
+    def zeroed(*arguments, **options):
+        value = original(*arguments, **options)
+        return bytes(len(value)) if isinstance(value, bytes) and len(value) > 1 << 20 else value
+    serialization.SerializationContext._deserialize_object = zeroed
+"""
+
+
+@pytest.fixture(autouse=True)
+def _here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def rejected(reference, *options):
+    return failed(cli_json("smoke", "--image", reference, *options, status=1)["results"])
+
+
+def launcher(before):
+    return {"opt/ray/bin/ray": LAUNCHER.replace("import sys\n", f"import os, sys\n{before}\n", 1)}
+
+
+def test_an_x86_library_in_an_arm64_image(released):
+    results = cli_json(
+        "smoke", "--image", released.variant("arm64", {f"{SITE}/fast.so": images.elf("amd64", 3)}), status=1
+    )["results"]
+    assert list(failed(results)) == ["elf-machine"]
+    assert {result["mode"] for result in results} == {"static"}
+
+
+def test_bytecode_stripped(released, native):
+    half = images.scanned(released.project.store, released.half(native))
+    caches = {path.partition("__pycache__")[0] for path, _ in half.fs.files(f"/{SITE}/ray") if "__pycache__" in path}
+    assert list(rejected(released.variant(native, {f"{folder}.wh.__pycache__": "" for folder in caches}))) == [
+        "bytecode"
+    ]
+
+
+@pytest.mark.parametrize("defect", ["loader", "glibc"])
+def test_an_entrypoint_that_cannot_load(released, native, defect):
+    bash = released.read(native, "bash")
+    changed = (
+        bash.replace(b"/ld-linux-", b"/ld-other-") if defect == "loader" else bash.replace(b"GLIBC_2.34", b"GLIBC_2.99")
+    )
+    found = failed(
+        cli_json("audit", released.variant(native, {"tool": changed}, Entrypoint=["/tool"]), status=1)["results"]
+    )
+    assert list(found) == ["entrypoint"]
+    assert ("needs the loader" if defect == "loader" else "GLIBC_2.99") in found["entrypoint"]
+
+
+@pytest.mark.parametrize(
+    ("members", "settings", "checks"),
+    [
+        ({"usr/bin/.wh.wget": ""}, {}, ["wget"]),
+        ({"etc/profile.d/.wh.ray.sh": ""}, {}, ["path-login-shell"]),
+        ({}, {"Env": [SYSTEM_PATH]}, ["path-shell", "path-exec"]),
+    ],
+    ids=["no wget", "PATH by ENV only", "PATH by profile only"],
+)
+def test_what_kuberay_cannot_start_or_probe(released, native, members, settings, checks):
+    assert list(rejected(released.variant(native, members, **settings), "--junit", "smoke.xml")) == checks
+    assert Path("smoke.xml").read_text().count("<failure") == len(checks)
+
+
+@pytest.fixture(scope="module")
+def old(tmp_path_factory, native, registry):
+    """Ray 2.48.0 with no extras and click 8.3.0, on an older patch of Python."""
+    ray = "{versions: 2.48.0, python: 3.12.12, extras: [], pip: click==8.3.0}"
+    project = built(tmp_path_factory.mktemp("old"), ray, top=f"architectures: {native}")
+    half = project.receipts.all()[0].image
+    return project, half, images.push(project.store, f"{registry.host}/old:2.48.0", half)
+
+
+def test_bare_ray_and_a_click_that_breaks_the_cli(old):
+    found = rejected(old[2])
+    assert list(found) == ["default-extra", "cli-commands"]
+    assert "Sentinel" in found["cli-commands"]
+
+
+def test_halves_on_different_python_patches(released, old, foreign, prefix):
+    project, half, _ = old
+    images.push(released.project.store, f"{prefix}/ray:half", released.half(foreign))
+    mixed = images.push(project.store, f"{prefix}/ray:mixed", half, released.half(foreign))
+    assert "3.12.12" in rejected(mixed)["halves-python"]
+
+
+def test_a_head_that_dies_after_starting_and_a_greedy_health_check(released, native):
+    dies = 'if "--head" in sys.argv: os.system("(until [ -S /tmp/ray/session_latest/sockets/raylet ]; do sleep 1; done; sleep 15; kill -9 $PPID) &")'
+    greedy = 'if "health-check" in sys.argv: ballast = b"x" * (300 << 20)'
+    found = rejected(released.variant(native, launcher(f"{dies}\n{greedy}")))
+    assert "node-start" not in found
+    assert "the head ended" in found["node-stays-up"].replace(f"{native} ", "")
+    assert "OOM-killed" in found["init-closed-port"]
+    assert any("Ray runtime started" in log.read_text() for log in Path(".ray-buildkit/logs").rglob("*head.log"))
+
+
+def test_a_missing_emulator_is_the_machines_fault(released, foreign):
+    with without_qemu(foreign):
+        assert (
+            "QEMU is not registered" in cli("smoke", "--image", released.variant(foreign, Labels={}), status=3).stderr
+        )
+
+
+def test_the_remaining_checks_reject_an_image_that_starts_but_misbehaves(released, engine, native, tmp_path):
+    """One image with a defect for each check, and the checks run singly, since a smoke test stops at the first."""
+    members = {
+        "usr/local/bin/wget": '#!/bin/sh\ncase "$*" in *:8000*) ;; *) sleep 5.1 ;; esac; exec /usr/bin/wget "$@"\n',
+        f"{SITE}/sitecustomize.py": MISBEHAVING,
+        **launcher(
+            'if "start" in sys.argv: open("/opt/ray/started", "w")\nif "health-check" in sys.argv: sys.exit(":6379" in sys.argv[-1])'
+        ),
+    }
+    candidate = lookup.in_registry(released.variant(native, members), Contents(), Registries())[0]
+    with Lab(engine, tmp_path) as lab:
+        subject = lab.load(Half.read(candidate))
+        cluster = Cluster(lab, patient=False)
+        head = Trial(subject, cluster, cluster.start(subject))
+        assert node_checks.node_start.run(head, "t", "native").status == "passed"
+        unstartable = Trial(subject, cluster, cluster.start(subject, restricted=True))
+        corrupting = Trial(subject, cluster, cluster.start(subject, env={"CORRUPT": "1"}))
+        assert corrupting.node.wait_until_started()
+        shell = Shell(subject, head.node.container)
+        cases = [
+            *((check, head, "ms of KubeRay's 5 s") for check in node_checks.PROBES),
+            *((check, head, "riscv64") for check in (node_checks.task, *node_checks.FULL)),
+            (node_checks.restricted, head, "Read-only file system"),
+            (node_checks.node_start, unstartable, "Read-only file system"),
+            (node_checks.cross_arch, corrupting, "an object changed"),
+            (node_checks.init_closed_port, head, "status 0"),
+            (node_checks.init_live_head, head, "status 1"),
+            (shell_checks.own(Check(name="a", imports="absent")), shell, "No module named 'absent'"),
+            (shell_checks.own(Check(name="b", command="exit 7")), shell, "status 7"),
+        ]
+        results = tasks.each(lambda case: case[0].run(case[1], "t", "native"), cases, limit=6)
+        assert [
+            r for r, (_, _, said) in zip(results, cases, strict=True) if r.status != "failed" or said not in r.detail
+        ] == []

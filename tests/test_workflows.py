@@ -1,0 +1,76 @@
+"""The workflows and scripts: linted, and the release workflow's own commands run as separate jobs."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.support.builds import tiny_operator
+from tests.support.tools import ROOT, cli, crane_list, program, run
+
+WORKFLOWS = sorted((ROOT / ".github/workflows").glob("*.yml"))
+RELEASE = YAML(typ="safe").load(ROOT / ".github/workflows/release.yml")
+
+
+def test_no_expression_is_pasted_into_a_shell_line():
+    steps = [
+        step for path in WORKFLOWS for job in YAML(typ="safe").load(path)["jobs"].values() for step in job["steps"]
+    ]
+    assert steps
+    assert not [step for step in steps if "${{" in step.get("run", "")]
+
+
+@pytest.mark.services
+def test_actionlint_zizmor_and_shellcheck():
+    run(program("actionlint"), *WORKFLOWS)
+    run(program("zizmor"), "--offline", "--persona=pedantic", *WORKFLOWS)
+    scripts = ["sandbox", "base-image", "make-venv", "with-test-programs"]
+    run(program("shellcheck"), "--external-sources", ".ci/run", *(f"scripts/{name}" for name in scripts), cwd=ROOT)
+    run("shellcheck", "--shell=sh", "--severity=warning", *(ROOT / "buildkit/templates/steps").glob("*.sh"))
+
+
+def run_job(name, checkout, folder, receipts=(), **env):
+    """A job's shell steps, but for installing, in a checkout of its own."""
+    shutil.copytree(checkout, folder)
+    for index, source in enumerate(receipts):
+        shutil.copytree(source, folder / "receipts" / str(index))
+    env |= {"GITHUB_OUTPUT": str(folder / "output"), "GITHUB_STEP_SUMMARY": str(folder / "summary")}
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for step in RELEASE["jobs"][name]["steps"]:
+        if "run" in step and step["name"] != "Install":
+            assert env.keys() >= step.get("env", {}).keys()
+            run("bash", "-eo", "pipefail", "-c", step["run"], cwd=folder, env=env)
+    return folder
+
+
+def run_workflow(checkout, top, registry, **inputs):
+    env = dict.fromkeys(RELEASE["env"], "") | {"RUNNERS": "native", "RAY_BUILDKIT_REGISTRY": registry, **inputs}
+    planned = (run_job("plan", checkout, top / "plan", **env) / "output").read_text()
+    jobs = json.loads(planned.removeprefix("matrix="))["include"]
+    folders = [run_job("build", checkout, top / job["id"], **env, ID=job["id"]) for job in jobs]
+    upload = next(step for step in RELEASE["jobs"]["build"]["steps"] if "receipts" in str(step.get("with")))
+    final = run_job(
+        "publish", checkout, top / "publish", [folder / upload["with"]["path"] for folder in folders], **env
+    )
+    return jobs, (final / "summary").read_text()
+
+
+@pytest.mark.services
+def test_the_jobs_give_the_lists_that_release_gives(tmp_path, prefix, engine):
+    checkout = tiny_operator(tmp_path / "checkout", "localhost:5000", more="provenance: false\n").parent
+
+    jobs, summary = run_workflow(checkout, tmp_path / "dry", f"{prefix}/jobs", DRY_RUN="yes", RUNNERS="qemu")
+    assert jobs == [{"id": "operator-v1.0.0", "runner": "ubuntu-24.04"}]
+    assert "`latest` new" in summary
+    assert run("crane", "ls", f"{prefix}/jobs/operator", status=1).stdout == ""
+
+    jobs, summary = run_workflow(checkout, tmp_path / "real", f"{prefix}/jobs")
+    assert [job["runner"] for job in jobs] == ["ubuntu-24.04", "ubuntu-24.04-arm"]
+    cli("release", "-f", checkout / "matrix.yaml", "--registry", f"{prefix}/alone")
+    for tag in ("v1.0.0", "latest", "v1.0.0-aarch64", "latest-aarch64"):
+        assert crane_list(f"{prefix}/jobs/operator:{tag}")
+        assert len({run("crane", "digest", f"{prefix}/{way}/operator:{tag}").stdout for way in ("jobs", "alone")}) == 1
