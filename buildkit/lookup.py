@@ -13,6 +13,7 @@ from buildkit.matrix.model import Contents
 from buildkit.oci.manifests import Content, Descriptor, images_of
 from buildkit.oci.reference import Reference
 from buildkit.oci.registry import Registries
+from buildkit.oci.transport import RegistryError
 from buildkit.project import Project
 from buildkit.store import Store
 
@@ -63,7 +64,7 @@ def anywhere(text: str, expected: Contents, engine: "Engine") -> Iterator[list[C
     if names_host or not is_local:
         try:
             found = in_registry(text, expected, Registries())
-        except BadInput:
+        except (BadInput, RegistryError):
             if not is_local:
                 raise
         else:

@@ -131,7 +131,8 @@ def test_a_derived_image_can_install_system_packages_and_compile_an_extension(re
         'RUN test -z "$(dpkg --audit)" && apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev\n'
         "USER 1000\nCOPY --chown=1000 . twice\n"
         "RUN --mount=type=secret,id=ca,mode=0444 if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi; "
-        "pip install ./twice && pip check && cd / && python -c 'import twice, ssl, sqlite3, lzma, ctypes, readline, curses, venv'\n"
+        "pip install ./twice && pip check && cd / "
+        "&& python -c 'import twice, ssl, sqlite3, lzma, ctypes, readline, curses, venv'\n"
         "USER 12345:54321\nRUN touch ~/anyone && echo $HOME is writable\n"
     )
     built = run(

@@ -24,9 +24,11 @@ def customised(folder, registry, arch, flavor):
     (folder / "extra.txt").write_text("tomli  # a comment\r\n")
     (folder / "templates").mkdir()
     (folder / "templates/ray.Dockerfile.j2").write_text(
-        '{% extends "ray-buildkit/ray.Dockerfile.j2" %}\n{% block user %}\nENV FLAVOR={{ image.flavor }}\n{% endblock %}\n'
+        '{% extends "ray-buildkit/ray.Dockerfile.j2" %}\n'
+        "{% block user %}\nENV FLAVOR={{ image.flavor }}\n{% endblock %}\n"
     )
-    command = 'python ~/app/run.py && test -O ~/app/run.py && test -k ~ && test "$FLAVOR" = own && dpkg -s tree && tree --version'
+    command = "python ~/app/run.py && test -O ~/app/run.py && test -k ~"
+    command += ' && test "$FLAVOR" = own && dpkg -s tree && tree --version'
     ray = {
         "versions": "nightly.261205.57eb44",
         "wheels": {"nightly.261205.57eb44": "wheels"},

@@ -44,7 +44,8 @@ def test_the_newest_dated_nightly_is_also_nightly():
 
 def test_a_missing_architecture_takes_its_tags_along():
     images = by_id(
-        "ray: {versions: 2.61.0, python: [3.11, 3.12], exclude: [{python: 3.11, arch: arm64}, {python: 3.12, arch: amd64}]}"
+        "ray: {versions: 2.61.0, python: [3.11, 3.12], "
+        "exclude: [{python: 3.11, arch: arm64}, {python: 3.12, arch: amd64}]}"
     )
     assert images["ray-2.61.0-py311-cpu"].aarch64_tags == images["ray-2.61.0-py312-cpu"].tags == ()
     assert "2.61.0-py312-aarch64" in images["ray-2.61.0-py312-cpu"].aarch64_tags
@@ -53,7 +54,8 @@ def test_a_missing_architecture_takes_its_tags_along():
 def test_a_flavor_adds_to_the_shared_contents_and_may_answer_to_gpu():
     flavors = "{cpu: , cu128: {base: 'nvidia/cuda:12', pip: cupy, env: {A: own}}}"
     image = by_id(
-        f"ray: {{versions: 2.61.0, python: 3.12, pip: six, env: {{A: a, B: b}}, default_gpu: cu128, flavors: {flavors}}}"
+        f"ray: {{versions: 2.61.0, python: 3.12, pip: six, env: {{A: a, B: b}}, "
+        f"default_gpu: cu128, flavors: {flavors}}}"
     )["ray-2.61.0-py312-cu128"]
     assert image.tags[:4] == ("2.61.0-py312-cu128", "2.61.0-py312-gpu", "2.61.0-cu128", "2.61.0-gpu")
     assert (image.base, image.contents.pip, image.contents.env) == (

@@ -34,7 +34,8 @@ def helper(tmp_path, monkeypatch):
         answer = json.dumps({"Username": user, "Secret": PASSWORD})
         path = tmp_path / f"docker-credential-{name}"
         path.write_text(
-            f"#!/bin/sh\n[ \"$1 $(cat)\" = 'get {host}' ] || {{ echo credentials not found; exit 1; }}\necho '{answer}'\n"
+            f"#!/bin/sh\n[ \"$1 $(cat)\" = 'get {host}' ] || {{ echo credentials not found; exit 1; }}\n"
+            f"echo '{answer}'\n"
         )
         path.chmod(0o755)
 

@@ -115,7 +115,8 @@ def test_halves_on_different_python_patches(released, old, foreign, prefix):
 
 
 def test_a_head_that_dies_after_starting_and_a_greedy_health_check(released, native):
-    dies = 'if "--head" in sys.argv: os.system("(until [ -S /tmp/ray/session_latest/sockets/raylet ]; do sleep 1; done; sleep 15; kill -9 $PPID) &")'
+    later = "(until [ -S /tmp/ray/session_latest/sockets/raylet ]; do sleep 1; done; sleep 15; kill -9 $PPID) &"
+    dies = f'if "--head" in sys.argv: os.system("{later}")'
     greedy = 'if "health-check" in sys.argv: ballast = b"x" * (300 << 20)'
     found = rejected(released.variant(native, launcher(f"{dies}\n{greedy}")))
     assert "node-start" not in found
@@ -137,7 +138,8 @@ def test_the_remaining_checks_reject_an_image_that_starts_but_misbehaves(release
         "usr/local/bin/wget": '#!/bin/sh\ncase "$*" in *:8000*) ;; *) sleep 5.1 ;; esac; exec /usr/bin/wget "$@"\n',
         f"{SITE}/sitecustomize.py": MISBEHAVING,
         **launcher(
-            'if "start" in sys.argv: open("/opt/ray/started", "w")\nif "health-check" in sys.argv: sys.exit(":6379" in sys.argv[-1])'
+            'if "start" in sys.argv: open("/opt/ray/started", "w")\n'
+            'if "health-check" in sys.argv: sys.exit(":6379" in sys.argv[-1])'
         ),
     }
     candidate = lookup.in_registry(released.variant(native, members), Contents(), Registries())[0]

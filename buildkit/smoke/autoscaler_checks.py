@@ -32,6 +32,11 @@ def scale_up(cluster: ScaledCluster) -> Verdict:
                 + (f": {why}" if count else "")
             )
     alive = cluster.drive("live_actors", "120")
+    if cluster.replicas > _ACTORS:  # v1 may ask twice for a slow node; the spare one must go once it is idle
+        cluster.configure(idle_seconds=_IDLE_SECONDS)
+        cluster.until(lambda: cluster.replicas == len(cluster.workers) == _ACTORS, 90)
+        cluster.configure(idle_seconds=3600)
+        alive = cluster.drive("live_actors", "30")
     ended = f"{len(cluster.workers)} workers and {alive} live actors; while Pods lagged, replicas read {readings}"
     return (passed if alive == len(cluster.workers) == _ACTORS else failed)(ended)
 
@@ -71,7 +76,7 @@ def infeasible_request(cluster: ScaledCluster) -> Verdict:
     if placed or max(seen) > before:
         return failed(f"a 4-CPU STRICT_PACK group on 1-CPU workers took replicas from {before} to {max(seen)}")
     cluster.configure(idle_seconds=3600)
-    nodes = cluster.drive("spread_tasks", str(before + 1))
+    nodes = cluster.drive("occupy", str(before + 1))
     detail = f"it added no worker, head and autoscaler lived, and tasks then ran on {nodes} workers, up from {before}"
     return (passed if nodes > before else failed)(detail)
 

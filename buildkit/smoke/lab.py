@@ -133,7 +133,7 @@ class Lab:
 
     def load(self, half: Half) -> Subject:
         """Put exactly the audited digest into the engine, under a name that no registry has."""
-        image = f"ray-buildkit.invalid/smoke:{self._name}-{half.arch}"
+        image = f"ray-buildkit.invalid/smoke:{self._name}-{secrets.token_hex(3)}"
         self._images.append(image)
         with self.engine.loading() as archive:
             write_archive(half.candidate.content, half.candidate.descriptor, image, archive)

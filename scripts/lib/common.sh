@@ -65,9 +65,7 @@ unpack() {
   echo "$*" >"$done"
 }
 
-# from_suite SUITE PACKAGE...: name the suite on Debian 12, whose own packages are too old.
+# from_suite SUITE PACKAGE: on Debian 12 our lists hold several suites, so one must be named.
 from_suite() {
-  local suite=$1
-  shift
-  if [ "$(os_release VERSION_CODENAME)" = bookworm ]; then echo "${@/%//$suite}"; else echo "$@"; fi
+  if [ "$(os_release VERSION_CODENAME)" = bookworm ]; then echo "$2/$1"; else echo "$2"; fi
 }

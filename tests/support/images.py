@@ -92,12 +92,17 @@ def push(store, reference, *images):
     return reference
 
 
-def passed_receipt(store, target, fingerprint="f", layer=None):
+def passed_receipt(store, target, fingerprint="f", layers=1):
     """A receipt for a small image with content of its own, as if it had passed."""
-    image = make(store, target.arch, layer or {"id": secrets.token_hex(8)})
+    image = make(store, target.arch, *({"id": secrets.token_hex(8)} for _ in range(layers)))
     result = Result(target.id, "task", "passed", "native", 1.0, "fine")
     smoke = Smoke(image.digest, "standard", suite_of(target.image), (result,))
     return Receipt(target.id, fingerprint, image, Manifest.read(store, image).layers, smoke=smoke)
+
+
+def with_image(receipt, image):
+    smoke = receipt.smoke and replace(receipt.smoke, digest=image.digest)
+    return replace(receipt, image=replace(image, platform=receipt.image.platform), smoke=smoke)
 
 
 def operator_outcome(store, registry, version="v1.0.0", repository="operator"):
@@ -119,9 +124,9 @@ def held(repository, tags):
     return {tag: root and root.digest for tag in tags for root in [found.resolve(tag)]}
 
 
-def fill(project):
+def fill(project, layers=1):
     """Give each target of a rendered project a small image that has passed."""
     for target in project.plan.select():
         fingerprint = inputs_of(project, target.image).fingerprint(target.arch)
-        project.save(passed_receipt(project.store, target, fingerprint))
+        project.save(passed_receipt(project.store, target, fingerprint, layers))
     return project

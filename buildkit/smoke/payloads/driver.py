@@ -91,23 +91,12 @@ def impossible_group(seconds: str) -> Any:
     return placed
 
 
-def spread_tasks(count: str) -> int:
-    """Run 1-CPU tasks that wait for each other; the number of nodes that they ran on."""
-
-    class Meeting:
-        nodes: set[str] = set()  # noqa: RUF012
-
-        def attend(self, node: str) -> int:
-            self.nodes.add(node)
-            return len(self.nodes)
-
-    def attend(meeting: Any) -> int:
-        while (present := ray.get(meeting.attend.remote(ray.util.get_node_ip_address()))) < int(count):
-            time.sleep(0.5)
-        return int(present)
-
-    meeting = ray.remote(num_cpus=0)(Meeting).remote()
-    return int(min(ray.get([call(attend, meeting, num_cpus=1) for _ in range(int(count))])))
+def occupy(count: str) -> int:
+    """Submit 1-CPU tasks that never end, and wait until all of them run; the number of CPUs in use."""
+    tasks = [call(lambda: time.sleep(3600), num_cpus=1) for _ in range(int(count))]
+    while (used := ray.cluster_resources().get("CPU", 0) - ray.available_resources().get("CPU", 0)) < len(tasks):
+        time.sleep(0.5)
+    return int(used)
 
 
 def see_through_qemu() -> None:
