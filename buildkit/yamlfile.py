@@ -90,8 +90,10 @@ def parse(text: str, name: str) -> list[Any]:
 def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> BadInput:
     mark = error.problem_mark or error.context_mark
     line = mark.line + 1 if mark else 1
-    if "\t" in "".join(text.split("\n")[line - 1 : line]):
-        return BadInput(f"{name}:{line}: YAML does not allow a tab here.", "Replace tabs with spaces.")
+    for number, content in reversed(list(enumerate(text.split("\n")[:line], 1))[-2:]):
+        for character, called in (("\t", "a tab"), ("\xa0", "a non-breaking space")):
+            if character in content:
+                return BadInput(f"{name}:{number}: YAML does not allow {called} here.", "Replace it with spaces.")
     return BadInput(
         f"{name}:{line}: this is not valid YAML: {error.problem}.",
         "Check the indentation and brackets here and just above; quote values that hold ': ' or ' #'.",

@@ -62,6 +62,7 @@ RAY = "ray:\n  versions: 2.61.0\n  python: 3.12\n"
         (RAY + "pip: [six]\n", r":4: .*indent it under 'ray'"),
         (RAY + "  python: 3.11\n", r":4: the key 'python' is repeated from line 3"),
         (RAY + "\textras: serve\n", r":4: .*tab.*\n.*spaces"),
+        (RAY + "  extras:\xa0serve\n  java: true\n", r":4: .*non-breaking space"),
         (RAY + "  exclude:\n    - {arch: arm64}\n    - {python: 3.11}\n", r":6: this exclude matches nothing"),
         (RAY + "  exclude: [{}]\n", r":4: this exclude is empty"),
         (RAY + "  default_python: 3.11\n", r":4: default_python 3.11 is not in"),
