@@ -1,9 +1,11 @@
 """Ray releases that are known to misbehave, from known_problems.toml."""
 
 import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from packaging.specifiers import SpecifierSet
 
@@ -23,12 +25,19 @@ class Problem:
 
 
 @cache
-def _all() -> list[Problem]:
-    return [
-        Problem(**entry) for entry in tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))["problem"]
-    ]
+def _data() -> dict[str, list[dict[str, Any]]]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+
+
+def _entries(kind: str, version: str) -> list[dict[str, Any]]:
+    parsed = versions.parse(versions.release_of(version))
+    return [entry for entry in _data()[kind] if parsed and SpecifierSet(entry["ray"]).contains(parsed.base_version)]
 
 
 def of(version: str) -> list[Problem]:
-    parsed = versions.parse(versions.release_of(version))
-    return [problem for problem in _all() if parsed and SpecifierSet(problem.ray).contains(parsed.base_version)]
+    return [Problem(**entry) for entry in _entries("problem", version)]
+
+
+def undeclared(version: str, extras: Collection[str]) -> list[str]:
+    """Requirements that these extras need, and that this release forgot to name."""
+    return [entry["requirement"] for entry in _entries("undeclared", version) if set(extras) & set(entry["extras"])]

@@ -61,6 +61,13 @@ def test_rays_dependencies_are_of_its_time_and_the_users_may_be_newer(tmp_path):
     assert "2.61.0" in moved["newer_ray"]
 
 
+@pytest.mark.parametrize(("extras", "added"), [("serve", True), ("default", False)])
+def test_a_dependency_that_ray_forgot_to_declare_is_added(tmp_path, extras, added):
+    (tmp_path / "matrix.yaml").write_text(f"ray: {{versions: 2.58.2, python: 3.12, extras: {extras}}}")
+    cli("lock")
+    assert ("jinja2" in lock_of(tmp_path, "ray-2.58.2-py312-cpu").pins([files.DEPENDENCIES])) == added
+
+
 def test_adding_a_package_moves_no_other_pin(tmp_path):
     locked_project(tmp_path, "  pip: tomli\n")
     before = lock_of(tmp_path).lists

@@ -7,7 +7,7 @@ from typing import Any
 
 from packaging.version import Version
 
-from buildkit import versions
+from buildkit import known_problems, versions
 from buildkit.base import OLDEST_GLIBC
 from buildkit.errors import BadInput
 from buildkit.images import Image, OperatorImage, RayImage
@@ -63,7 +63,8 @@ class Locker:
 
         as_of = self._as_of(image)
         resolver = wheels.Resolver(image.id, python, base["glibc"], self._project.mirrors.variables())
-        core = {arch: ["pip", self._ray_requirement(image, inputs, arch)] for arch in image.architectures}
+        beside = ["pip", *known_problems.undeclared(image.version, image.extras)]
+        core = {arch: [*beside, self._ray_requirement(image, inputs, arch)] for arch in image.architectures}
         if old and old.inputs["resolve_as_of"] != inputs["resolve_as_of"]:
             old = None
         pins = needed = resolver.resolve(core, old.pins([files.DEPENDENCIES]) if old else {}, as_of)

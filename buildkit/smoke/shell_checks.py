@@ -58,7 +58,7 @@ def default_extra(shell: Shell) -> Verdict:
     return failed(f"ray[default] is not installed: no {', '.join(absent)}") if absent else passed("installed")
 
 
-@check("cli-commands", "Use dependency versions from the time of this Ray release, as `ray-buildkit lock` does.")
+@check("cli-commands", "Add a missing module under 'pip'. Keep Ray's dependencies as of its release, as `lock` does.")
 def cli_commands(shell: Shell) -> Verdict:
     listed = re.findall(r"^  ([\w-]+)", shell.require(["ray", "--help"], "ray --help"), re.M)
     if "job" not in listed:  # the CLI hides the reason
