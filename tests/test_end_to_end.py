@@ -170,7 +170,10 @@ def test_ctrl_c_leaves_no_container(released, engine, native, tmp_path):
     before = set()
     before = ours()
     command = [*COMMAND, "smoke", "--arch", native, "--image", released.variant(native, Labels={})]
+    # A shell's background job ignores SIGINT, and its children would too.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL)
+    signal.signal(signal.SIGINT, inherited)
     assert tasks.poll(lambda: len(ours()) >= 3, 240)
     process.send_signal(signal.SIGINT)
     assert process.wait(120) == 130

@@ -30,7 +30,7 @@ def lock_of(folder, image=RAY):
 @pytest.mark.parametrize(
     ("ray", "python", "cell", "nearest", "exclude"),
     [
-        ("2.22.0", "3.11", "ray-2.22.0-py311-cpu-arm64:", "2.21.0, 2.23.0", '- {ray: "2.22.0", arch: arm64}'),
+        ("2.22.0", "3.11", "ray-2.22.0-py311-cpu-arm64:", "2.20.0, 2.30.0", '- {ray: "2.22.0", arch: arm64}'),
         ("2.61.0", "3.10", "ray-2.61.0-py310-cpu-amd64,", "have one: 2.", '- {ray: "2.61.0", python: "3.10"}'),
     ],
 )
