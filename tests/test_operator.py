@@ -93,15 +93,13 @@ def test_source_that_does_not_compile_is_explained(tmp_path, prefix):
     assert all(part in said for part in ("undefined: misspelt", "does not compile", "build.log"))
 
 
-def test_zstd_no_provenance_a_named_builder_and_a_registry_cache(tmp_path, prefix):
+def test_zstd_no_provenance_and_a_named_builder(tmp_path, prefix):
     need_sandbox()
     tiny_operator(tmp_path, prefix, more="compression: zstd\nprovenance: false\n")
-    cli("release", "--builder", "default", "--cache", f"{prefix}/cache")
+    cli("release", "--builder", "default")
     receipts = Project(tmp_path / "matrix.yaml").receipts.all()
-    assert {(receipt.layers[0].media_type.rpartition("+")[2], len(receipt.attachments)) for receipt in receipts} == {
-        ("zstd", 0)
-    }
-    assert sorted(Registries().repository(f"{prefix}/cache").tags()) == [receipt.target for receipt in receipts]
+    assert {receipt.layers[0].media_type.rpartition("+")[2] for receipt in receipts} == {"zstd"}
+    assert not any(receipt.attachments for receipt in receipts)
     assert "docker buildx ls" in cli("build", "--force", "--builder", "absent", status=3).stderr
 
 

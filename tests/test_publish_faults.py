@@ -109,6 +109,8 @@ def test_a_write_once_registry_takes_a_lost_answer_and_a_rerun(setting, proxy):
     def write_once(_, request):
         if request.command != "PUT" or "/manifests/" not in request.path:
             return False
+        del request.headers["Accept"]
+        request.headers["Accept"] = request.headers["Content-Type"]
         if proxy.forward(request, "HEAD")[0] == 200:
             request.answer(400, json.dumps({"errors": [{"code": "TAG_INVALID", "message": "immutable"}]}).encode())
             return True

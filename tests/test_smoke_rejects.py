@@ -92,25 +92,25 @@ def test_what_kuberay_cannot_start_or_probe(released, native, members, settings,
     assert Path("smoke.xml").read_text().count("<failure") == len(checks)
 
 
-@pytest.fixture(scope="module")
-def old(tmp_path_factory, native, registry):
-    """Ray 2.48.0 with no extras and click 8.3.0, on an older patch of Python."""
-    ray = "{versions: 2.48.0, python: 3.12.12, extras: [], pip: click==8.3.0}"
-    project = built(tmp_path_factory.mktemp("old"), ray, top=f"architectures: {native}")
-    half = project.receipts.all()[0].image
-    return project, half, images.push(project.store, f"{registry.host}/old:2.48.0", half)
+def bare_ray(folder, arch, python, pip="[]"):
+    """The store and the image of Ray 2.48.0 with no extras."""
+    project = built(
+        folder, f"{{versions: 2.48.0, python: {python}, extras: [], pip: {pip}}}", top=f"architectures: {arch}"
+    )
+    return project.store, project.receipts.all()[0].image
 
 
-def test_bare_ray_and_a_click_that_breaks_the_cli(old):
-    found = rejected(old[2])
+def test_bare_ray_and_a_click_that_breaks_the_cli(tmp_path, native, prefix):
+    store, half = bare_ray(tmp_path, native, "3.10", "click==8.3.0")  # newer Pythons can copy click's sentinel
+    found = rejected(images.push(store, f"{prefix}/ray:old", half))
     assert list(found) == ["default-extra", "cli-commands"]
     assert "Sentinel" in found["cli-commands"]
 
 
-def test_halves_on_different_python_patches(released, old, foreign, prefix):
-    project, half, _ = old
+def test_halves_on_different_python_patches(released, tmp_path, native, foreign, prefix):
+    store, half = bare_ray(tmp_path, native, "3.12.12")
     images.push(released.project.store, f"{prefix}/ray:half", released.half(foreign))
-    mixed = images.push(project.store, f"{prefix}/ray:mixed", half, released.half(foreign))
+    mixed = images.push(store, f"{prefix}/ray:mixed", half, released.half(foreign))
     assert "3.12.12" in rejected(mixed)["halves-python"]
 
 

@@ -70,6 +70,7 @@ def test_the_jobs_give_the_lists_that_release_gives(tmp_path, prefix, engine):
 
     jobs, summary = run_workflow(checkout, tmp_path / "real", f"{prefix}/jobs")
     assert [job["runner"] for job in jobs] == ["ubuntu-24.04", "ubuntu-24.04-arm"]
+    assert run("crane", "ls", f"{prefix}/jobs/build-cache").stdout.split() == [job["id"] for job in jobs]
     cli("release", "-f", checkout / "matrix.yaml", "--registry", f"{prefix}/alone")
     for tag in ("v1.0.0", "latest", "v1.0.0-aarch64", "latest-aarch64"):
         assert crane_list(f"{prefix}/jobs/operator:{tag}")

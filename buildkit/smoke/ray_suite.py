@@ -42,15 +42,16 @@ class _Run:
         return not failures(self.results[check.name] for check in checks)
 
     def prepare(self) -> bool:
-        require_emulator(
-            self.subject,
-            self.shell.container.execute(["/bin/bash", "-c", ":"], 60).output + self.shell.container.logs(),
-        )
-        return self.do(shell_checks.PREREQUISITES, self.shell)
+        container = self.shell.container
+        require_emulator(self.subject, container.execute(["/bin/bash", "-c", ":"], 60).output + container.logs())
+        return all([self.do(shell_checks.PREREQUISITES, self.shell), self._with_ray(shell_checks.default_extra)])
 
     def commands(self) -> bool:
-        has_ray = self.results[shell_checks.path_exec.name].status == "passed"
-        return has_ray and self.do([shell_checks.cli_commands], self.shell)
+        return self._with_ray(shell_checks.cli_commands)
+
+    def _with_ray(self, check: Check[Shell]) -> bool:
+        """Without Ray on PATH this check would fail too, and name the wrong cause."""
+        return self.results[shell_checks.path_exec.name].status == "passed" and self.do([check], self.shell)
 
     def own_checks(self) -> bool:
         return self.do(self.own, self.shell)
@@ -66,15 +67,17 @@ class _Run:
 
     def work(self) -> bool:
         done = self.do([node_checks.task], self.trial) and self.do(node_checks.TASKS[1:], self.trial)
-        return done and self.do(node_checks.FULL if self.full else (), self.trial)
+        return done and all(tasks.together(*self.calls(node_checks.FULL if self.full else ())))
 
-    def init_checks(self) -> list[Callable[[], bool]]:
-        return [partial(self.do, [check], self.trial) for check in node_checks.INIT]
+    def calls(self, checks: Sequence[Check[Trial]]) -> list[Callable[[], bool]]:
+        """A call for each check, to run side by side."""
+        return [partial(self.do, [check], self.trial) for check in checks]
 
     def report(self) -> list[Result]:
         """Every check of the level, in a fixed order; one that did not run says why."""
         planned: list[Check[Any]] = [
             *shell_checks.PREREQUISITES,
+            shell_checks.default_extra,
             shell_checks.cli_commands,
             *self.own,
             node_checks.node_start,
@@ -96,7 +99,7 @@ def _lead(run: _Run, cluster: Cluster, head_known: threading.Event, *, tested: b
     finally:
         head_known.set()
     if has_head and tested:
-        tasks.together(run.own_checks, *run.init_checks(), *([run.work] if run.healthy else []))
+        tasks.together(run.own_checks, *run.calls(node_checks.INIT), *([run.work] if run.healthy else []))
 
 
 def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event) -> None:
@@ -106,7 +109,8 @@ def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event
             detail = f"there is no head to join: the {lead.subject.half.arch} half failed"
             return run.do([Check(node_checks.node_start.name, "Mend that half first.", lambda _: failed(detail))], None)
         run.start(cluster)
-        return all(tasks.together(lambda: run.await_start() and run.probes() and run.work(), *run.init_checks()))
+        inits = run.calls(node_checks.INIT)
+        return all(tasks.together(lambda: run.await_start() and run.probes() and run.work(), *inits))
 
     if run.prepare():
         tasks.together(in_cluster, lambda: run.commands() and run.own_checks())

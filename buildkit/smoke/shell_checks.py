@@ -44,11 +44,8 @@ def path_exec(shell: Shell) -> Verdict:
 
 @check("wget", "Install wget and grep: KubeRay's probes are made of them.")
 def wget(shell: Shell) -> Verdict:
-    return passed(
-        shell.require(["/bin/bash", "-c", "set -o pipefail; wget --help 2>&1 | grep -i wget"], "wget").split("\n")[0][
-            :60
-        ]
-    )
+    said = shell.require(["/bin/bash", "-c", "set -o pipefail; wget --help 2>&1 | grep -i wget"], "wget")
+    return passed(said.partition("\n")[0][:60])
 
 
 @check("default-extra", "Install ray[default]: without it nothing answers KubeRay's probes.")
@@ -84,4 +81,4 @@ def own(wanted: model.Check) -> Check[Shell]:
     return Check(f"own-{wanted.name}", "This check comes from 'checks' in the matrix.", judge)
 
 
-PREREQUISITES = (path_login_shell, path_shell, path_exec, wget, default_extra)
+PREREQUISITES = (path_login_shell, path_shell, path_exec, wget)
