@@ -186,13 +186,16 @@ def init_live_head(trial: Trial) -> Verdict:
 
 @check("job", "Read the job's logs and dashboard_JobHead.log in the kept logs.")
 def job(trial: Trial) -> Verdict:
+    """An agent that serves a job's logs is a Ray driver, and so fails under QEMU. The job answers in a file."""
+    if trial.head.subject.emulated:
+        return skipped("under QEMU, the head's job agent cannot find its raylet; this needs a native head")
+    head, name = trial.head.container, f"smoke-{trial.subject.half.arch}"
     place = json.dumps({f"node:{trial.node.container.address}": 0.001})
-    program = "import platform; print('machine' + '=' + platform.machine())"
-    command = ["ray", "job", "submit", "--address=http://127.0.0.1:8265", f"--entrypoint-resources={place}"]
-    said = trial.head.container.require(
-        [*command, "--", "python", "-c", program], trial.subject.patience(90), "the job"
-    )
-    return _answered(trial, "".join(re.findall(r"^machine=(\w+)", said, re.M)[:1]) or "nothing", "a submitted job")
+    program = f"import platform; open('/tmp/{name}', 'w').write(platform.machine())"
+    submit = ["ray", "job", "submit", "--address=http://127.0.0.1:8265", "--no-wait", f"--submission-id={name}"]
+    head.require([*submit, f"--entrypoint-resources={place}", "--", "python", "-c", program], 180, "submitting the job")
+    trial.drive("job", name)
+    return _answered(trial, trial.node.container.require(["cat", f"/tmp/{name}"], 60, "the job"), "a submitted job")
 
 
 @check("serve", "Read the logs under serve/ in Ray's session folder. Serve needs the extra 'serve'.")

@@ -50,6 +50,17 @@ def runtime_env(address: str) -> Any:
     return ray.get(call(use_wheel, runtime_env=wanted, **on(address)))
 
 
+def job(name: str) -> None:
+    """Wait for a submitted job, which must succeed."""
+    from ray.job_submission import JobSubmissionClient
+
+    client = JobSubmissionClient("http://127.0.0.1:8265")
+    while not (info := client.get_job_info(name)).status.is_terminal():
+        time.sleep(1)
+    if info.status != "SUCCEEDED":
+        sys.exit(info.message)
+
+
 def serve(address: str, route: str) -> None:
     from ray import serve
 
