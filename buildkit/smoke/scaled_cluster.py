@@ -72,8 +72,6 @@ class ScaledCluster:
         self.head = self._start_pod(
             pod, "head", "headgroup", cpus=0, flags=["--no-monitor"], volumes=[shared], add_hosts=self.plane.hosts
         )
-        if not self.head.wait_until_started():
-            raise Rejected("the head did not start")
         options = self.plane.pod_options()
         env = {**self._cluster.env, **options["env"], "RAY_HEAD_POD_NAME": pod, "KUBERAY_CRD_VER": "v1"}
         self.sidecar = self._lab.run(
@@ -92,6 +90,7 @@ class ScaledCluster:
             raise Rejected("the autoscaler never read its RayCluster's Pods")
 
     def _start_pod(self, name: str, kind: str, group: str, **options: Any) -> Node:
+        """Returns once Ray is up. Ten nodes that start at once on a small machine miss Ray's own deadlines."""
         identity = {"RAY_CLOUD_INSTANCE_ID": name, "RAY_NODE_TYPE_NAME": group}
         node = self._cluster.start(self.subject, env=identity, **options)
         labels = {"ray.io/cluster": self.name, "ray.io/node-type": kind, "ray.io/group": group}
@@ -110,6 +109,8 @@ class ScaledCluster:
         }
         status = {"phase": "Running", "podIP": node.container.address, "containerStatuses": [running]}
         self.plane.call("PATCH", f"{PODS}/{name}/status", {"status": status})
+        if not node.wait_until_started():
+            raise Rejected(f"Ray did not start in {name}")
         return node
 
     def _group(self) -> dict[str, Any]:
