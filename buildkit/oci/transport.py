@@ -79,6 +79,7 @@ class Transport:
         self._session.auth = lambda request: request  # keeps requests away from ~/.netrc
         self._root = f"https://{'registry-1.docker.io' if host == HUB else host}"
         self._settled = not _may_be_plain(host)
+        self._scheme_lock = threading.Lock()
         self._challenge = ""
         self._tokens: dict[str, tuple[str, float]] = {}
         self._token_lock = threading.Lock()
@@ -151,17 +152,18 @@ class Transport:
 
     def _settle_scheme(self) -> None:
         """Where plain HTTP is allowed, use it only if the server does not speak TLS."""
-        if self._settled:
-            return
-        plain = f"http://{self.host}"
-        try:
-            self._http("GET", f"https://{self.host}/v2/")
-        except requests.RequestException as error:
-            # A TLS server answers plain HTTP with 400, or not at all.
-            if "CERTIFICATE_VERIFY_FAILED" in str(error) or self._http("GET", f"{plain}/v2/").status_code == 400:
-                raise
-            self._root = plain
-        self._settled = True
+        with self._scheme_lock:  # one thread asks for all: each try loads the CA bundle anew
+            if self._settled:
+                return
+            plain = f"http://{self.host}"
+            try:
+                self._http("GET", f"https://{self.host}/v2/")
+            except requests.RequestException as error:
+                # A TLS server answers plain HTTP with 400, or not at all.
+                if "CERTIFICATE_VERIFY_FAILED" in str(error) or self._http("GET", f"{plain}/v2/").status_code == 400:
+                    raise
+                self._root = plain
+            self._settled = True
 
     def _learn(self, response: requests.Response, scope: str) -> bool:
         """Take the challenge of a 401; False where trying again cannot help."""
