@@ -47,11 +47,12 @@ def plan(top: Path) -> Figures:
     def median(folder: Path) -> float:
         return statistics.median(toolkit(folder, "plan").seconds for _ in range(5))
 
-    seconds = {"10": median(ROOT)}
+    seconds, large = {"10": median(ROOT)}, top / "plan"
+    large.mkdir()
     for targets in (2000, 4000, 8000):
         versions = [f"2.{100 + number}.0" for number in range(targets // 8)]
-        (top / "matrix.yaml").write_text(f"ray: {{versions: {versions}, python: [3.10, 3.11, 3.12, 3.13]}}")
-        seconds[str(targets)] = median(top)
+        (large / "matrix.yaml").write_text(f"ray: {{versions: {versions}, python: [3.10, 3.11, 3.12, 3.13]}}")
+        seconds[str(targets)] = median(large)
     return {"plan_seconds": seconds}
 
 
@@ -220,12 +221,12 @@ def baseline(top: Path) -> Figures:
             "output": [f"type=oci,tar=false,dest={top / 'baseline'}"],
         }
         (top / "bake.json").write_text(json.dumps({"target": {"default": target}}))
+        # The private engine has no bridge, and buildx 0.13 takes a build's network from a Compose file alone.
+        (top / "compose.yaml").write_text("services: {default: {build: {context: ., network: host}}}")
         go_cold()
-        return {
-            "baseline_seconds": timed(
-                "docker", "buildx", "bake", "--progress=plain", "--file", top / "bake.json", cwd=top
-            ).seconds
-        }
+        definitions = ("--file=compose.yaml", "--file=bake.json")
+        baked = timed("docker", "buildx", "bake", "--progress=plain", *definitions, cwd=top)
+    return {"baseline_seconds": baked.seconds}
 
 
 ALL = (plan, noop_release, large_layer, cold_builds, reproducible, smoke, one_more_package, launcher, baseline)
