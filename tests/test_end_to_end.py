@@ -16,7 +16,7 @@ from buildkit.smoke.lab import DEADLINE_LABEL
 from tests.support.builds import RAY, without_qemu
 from tests.support.tools import COMMAND, cli, cli_json, crane_list, program, run
 
-pytestmark = pytest.mark.services
+pytestmark = [pytest.mark.services, pytest.mark.engine]
 
 
 def build_options(engine):

@@ -14,7 +14,7 @@ from tests.support import images, servers
 from tests.support.builds import RAY, tiny_operator
 from tests.support.tools import cli, cli_json, locked_project, run
 
-pytestmark = pytest.mark.services
+pytestmark = [pytest.mark.services, pytest.mark.engine]
 
 
 @pytest.fixture(autouse=True)

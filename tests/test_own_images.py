@@ -11,7 +11,7 @@ from buildkit.project import Project
 from tests.support.builds import need_sandbox
 from tests.support.tools import ROOT, cli_json, crane_list, run
 
-pytestmark = pytest.mark.services
+pytestmark = [pytest.mark.services, pytest.mark.engine]
 AWKWARD = """a "quoted", 'single' $(id) ${HOME} {{ 7*7 }} \\ ` # <<EOF é\\"""
 
 

@@ -17,7 +17,7 @@ from tests.support import images
 from tests.support.builds import built, without_qemu
 from tests.support.tools import ROOT, cli, cli_json, failed
 
-pytestmark = pytest.mark.services
+pytestmark = [pytest.mark.services, pytest.mark.engine]
 SITE = "opt/ray/lib/python3.12/site-packages"
 SYSTEM_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 LAUNCHER = (ROOT / "buildkit/templates/steps/launcher.py").read_text()

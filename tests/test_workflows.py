@@ -60,6 +60,7 @@ def run_workflow(checkout, top, registry, **inputs):
 
 
 @pytest.mark.services
+@pytest.mark.engine
 def test_the_jobs_give_the_lists_that_release_gives(tmp_path, prefix, engine):
     checkout = tiny_operator(tmp_path / "checkout", "localhost:5000", more="provenance: false\n").parent
 
