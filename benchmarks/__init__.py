@@ -1,1 +1,1 @@
-"""`make bench`: every figure in docs/benchmarks.md, measured in one run on one engine."""
+"""`make bench`: every figure in docs/benchmarks.md, measured on one engine."""

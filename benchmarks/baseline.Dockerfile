@@ -9,7 +9,7 @@ RUN apt-get update \
 COPY requirements-dependencies.txt requirements-ray.txt /tmp/
 RUN --mount=type=secret,id=ca --mount=type=secret,id=env \
     . /run/secrets/env; if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi; \
-    /opt/ray/bin/python "$(echo /opt/ray/lib/python3*/ensurepip/_bundled/pip-*.whl)/pip" install --no-cache-dir --no-deps \
-    -r /tmp/requirements-dependencies.txt -r /tmp/requirements-ray.txt
+    /opt/ray/bin/python "$(echo /opt/ray/lib/python3.12/ensurepip/_bundled/pip-*.whl)/pip" install \
+    --no-cache-dir --no-deps -r /tmp/requirements-dependencies.txt -r /tmp/requirements-ray.txt
 ENV PATH=/opt/ray/bin:$PATH
 USER 1000:100

@@ -1,4 +1,4 @@
-"""One function a measure. They run in this order, and later ones use what earlier ones built."""
+"""One function a measure. They run in the order of ALL, and later ones use what earlier ones built."""
 
 import json
 import os
@@ -61,7 +61,6 @@ def cold_builds(top: Path) -> Figures:
     for arch in ARCHS:
         go_cold()
         seconds[arch] = toolkit(project, "build", "--arch", arch, RAY).seconds
-    toolkit(project, "build")
     return {
         "cold_build_seconds": seconds,
         "arm64_over_amd64": round(seconds["arm64"] / seconds["amd64"], 2),
@@ -70,6 +69,7 @@ def cold_builds(top: Path) -> Figures:
 
 
 def reproducible(top: Path) -> Figures:
+    toolkit(top / "first", "build")
     second = copy_project(top / "first", top / "second")
     go_cold()
     toolkit(second, "build")
@@ -193,7 +193,7 @@ def launcher(top: Path) -> Figures:
 
 
 def baseline(top: Path) -> Figures:
-    project = Project(top / "second" / "matrix.yaml")
+    project = Project(top / "first" / "matrix.yaml")
     receipt = project.receipts.get(f"{RAY}-arm64")
     manifest = Manifest.read(project.store, receipt.image)
     config = manifest.read_config(project.store)
@@ -230,3 +230,4 @@ def baseline(top: Path) -> Figures:
 
 
 ALL = (plan, noop_release, large_layer, cold_builds, reproducible, smoke, one_more_package, launcher, baseline)
+NEEDS = {reproducible: cold_builds, smoke: cold_builds, one_more_package: smoke, baseline: cold_builds}
