@@ -32,7 +32,6 @@ _PATIENT = {
     "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "900",
     "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "600",
     "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "600",
-    "RAY_SERVE_HTTP_PROXY_TIMEOUT": "600",
 }
 # The raylet waits a fixed 15 s for its agent's port file, and then aborts. So the file is written for it.
 _PORT_FILE = f"""(until session=$(compgen -G '/tmp/ray/session_2*'); do sleep 1; done

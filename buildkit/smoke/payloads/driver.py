@@ -7,6 +7,7 @@ import platform
 import sys
 import time
 import zipfile
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -69,7 +70,9 @@ def serve(address: str, route: str) -> None:
             return platform.machine()
 
     deployment = serve.deployment(ray_actor_options=on(address), health_check_timeout_s=600)(Machine)
-    serve.run(deployment.bind(), name=route, route_prefix=f"/{route}")
+    # Serve gives its proxies a fixed 60 s, which an emulated one can miss. The caller's request decides.
+    with suppress(TimeoutError):
+        serve.run(deployment.bind(), name=route, route_prefix=f"/{route}")
 
 
 def create_actors(count: str, seconds_apart: str) -> None:
