@@ -163,19 +163,20 @@ def test_an_sbom_is_attached_to_each_architecture(released, prefix, tmp_path):
         assert "github.com/VictoriaMetrics/metrics" in {package["name"] for package in document["packages"]}
 
 
-def test_ctrl_c_leaves_no_container(released, engine, native, tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP], ids=["Ctrl-C", "closed terminal"])
+def test_an_interrupted_run_leaves_no_container(released, engine, native, tmp_path, ending):
     def ours():
         return {name for kind in ("container", "network") for name in engine.labelled(kind, DEADLINE_LABEL)} - before
 
     before = set()
     before = ours()
     command = [*COMMAND, "smoke", "--arch", native, "--image", released.variant(native, Labels={})]
-    # A shell's background job ignores SIGINT, and its children would too.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    # A shell's background job ignores SIGINT, nohup ignores SIGHUP, and their children would too.
+    inherited = signal.signal(ending, signal.default_int_handler)
     process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL)
-    signal.signal(signal.SIGINT, inherited)
+    signal.signal(ending, inherited)
     assert tasks.poll(lambda: len(ours()) >= 3, 240)
-    process.send_signal(signal.SIGINT)
+    process.send_signal(ending)
     assert process.wait(120) == 130
     assert ours() == set()
 

@@ -102,8 +102,9 @@ def _as_error(error: Exception) -> BuildkitError:
 
 @contextmanager
 def _errors(as_json: bool, debug: bool) -> Iterator[None]:
-    # A cancelled CI job gets SIGTERM, and must clean up as Ctrl-C does.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A cancelled CI job or a closed terminal must clean up as Ctrl-C does, unless nohup says otherwise.
+    endings = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN]
+    previous = {each: signal.signal(each, signal.default_int_handler) for each in endings}
     try:
         yield
     except KeyboardInterrupt:
@@ -120,7 +121,8 @@ def _errors(as_json: bool, debug: bool) -> Iterator[None]:
             output.document({"error": {"cause": error.cause, "remedy": error.remedy, "status": error.exit_code}})
         raise SystemExit(error.exit_code) from None
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for each, handler in previous.items():
+            signal.signal(each, handler)
 
 
 def _overrides(values: dict[str, Any]) -> dict[str, str]:
