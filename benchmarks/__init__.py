@@ -1,1 +1,1 @@
-"""`make bench`: every figure in docs/benchmarks.md, measured on one engine."""
+"""`make bench`: the named measures of docs/benchmarks.md, on one engine."""

@@ -35,7 +35,8 @@ with tempfile.TemporaryDirectory(prefix="ray-buildkit-bench-") as top:
         figures |= measured
         files.write_json(RESULTS, figures)
 
-if "baseline_seconds" in figures:
+# Machines vary from run to run, so the ratio and the chart are made only from builds of the same run.
+if measures.baseline in chosen:
     figures["arm64_speedup"] = round(figures["baseline_seconds"] / figures["cold_build_seconds"]["arm64"], 1)
     files.write_json(RESULTS, figures)
     files.write_atomic(RESULTS.with_suffix(".svg"), chart.svg(figures))
