@@ -1,9 +1,11 @@
 """`check`: manifests and Helm values."""
 
+import textwrap
+
 import pytest
 
 from buildkit.store import Store
-from tests.support import images
+from tests.support import images, servers
 from tests.support.tools import cli, cli_json
 
 CLUSTER = """\
@@ -53,6 +55,11 @@ def findings(text, *options, repository="ray", status):
     return {(r["check"], int(r["target"].removeprefix("<stdin>:"))): f"{r['detail']} {r['remedy']}" for r in results}
 
 
+def beside_the_worker(text):
+    """The cluster, with more in the worker's Pod from line 22 on."""
+    return CLUSTER + textwrap.indent(text, " " * 10)
+
+
 def worker(tag):
     return CLUSTER.replace("2.58.2-py312 # worker", tag)
 
@@ -66,8 +73,11 @@ def worker(tag):
         CLUSTER.replace("2.58.2", "2.41.0").replace("enableInTreeAutoscaling: true", V2),
         CLUSTER.replace("2.58.2", "2.61.0").replace("  rayVersion", "  authOptions: {mode: token}\n  rayVersion"),
         CLUSTER.replace("replicas: 2", "replicas: 4").replace("true", "false"),
+        beside_the_worker("  - {name: logs, image: 'shipper:3.2.1'}\n  - {name: istio-proxy, image: auto}"),
+        "kind: RayJob\nspec: {clusterSelector: {ray.io/cluster: running}}",
+        "image: {tag: 2.58.2}\nhead: {image: {tag: 2.57.0}}\nworker: {disabled: true}",
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_nothing_is_reported_on_a_sound_file(text):
     assert findings(text, "--offline", status=0) == {}
@@ -100,6 +110,11 @@ def test_nothing_is_reported_on_a_sound_file(text):
         (CLUSTER.replace("replicas: 2", "replicas: 4"), "replicas", 15, "down to 2", 0),
         (VALUES.replace("py312-cpu", "py312-aarch64"), "image-architecture", 10, "worker group arm", 1),
         (VALUES.replace("rayVersion: 2.58.2", "rayVersion: 2.40"), "ray-version", 4, "rayVersion is 2.40,", 1),
+        ("image: {tag: 2.58.2}\nhead: {image: {tag: 2.57.0}}", "ray-mismatch", 1, "2.58.2, and the head 2.57.0", 1),
+        ("head: {}\nworker: {image: {tag: 2.58.2}}", "image-absent", 1, "the head has the chart's default image", 0),
+        (beside_the_worker("  - {name: logs, image: 'x:1-aarch64'}"), "image-architecture", 22, "logs in the work", 1),
+        (beside_the_worker("initContainers: [{image: 'x:1-aarch64'}]"), "image-architecture", 22, "group small", 1),
+        (VALUES + "    sidecarContainers: [{image: 'x:1-aarch64'}]", "image-architecture", 11, "worker group arm", 1),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 22 else "",
 )
@@ -114,6 +129,29 @@ def test_jobs_and_services_hold_clusters_too(kind, key):
     spec = worker("2.57.0-py312").partition("\nspec:\n")[2].splitlines()
     text = f"kind: {kind}\nspec:\n  {key}:\n" + "".join(f"  {line}\n" for line in spec)
     assert list(findings(text, "--offline", status=1)) == [("ray-mismatch", 19)]
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "who"),
+    [
+        (CLUSTER.replace(": true", ": true\n  autoscalerOptions: {image: 'x:1-aarch64'}"), 8, "the autoscaler"),
+        (
+            "image: {tag: 2.58.2}\nhead: {enableInTreeAutoscaling: true, autoscalerOptions: {image: 'x:1-aarch64'}}",
+            2,
+            "the autoscaler",
+        ),
+        (
+            "kind: RayJob\nspec:\n  submitterPodTemplate: {spec: {containers: [{name: cli, image: 'x:1-aarch64'}]}}",
+            3,
+            "cli in the job's submitter",
+        ),
+    ],
+    ids=["autoscaler", "autoscaler in values", "submitter"],
+)
+def test_helpers_with_an_image_of_their_own_must_fit_the_node(text, line, who):
+    found = findings(text, "--offline", "--arch", "amd64", status=1)
+    assert list(found) == [("image-architecture", line)]
+    assert f"{who} may run on amd64" in found["image-architecture", line]
 
 
 def test_a_file_with_no_cluster_is_bad_input():
@@ -141,3 +179,14 @@ def test_images_are_looked_up_in_the_registry(prefix, tmp_path):
         in findings(worker("2.58.2-py312-gpu"), repository=ray, status=1)["image-absent", 21]
     )
     assert "3.12.15, and the head 3.12.13" in findings(worker("mine"), repository=ray, status=1)["python-mismatch", 21]
+
+    images.push(store, f"{prefix}/shipper:1", images.make(store, "arm64", {}))
+    sidecar = beside_the_worker(f"  - image: {prefix}/shipper:1")
+    assert list(findings(sidecar, repository=ray, status=1)) == [("image-architecture", 22)]
+    with servers.Server(lambda request: request.answer(403)) as closed:
+        assert list(findings(CLUSTER, repository=f"{closed.host}/ray", status=1)) == [
+            ("image-lookup", 12),
+            ("image-lookup", 21),
+        ]
+        sidecar = beside_the_worker(f"  - image: {closed.host}/shipper:1")
+        assert list(findings(sidecar, repository=ray, status=0)) == [("image-lookup", 22)]

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from buildkit import known_problems, versions, yamlfile
 from buildkit.check import clusters
-from buildkit.check.clusters import Cluster, Group, dig
+from buildkit.check.clusters import Cluster, Container, Group, dig
 from buildkit.check.images import Catalogue, Facts, from_tag
 from buildkit.errors import Failure
 from buildkit.oci.reference import Reference
 from buildkit.results import Result, Status
 
 LARGEST_FILE = 8 << 20
+RENDER_FIRST = "Render templates first: helm template ... | ray-buildkit check -"
 
 
 @dataclass(frozen=True)
@@ -23,41 +25,36 @@ class Finding:
     remedy: str = ""
 
 
-def _image(group: Group, catalogue: Catalogue, arch: str | None) -> tuple[Facts, Finding | None]:
+def _image(container: Container, catalogue: Catalogue, arch: str | None) -> tuple[Facts, Finding | None]:
+    name, image, is_node = container.name, container.image, isinstance(container, Group)
+    finding = partial(Finding, container.line)
+    if image is None:
+        return Facts(), finding("image-absent", "skipped", f"{name} has the chart's default image", RENDER_FIRST)
     try:
-        reference = Reference.parse(group.image)
+        reference = Reference.parse(image)
     except ValueError:
-        detail = f"{group.name} names no usable image: {group.image!r}"
-        return Facts(), Finding(
-            group.line, "image-absent", "failed", detail, "Render templates first: helm template | ray-buildkit check -"
-        )
-    needed = group.architectures or frozenset([arch] if arch else [])
+        return Facts(), finding("image-absent", "failed", f"{name} names no usable image: {image!r}", RENDER_FIRST)
+    needed = container.architectures or frozenset([arch] if arch else [])
     try:
         facts = catalogue.facts(reference)
         lacking = sorted(needed - facts.architectures) if facts.architectures is not None else []
         if facts.exists is False or lacking:
             other = catalogue.alternative(reference, needed)
-            remedy = (
-                f"Use the tag {other}." if other else "Publish it with `ray-buildkit release`, or use another image."
+            otherwise = (
+                "Publish it with `ray-buildkit release`, or use another image." if is_node else "Use another image."
             )
+            remedy = f"Use the tag {other}." if other else otherwise
             if facts.exists is False:
-                return facts, Finding(
-                    group.line, "image-absent", "failed", f"{group.image} is not in the registry", remedy
-                )
-            detail = f"{group.name} may run on {lacking[0]}, which {group.image} lacks"
-            return facts, Finding(group.line, "image-architecture", "failed", detail, remedy)
+                return facts, finding("image-absent", "failed", f"{image} is not in the registry", remedy)
+            detail = f"{name} may run on {lacking[0]}, which {image} lacks"
+            return facts, finding("image-architecture", "failed", detail, remedy)
     except Failure as error:
-        detail = f"{group.image} could not be looked up: {error.cause}"
-        return from_tag(reference.tag or ""), Finding(
-            group.line, "image-lookup", "failed", detail, f"{error.remedy} Or pass --offline."
-        )
+        # A sidecar often comes from a registry that only the cluster can reach.
+        detail, remedy = f"{image} could not be looked up: {error.cause}", f"{error.remedy} Or pass --offline."
+        return from_tag(reference.tag or ""), finding("image-lookup", "failed" if is_node else "warned", detail, remedy)
     if facts.architectures is None and "arm64" in needed:
-        return facts, Finding(
-            group.line,
-            "image-architecture",
-            "skipped",
-            f"offline, the tag of {group.image} does not tell if it has arm64",
-        )
+        detail = f"offline, the tag of {image} does not tell if it has arm64"
+        return facts, finding("image-architecture", "skipped", detail)
     return facts, None
 
 
@@ -67,7 +64,7 @@ def _differ(one: str | None, other: str | None) -> bool:
 
 
 def _versions(cluster: Cluster, facts: list[Facts]) -> Iterator[Finding]:
-    head = facts[0]
+    head = facts[0] if facts else Facts()
     for group, own in zip(cluster.groups[1:], facts[1:], strict=True):
         for what, theirs, heads in (("Ray", own.ray, head.ray), ("Python", own.python, head.python)):
             if _differ(theirs, heads):
@@ -124,6 +121,7 @@ def check_text(text: str, name: str, catalogue: Catalogue, arch: str | None) -> 
     for cluster in found:
         looked_up = [_image(group, catalogue, arch) for group in cluster.groups]
         facts = [each for each, _ in looked_up]
+        looked_up += [_image(companion, catalogue, arch) for companion in cluster.companions]
         findings += [finding for _, finding in looked_up if finding]
         findings += [*_versions(cluster, facts), *_known_problems(cluster, facts), *_replicas(cluster)]
     ordered = sorted(dict.fromkeys(findings), key=lambda finding: finding.line)

@@ -1,24 +1,30 @@
 """RayCluster, RayJob and RayService manifests and `ray-cluster` Helm values, in one shape."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from buildkit.arch import ARCHITECTURES
 from buildkit.yamlfile import Map, Seq, Text, line_of
 
 _ARCH_LABELS = ("kubernetes.io/arch", "beta.kubernetes.io/arch")
-_SPEC_KEYS = {"RayCluster": (), "RayJob": ("rayClusterSpec",), "RayService": ("rayClusterConfig",)}
 _AUTH_VARIABLES = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
 
 
 @dataclass(frozen=True)
-class Group:
+class Container:
     name: str
-    image: str
+    image: str | None
+    """None is left to the Helm chart's default."""
     line: int
     architectures: frozenset[str]
     """Those that its Pods may be scheduled on; empty if nothing is asked."""
+
+
+@dataclass(frozen=True)
+class Group(Container):
+    """The head or a worker group, as the container that runs its Ray node."""
+
     settings: Any
     """The mapping that holds `replicas` and `minReplicas`."""
     setup: frozenset[str]
@@ -30,7 +36,9 @@ class Cluster:
     ray_version: Text | None
     autoscaling: bool
     groups: list[Group]
-    """The head comes first."""
+    """The head comes first. A RayJob that selects a running cluster has none."""
+    companions: list[Container] = field(default_factory=list)
+    """Init containers, sidecars, the autoscaler and a job's submitter: they must start, but are no Ray nodes."""
 
 
 def dig(node: Any, *keys: str) -> Any:
@@ -91,42 +99,76 @@ def _setup(owner: Any, container: Any, env: list[Any], *, is_head: bool) -> froz
     return frozenset(word for word, holds in true.items() if holds)
 
 
+def _companions(owner: str, pod: Any, containers: list[Any]) -> list[Container]:
+    """`containers`, and the Pod's init containers. Istio's injector replaces the image `auto`."""
+    return [
+        Container(f"{dig(each, 'name') or 'a container'} in {owner}", image, image.line, _architectures(pod))
+        for each in _items(dig(pod, "initContainers")) + containers
+        if (image := _text(dig(each, "image"))) and image != "auto"
+    ]
+
+
+def _autoscaler(owner: Any, head: Group) -> list[Container]:
+    """It runs in the head's Pod, and in the head's image unless it names its own."""
+    image = _is_true(dig(owner, "enableInTreeAutoscaling")) and _text(dig(owner, "autoscalerOptions", "image"))
+    return [Container("the autoscaler", image, image.line, head.architectures)] if image else []
+
+
+def _cluster(owner: Any, groups: list[Group], companions: list[Container]) -> Cluster:
+    autoscaling = _is_true(dig(owner, "enableInTreeAutoscaling"))
+    return Cluster(_text(dig(owner, "rayVersion")), autoscaling, groups, companions + _autoscaler(owner, groups[0]))
+
+
 def _from_spec(spec: Any) -> Cluster:
-    groups = []
+    groups, companions = [], []
     for index, group in enumerate([dig(spec, "headGroupSpec"), *_items(dig(spec, "workerGroupSpecs"))]):
         pod = dig(group, "template", "spec")
-        container = next(iter(_items(dig(pod, "containers"))), None)  # KubeRay takes the first for Ray's
+        container, *sidecars = _items(dig(pod, "containers")) or [None]  # KubeRay takes the first for Ray's
         image = _text(dig(container, "image"))
         name = f"the worker group {dig(group, 'groupName')}" if index else "the head"
         setup = _setup(spec, container, _items(dig(container, "env")), is_head=not index)
         groups.append(Group(name, image or "", line_of(image or group or spec), _architectures(pod), group, setup))
-    return Cluster(_text(dig(spec, "rayVersion")), _is_true(dig(spec, "enableInTreeAutoscaling")), groups)
+        companions += _companions(name, pod, sidecars)
+    return _cluster(spec, groups, companions)
 
 
-def _from_values(values: Map) -> Cluster:
+def _from_values(values: Any) -> Cluster:
+    """The chart has a head and the group `worker`, whether or not the values mention them."""
     head, more = dig(values, "head"), dig(values, "additionalWorkerGroups")
-    sections = {"the head": head, "the worker group worker": dig(values, "worker")}
-    sections |= {f"the worker group {name}": group for name, group in (more if isinstance(more, Map) else {}).items()}
-    groups: list[Group] = []
-    for name, group in sections.items():
+    workers = [("worker", dig(values, "worker")), *(more.items() if isinstance(more, Map) else ())]
+    enabled = [(f"the worker group {key}", group) for key, group in workers if not _is_true(dig(group, "disabled"))]
+    groups, companions = [], []
+    for index, (name, group) in enumerate([("the head", head), *enabled]):
         repository, tag = (
             _text(dig(group, "image", key) or dig(values, "image", key)) for key in ("repository", "tag")
         )
-        if tag and not _is_true(dig(group, "disabled")) and (group or not groups):
-            env = _items(dig(values, "common", "containerEnv")) + _items(dig(group, "containerEnv"))
-            setup = _setup(head, group, env, is_head=name == "the head")
-            groups.append(
-                Group(name, f"{repository or 'rayproject/ray'}:{tag}", tag.line, _architectures(group), group, setup)
-            )
-    return Cluster(_text(dig(head, "rayVersion")), _is_true(dig(head, "enableInTreeAutoscaling")), groups)
+        image = f"{repository or 'rayproject/ray'}:{tag}" if tag else None
+        env = _items(dig(values, "common", "containerEnv")) + _items(dig(group, "containerEnv"))
+        setup = _setup(head, group, env, is_head=not index)
+        groups.append(Group(name, image, line_of(tag or group or values), _architectures(group), group, setup))
+        companions += _companions(name, group, _items(dig(group, "sidecarContainers")))
+    return _cluster(head, groups, companions)
+
+
+def _from_job(spec: Any) -> Cluster:
+    own, pod = dig(spec, "rayClusterSpec"), dig(spec, "submitterPodTemplate", "spec")
+    cluster = _from_spec(own) if own else Cluster(None, False, [])
+    submitter = _companions("the job's submitter", pod, _items(dig(pod, "containers")))
+    return replace(cluster, companions=cluster.companions + submitter)
 
 
 def find(document: Any) -> Iterator[Cluster]:
-    kind = str(dig(document, "kind") or "")
+    kind, spec = str(dig(document, "kind") or ""), dig(document, "spec")
     if kind.endswith("List"):
         for item in _items(dig(document, "items")):
             yield from find(item)
-    elif kind in _SPEC_KEYS and (spec := dig(document, "spec", *_SPEC_KEYS[kind])):
+    elif kind == "RayCluster" and spec:
         yield _from_spec(spec)
-    elif not kind and (cluster := _from_values(document)).groups:
-        yield cluster
+    elif kind == "RayService" and (config := dig(spec, "rayClusterConfig")):
+        yield _from_spec(config)
+    elif kind == "RayJob" and spec:
+        yield _from_job(spec)
+    elif not kind:
+        cluster = _from_values(document)
+        if any(group.image for group in cluster.groups):
+            yield cluster

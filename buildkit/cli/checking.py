@@ -214,7 +214,7 @@ def check(run: Invocation, paths: tuple[str, ...], offline: bool, junit: Path | 
       helm template ray kuberay/ray-cluster | ray-buildkit check --offline -
     """
     from buildkit import yamlfile
-    from buildkit.check import LARGEST_FILE, check_text
+    from buildkit.check import LARGEST_FILE, RENDER_FIRST, check_text
     from buildkit.check.images import Catalogue
     from buildkit.oci.registry import Registries
     from buildkit.oci.transport import QUICK
@@ -234,6 +234,6 @@ def check(run: Invocation, paths: tuple[str, ...], offline: bool, junit: Path | 
     if not clusters:
         raise BadInput(
             "found no RayCluster, RayJob or RayService, and no Helm values with image.tag.",
-            "Are these the right files?",
+            f"Are these the right files? {RENDER_FIRST}",
         )
     return output.results(results, as_json=run.json, junit=junit)
