@@ -23,11 +23,11 @@ def _node_type_from_group_spec(group_spec, is_head):
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory, native):
+def project(tmp_path_factory, foreign):
+    """The autoscaler of 2.40.0 is tested beside an emulated half, and that of 2.41.0 alone."""
     return built(
         tmp_path_factory.mktemp("autoscaler"),
-        "{versions: [2.40.0, 2.41.0], python: 3.12}",
-        top=f"architectures: {native}",
+        f"{{versions: [2.40.0, 2.41.0], python: 3.12, exclude: [{{ray: 2.41.0, arch: {foreign}}}]}}",
     )
 
 
@@ -40,6 +40,7 @@ def test_ray_2_40_stalls_on_v2_alone_and_2_41_passes(project):
     found = failed(full("2.40.0", 1))
     assert list(found) == ["autoscaler-v2-scale-up"]
     assert "requests overwrite each other" in found["autoscaler-v2-scale-up"]
+    assert "scale-v2" in next(project.logs.glob("ray-2.40.0-*/autoscaler/*autoscaler-v2.log")).read_text()
     assert [result["status"] for result in full("2.41.0", 0) if result["check"].startswith("autoscaler")] == [
         "passed"
     ] * 6

@@ -84,8 +84,9 @@ def test_an_entrypoint_that_cannot_load(released, native, defect):
         ({"usr/bin/.wh.wget": ""}, {}, ["wget"]),
         ({"etc/profile.d/.wh.ray.sh": ""}, {}, ["path-login-shell"]),
         ({}, {"Env": [SYSTEM_PATH]}, ["path-shell", "path-exec"]),
+        ({f"{SITE}/.wh.starlette": ""}, {}, ["cli-commands"]),
     ],
-    ids=["no wget", "PATH by ENV only", "PATH by profile only"],
+    ids=["no wget", "PATH by ENV only", "PATH by profile only", "serve without starlette"],
 )
 def test_what_kuberay_cannot_start_or_probe(released, native, members, settings, checks):
     assert list(rejected(released.variant(native, members, **settings), "--junit", "smoke.xml")) == checks

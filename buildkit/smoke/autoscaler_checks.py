@@ -104,15 +104,23 @@ def _run_version(lab: Lab, subject: Subject, plane: ControlPlane, version: str) 
     return results
 
 
+def _run_both(lab: Lab, subject: Subject, planes: Planes) -> list[Result]:
+    plane = planes.start(lab)
+    plane.install(CRD)
+    v1, v2 = tasks.each(lambda version: _run_version(lab, subject, plane, version), ("v1", "v2"))
+    if failures(v1 + v2):
+        lab.keep_logs()
+    return v1 + v2
+
+
 def run(lab: Lab, subject: Subject, planes: Planes, *, sound: bool) -> list[Result]:
+    """The clusters get a lab of their own, so that they go as soon as they are judged."""
     try:
         if subject.emulated:
             raise Unavailable("it needs a dozen nodes, too many to emulate; it runs on a native half")
         if not sound:
             raise Unavailable("not run, because an earlier check failed")
-        plane = planes.start(lab)
+        with Lab(lab.engine, lab.logs / "autoscaler") as own:
+            return _run_both(own, subject, planes)
     except Unavailable as reason:
         return _skip(subject, "v1", str(reason)) + _skip(subject, "v2", str(reason))
-    plane.install(CRD)
-    v1, v2 = tasks.each(lambda version: _run_version(lab, subject, plane, version), ("v1", "v2"))
-    return v1 + v2

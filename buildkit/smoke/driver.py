@@ -1,6 +1,8 @@
 """Run one of the programs in payloads/ inside a container, and read its answer."""
 
+import io
 import json
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,17 @@ _MARK = "RESULT "
 
 def payload(name: str) -> str:
     return (_PAYLOADS / f"{name}.py").read_text("utf-8")
+
+
+def wheel() -> tuple[str, bytes]:
+    """The file name and content of a wheel whose module, smoke_probe, tells the machine type."""
+    buffer, info = io.BytesIO(), "smoke_probe-1.0.dist-info"
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("smoke_probe.py", "from platform import machine\n")
+        archive.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: smoke-probe\nVersion: 1.0\n")
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return "smoke_probe-1.0-py3-none-any.whl", buffer.getvalue()
 
 
 def drive(container: Container, action: str, *arguments: str, timeout: float) -> Any:

@@ -33,6 +33,13 @@ _PATIENT = {
     "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "600",
     "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "600",
 }
+# An idle node looks for new log files ten times a second, and reports its statistics every few seconds. That
+# takes much of a small machine when the node is emulated, or one of a dozen.
+QUIET = {
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
+    "LOG_NAME_UPDATE_INTERVAL_S": "30",
+    "REPORTER_UPDATE_INTERVAL_MS": "30000",
+}
 # The raylet waits a fixed 15 s for its agent's port file, and then aborts. So the file is written for it.
 _PORT_FILE = f"""(until session=$(compgen -G '/tmp/ray/session_2*'); do sleep 1; done
 printf {AGENT_PORT} >"$session/dashboard_agent_listen_port_$RAY_OVERRIDE_NODE_ID_FOR_TESTING") & """
@@ -53,7 +60,7 @@ class Node:
             self.container.require_running()
             return False
 
-        return tasks.poll(settled, self.subject.patience(90), 2 if self.subject.emulated else 0.5)
+        return tasks.poll(settled, self.subject.patience(90), 3 if self.subject.emulated else 1)
 
     def probe(self, command: str, seconds: float) -> float | None:
         """Wait for a probe to pass. Its best time of three, taken in the container; None if it never passes."""
@@ -67,7 +74,7 @@ class Node:
             spans = (line.replace(",", ".").split() for line in outcome.output.splitlines()[-3:])
             return [float(end) - float(start) for start, end in spans]
 
-        return min(tasks.poll(attempt, seconds, 3 if self.subject.emulated else 0.5), default=None)
+        return min(tasks.poll(attempt, seconds, 3 if self.subject.emulated else 1), default=None)
 
 
 class Cluster:
@@ -75,7 +82,7 @@ class Cluster:
 
     def __init__(self, lab: Lab, *, patient: bool) -> None:
         self.lab = lab
-        self.env = {"RAY_AUTH_TOKEN": secrets.token_hex(32), **(_PATIENT if patient else {})}
+        self.env = {"RAY_AUTH_TOKEN": secrets.token_hex(32), **(_PATIENT | QUIET if patient else {})}
         self.head: Node | None = None
 
     @property

@@ -66,9 +66,9 @@ class Container:
     def execute(self, command: Sequence[str], timeout: float, stdin: bytes = b"") -> Outcome:
         return self.engine.execute(self.name, command, timeout, stdin)
 
-    def require(self, command: Sequence[str], timeout: float, what: str) -> str:
+    def require(self, command: Sequence[str], timeout: float, what: str, stdin: bytes = b"") -> str:
         """The output of a command that must succeed."""
-        outcome = self.execute(command, timeout)
+        outcome = self.execute(command, timeout, stdin)
         if outcome.code != 0:
             self.require_running()
             how = f"took more than {timeout:.0f} s" if outcome.code is None else f"ended with status {outcome.code}"

@@ -11,7 +11,7 @@ from buildkit import tasks, versions
 from buildkit.arch import MACHINE
 from buildkit.results import Rejected, Verdict, check, failed, passed, skipped
 from buildkit.smoke import kuberay
-from buildkit.smoke.driver import drive
+from buildkit.smoke.driver import drive, wheel
 from buildkit.smoke.kuberay import Cluster, Node
 from buildkit.smoke.lab import BACKGROUND, Subject, last_words
 
@@ -214,7 +214,9 @@ def serve(trial: Trial) -> Verdict:
 
 @check("runtime-env", "A runtime_env with pip needs pip and virtualenv in the image, and a writable /tmp.")
 def runtime_env(trial: Trial) -> Verdict:
-    machine = trial.drive("runtime_env", trial.node.container.address, seconds=120)
+    container, (name, content) = trial.node.container, wheel()
+    container.require(["/bin/bash", "-c", f"cat >/tmp/{name}"], 60, "writing a wheel to /tmp", content)
+    machine = trial.drive("runtime_env", container.address, f"/tmp/{name}", seconds=120)
     return _answered(trial, machine, "a wheel that runtime_env installed offline")
 
 

@@ -1,7 +1,8 @@
 """The order in which a Ray image's checks run.
 
 The native half leads: it is the head, and its timed probes run before the other half joins it as a
-worker. An image without a native half leads under emulation.
+worker. While that slow worker is tested, the native half goes on to its autoscaler. An image without
+a native half leads under emulation.
 """
 
 import math
@@ -20,6 +21,9 @@ from buildkit.smoke.lab import BACKGROUND, Lab, Subject
 from buildkit.smoke.node_checks import Trial
 from buildkit.smoke.shell_checks import Shell
 
+# With less, the autoscaler's dozen nodes wait until the first cluster is gone.
+_MEMORY_TO_OVERLAP = 12e9
+
 
 class _Run:
     """One half's checks, and their results so far."""
@@ -32,6 +36,7 @@ class _Run:
         self.healthy = False
         self.trial: Trial | None = None
         self.results: dict[str, Result] = {}
+        self._scaling: list[Result] = []
         self._say = say
 
     def do(self, checks: Sequence[Check[Any]], on: object) -> bool:
@@ -69,6 +74,18 @@ class _Run:
         done = self.do([node_checks.task], self.trial) and self.do(node_checks.TASKS[1:], self.trial)
         return done and all(tasks.together(*self.calls(node_checks.FULL if self.full else ())))
 
+    def stays_up(self) -> None:
+        """This may be asked again later, but a failure stands."""
+        check = node_checks.node_stays_up
+        if self.trial and self.trial.started and check.name not in {r.check for r in failures(self.results.values())}:
+            self.do([check], self.trial)
+
+    def scale(self, lab: Lab, planes: Planes) -> None:
+        """The autoscaler's checks, unless they have run."""
+        if self.full and not self._scaling:
+            self._say(f"{self.subject.half.arch} autoscaler")
+            self._scaling = autoscaler_checks.run(lab, self.subject, planes, sound=not failures(self.results.values()))
+
     def calls(self, checks: Sequence[Check[Trial]]) -> list[Callable[[], bool]]:
         """A call for each check, to run side by side."""
         return [partial(self.do, [check], self.trial) for check in checks]
@@ -86,7 +103,8 @@ class _Run:
         ]
         broken = [result.check for result in failures(self.results.values())]
         reason = f"not run, because {broken[0]} failed" if broken else "not run"
-        return [self.results.get(c.name) or c.skip(self.subject.target, self.subject.mode, reason) for c in planned]
+        where = (self.subject.target, self.subject.mode)
+        return [self.results.get(check.name) or check.skip(*where, reason) for check in planned] + self._scaling
 
 
 def _lead(run: _Run, cluster: Cluster, head_known: threading.Event, *, tested: bool) -> None:
@@ -122,21 +140,20 @@ def run(
     """Results for the architectures in `tested`. A native half beyond those only lends its head."""
     runs = [_Run(lab, subject, level, say) for subject in sorted(subjects, key=lambda subject: subject.emulated)]
     lead, head_known = runs[0], threading.Event()
+    judged = [each for each in runs if each.subject.half.arch in tested]
     cluster = Cluster(lab, patient=any(subject.emulated for subject in subjects))
-    tasks.together(
-        partial(_lead, lead, cluster, head_known, tested=lead.subject.half.arch in tested),
-        *(partial(_follow, guest, lead, cluster, head_known) for guest in runs[1:]),
-    )
-    runs = [each for each in runs if each.subject.half.arch in tested]
-    for each in runs:
-        if each.trial and each.trial.started:
-            each.do([node_checks.node_stays_up], each.trial)
-    results = [result for each in runs for result in each.report()]
-    if level == "full":
-        sound = not failures(results)
-        if sound:
-            lab.clear()
-        for each in runs:
-            say(f"{each.subject.half.arch} autoscaler")
-            results += autoscaler_checks.run(lab, each.subject, planes, sound=sound)
-    return results
+
+    def lead_and_scale() -> None:
+        _lead(lead, cluster, head_known, tested=lead in judged)
+        if lead in judged and runs[1:] and lab.engine.info.memory >= _MEMORY_TO_OVERLAP:
+            lead.stays_up()
+            lead.scale(lab, planes)
+
+    tasks.together(lead_and_scale, *(partial(_follow, guest, lead, cluster, head_known) for guest in runs[1:]))
+    for each in judged:
+        each.stays_up()
+    if not any(failures(each.results.values()) for each in judged):
+        lab.clear()
+    for each in judged:
+        each.scale(lab, planes)
+    return [result for each in judged for result in each.report()]

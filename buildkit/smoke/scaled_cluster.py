@@ -35,6 +35,7 @@ CRD = json.dumps(
         },
     }
 )
+_HEAD_FLAGS = ("--no-monitor", "--include-dashboard=false")  # the sidecar is the monitor, and needs no dashboard
 _POD_SPEC = {"containers": [{"name": "ray", "image": "ray", "resources": {"limits": {"cpu": "1", "memory": "2G"}}}]}
 
 
@@ -62,7 +63,7 @@ class ScaledCluster:
         self.replicas = 0
         self._lab = lab
         self._cluster = Cluster(lab, patient=False)
-        self._cluster.env["RAY_enable_autoscaler_v2"] = str(int(version == "v2"))
+        self._cluster.env |= {**kuberay.QUIET, "RAY_enable_autoscaler_v2": str(int(version == "v2"))}
         self._numbers = itertools.count(1)
 
     def start(self) -> None:
@@ -70,7 +71,7 @@ class ScaledCluster:
         self.configure(idle_seconds=3600)
         pod, shared = f"{self.name}-head", (self._lab.volume(f"tmp-{self.version}"), "/tmp")
         self.head = self._start_pod(
-            pod, "head", "headgroup", cpus=0, flags=["--no-monitor"], volumes=[shared], add_hosts=self.plane.hosts
+            pod, "head", "headgroup", cpus=0, flags=_HEAD_FLAGS, volumes=[shared], add_hosts=self.plane.hosts
         )
         options = self.plane.pod_options()
         env = {**self._cluster.env, **options["env"], "RAY_HEAD_POD_NAME": pod, "KUBERAY_CRD_VER": "v1"}
@@ -141,7 +142,7 @@ class ScaledCluster:
             self.reconcile(hold_pods=hold_pods)
             return condition()
 
-        return tasks.poll(attempt, seconds, 1)
+        return tasks.poll(attempt, seconds, 2)
 
     def drive(
         self, action: str, *arguments: str, hold_pods: bool = False, watch: Callable[[], object] = lambda: None

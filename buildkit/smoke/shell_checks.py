@@ -1,6 +1,5 @@
 """Checks that need the image, but no running Ray."""
 
-import re
 from dataclasses import dataclass
 
 from buildkit.matrix import model
@@ -57,15 +56,10 @@ def default_extra(shell: Shell) -> Verdict:
 
 @check("cli-commands", "Add a missing module under 'pip'. Keep Ray's dependencies as of its release, as `lock` does.")
 def cli_commands(shell: Shell) -> Verdict:
-    listed = re.findall(r"^  ([\w-]+)", shell.require(["ray", "--help"], "ray --help"), re.M)
-    if "job" not in listed:  # the CLI hides the reason
-        shell.require(["python", "-c", "import ray.dashboard.modules.job.cli"], "loading `ray job`")
-        return failed("`ray job` is missing")
-    if not shell.subject.half.has_serve:
-        return passed("job loads; the extra 'serve' is not installed")
-    if "serve" not in listed:  # older releases have it only as a program of its own
-        shell.require(["serve", "--help"], "serve --help")
-    return passed("job and serve load")
+    has_serve = shell.subject.half.has_serve
+    modules = ["ray.dashboard.modules.job.cli", *(["ray.serve.scripts"] if has_serve else [])]
+    shell.require(["python", "-c", payload("commands"), *modules], "loading Ray's commands")
+    return passed("job and serve load" if has_serve else "job loads; the extra 'serve' is not installed")
 
 
 def own(wanted: model.Check) -> Check[Shell]:

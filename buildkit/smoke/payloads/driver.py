@@ -6,7 +6,6 @@ import os
 import platform
 import sys
 import time
-import zipfile
 from contextlib import suppress
 from typing import Any
 
@@ -34,20 +33,11 @@ def task(address: str) -> Any:
     return {**answer, "intact": hashlib.sha256(returned[::-1]).digest() == hashlib.sha256(data).digest()}
 
 
-def runtime_env(address: str) -> Any:
-    def write_wheel() -> str:
-        path, info = "/tmp/smoke_probe-1.0-py3-none-any.whl", "smoke_probe-1.0.dist-info"
-        with zipfile.ZipFile(path, "w") as wheel:
-            wheel.writestr("smoke_probe.py", "from platform import machine\n")
-            wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: smoke-probe\nVersion: 1.0\n")
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-            wheel.writestr(f"{info}/RECORD", "")
-        return path
-
+def runtime_env(address: str, wheel: str) -> Any:
     def use_wheel() -> Any:
         return __import__("smoke_probe").machine()
 
-    wanted = {"pip": [ray.get(call(write_wheel, **on(address)))], "env_vars": {"PIP_NO_INDEX": "1"}}
+    wanted = {"pip": [wheel], "env_vars": {"PIP_NO_INDEX": "1"}}
     return ray.get(call(use_wheel, runtime_env=wanted, **on(address)))
 
 
