@@ -18,16 +18,22 @@ from tests.support.tools import COMMAND, cli, locked_project
 
 pytestmark = pytest.mark.services
 TWICE = Retries(attempts=2, first_wait=0)
+KINDS = ["reset", "500", "429", "expired token"]
 
 
 def inject(kind, proxy, request):
+    asks_for_token = request.path.startswith("/token")
     if kind == "reset":
-        if not request.path.startswith("/token"):
+        if not asks_for_token:
             proxy.forward(request)  # the worst case: the registry acts, and the answer is lost
         request.reset()
     elif kind == "expired token":
+        expired = proxy.token
         proxy.demand_new_token()
-        proxy.challenge(request)
+        if asks_for_token:  # a 401 from here would mean a wrong login, which is final
+            request.answer(200, json.dumps({"token": expired}).encode())
+        else:
+            proxy.challenge(request)
     else:
         request.answer(int(kind), headers={"Retry-After": "0"})
     return True
@@ -49,7 +55,7 @@ def setting(tmp_path, proxy, prefix):
     return Store(tmp_path), f"{proxy.host}/{prefix.partition('/')[2]}", f"{prefix}/operator"
 
 
-@pytest.mark.parametrize("kind", ["reset", "500", "429", "expired token"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_cut_at_every_request_tags_are_old_or_whole_and_a_rerun_converges(kind, setting, proxy, report):
     store, via, direct = setting
     before = publish(store, operator_outcome(store, via))[0]
@@ -75,7 +81,7 @@ def test_cut_at_every_request_tags_are_old_or_whole_and_a_rerun_converges(kind, 
 
 def test_one_passing_fault_at_any_request_is_ridden_out(setting, proxy, report):
     store, via, direct = setting
-    for at, kind in enumerate(itertools.cycle(["reset", "500", "429", "expired token"]), 1):
+    for at, kind in enumerate(itertools.cycle(KINDS), 1):
         new = operator_outcome(store, via)
         proxy.arm(lambda number, request, at=at, kind=kind: number == at and inject(kind, proxy, request))
         assert publish(store, new, overwrite=True)[0].problem is None, (at, kind)
@@ -83,6 +89,15 @@ def test_one_passing_fault_at_any_request_is_ridden_out(setting, proxy, report):
         if len(proxy.seen) < at:
             break
     report(f"publishing rode out one fault at each of {at - 1} requests")
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_one_fault_of_the_token_server_is_ridden_out(kind, setting, proxy):
+    """Requests run side by side, so a fault placed by number meets a token request only now and then."""
+    store, via, _ = setting
+    left = [kind]
+    proxy.arm(lambda _, request: request.path.startswith("/token") and left and inject(left.pop(), proxy, request))
+    assert (publish(store, operator_outcome(store, via))[0].problem, left) == (None, [])
 
 
 @pytest.mark.parametrize("write", [1, 4, 9, 13, 14, 21, 27])
