@@ -126,6 +126,27 @@ def test_a_head_that_dies_after_starting_and_a_greedy_health_check(released, nat
     assert any("Ray runtime started" in log.read_text() for log in Path(".ray-buildkit/logs").rglob("*head.log"))
 
 
+def test_a_health_check_that_crashes_once_warns_and_one_that_always_does_fails(released, engine, native, tmp_path):
+    crashes = """
+if "health-check" in sys.argv:
+    os.mkdir(f"/dev/shm/try-{os.getpid()}")
+    if sum(name.startswith("try-") for name in os.listdir("/dev/shm")) <= int(os.environ["CRASHES"]):
+        print("heap trouble", flush=True)
+        os.abort()
+    sys.exit(":6379" not in sys.argv[-1])
+"""
+    candidate = lookup.in_registry(released.variant(native, launcher(crashes)), Contents(), Registries())[0]
+    with Lab(engine, tmp_path) as lab:
+        subject = lab.load(Half.read(candidate))
+        cluster = Cluster(lab, patient=False)
+        head = Trial(subject, cluster, cluster.start(subject))
+        for count, status in ((0, "passed"), (1, "warned"), (3, "failed")):
+            cluster.env["CRASHES"] = str(count)
+            for result in tasks.each(lambda check: check.run(head, "t", "native"), node_checks.INIT):
+                assert result.status == status
+                assert ("status 134" in result.detail) == ("heap trouble" in result.detail) == bool(count)
+
+
 def test_a_missing_emulator_is_the_machines_fault(released, foreign):
     with without_qemu(foreign):
         assert (

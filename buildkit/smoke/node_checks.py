@@ -9,7 +9,7 @@ from typing import Any
 
 from buildkit import tasks, versions
 from buildkit.arch import MACHINE
-from buildkit.results import Rejected, Verdict, check, failed, passed, skipped
+from buildkit.results import Rejected, Verdict, check, failed, passed, skipped, warned
 from buildkit.smoke import kuberay
 from buildkit.smoke.driver import drive, wheel
 from buildkit.smoke.kuberay import Cluster, Node
@@ -19,10 +19,12 @@ SETTLE_SECONDS = 25
 _SEE_LOGS = "Read the node's logs, which are kept. A missing library or an import error is the usual cause."
 
 # The body of KubeRay's wait-gcs-ready loop, tried $2 times, and then the container's own memory figures.
+# That loop outlives a crash, and sound images have one now and then, so a crash earns up to three tries.
 _INIT_LOOP = """
 for ((try = 1; ; try++)); do
   timeout "$3" ray health-check --address "$1" >/dev/shm/said 2>&1; code=$?
-  ((code == 0 || code == 137 || try >= $2)) && break
+  ((code == 0 || code == 137 || try >= (code > 128 ? 3 : $2))) && break
+  ((code > 128)) && echo "crashed with status $code: $(tail -n 3 /dev/shm/said | tr '\\n' ' ')"
   sleep 5
 done
 tail -n 3 /dev/shm/said; cd /sys/fs/cgroup
@@ -158,10 +160,16 @@ def _init_container(trial: Trial, address: str, *, live: bool) -> Verdict:
     if not figures or int(figures[1]) >= 124 or (figures[1] == "0") != live:
         how = f"status {figures[1]}" if figures else "no end"
         return failed(f"`ray health-check` gave {how}: {last_words(said.partition('code=')[0])}")
-    took = time.monotonic() - started
-    if not figures[2]:
+    verdict = _init_figures(subject, figures[2], time.monotonic() - started)
+    if crash := re.search(r"^crashed with status .*", said, re.M):
+        return warned(f"{verdict.detail}, after a try that {last_words(crash[0])}", **verdict.metrics)
+    return verdict
+
+
+def _init_figures(subject: Subject, peak_bytes: str, took: float) -> Verdict:
+    if not peak_bytes:
         return passed(f"{took:.0f} s; this kernel does not report peak memory")
-    peak = round(int(figures[2]) / 2**20, 1)
+    peak = round(int(peak_bytes) / 2**20, 1)
     if subject.emulated:
         return passed(f"peak {peak:.0f} MiB, {took:.0f} s (emulated, without limits: neither counts)", peak_mib=peak)
     headroom = round(kuberay.INIT_MEMORY_MIB - peak, 1)
@@ -170,7 +178,10 @@ def _init_container(trial: Trial, address: str, *, live: bool) -> Verdict:
     )
 
 
-_INIT_REMEDY = "KubeRay fixes wait-gcs-ready at 256Mi. Keep `ray health-check` from importing Serve and pandas."
+_INIT_REMEDY = (
+    "KubeRay fixes wait-gcs-ready at 256Mi: keep `ray health-check` from importing Serve and pandas. "
+    "A rare crash only delays a worker, since KubeRay tries again."
+)
 
 
 @check("init-closed-port", _INIT_REMEDY)
