@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import chart, measures
-from buildkit import files
-from buildkit.engine import Engine
+from buildkit.docker.engine import Engine
+from buildkit.util import files
 
 RESULTS = Path(__file__).with_name("results.json")
 

@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import ROOT, copy_project, go_cold, timed, toolkit
-from buildkit import tasks
-from buildkit.audit import Half
-from buildkit.build import network_secrets
-from buildkit.engine import Engine
-from buildkit.lookup import in_store
+from buildkit.audit import ScannedImage
+from buildkit.audit.lookup import in_store
+from buildkit.build.project import Project
+from buildkit.docker.builds import network_secrets
+from buildkit.docker.engine import Engine
+from buildkit.kuberay import pods
 from buildkit.oci import manifests
 from buildkit.oci.manifests import Manifest
 from buildkit.oci.registry import Registries
-from buildkit.project import Project
-from buildkit.smoke import kuberay
-from buildkit.smoke.kuberay import Cluster
 from buildkit.smoke.lab import Lab
+from buildkit.smoke.ray.nodes import Cluster
+from buildkit.util import tasks
 from tests.support import images
 
 RAY = "ray-2.61.0-py312-cpu"
@@ -159,16 +159,16 @@ def launcher(top: Path) -> Figures:
             toolkit(matrix.parent, command, "ray-*")
         projects.append(Project(matrix))
     with Lab(engine, top) as lab:
-        subject, other = (lab.load(Half.read(in_store(p, p.plan.images[0].id)[0])) for p in projects)
+        subject, other = (lab.load(ScannedImage.read(in_store(p, p.plan.images[0].id)[0])) for p in projects)
         live, older = Cluster(lab, patient=False), Cluster(lab, patient=False)
         older.env = live.env
         for cluster, head in ((live, subject), (older, other)):
             node = cluster.start(head)
-            assert node.wait_until_started() and node.probe(kuberay.RAYLET_PROBE, 60)
+            assert node.wait_until_started() and node.probe(pods.RAYLET_PROBE, 60)
 
         def measure(name: str, address: str) -> Figures:
             command = ["/bin/bash", "-c", _TIME_LAUNCHER, "time", address, *_LAUNCHERS[name]]
-            container = lab.run(subject, name, command, live.env, **kuberay.INIT_LIMITS)
+            container = lab.run(subject, name, command, live.env, **pods.INIT_LIMITS)
             container.finish(600)
             code, started, ended, peak = container.logs().split()[:4]
             return {

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+from buildkit.util.redact import redact
+
 
 class BuildkitError(Exception):
     """Something to tell the user: the cause, and what to do about it."""
@@ -10,6 +12,7 @@ class BuildkitError(Exception):
     exit_code = 1
 
     def __init__(self, cause: str, remedy: str = "") -> None:
+        cause, remedy = redact(cause), redact(remedy)
         super().__init__(f"{cause}\n{remedy}" if remedy else cause)
         self.cause = cause
         self.remedy = remedy

@@ -5,8 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
+from buildkit.util.redact import redact
+
 Status = Literal["passed", "failed", "warned", "skipped"]
 Mode = Literal["static", "native", "emulated"]
+Reason = Literal["does not apply", "could not run", "cannot tell"]
 LEVELS = ("quick", "standard", "full")
 
 T = TypeVar("T")
@@ -14,6 +17,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Result:
+    """What one check found on one target, and how."""
+
     target: str
     check: str
     status: Status
@@ -22,32 +27,56 @@ class Result:
     detail: str
     remedy: str = ""
     metrics: Mapping[str, float] = field(default_factory=dict)
+    reason: Reason | None = None
+    """Why it was skipped. Only "does not apply" leaves nothing to prove."""
+
+    @property
+    def settles(self) -> bool:
+        """Whether the check has no more to say against this image."""
+        return self.status in ("passed", "warned") or self.reason == "does not apply"
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What a check returns."""
+
     status: Status
     detail: str
     metrics: Mapping[str, float] = field(default_factory=dict)
+    reason: Reason | None = None
 
 
 def passed(detail: str, **metrics: float) -> Verdict:
+    """The image does what the check asks."""
     return Verdict("passed", detail, metrics)
 
 
 def failed(detail: str, **metrics: float) -> Verdict:
+    """It does not."""
     return Verdict("failed", detail, metrics)
 
 
 def warned(detail: str, **metrics: float) -> Verdict:
+    """It does, but the user should look."""
     return Verdict("warned", detail, metrics)
 
 
 def skipped(reason: str) -> Verdict:
-    return Verdict("skipped", reason)
+    """The check does not apply to this image."""
+    return Verdict("skipped", reason, reason="does not apply")
+
+
+def cannot_tell(detail: str) -> Verdict:
+    """The check applies, but what is at hand does not decide it."""
+    return Verdict("skipped", detail, reason="cannot tell")
+
+
+def could_not_run(detail: str) -> Verdict:
+    """The check applies, but the machine, or an earlier failure, kept it from running."""
+    return Verdict("skipped", detail, reason="could not run")
 
 
 class Rejected(Exception):
@@ -56,9 +85,13 @@ class Rejected(Exception):
 
 @dataclass(frozen=True)
 class Check(Generic[T]):
+    """A named question about a `T`."""
+
     name: str
     remedy: str
     judge: Callable[[T], Verdict]
+    version: str = "1"
+    """Raise it when the check becomes stricter: results of another version then prove nothing."""
 
     def run(self, subject: T, target: str, mode: Mode) -> Result:
         started = time.monotonic()
@@ -66,21 +99,33 @@ class Check(Generic[T]):
             verdict = self.judge(subject)
         except Rejected as rejection:
             verdict = failed(str(rejection))
+        return self.result(verdict, target, mode, round(time.monotonic() - started, 2))
+
+    def result(self, verdict: Verdict, target: str, mode: Mode, seconds: float = 0.0) -> Result:
         remedy = self.remedy if verdict.status in ("failed", "warned") else ""
-        seconds = round(time.monotonic() - started, 2)
-        return Result(target, self.name, verdict.status, mode, seconds, verdict.detail, remedy, verdict.metrics)
+        detail = redact(verdict.detail)
+        return Result(target, self.name, verdict.status, mode, seconds, detail, remedy, verdict.metrics, verdict.reason)
 
     def skip(self, target: str, mode: Mode, reason: str) -> Result:
-        return Result(target, self.name, "skipped", mode, 0.0, reason)
+        """The result of this check when it could not run."""
+        return self.result(could_not_run(reason), target, mode)
 
 
-def check(name: str, remedy: str) -> Callable[[Callable[[T], Verdict]], Check[T]]:
-    return lambda judge: Check(name, remedy, judge)
+def check(name: str, remedy: str, *, version: int = 1) -> Callable[[Callable[[T], Verdict]], Check[T]]:
+    """Make a check of a function."""
+    return lambda judge: Check(name, remedy, judge, str(version))
 
 
 def failures(results: Iterable[Result]) -> list[Result]:
+    """Those that failed."""
     return [result for result in results if result.status == "failed"]
 
 
+def not_run(results: Iterable[Result]) -> list[Result]:
+    """Those that could not run."""
+    return [result for result in results if result.reason == "could not run"]
+
+
 def covers(level: str, wanted: str) -> bool:
+    """Whether `level` holds all checks of `wanted`."""
     return LEVELS.index(level) >= LEVELS.index(wanted)

@@ -7,12 +7,12 @@ import pytest
 import zstandard
 
 from buildkit import audit
-from buildkit.audit import Candidate, Half, filesystem
+from buildkit.audit import ImageSource, ScannedImage, filesystem
 from buildkit.errors import Failure
 from buildkit.matrix.model import Contents
 from buildkit.oci import manifests
 from buildkit.oci.manifests import Manifest
-from buildkit.store import Store
+from buildkit.oci.store import Store
 from tests.support.images import Link, elf, make, tar
 
 SITE = "opt/ray/lib/python3.12/site-packages"
@@ -44,8 +44,10 @@ def judge(store):
     def judge(*layers, built_for="arm64", tag=None, version="2.61.0", expected=None, offered_as="arm64", **settings):
         usual = {"User": "1000:100", "Cmd": ["/bin/bash"]}
         image = make(store, built_for, *layers, **usual | settings)
-        half = Half.read(Candidate("t", offered_as, store, image, expected or Contents(), tag, version))
-        other = Half.read(Candidate("o", "amd64", store, make(store, "amd64", ray_layer("amd64"), **usual), Contents()))
+        half = ScannedImage.read(ImageSource("t", offered_as, store, image, expected or Contents(), tag, version))
+        other = ScannedImage.read(
+            ImageSource("o", "amd64", store, make(store, "amd64", ray_layer("amd64"), **usual), Contents())
+        )
         return {result.check: result for result in audit.judge(half, [half, other], is_ray=True)}
 
     return judge

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from buildkit.store import Store
+from buildkit.oci.store import Store
 from tests.support import images, servers
 from tests.support.tools import cli, cli_json
 

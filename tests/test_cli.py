@@ -8,11 +8,13 @@ from xml.etree import ElementTree
 
 import pytest
 
-from buildkit import buildlog, junit, record
+from buildkit.cli import junit
+from buildkit.docker import buildlog
+from buildkit.oci.store import Store
 from buildkit.publish.changes import Change
+from buildkit.release import record
 from buildkit.results import Result
 from buildkit.smoke.emulator import blamed
-from buildkit.store import Store
 from tests.support import images
 from tests.support.tools import COMMAND, ROOT, cli, cli_json, run
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from buildkit import settings, tasks
 from buildkit.oci import layers, manifests
 from buildkit.oci.manifests import Manifest
 from buildkit.oci.registry import Registries
 from buildkit.smoke.lab import DEADLINE_LABEL
+from buildkit.util import settings, tasks
 from tests.support.builds import RAY, without_qemu
 from tests.support.tools import COMMAND, cli, cli_json, crane_list, program, run
 

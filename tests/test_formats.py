@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from buildkit import lock
+from buildkit.build.project import Project
 from buildkit.errors import BadInput
-from buildkit.project import Project
 from tests.support import images
 from tests.support.tools import ROOT, cli
 

@@ -9,7 +9,7 @@ import pytest
 
 from buildkit.lock import files
 from buildkit.lock.wheels import Resolver, requirements
-from buildkit.store import Store
+from buildkit.oci.store import Store
 from tests.support import images, servers
 from tests.support.builds import RAY, tiny_operator
 from tests.support.tools import cli, cli_json, locked_project, run

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from buildkit import local_registry
+from buildkit.build.project import Project
 from buildkit.oci.manifests import digest_of
 from buildkit.oci.registry import Registries
-from buildkit.project import Project
+from buildkit.release import local_registry
 from tests.support import images, servers
 from tests.support.builds import need_sandbox, tiny_operator
 from tests.support.tools import COMMAND, ROOT, cli, cli_json, crane_list, failed, program, run

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from buildkit.arch import MACHINE
-from buildkit.project import Project
+from buildkit.build.project import Project
+from buildkit.util.arch import MACHINE
 from tests.support.builds import need_sandbox
 from tests.support.tools import ROOT, cli_json, crane_list, run
 

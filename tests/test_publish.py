@@ -7,13 +7,13 @@ from dataclasses import replace
 import pytest
 import requests
 
-from buildkit import tasks
+from buildkit.build.project import Project
 from buildkit.errors import Failure
 from buildkit.oci import manifests
 from buildkit.oci.registry import Registries
-from buildkit.project import Project
+from buildkit.oci.store import Store
 from buildkit.results import Result
-from buildkit.store import Store
+from buildkit.util import tasks
 from tests.support import images
 from tests.support.images import held, operator_outcome, publish
 from tests.support.tools import cli, cli_json, crane_list, locked_project, program, run

@@ -6,12 +6,12 @@ import subprocess
 
 import pytest
 
+from buildkit.build.project import Project
 from buildkit.oci import manifests
 from buildkit.oci.registry import Registries
+from buildkit.oci.store import Store
 from buildkit.oci.transport import Retries
-from buildkit.project import Project
-from buildkit.store import Store
-from buildkit.verify import verify
+from buildkit.publish.verify import verify
 from tests.support import images
 from tests.support.images import held, operator_outcome, publish
 from tests.support.tools import COMMAND, cli, locked_project

@@ -12,8 +12,8 @@ from buildkit.errors import Failure, NotReady
 from buildkit.oci import credentials
 from buildkit.oci.manifests import Manifest
 from buildkit.oci.registry import Registries
+from buildkit.oci.store import Store
 from buildkit.oci.transport import RegistryError, Retries
-from buildkit.store import Store
 from tests.support import images, servers
 from tests.support.images import HASTY, operator_outcome, publish
 from tests.support.servers import PASSWORD, USER

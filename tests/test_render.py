@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from buildkit import build, render
+from buildkit.build import image as build
+from buildkit.build import render
+from buildkit.build.project import Project
 from buildkit.errors import BadInput
-from buildkit.project import Project
 from tests.support.tools import ROOT, cli, locked_project, plan_of
 
 FOLDER = "dockerfiles/ray-2.61.0-py312-cpu"

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from buildkit import lookup, tasks
-from buildkit.audit import Half
+from buildkit.audit import ScannedImage, lookup
 from buildkit.matrix.model import Check, Contents
 from buildkit.oci.registry import Registries
-from buildkit.smoke import node_checks, shell_checks
-from buildkit.smoke.kuberay import Cluster
 from buildkit.smoke.lab import Lab
-from buildkit.smoke.node_checks import Trial
-from buildkit.smoke.shell_checks import Shell
+from buildkit.smoke.ray import node_checks, shell_checks
+from buildkit.smoke.ray.node_checks import ClusterMember
+from buildkit.smoke.ray.nodes import Cluster
+from buildkit.smoke.ray.shell_checks import Shell
+from buildkit.util import tasks
 from tests.support import images
 from tests.support.builds import built, without_qemu
 from tests.support.tools import ROOT, cli, cli_json, failed
@@ -137,9 +137,9 @@ if "health-check" in sys.argv:
 """
     candidate = lookup.in_registry(released.variant(native, launcher(crashes)), Contents(), Registries())[0]
     with Lab(engine, tmp_path) as lab:
-        subject = lab.load(Half.read(candidate))
+        subject = lab.load(ScannedImage.read(candidate))
         cluster = Cluster(lab, patient=False)
-        head = Trial(subject, cluster, cluster.start(subject))
+        head = ClusterMember(subject, cluster, cluster.start(subject))
         for count, status in ((0, "passed"), (1, "warned"), (3, "failed")):
             cluster.env["CRASHES"] = str(count)
             for result in tasks.each(lambda check: check.run(head, "t", "native"), node_checks.INIT):
@@ -166,12 +166,12 @@ def test_the_remaining_checks_reject_an_image_that_starts_but_misbehaves(release
     }
     candidate = lookup.in_registry(released.variant(native, members), Contents(), Registries())[0]
     with Lab(engine, tmp_path) as lab:
-        subject = lab.load(Half.read(candidate))
+        subject = lab.load(ScannedImage.read(candidate))
         cluster = Cluster(lab, patient=False)
-        head = Trial(subject, cluster, cluster.start(subject))
+        head = ClusterMember(subject, cluster, cluster.start(subject))
         assert node_checks.node_start.run(head, "t", "native").status == "passed"
-        unstartable = Trial(subject, cluster, cluster.start(subject, restricted=True))
-        corrupting = Trial(subject, cluster, cluster.start(subject, env={"CORRUPT": "1"}))
+        unstartable = ClusterMember(subject, cluster, cluster.start(subject, restricted=True))
+        corrupting = ClusterMember(subject, cluster, cluster.start(subject, env={"CORRUPT": "1"}))
         assert corrupting.node.wait_until_started()
         shell = Shell(subject, head.node.container)
         cases = [

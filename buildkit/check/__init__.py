@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from buildkit import known_problems, versions, yamlfile
 from buildkit.check import clusters
 from buildkit.check.clusters import Cluster, Container, Group, dig
 from buildkit.check.images import Catalogue, Facts, from_tag
 from buildkit.errors import Failure
+from buildkit.kuberay import known_problems
 from buildkit.oci.reference import Reference
 from buildkit.results import Result, Status
+from buildkit.util import versions, yamlfile
 
 LARGEST_FILE = 8 << 20
 RENDER_FIRST = "Render templates first: helm template ... | ray-buildkit check -"

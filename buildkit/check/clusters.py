@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from buildkit.arch import ARCHITECTURES
-from buildkit.yamlfile import Map, Seq, Text, line_of
+from buildkit.util.arch import ARCHITECTURES
+from buildkit.util.yamlfile import Map, Seq, Text, line_of
 
 _ARCH_LABELS = ("kubernetes.io/arch", "beta.kubernetes.io/arch")
 _AUTH_VARIABLES = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")

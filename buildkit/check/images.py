@@ -4,10 +4,10 @@ import difflib
 import re
 from dataclasses import dataclass, field, replace
 
-from buildkit import tags
 from buildkit.oci.manifests import Manifest, images_of
 from buildkit.oci.reference import Reference
 from buildkit.oci.registry import Registries
+from buildkit.plan import tags
 
 
 @dataclass(frozen=True)

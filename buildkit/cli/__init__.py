@@ -3,7 +3,7 @@
 import click
 
 from buildkit import __version__
-from buildkit.cli import checking, generating, machine, publishing
+from buildkit.cli import checking, clusters, generating, machine, publishing
 from buildkit.cli.options import Group
 
 
@@ -25,8 +25,20 @@ def main(debug: bool) -> None:
 
 
 for command in (
-    *(machine.init, generating.plan, generating.lock, generating.render, checking.build, checking.smoke),
-    *(checking.audit, publishing.publish, publishing.verify, publishing.release, checking.check),
-    *(machine.doctor, machine.prune, machine.schema, machine.completion),
+    machine.init,
+    generating.plan,
+    generating.lock,
+    generating.render,
+    checking.build,
+    checking.smoke,
+    checking.audit,
+    publishing.publish,
+    publishing.verify,
+    publishing.release,
+    clusters.check,
+    machine.doctor,
+    machine.prune,
+    machine.schema,
+    machine.completion,
 ):
     main.add_command(command)

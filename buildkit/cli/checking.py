@@ -1,6 +1,5 @@
-"""build, smoke, audit and check."""
+"""build, smoke and audit."""
 
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,7 @@ from buildkit.errors import BadInput
 from buildkit.results import Result
 
 if TYPE_CHECKING:
-    from buildkit.audit import Candidate
+    from buildkit.audit import ImageSource
     from buildkit.matrix.model import Contents
 
 
@@ -33,8 +32,8 @@ def build(run: Invocation, **values: Any) -> bool:
       ray-buildkit build
       ray-buildkit build --arch arm64 default
     """
-    from buildkit import doctor
-    from buildkit.pipeline import Options, Pipeline
+    from buildkit.release import doctor
+    from buildkit.release.pipeline import Options, Pipeline
 
     pipeline = Pipeline(run.project, Options(**values))
     with run.project.exclusive():
@@ -79,8 +78,8 @@ def _expected(run: Invocation, allow_foreign: tuple[str, ...]) -> "Contents":
     return Contents.model_construct(checks=ray.checks, allow_foreign=ray.allow_foreign + allow_foreign)
 
 
-def _chosen(run: Invocation, candidates: "list[Candidate]") -> set[str]:
-    chosen = {candidate.arch for candidate in candidates if run.arch in (None, candidate.arch)}
+def _chosen(run: Invocation, sources: "list[ImageSource]") -> set[str]:
+    chosen = {source.arch for source in sources if run.arch in (None, source.arch)}
     if not chosen:
         raise BadInput(f"that image has no {run.arch}.", "Leave --arch out to test what it has.")
     return chosen
@@ -89,19 +88,19 @@ def _chosen(run: Invocation, candidates: "list[Candidate]") -> set[str]:
 def _smoke_image(
     run: Invocation, image: str, level: str, crds: Path | None, allow_foreign: tuple[str, ...]
 ) -> list[Result]:
-    from buildkit import lookup
-    from buildkit.engine import Engine
+    from buildkit.audit import lookup
+    from buildkit.docker.engine import Engine
     from buildkit.matrix import Matrix
-    from buildkit.settings import Mirrors
     from buildkit.smoke.session import Tester
+    from buildkit.util.settings import Mirrors
 
     if run.globs:
         raise click.UsageError("Give either --image or globs.")
     project, engine = run.project_if_any, Engine()
     matrix, logs = (project.matrix, project.logs) if project else (Matrix(), Path(".ray-buildkit/logs").absolute())
     tester = Tester(engine, level, logs, run.progress, matrix.base, Mirrors.choose(matrix.indexes))
-    with lookup.anywhere(image, _expected(run, allow_foreign), engine) as candidates:
-        return tester.test(image, candidates, _chosen(run, candidates), crds=crds)
+    with lookup.anywhere(image, _expected(run, allow_foreign), engine) as sources:
+        return tester.test(image, sources, _chosen(run, sources), crds=crds)
 
 
 @command(selects=True)
@@ -133,8 +132,8 @@ def smoke(
         return output.results(_smoke_image(run, image, level, crds, allow_foreign), as_json=run.json, junit=junit)
     if crds or allow_foreign:
         raise click.UsageError("--crds and --allow-foreign go with --image. The matrix has its own keys for them.")
-    from buildkit import doctor
-    from buildkit.pipeline import Options, Pipeline
+    from buildkit.release import doctor
+    from buildkit.release.pipeline import Options, Pipeline
 
     pipeline = Pipeline(run.project, Options(level, force))
     with run.project.exclusive():
@@ -174,66 +173,29 @@ def audit(
     from dataclasses import replace
 
     from buildkit import audit as auditor
-    from buildkit import lookup, tasks
+    from buildkit.audit import lookup
     from buildkit.oci.registry import Registries
+    from buildkit.util import tasks
 
     project = run.project_if_any
-    candidates = (project and lookup.in_store(project, reference)) or lookup.in_registry(
+    sources = (project and lookup.in_store(project, reference)) or lookup.in_registry(
         reference, _expected(run, ()), Registries()
     )
-    for index, candidate in enumerate(candidates):
-        given = candidate.expected
+    for index, source in enumerate(sources):
+        given = source.expected
         changes = {
             "allow_foreign": given.allow_foreign + allow_foreign,
             "size_budget_mb": size_budget or given.size_budget_mb,
         }
-        candidates[index] = replace(candidate, expected=given.model_copy(update=changes))
-    chosen = _chosen(run, candidates)
+        sources[index] = replace(source, expected=given.model_copy(update=changes))
+    chosen = _chosen(run, sources)
     with run.progress.step(f"audit {reference}"):
-        halves = tasks.each(auditor.Half.read, candidates)
-        is_ray = any(half.site for half in halves)
+        siblings = tasks.each(auditor.ScannedImage.read, sources)
+        is_ray = any(scanned.site for scanned in siblings)
         results = [
-            result for half in halves if half.arch in chosen for result in auditor.judge(half, halves, is_ray=is_ray)
+            result
+            for scanned in siblings
+            if scanned.arch in chosen
+            for result in auditor.judge(scanned, siblings, is_ray=is_ray)
         ]
-    return output.results(results, as_json=run.json, junit=junit)
-
-
-@command()
-@click.argument("paths", metavar="FILE...", nargs=-1, required=True)
-@click.option("--offline", is_flag=True, help="Ask no registry; judge by the tags alone.")
-@options.junit
-def check(run: Invocation, paths: tuple[str, ...], offline: bool, junit: Path | None) -> bool:
-    """Check the images that Ray manifests or Helm values name.
-
-    FILE holds RayCluster, RayJob or RayService manifests, or values of the ray-cluster chart; - is standard
-    input. --arch says where Pods run that select no architecture themselves.
-
-    \b
-    Examples:
-      ray-buildkit check --arch arm64 raycluster.yaml
-      helm template ray kuberay/ray-cluster | ray-buildkit check --offline -
-    """
-    from buildkit import yamlfile
-    from buildkit.check import LARGEST_FILE, RENDER_FIRST, check_text
-    from buildkit.check.images import Catalogue
-    from buildkit.oci.registry import Registries
-    from buildkit.oci.transport import QUICK
-
-    catalogue = Catalogue(None if offline else Registries(QUICK))
-    clusters = 0
-    results: list[Result] = []
-    for path in paths:
-        name = "<stdin>" if path == "-" else path
-        text = (
-            yamlfile.read_stream(sys.stdin.buffer, name, LARGEST_FILE)
-            if path == "-"
-            else yamlfile.read_text(Path(path), LARGEST_FILE)
-        )
-        count, found = check_text(text, name, catalogue, run.arch)
-        clusters, results = clusters + count, results + found
-    if not clusters:
-        raise BadInput(
-            "found no RayCluster, RayJob or RayService, and no Helm values with image.tag.",
-            f"Are these the right files? {RENDER_FIRST}",
-        )
     return output.results(results, as_json=run.json, junit=junit)

@@ -11,15 +11,15 @@ from buildkit.cli.options import Invocation, command
 from buildkit.errors import BadInput
 
 if TYPE_CHECKING:
-    from buildkit.images import Image, Target
+    from buildkit.plan.images import Image, Target
 
 _RUNNERS = {"amd64": "ubuntu-24.04", "arm64": "ubuntu-24.04-arm"}
 _MOST_JOBS = 256
 
 
 def _warnings(images: Sequence["Image"]) -> list[str]:
-    from buildkit import known_problems
-    from buildkit.images import RayImage
+    from buildkit.kuberay import known_problems
+    from buildkit.plan.images import RayImage
 
     rays = [image for image in images if isinstance(image, RayImage)]
     found = [
@@ -158,7 +158,7 @@ def render(run: Invocation, check: bool) -> bool:
       ray-buildkit render --check
     """
     from buildkit import lock as locks
-    from buildkit import render as renderer
+    from buildkit.build import render as renderer
 
     project = run.project
     whole = not run.globs and run.overrides.keys() <= {"registry"}

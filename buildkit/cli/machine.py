@@ -18,7 +18,7 @@ def init(run: Invocation) -> None:
     Example:
       ray-buildkit init --registry registry.example/team
     """
-    from buildkit import starter
+    from buildkit.release import starter
 
     written = starter.write(run.file, run.overrides.get("registry"), run.arch)
     if run.json:
@@ -37,10 +37,10 @@ def doctor(run: Invocation) -> None:
     Example:
       ray-buildkit doctor --registry registry.example/team
     """
-    from buildkit import doctor as examiner
-    from buildkit.engine import Engine
+    from buildkit.docker.engine import Engine
     from buildkit.matrix import Matrix
-    from buildkit.settings import Mirrors
+    from buildkit.release import doctor as examiner
+    from buildkit.util.settings import Mirrors
 
     project = run.project_if_any
     mirrors = project.mirrors if project else Mirrors.choose(Matrix().indexes)

@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from buildkit import arch
 from buildkit.cli import output
 from buildkit.errors import BuildkitError, NotReady
 from buildkit.results import LEVELS
+from buildkit.util import arch
 
 if TYPE_CHECKING:
-    from buildkit.images import Image, Target
+    from buildkit.build.project import Project
     from buildkit.plan import Plan
-    from buildkit.project import Project
+    from buildkit.plan.images import Image, Target
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _INTERRUPTED = 130
@@ -47,7 +47,7 @@ class Invocation:
 
     @cached_property
     def project(self) -> "Project":
-        from buildkit.project import Project
+        from buildkit.build.project import Project
 
         return Project(self.file, self.overrides, self.progress)
 

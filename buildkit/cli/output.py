@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Self
 
 import click
 
-from buildkit import files
-from buildkit.progress import Progress
 from buildkit.results import Result, failures
+from buildkit.util import files
+from buildkit.util.progress import Progress
+from buildkit.util.redact import redact
 
 if TYPE_CHECKING:
     import rich.progress
@@ -47,6 +48,7 @@ class Display(Progress):
             self._live.stop()
 
     def note(self, text: str) -> None:
+        text = redact(text)
         with self._lock:
             if self._live:
                 self._live.console.print(text, markup=False, highlight=False)
@@ -148,7 +150,7 @@ def _terminal_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> N
 def results(found: Sequence[Result], *, as_json: bool, junit: Path | None = None) -> bool:
     """Print results, a table for each target that has several; True if none failed."""
     if junit:
-        from buildkit.junit import document as junit_document
+        from buildkit.cli.junit import document as junit_document
 
         files.write_atomic(junit, junit_document(found))
     if as_json:

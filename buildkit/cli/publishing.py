@@ -12,7 +12,7 @@ from buildkit.results import LEVELS
 
 if TYPE_CHECKING:
     from buildkit.publish import Outcome
-    from buildkit.release import Policy
+    from buildkit.release.steps import Policy
 
 _publishing = options.combine(
     click.option("--dry-run", is_flag=True, help="Show what would happen to each tag; write nothing."),
@@ -32,7 +32,7 @@ _publishing = options.combine(
 
 def _policy(values: dict[str, Any]) -> "Policy":
     from buildkit.publish.supply import Signer
-    from buildkit.release import Policy
+    from buildkit.release.steps import Policy
 
     sign, key, private = (values.pop(name) for name in ("sign", "sign_key", "no_transparency_log"))
     if private and not key:
@@ -66,7 +66,7 @@ def _image_row(image: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy", summary: Path | None) -> bool:
-    from buildkit import record
+    from buildkit.release import record
 
     made, folder = record.make(outcomes, dry_run=policy.dry_run), run.project.state / "release"
     record.write(folder, made)
@@ -122,8 +122,8 @@ def publish(run: Invocation, receipts: Path | None, summary: Path | None, **valu
       ray-buildkit publish --dry-run
       ray-buildkit publish --receipts receipts/ --sign
     """
-    from buildkit import release as steps
-    from buildkit.pipeline import Options, Pipeline
+    from buildkit.release import steps
+    from buildkit.release.pipeline import Options, Pipeline
 
     policy = _policy(values)
     given = steps.read_receipts(receipts) if receipts else None
@@ -143,8 +143,8 @@ def verify(run: Invocation, receipts: Path | None, junit: Path | None) -> bool:
     Example:
       ray-buildkit verify --registry registry.example/team
     """
-    from buildkit import release as steps
-    from buildkit.pipeline import Options, Pipeline
+    from buildkit.release import steps
+    from buildkit.release.pipeline import Options, Pipeline
 
     pipeline, given = Pipeline(run.project, Options()), steps.read_receipts(receipts) if receipts else None
     results = [result for image in run.images for result in steps.verify_image(pipeline, image, given)]
@@ -164,8 +164,8 @@ def release(run: Invocation, summary: Path | None, **values: Any) -> bool:
       ray-buildkit release
       ray-buildkit release --registry registry.example/team --level full 'ray-2.61.0-*'
     """
-    from buildkit import release as steps
-    from buildkit.pipeline import Options, Pipeline
+    from buildkit.release import steps
+    from buildkit.release.pipeline import Options, Pipeline
 
     policy = _policy(values)
     with run.project.exclusive():

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from buildkit.errors import BadInput
-from buildkit.images import Image, OperatorImage, RayImage
 from buildkit.lock import files
 from buildkit.lock.files import Lock
 from buildkit.lock.inputs import operator_inputs, ray_inputs
-from buildkit.project import Project
+from buildkit.lock.workspace import Workspace
+from buildkit.plan.images import Image, OperatorImage, RayImage
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Update:
     newer_ray: list[str] = field(default_factory=list)
 
 
-def inspect(project: Project, image: Image) -> State:
+def inspect(project: Workspace, image: Image) -> State:
     """Compare a lock with the matrix, offline."""
     if isinstance(image, RayImage):
         inputs = ray_inputs(project.root, image)
@@ -44,14 +44,14 @@ def inspect(project: Project, image: Image) -> State:
     return State(inputs, lock, f"was locked with another '{changed[0]}'" if changed else None)
 
 
-def current(project: Project, image: Image) -> Lock:
+def current(project: Workspace, image: Image) -> Lock:
     state = inspect(project, image)
     if state.lock is None or state.drift:
         raise BadInput(f"{image.id} {state.drift}.", "Run `ray-buildkit lock`.")
     return state.lock
 
 
-def update(project: Project, images: Sequence[Image], *, upgrade: bool = False) -> Update:
+def update(project: Workspace, images: Sequence[Image], *, upgrade: bool = False) -> Update:
     """Lock what is not current, or with `upgrade` everything, from scratch."""
     work = [(image, state) for image in images if (state := inspect(project, image)).drift or upgrade]
     outcome = Update()
@@ -81,6 +81,6 @@ def update(project: Project, images: Sequence[Image], *, upgrade: bool = False) 
         before, after = (state.lock or lock).versions(), lock.versions()
         names = sorted(name for name in before | after if before.get(name) != after.get(name))
         outcome.moved[image.id] = {name: (before.get(name), after.get(name)) for name in names}
-    if upgrade and (rays := [image for image in project.plan.images if isinstance(image, RayImage)]):
+    if upgrade and (rays := [image for image in images if isinstance(image, RayImage)]):
         outcome.newer_ray = locker.index.newer(rays)
     return outcome

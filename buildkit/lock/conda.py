@@ -1,22 +1,27 @@
 """Python, Go and the test control plane, from conda-forge."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from packaging.version import Version as PythonVersion
 from rattler import Gateway, GenericVirtualPackage, PackageName, RepoDataRecord, Subdir, Version, solve
 from rattler.exceptions import GatewayError, SolverError
 from rattler.package import BuildString
 
-from buildkit import versions
-from buildkit.arch import ARCHITECTURES, CONDA_SUBDIR
 from buildkit.errors import BadInput, NotReady
-from buildkit.source import without_passwords
+from buildkit.util import tasks, versions
+from buildkit.util.arch import ARCHITECTURES, CONDA_SUBDIR
 
+T = TypeVar("T")
 Solution = Mapping[str, Sequence[RepoDataRecord]]
 
 # Python's package depends on these, and a headless image has no use for them.
 _UNUSED = ("tk", "ld_impl_linux-64", "ld_impl_linux-aarch64")
+
+
+def _awaited(call: Coroutine[Any, Any, T]) -> T:
+    return tasks.abandonable(lambda: asyncio.run(call))
 
 
 class Conda:
@@ -26,13 +31,13 @@ class Conda:
 
     def _unreachable(self, error: Exception) -> NotReady:
         remedy = "Check the network and SSL_CERT_FILE, or set indexes.conda to a mirror."
-        return NotReady(f"cannot read the conda channel: {without_passwords(str(error))}", remedy)
+        return NotReady(f"cannot read the conda channel: {error}", remedy)
 
     def releases(self, name: str, arch: str) -> list[PythonVersion]:
         """Final releases, newest first."""
         query = self._gateway.query([self._channel], [Subdir(CONDA_SUBDIR[arch])], [name], recursive=False)
         try:
-            records = [record for found in asyncio.run(query) for record in found]
+            records = [record for found in _awaited(query) for record in found]
         except GatewayError as error:
             raise self._unreachable(error) from None
         return sorted({final for r in records if (final := versions.final(str(r.version)))}, reverse=True)
@@ -46,7 +51,7 @@ class Conda:
         platforms = [Subdir(CONDA_SUBDIR[arch]), Subdir("noarch")]
         for constraints in (["icu <0"], []):
             try:
-                return asyncio.run(
+                return _awaited(
                     solve(
                         [self._channel],
                         specs,

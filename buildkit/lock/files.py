@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from buildkit import files
 from buildkit.errors import BadInput
+from buildkit.util import files
 
 FORMAT = 1
 LOCK = "lock.json"

@@ -9,10 +9,11 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError, PyPISimple
 
-from buildkit import settings, tags, versions
-from buildkit.arch import MACHINE
 from buildkit.errors import BadInput, NotReady
-from buildkit.images import RayImage
+from buildkit.plan import tags
+from buildkit.plan.images import RayImage
+from buildkit.util import settings, versions
+from buildkit.util.arch import MACHINE
 
 # Long enough for a dependency's hurried fix, short enough to miss the releases that later broke Ray.
 GRACE = timedelta(days=7)

@@ -7,12 +7,14 @@ from typing import Any
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from buildkit import files, tags, yamlfile
-from buildkit.arch import MACHINE
 from buildkit.errors import BadInput
-from buildkit.images import OperatorImage, RayImage
+from buildkit.lock.source import Source
 from buildkit.matrix.values import requirement
-from buildkit.source import Source, without_passwords
+from buildkit.plan import tags
+from buildkit.plan.images import OperatorImage, RayImage
+from buildkit.util import files, yamlfile
+from buildkit.util.arch import MACHINE
+from buildkit.util.redact import without_login
 
 
 def ray_inputs(root: Path, image: RayImage) -> dict[str, Any]:
@@ -32,7 +34,7 @@ def ray_inputs(root: Path, image: RayImage) -> dict[str, Any]:
 def operator_inputs(image: OperatorImage, source: Source | None) -> dict[str, Any]:
     """A git source is pinned by its commit, so `source` is given for a folder only."""
     return {
-        "source": without_passwords(image.source) if source is None else "folder",
+        "source": without_login(image.source) if source is None else "folder",
         "go": source and source.go,
         "main": image.main or (source and source.find_main()),
         "base": image.base,

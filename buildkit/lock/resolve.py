@@ -7,20 +7,21 @@ from typing import Any
 
 from packaging.version import Version
 
-from buildkit import known_problems, versions
-from buildkit.base import OLDEST_GLIBC
 from buildkit.errors import BadInput
-from buildkit.images import Image, OperatorImage, RayImage
+from buildkit.kuberay import known_problems
 from buildkit.lock import conda, files, wheels
+from buildkit.lock.base import OLDEST_GLIBC
 from buildkit.lock.files import Lock
 from buildkit.lock.index import RayIndex
-from buildkit.project import Project
+from buildkit.lock.workspace import Workspace
+from buildkit.plan.images import Image, OperatorImage, RayImage
+from buildkit.util import versions
 
 
 class Locker:
     """`old` is the lock to keep pins from: all that the changed inputs allow stays as it was."""
 
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: Workspace) -> None:
         self._project = project
         self.index = RayIndex(project.mirrors.python)
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import subprocess
 import sys
 import tempfile
 import tomllib
@@ -14,10 +13,9 @@ from pathlib import Path
 from packaging.version import Version
 from uv import find_uv_bin
 
-from buildkit import settings
-from buildkit.arch import MACHINE, manylinux
 from buildkit.errors import BadInput, NotReady
-from buildkit.source import without_passwords
+from buildkit.util import processes, settings
+from buildkit.util.arch import MACHINE, manylinux
 
 _ROUNDS = 20
 
@@ -95,14 +93,12 @@ class Resolver:
         environment = {k: v for k, v in os.environ.items() if not re.match(r"UV_(?!CACHE|HTTP|NATIVE|SYSTEM_CERTS)", k)}
         if bundle := settings.ca_bundle():
             environment["SSL_CERT_FILE"] = str(bundle.absolute())
-        done = subprocess.run(
-            command, cwd=folder, env=environment | dict(self.environment), capture_output=True, text=True
-        )
-        said = without_passwords(done.stderr.strip())
-        if done.returncode and "No solution found" in said:
+        done = processes.run(command, cwd=folder, env=environment | dict(self.environment), timeout=3600)
+        said = done.stderr.strip()
+        if done.code and "No solution found" in said:
             remedy = "Loosen the entry that conflicts, or exclude this cell. Only wheels can be installed."
             raise BadInput(f"{self.image}-{arch}: its Python packages cannot be resolved.\n{said}", remedy)
-        if done.returncode:
+        if done.code != 0:
             raise NotReady(f"{self.image}-{arch}: uv failed.\n{said}", "Check the network and indexes.python.")
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from buildkit import yamlfile
 from buildkit.errors import BadInput, suggest
 from buildkit.matrix import model
+from buildkit.util import yamlfile
 
 _SECTIONS: dict[str | int, type[BaseModel]] = {
     "ray": model.Ray,

@@ -8,8 +8,8 @@ from typing import Annotated, Any, TypeVar
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
-from buildkit import arch, versions
 from buildkit.oci.reference import PATH, Reference
+from buildkit.util import arch, versions
 
 T = TypeVar("T")
 

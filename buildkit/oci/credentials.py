@@ -3,13 +3,14 @@
 import base64
 import json
 import os
-import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
+from shutil import which
 from typing import Any
 
 from buildkit.errors import NotReady
 from buildkit.oci.reference import HUB
+from buildkit.util import processes
 
 _HUB_KEY = "https://index.docker.io/v1/"
 IDENTITY_USER = "<token>"
@@ -50,19 +51,18 @@ def find(host: str) -> Login | None:
 
 def _from_helper(name: str, key: str) -> Login | None:
     program = f"docker-credential-{name}"
-    try:
-        done = subprocess.run([program, "get"], input=key, capture_output=True, text=True, timeout=60)
-    except (OSError, subprocess.TimeoutExpired):
+    done = processes.run([program, "get"], stdin=key.encode(), timeout=60, terminal=True) if which(program) else None
+    if done is None or done.code is None:
         raise NotReady(
             f"{program}, which Docker's config names, is missing or does not answer.",
             "Put it on PATH, or remove it from credsStore or credHelpers.",
-        ) from None
-    if done.returncode == 0:
+        )
+    if done.code == 0:
         answer = json.loads(done.stdout)
         return Login(answer["Username"], answer["Secret"]) if answer["Secret"] else None
     if "not found" in (done.stdout + done.stderr).lower():
         return None
-    raise NotReady(f"{program} failed with status {done.returncode}.", f"Run `echo {key} | {program} get`.")
+    raise NotReady(f"{program} failed with status {done.code}.", f"Run `echo {key} | {program} get`.")
 
 
 def _host_of(key: str) -> str:

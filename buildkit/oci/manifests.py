@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from buildkit.errors import Failure
 from buildkit.oci.reference import DIGEST
+from buildkit.util import tasks
 
 INDEX = "application/vnd.oci.image.index.v1+json"
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -90,6 +91,7 @@ def verified(chunks: Iterable[bytes], descriptor: Descriptor, remedy: str) -> It
     """Pass chunks through, and fail at their end if they are not what the descriptor names."""
     checksum, size = hashlib.sha256(), 0
     for chunk in chunks:
+        tasks.checkpoint()
         checksum.update(chunk)
         size += len(chunk)
         if size > descriptor.size:

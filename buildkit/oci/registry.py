@@ -1,8 +1,8 @@
 """One repository of a registry, by the distribution spec."""
 
-import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import requests
 
@@ -10,7 +10,8 @@ from buildkit.oci import manifests
 from buildkit.oci.layers import CHUNK, ChunkReader
 from buildkit.oci.manifests import Content, Descriptor
 from buildkit.oci.reference import Reference
-from buildkit.oci.transport import RegistryError, Retries, Transport, is_passing
+from buildkit.oci.transport import RegistryError, Retries, Transport, is_transient
+from buildkit.util import tasks
 
 _ACCEPT = {"Accept": ", ".join(manifests.MANIFEST_TYPES)}
 _PUSH_AGAIN = "Push the image again."
@@ -76,12 +77,12 @@ class Repository:
         for _ in range(self.transport.retries.attempts):
             headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={received}-"} if received else {})
             url = f"{self._url}/blobs/{blob.digest}"
-            with (
-                self.transport.request("GET", url, self._pull, expect=(200, 206), headers=headers, stream=True) as got,
-                suppress(requests.RequestException),
-            ):
+            got = self.transport.request("GET", url, self._pull, expect=(200, 206), headers=headers, stream=True)
+            # Closing the response would wait for a read that an interruption has left behind.
+            with suppress(requests.RequestException):
                 position = received if got.status_code == 206 else 0
-                for chunk in got.iter_content(CHUNK):
+                chunks = got.iter_content(CHUNK)
+                while chunk := tasks.abandonable(partial(next, chunks, b"")):
                     fresh = chunk[max(received - position, 0) :]
                     position += len(chunk)
                     received += len(fresh)
@@ -130,9 +131,11 @@ class Repository:
                 return True
             except RegistryError as error:
                 attempt += 1
-                if attempt >= self.transport.retries.attempts or not (is_passing(error) or error.status in (404, 416)):
+                if attempt >= self.transport.retries.attempts or not (
+                    is_transient(error) or error.status in (404, 416)
+                ):
                     raise
-                time.sleep(self.transport.retries.wait(attempt - 1, error.retry_after))
+                tasks.pause(self.transport.retries.wait(attempt - 1, error.retry_after))
         return False
 
     def _open_upload(self, blob: Descriptor, mount_from: str | None) -> str | None:
@@ -160,7 +163,7 @@ class Repository:
                 # Some registries need a moment to see content that was just pushed.
                 if "_UNKNOWN" not in error.cause or attempt + 1 == self.transport.retries.attempts:
                     raise
-                time.sleep(self.transport.retries.wait(attempt))
+                tasks.pause(self.transport.retries.wait(attempt))
         if stored != digest:
             raise RegistryError(f"{self.name} stored {digest} as {stored}.", "Use an OCI registry.", 201)
 

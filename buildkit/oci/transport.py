@@ -14,12 +14,13 @@ from urllib.request import parse_http_list, parse_keqv_list
 
 import requests
 
-from buildkit import __version__, settings
+from buildkit import __version__
 from buildkit.errors import Failure
 from buildkit.oci import credentials
 from buildkit.oci.reference import HUB, is_loopback
+from buildkit.util import settings, tasks
 
-_PASSING = (408, 429, 500, 502, 503, 504)
+_TRANSIENT = (408, 429, 500, 502, 503, 504)
 _LONGEST_WAIT = 120.0
 
 
@@ -128,9 +129,9 @@ class Transport:
             except requests.RequestException as cause:
                 error = self._unreachable(what, cause)
             attempt += 1
-            if attempt >= attempts or not is_passing(error):
+            if attempt >= attempts or not is_transient(error):
                 raise error
-            time.sleep(self.retries.wait(attempt - 1, error.retry_after))
+            tasks.pause(self.retries.wait(attempt - 1, error.retry_after))
 
     def _send(
         self, method: str, url: str, scope: str, headers: Mapping[str, str], body: Any, stream: bool
@@ -148,7 +149,8 @@ class Transport:
             raise RegistryError(f"{self.host} points to plain HTTP at {host}.", remedy, 400)
         if is_loopback(host):
             options["proxies"] = {"http": "", "https": "", "all": ""}
-        return self._session.request(method, url, timeout=self.retries.timeout, verify=self._verify, **options)
+        options |= {"timeout": self.retries.timeout, "verify": self._verify}
+        return tasks.abandonable(lambda: self._session.request(method, url, **options))
 
     def _settle_scheme(self) -> None:
         """Where plain HTTP is allowed, use it only if the server does not speak TLS."""
@@ -194,8 +196,8 @@ class Transport:
         else:
             headers = {"Authorization": login.basic} if login else {}
             response = self._http("GET", realm, params=query | {"scope": scope.split()}, headers=headers)
-        if response.status_code in _PASSING:
-            time.sleep(self.retries.wait(0, response.headers.get("Retry-After")))
+        if response.status_code in _TRANSIENT:
+            tasks.pause(self.retries.wait(0, response.headers.get("Retry-After")))
             raise requests.ConnectionError(f"its token server answered {response.status_code}")
         if response.status_code != 200:
             raise self._refusal(f"the token server of {self.host}", response)
@@ -216,7 +218,7 @@ class Transport:
             said = said.replace(secret, "***")
         if status in (401, 403):
             remedy = f"Run `docker login {self.host}` with an account that may use this repository."
-        elif status in _PASSING:
+        elif status in _TRANSIENT:
             remedy = "The registry is busy or failing. Run the command again: it goes on where it stopped."
         else:
             remedy = "Check the repository's name and settings in the registry."
@@ -236,5 +238,5 @@ class Transport:
         return RegistryError(f"{what} got no answer ({reason}).", "Check the address, and that it is running.")
 
 
-def is_passing(error: RegistryError) -> bool:
-    return error.status is None or error.status in _PASSING
+def is_transient(error: RegistryError) -> bool:
+    return error.status is None or error.status in _TRANSIENT

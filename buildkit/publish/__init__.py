@@ -3,16 +3,17 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from buildkit import tags, tasks
+from buildkit.build.receipts import Receipt
 from buildkit.errors import Failure
-from buildkit.images import Image
 from buildkit.oci import manifests
 from buildkit.oci.registry import Registries, Repository
-from buildkit.progress import Progress
+from buildkit.plan import tags
+from buildkit.plan.images import Image
 from buildkit.publish.changes import Change, holds_newer, plan_changes
 from buildkit.publish.supply import Signer
 from buildkit.publish.upload import Uploader
-from buildkit.receipts import Receipt
+from buildkit.util import tasks
+from buildkit.util.progress import Progress
 
 
 @dataclass

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from buildkit import tags, tasks, versions
-from buildkit.images import Image
+from buildkit.build.receipts import Receipt
 from buildkit.oci import manifests
 from buildkit.oci.manifests import Descriptor
 from buildkit.oci.registry import Repository
+from buildkit.plan import tags
+from buildkit.plan.images import Image
 from buildkit.publish import lists
-from buildkit.receipts import Receipt
+from buildkit.util import tasks, versions
 
 Action = Literal["new", "unchanged", "moving", "kept"]
 

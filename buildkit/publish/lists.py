@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from buildkit.images import Image, Target
+from buildkit.build.receipts import Receipt, Smoke
 from buildkit.oci import manifests
 from buildkit.oci.manifests import Descriptor, Manifest
 from buildkit.oci.registry import Repository
-from buildkit.receipts import Receipt, Smoke
+from buildkit.plan.images import Image, Target
 from buildkit.results import LEVELS, Result
 
 _VERSION = "org.opencontainers.image.version"

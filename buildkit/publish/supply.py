@@ -3,15 +3,15 @@
 import json
 import os
 import shutil
-import subprocess
 from dataclasses import dataclass, replace
 
+from buildkit.build.receipts import Receipt
 from buildkit.errors import Failure, NotReady
 from buildkit.oci import credentials, manifests
 from buildkit.oci.manifests import Content
 from buildkit.oci.registry import Repository
-from buildkit.receipts import Receipt
-from buildkit.store import Store, write_archive
+from buildkit.oci.store import Store, write_archive
+from buildkit.util import processes
 
 _STATEMENT = "application/vnd.in-toto+json"
 _SPDX = "https://spdx.dev/Document"
@@ -25,16 +25,13 @@ def require(program: str) -> str:
     )
 
 
-def _run(program: str, *arguments: str, **env: str) -> bytes:
+def _run(program: str, *arguments: str, **env: str) -> str:
     environment = os.environ | {"DOCKER_CONFIG": str(credentials.config_folder()), **env}
-    try:
-        done = subprocess.run(
-            [require(program), *arguments], capture_output=True, stdin=subprocess.DEVNULL, env=environment, timeout=1800
-        )
-    except subprocess.TimeoutExpired:
-        raise Failure(f"{program} did not finish in 30 minutes.", "Run the command again.") from None
-    if done.returncode:
-        said = "\n".join(done.stderr.decode(errors="replace").strip().splitlines()[-5:])
+    done = processes.run([require(program), *arguments], env=environment, timeout=1800)
+    if done.code is None:
+        raise Failure(f"{program} did not finish in 30 minutes.", "Run the command again.")
+    if done.code:
+        said = "\n".join(done.stderr.strip().splitlines()[-5:])
         raise Failure(f"{program} failed: {said}", "Mend that, and run the command again.")
     return done.stdout
 
@@ -92,6 +89,6 @@ class Signer:
         options += [] if self.transparency_log else ["--tlog-upload=false"]
         options += ["--allow-http-registry"] if repository.transport.is_plain else []
         # cosign 3 defaults to a format that needs the referrers API; the .sig tag works in every registry.
-        usage = _run("cosign", "sign", "--help").decode()
+        usage = _run("cosign", "sign", "--help")
         options += [f"{flag}=false" for flag in ("--new-bundle-format", "--use-signing-config") if flag in usage]
         _run("cosign", "sign", *options, f"{repository.name}@{digest}")

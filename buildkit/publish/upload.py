@@ -4,11 +4,11 @@ import threading
 from collections import defaultdict
 from collections.abc import Iterable
 
-from buildkit import tasks
 from buildkit.errors import Failure
 from buildkit.oci.manifests import Descriptor, Manifest
 from buildkit.oci.registry import Repository
-from buildkit.store import Store
+from buildkit.oci.store import Store
+from buildkit.util import tasks
 
 _PARALLEL_UPLOADS = 4
 

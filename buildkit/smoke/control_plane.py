@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from buildkit import files, render, tasks
-from buildkit.base import Bases
-from buildkit.build import network_secrets, run_logged
-from buildkit.engine import BuildRequest, Engine
+from buildkit.build import render
+from buildkit.docker.builds import network_secrets, run_logged
+from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import BuildkitError, Failure
-from buildkit.progress import Progress
+from buildkit.lock.base import Bases
 from buildkit.results import Rejected
-from buildkit.settings import Mirrors
 from buildkit.smoke.lab import Container, Lab, last_words
+from buildkit.util import files, tasks
+from buildkit.util.progress import Progress
+from buildkit.util.settings import Mirrors
 
 _PROGRAMS = ["etcd", "kubernetes-server", "curl", "openssl"]
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
@@ -97,7 +98,7 @@ class ControlPlane:
         return names
 
 
-class Planes:
+class ControlPlanes:
     """Builds the helper image when it is first needed. The engine keeps it for later runs."""
 
     def __init__(self, engine: Engine, base: str, mirrors: Mirrors, logs: Path, progress: Progress) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from buildkit.errors import NotReady
 from buildkit.results import Result
-from buildkit.smoke.lab import Subject
+from buildkit.smoke.lab import LoadedImage
 
 INSTALL_QEMU = (
     "Linux: install qemu-user-binfmt (qemu-user-static on Ubuntu and Fedora), or run `docker run --privileged "
@@ -17,10 +17,10 @@ _CRASH = re.compile(
 )
 
 
-def require_emulator(subject: Subject, output: str) -> None:
+def require_emulator(loaded: LoadedImage, output: str) -> None:
     """The audit has shown that the program is for its platform, so if it cannot start, the machine is at fault."""
-    if subject.emulated and "exec format error" in output.lower():
-        raise NotReady(f"this engine cannot run {subject.half.arch} programs: QEMU is not registered.", INSTALL_QEMU)
+    if loaded.emulated and "exec format error" in output.lower():
+        raise NotReady(f"this engine cannot run {loaded.scanned.arch} programs: QEMU is not registered.", INSTALL_QEMU)
 
 
 def blamed(result: Result) -> Result:

@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from buildkit import files, tasks
-from buildkit.audit import Half
-from buildkit.engine import ContainerState, Engine, Outcome
+from buildkit.audit import ScannedImage
+from buildkit.docker.engine import ContainerState, Engine, Outcome
+from buildkit.oci.store import write_archive
 from buildkit.results import Mode, Rejected
-from buildkit.store import write_archive
+from buildkit.util import files, tasks
 
 DEADLINE_LABEL = "io.ray-buildkit.deadline"
 LIFETIME = 1800
@@ -33,16 +33,16 @@ _RAY_LOGS = "tail -n 200 /tmp/ray/session_latest/logs/*.{err,log,out} 2>/dev/nul
 
 
 @dataclass(frozen=True)
-class Subject:
+class LoadedImage:
     """A half that is loaded into the engine."""
 
-    half: Half
+    scanned: ScannedImage
     image: str
     mode: Mode
 
     @property
     def target(self) -> str:
-        return self.half.candidate.target
+        return self.scanned.source.target
 
     @property
     def emulated(self) -> bool:
@@ -131,13 +131,13 @@ class Lab:
         for image in self._images:
             self.engine.remove_image(image)
 
-    def load(self, half: Half) -> Subject:
+    def load(self, scanned: ScannedImage) -> LoadedImage:
         """Put exactly the audited digest into the engine, under a name that no registry has."""
         image = f"ray-buildkit.invalid/smoke:{self._name}-{secrets.token_hex(3)}"
         self._images.append(image)
         with self.engine.loading() as archive:
-            write_archive(half.candidate.content, half.candidate.descriptor, image, archive)
-        return Subject(half, image, "native" if half.arch == self.engine.info.arch else "emulated")
+            write_archive(scanned.source.content, scanned.source.descriptor, image, archive)
+        return LoadedImage(scanned, image, "native" if scanned.arch == self.engine.info.arch else "emulated")
 
     def volume(self, role: str) -> str:
         name = f"{self._name}-{role}"
@@ -159,12 +159,17 @@ class Lab:
         return self.start(role, image, arguments, entrypoint="/bin/bash", **options)
 
     def run(
-        self, subject: Subject, role: str, command: Sequence[str], env: Mapping[str, str] | None = None, **options: Any
+        self,
+        loaded: LoadedImage,
+        role: str,
+        command: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        **options: Any,
     ) -> Container:
         """Start a command in a Ray image, in place of its entrypoint, as KubeRay does."""
-        env = {"RAY_USAGE_STATS_ENABLED": "0", **emulator_env(subject), **(env or {})}
-        arch = subject.half.arch
-        return self.supervise(f"{arch} {role}", subject.image, command, envs=env, platform=f"linux/{arch}", **options)
+        env = {"RAY_USAGE_STATS_ENABLED": "0", **emulator_env(loaded), **(env or {})}
+        arch = loaded.scanned.arch
+        return self.supervise(f"{arch} {role}", loaded.image, command, envs=env, platform=f"linux/{arch}", **options)
 
     def keep_logs(self) -> None:
         for index, container in enumerate(self._containers):
@@ -172,6 +177,6 @@ class Lab:
             files.write_atomic(self.logs / f"{index}-{container.role.replace(' ', '-')}.log", text)
 
 
-def emulator_env(subject: Subject) -> dict[str, str]:
+def emulator_env(loaded: LoadedImage) -> dict[str, str]:
     """Graviton2's CPU is much faster to emulate than QEMU's default, and the oldest that users run."""
-    return {"QEMU_CPU": "neoverse-n1"} if subject.emulated and subject.half.arch == "arm64" else {}
+    return {"QEMU_CPU": "neoverse-n1"} if loaded.emulated and loaded.scanned.arch == "arm64" else {}

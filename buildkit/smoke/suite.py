@@ -4,8 +4,8 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
-from buildkit import files
-from buildkit.images import Image
+from buildkit.plan.images import Image
+from buildkit.util import files
 
 _PACKAGE = Path(__file__).parent.parent
 

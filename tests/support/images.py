@@ -8,19 +8,19 @@ import struct
 import tarfile
 from dataclasses import dataclass, replace
 
-from buildkit.audit import Candidate, Half, filesystem
-from buildkit.fingerprint import inputs_of
+from buildkit.audit import ImageSource, ScannedImage, filesystem
+from buildkit.build.fingerprint import inputs_of
+from buildkit.build.receipts import Receipt, Smoke
 from buildkit.matrix.model import Contents
 from buildkit.oci import manifests
 from buildkit.oci.manifests import Manifest
 from buildkit.oci.registry import Registries
 from buildkit.oci.transport import Retries
-from buildkit.progress import Progress
 from buildkit.publish import Outcome, Publisher
 from buildkit.publish.upload import Uploader
-from buildkit.receipts import Receipt, Smoke
 from buildkit.results import Result
 from buildkit.smoke.suite import suite_of
+from buildkit.util.progress import Progress
 from tests.support.tools import plan_of
 
 HASTY = Retries(attempts=3, first_wait=0)
@@ -78,7 +78,7 @@ def make(store, arch, *layers, parent=None, **settings):
 
 
 def scanned(store, image):
-    return Half.read(Candidate("image", image.arch, store, image, Contents()))
+    return ScannedImage.read(ImageSource("image", image.arch, store, image, Contents()))
 
 
 def read(store, image, path):

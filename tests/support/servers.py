@@ -15,8 +15,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
-from buildkit import tasks
-from buildkit.local_registry import listens
+from buildkit.release.local_registry import listens
+from buildkit.util import tasks
 from tests.support.tools import program, run
 
 USER, PASSWORD = "publisher", "correct-horse"

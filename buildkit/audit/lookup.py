@@ -1,0 +1,78 @@
+"""Find the halves of any image: in a registry, the local engine or the local store."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from buildkit.audit import ImageSource
+from buildkit.build.project import Project
+from buildkit.errors import BadInput
+from buildkit.matrix.model import Contents
+from buildkit.oci.manifests import Content, Descriptor, images_of
+from buildkit.oci.reference import Reference
+from buildkit.oci.registry import Registries
+from buildkit.oci.store import Store
+from buildkit.oci.transport import RegistryError
+from buildkit.util.arch import ARCHITECTURES
+
+if TYPE_CHECKING:
+    from buildkit.docker.engine import Engine
+
+
+def parse(text: str) -> Reference:
+    try:
+        return Reference.parse(text)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
+
+
+def _candidates(text: str, content: Content, images: dict[str, Descriptor], expected: Contents) -> list[ImageSource]:
+    tag = parse(text).tag
+    found = [ImageSource(f"{text} ({a})", a, content, images[a], expected, tag) for a in ARCHITECTURES if a in images]
+    if not found:
+        raise BadInput(f"{text} holds no linux/amd64 or linux/arm64 image.", "Name one that does.")
+    return found
+
+
+def in_registry(text: str, expected: Contents, registries: Registries) -> list[ImageSource]:
+    reference = parse(text)
+    repository = registries.repository(reference)
+    root = repository.resolve(reference.selector)
+    if root is None:
+        raise BadInput(f"{reference} is not in the registry.", "Check the name and the tag.")
+    return _candidates(text, repository, images_of(repository, root), expected)
+
+
+def in_store(project: Project, name: str) -> list[ImageSource]:
+    """The built targets of an image, or one target, by id. Empty if the plan has no such id."""
+    targets = [target for target in project.plan.select() if name in (target.id, target.image.id)]
+    built = [(target, receipt) for target in targets if (receipt := project.receipts.get(target.id))]
+    if targets and not built:
+        raise BadInput(f"{name} is not built.", "Run `ray-buildkit build`.")
+    return [
+        ImageSource(t.id, t.arch, project.store, r.image, t.image.contents, version=t.image.version) for t, r in built
+    ]
+
+
+@contextmanager
+def anywhere(text: str, expected: Contents, engine: "Engine") -> Iterator[list[ImageSource]]:
+    """A name with a registry's host is asked of that registry; the engine holds the rest, or what it lacks."""
+    names_host = text.startswith(f"{parse(text).host}/")
+    is_local = engine.has_image(text)
+    if names_host or not is_local:
+        try:
+            found = in_registry(text, expected, Registries())
+        except (BadInput, RegistryError):
+            if not is_local:
+                raise
+        else:
+            yield found
+            return
+    with tempfile.TemporaryDirectory(prefix="ray-buildkit-") as folder:
+        store = Store(Path(folder))
+        with engine.saving(text) as archive:
+            saved = store.take_archive(archive)
+        images = {arch: image for entry in saved for arch, image in images_of(store, entry).items()}
+        yield _candidates(text, store, images, expected)

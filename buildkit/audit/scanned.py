@@ -1,0 +1,129 @@
+"""One architecture of an image, and what can be known of it without running it."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from buildkit.audit import filesystem
+from buildkit.audit.filesystem import File, FileSystem
+from buildkit.matrix.model import Contents
+from buildkit.oci.manifests import Content, Descriptor, Manifest
+from buildkit.util import tasks
+
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class ImageSource:
+    """An image to be judged, and what it claims to be."""
+
+    target: str
+    arch: str
+    content: Content
+    descriptor: Descriptor
+    expected: Contents
+    tag: str | None = None
+    version: str | None = None
+    """For a target of the matrix: the version that its tags will state."""
+
+
+@dataclass(frozen=True)
+class ScannedImage:
+    source: ImageSource
+    manifest: Manifest
+    config: Mapping[str, Any]
+    fs: FileSystem
+
+    @classmethod
+    def read(cls, source: ImageSource) -> "ScannedImage":
+        content = source.content
+        manifest = Manifest.read(content, source.descriptor)
+        stack = tasks.each(lambda layer: filesystem.scan(content, layer), manifest.layers, limit=2)
+        return cls(source, manifest, manifest.read_config(content), FileSystem(stack))
+
+    @property
+    def arch(self) -> str:
+        return self.source.arch
+
+    @property
+    def size(self) -> int:
+        return sum(layer.size for layer in self.manifest.layers)
+
+    def setting(self, key: str) -> Any:
+        return (self.config.get("config") or {}).get(key)
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.setting("Labels") or {}
+
+    @property
+    def env(self) -> dict[str, str]:
+        return dict(entry.partition("=")[::2] for entry in self.setting("Env") or ())
+
+    @property
+    def command(self) -> list[str]:
+        return [*(self.setting("Entrypoint") or ()), *(self.setting("Cmd") or ())]
+
+    @property
+    def ours(self) -> bool:
+        return "io.ray-buildkit.image" in self.labels or self.source.version is not None
+
+    @property
+    def search_path(self) -> list[str]:
+        return self.env.get("PATH", _DEFAULT_PATH).split(":")
+
+    def which(self, name: str) -> File | None:
+        folders = [self.setting("WorkingDir") or "/"] if "/" in name else self.search_path
+        found = (self.fs.get(posixpath.join(folder, name)) for folder in folders)
+        return next((file for file in found if isinstance(file, File)), None)
+
+    @cached_property
+    def site(self) -> str | None:
+        """The site-packages folder that holds Ray; of several, the one that PATH leads to."""
+        suffix = "-packages/ray/scripts/scripts.py"
+        sites = sorted(
+            path.removesuffix("/ray/scripts/scripts.py") for path, _ in self.fs.files() if path.endswith(suffix)
+        )
+        on_path = (s for folder in self.search_path for s in sites if s.startswith(f"{posixpath.dirname(folder)}/lib/"))
+        return next(on_path, sites[0] if sites else None)
+
+    @cached_property
+    def packages(self) -> dict[str, str]:
+        names = self.fs.names(self.site) if self.site else []
+        found = (re.fullmatch(r"(.+?)-([^-]+)\.dist-info", name) for name in names)
+        return {canonicalize_name(match[1]): match[2] for match in found if match}
+
+    @property
+    def ray_version(self) -> str | None:
+        return self.packages.get("ray")
+
+    @property
+    def ray_commit(self) -> str | None:
+        match = re.search(r'^commit = "(\w+)"', self.fs.text(f"{self.site}/ray/_version.py"), re.M)
+        return match and match[1]
+
+    @property
+    def has_serve(self) -> bool:
+        stated = self.labels.get("io.ray-buildkit.extras", "").split(",")
+        return "serve" in stated or {"fastapi", "uvicorn", "watchfiles"} <= self.packages.keys()
+
+    @cached_property
+    def python_version(self) -> str | None:
+        """The patch version of the Python that Ray is installed for."""
+        match = re.fullmatch(r"(.*)/lib/python(3\.\d+)/\w+-packages", self.site or "")
+        if not match:
+            return None
+        prefix, minor = match.groups()
+        patch = rf"({re.escape(minor)}\.\d+)"
+        evidence = (
+            (rf"^python-{patch}-", "\n".join(self.fs.names(f"{prefix}/conda-meta"))),
+            (rf'PY_VERSION\s+"{patch}', self.fs.text(f"{prefix}/include/python{minor}/patchlevel.h")),
+            (rf"^Package: python{minor}\n(?:.+\n)*?Version: {patch}", self.fs.text("/var/lib/dpkg/status")),
+            (rf"^{patch}", self.env.get("PYTHON_VERSION", "")),
+        )
+        return next((found[1] for sign, text in evidence if (found := re.search(sign, text, re.M))), None)

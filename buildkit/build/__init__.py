@@ -1,0 +1,1 @@
+"""Recipe -> Dockerfile, snapshot, fingerprint and image."""

@@ -1,0 +1,261 @@
+"""The one gateway to Docker.
+
+python-on-whales gives no call a timeout and no way to stop it, so calls that may take long go through its
+command line prefix instead.
+"""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from python_on_whales import DockerClient
+from python_on_whales.client_config import ClientNotFoundError
+from python_on_whales.exceptions import DockerException
+
+from buildkit.errors import Failure, NotReady
+from buildkit.util import arch, processes, tasks
+
+INSTALL = (
+    "Linux: install Docker Engine 25 or newer with buildx, start it, and join the docker group. "
+    "Docker Desktop: start it. Colima: `colima start --cpu 4 --memory 8`."
+)
+INSTALL_BUILDX = (
+    "Linux: install docker-buildx or docker-buildx-plugin. Docker Desktop: update it. "
+    "Colima: `brew install docker-buildx`, then follow its note on cliPluginsExtraDirs."
+)
+
+
+class EngineError(Failure):
+    """Docker refused a call."""
+
+
+@dataclass(frozen=True)
+class Info:
+    version: str
+    arch: str
+    containerd_store: bool
+    cpus: int
+    memory: int
+    root: str
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    folder: Path
+    arch: str
+    output: Mapping[str, str]
+    arguments: Mapping[str, str]
+    contexts: Mapping[str, Path] = field(default_factory=dict)
+    secrets: Mapping[str, Path] = field(default_factory=dict)
+    provenance: bool = False
+    use_cache: bool = True
+    cache_from: Mapping[str, str] | None = None
+    cache_to: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    code: int | None
+    """None if the deadline passed first."""
+    output: str
+
+
+@dataclass(frozen=True)
+class ContainerState:
+    running: bool
+    code: int
+    oom_killed: bool
+    address: str
+
+
+def _csv(options: Mapping[str, str]) -> str:
+    """buildx reads these options as CSV; quoting each field keeps a comma in a path from adding one."""
+    return ",".join('"' + f"{key}={value}".replace('"', '""') + '"' for key, value in options.items())
+
+
+@contextmanager
+def _translated(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except ClientNotFoundError:
+        raise NotReady("the docker command is not installed.", INSTALL) from None
+    except DockerException as error:
+        # The exception's own text holds the whole command line, and with it any secret.
+        said = "\n".join((error.stderr or "").strip().splitlines()[:4])
+        raise EngineError(f"Docker could not {doing}: {said}", "Run `ray-buildkit doctor`.") from None
+
+
+class Engine:
+    def __init__(self, builder: str | None = None) -> None:
+        self.builder = builder
+        self._docker = DockerClient()
+
+    def _command(self, *words: str) -> list[str]:
+        with _translated("start"):
+            return [*map(str, self._docker.docker_cmd), *words]
+
+    def _call(self, *words: str, timeout: float, stdin: bytes = b"", interruptible: bool = True) -> Outcome:
+        command = self._command(*words)
+        done = processes.run(command, timeout=timeout, stdin=stdin, one_stream=True, interruptible=interruptible)
+        return Outcome(done.code, done.stdout)
+
+    @cached_property
+    def info(self) -> Info:
+        ping = self._call("version", "--format", "{{.Server.Version}}", timeout=30)
+        if ping.code != 0:
+            raise NotReady(f"no Docker engine answers: {ping.output.strip() or 'it timed out'}", INSTALL)
+        with _translated("describe itself"):
+            info = self._docker.system.info()
+        try:
+            native = arch.normalize(info.architecture or "")
+        except ValueError:
+            raise NotReady(f"the engine runs on {info.architecture}.", "Use an amd64 or arm64 machine.") from None
+        containerd = "io.containerd.snapshotter" in str(info.driver_status)
+        return Info(
+            ping.output.strip(), native, containerd, info.n_cpu or 1, info.mem_total or 0, str(info.docker_root_dir)
+        )
+
+    @cached_property
+    def buildx_version(self) -> str:
+        answer = self._call("buildx", "version", timeout=30)
+        if answer.code != 0:
+            raise NotReady("docker buildx is not installed.", INSTALL_BUILDX)
+        return answer.output.split()[1].lstrip("v")
+
+    @cached_property
+    def driver(self) -> str:
+        answer = self._call("buildx", "inspect", *([self.builder] if self.builder else []), timeout=60)
+        for line in answer.output.splitlines():
+            if line.startswith("Driver:") and answer.code == 0:
+                return line.split()[1]
+        raise NotReady(f"the builder cannot be used: {answer.output.strip()}", "`docker buildx ls` lists them.")
+
+    @cached_property
+    def runnable(self) -> set[str]:
+        """The architectures that the builders say they can run, natively or emulated."""
+        listing = self._call("buildx", "ls", timeout=60).output
+        return {name for name in arch.ARCHITECTURES if f"linux/{name}" in listing}
+
+    @property
+    def exports_oci(self) -> bool:
+        return self.driver != "docker" or self.info.containerd_store
+
+    @cached_property
+    def has_bridge(self) -> bool:
+        return self._call("network", "inspect", "bridge", timeout=30).code == 0
+
+    def _build_options(self, request: BuildRequest) -> Iterator[str]:
+        network = os.environ.get("RAY_BUILDKIT_BUILD_NETWORK")
+        if network is None and self.driver == "docker" and not self.has_bridge:
+            network = "host"
+        single = {
+            "builder": self.builder,
+            "network": network,
+            "platform": f"linux/{request.arch}",
+            "provenance": "mode=min" if request.provenance else "false",
+            "output": _csv(request.output),
+            "cache-from": _csv(request.cache_from or {}),
+            "cache-to": _csv(request.cache_to or {}),
+        }
+        yield from (f"--{name}={value}" for name, value in single.items() if value)
+        yield from (f"--build-arg={name}={value}" for name, value in request.arguments.items())
+        yield from (f"--build-context={name}={path}" for name, path in request.contexts.items())
+        for name, path in request.secrets.items():
+            yield "--secret=" + _csv({"id": name, "src": str(path)})
+        if not request.use_cache:
+            yield "--no-cache"
+
+    def build(self, request: BuildRequest) -> Generator[str, None, None]:
+        """The lines of buildx's log; raises EngineError at their end if the build failed."""
+        words = ["buildx", "build", "--progress=plain", *self._build_options(request), str(request.folder)]
+        streams: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with processes.started(self._command(*words), **streams) as process:
+            assert process.stdout
+            while line := tasks.abandonable(process.stdout.readline):
+                yield line.decode(errors="replace")
+            if processes.finish(process, 60) != 0:
+                raise EngineError("Docker could not build.", "Run `ray-buildkit doctor`.")
+
+    @contextmanager
+    def _piped(self, *words: str, writing: bool) -> Iterator[IO[bytes]]:
+        with tempfile.TemporaryFile() as said:
+            ends: Any = (subprocess.PIPE, said) if writing else (subprocess.DEVNULL, subprocess.PIPE)
+            with processes.started(self._command(*words), stdin=ends[0], stdout=ends[1], stderr=said) as process:
+                pipe = process.stdin or process.stdout
+                assert pipe
+                with suppress(BrokenPipeError), pipe:
+                    yield pipe
+                    while not writing and pipe.read(1 << 16):
+                        pass
+                code = processes.finish(process, 1800)
+            said.seek(0)
+            text = said.read().decode(errors="replace").strip()
+            # A failure to unpack is reported with status 0.
+            if code != 0 or "Error unpacking" in text:
+                raise EngineError(f"docker {words[0]} failed: {text}", "Run `ray-buildkit doctor`.")
+
+    def loading(self) -> AbstractContextManager[IO[bytes]]:
+        return self._piped("load", "--quiet", writing=True)
+
+    def saving(self, image: str) -> AbstractContextManager[IO[bytes]]:
+        return self._piped("save", image, writing=False)
+
+    def has_image(self, image: str) -> bool:
+        return self._call("image", "inspect", "--format", "{{.Id}}", image, timeout=60).code == 0
+
+    def remove_image(self, image: str) -> None:
+        self._call("image", "rm", image, timeout=120, interruptible=False)
+
+    def create_network(self, name: str, labels: Mapping[str, str]) -> None:
+        """A network with no route out."""
+        marks = [f"--label={key}={value}" for key, value in labels.items()]
+        made = self._call("network", "create", "--internal", *marks, name, timeout=60, interruptible=False)
+        if made.code != 0:
+            raise EngineError(f"Docker could not create a network: {made.output}", "Run `docker network prune`.")
+
+    def create_volume(self, name: str, labels: Mapping[str, str]) -> None:
+        with _translated("create a volume"):
+            self._docker.volume.create(name, labels=dict(labels))
+
+    def start(self, name: str, image: str, command: Sequence[str], **options: Any) -> None:
+        """Start a container in the background. `options` are those of python-on-whales' `run`."""
+        with _translated("start a container"):
+            self._docker.run(image, list(command), name=name, detach=True, **{"pull": "never", **options})
+
+    def execute(self, container: str, command: Sequence[str], timeout: float, stdin: bytes = b"") -> Outcome:
+        return self._call("exec", "-i", container, *command, timeout=timeout, stdin=stdin)
+
+    def wait(self, container: str, timeout: float) -> None:
+        self._call("wait", container, timeout=timeout)
+
+    def state(self, container: str) -> ContainerState:
+        shape = "{{.State.Running}} {{.State.ExitCode}} {{.State.OOMKilled}} "
+        shape += "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}"
+        answer = self._call("container", "inspect", "--format", shape, container, timeout=60)
+        if answer.code != 0:
+            raise EngineError(f"the container {container} is gone.", "Did something else remove it?")
+        running, code, oom_killed, *address = answer.output.split()
+        return ContainerState(running == "true", int(code), oom_killed == "true", "".join(address))
+
+    def logs(self, container: str) -> str:
+        return self._call("logs", container, timeout=60).output
+
+    def remove(self, kind: str, names: Sequence[str]) -> None:
+        """Remove containers, networks or volumes; those that are gone already are no error."""
+        if names:
+            options = ["--force", "--volumes"] if kind == "container" else []
+            self._call(kind, "rm", *options, *names, timeout=120, interruptible=False)
+
+    def labelled(self, kind: str, label: str) -> dict[str, str]:
+        """The value of a label, for each container, network or volume that has it."""
+        shape = f'{{{{.{"Name" if kind == "volume" else "ID"}}}}} {{{{.Label "{label}"}}}}'
+        everything = ["--all"] if kind == "container" else []
+        answer = self._call(kind, "ls", *everything, "--filter", f"label={label}", "--format", shape, timeout=60)
+        rows = [line.split() for line in answer.output.splitlines()] if answer.code == 0 else []
+        return {row[0]: row[1] for row in rows if len(row) == 2}

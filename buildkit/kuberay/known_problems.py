@@ -1,0 +1,60 @@
+"""Ray releases that are known to misbehave, from known_problems.toml."""
+
+import tomllib
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from packaging.specifiers import SpecifierSet
+
+from buildkit.results import Status
+from buildkit.util import versions
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A release that misbehaves in some set-up."""
+
+    id: str
+    ray: str
+    when: str
+    status: Status
+    plan: bool
+    detail: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """The versions of a dependency that a release works with."""
+
+    allowed: str
+    reason: str
+
+
+@cache
+def _data() -> dict[str, list[dict[str, Any]]]:
+    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+
+
+def _entries(kind: str, version: str) -> list[dict[str, Any]]:
+    parsed = versions.parse(versions.release_of(version))
+    return [entry for entry in _data()[kind] if parsed and SpecifierSet(entry["ray"]).contains(parsed.base_version)]
+
+
+def of(version: str) -> list[Problem]:
+    """The problems of this release."""
+    return [Problem(**entry) for entry in _entries("problem", version)]
+
+
+def undeclared(version: str, extras: Collection[str]) -> list[str]:
+    """Requirements that these extras need, and that this release forgot to name."""
+    return [entry["requirement"] for entry in _entries("undeclared", version) if set(extras) & set(entry["extras"])]
+
+
+def constraints(version: str, extras: Collection[str]) -> list[Constraint]:
+    """What this release, with these extras, needs of its dependencies beyond what it declares."""
+    entries = (entry for entry in _entries("constraint", version) if set(extras) & set(entry["extras"]))
+    return [Constraint(entry["allowed"], entry["reason"]) for entry in entries]

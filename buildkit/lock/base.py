@@ -1,0 +1,106 @@
+"""What a base image's name stands for: its digest, its architectures and its glibc."""
+
+import re
+import tarfile
+import threading
+from dataclasses import dataclass, replace
+from typing import IO
+
+from buildkit.errors import BadInput
+from buildkit.oci import layers
+from buildkit.oci.manifests import Descriptor, Manifest, images_of
+from buildkit.oci.reference import HUB, Reference
+from buildkit.oci.registry import Registries
+from buildkit.oci.transport import QUICK, RegistryError
+from buildkit.util import settings
+from buildkit.util.progress import Progress
+
+# For a base that cannot be reached at lock time.
+_GLIBC_BY_NAME = {
+    r"trixie|debian:13": "2.41",
+    r"bookworm|debian:12": "2.36",
+    r"noble|ubuntu:?24\.04": "2.39",
+    r"jammy|ubuntu:?22\.04": "2.35",
+    r"bullseye|debian:11|focal|ubuntu:?20\.04": "2.31",
+}
+OLDEST_GLIBC = "2.35"
+
+
+@dataclass(frozen=True)
+class Base:
+    reference: Reference
+    """Where the base comes from on this machine."""
+    stand_in: bool
+    """It comes from RAY_BUILDKIT_BASE_MIRROR, so its digest means nothing elsewhere."""
+    root: Descriptor | None
+    """None if the registry could not tell; `problem` says why."""
+    problem: str = ""
+
+    @property
+    def pinned(self) -> str:
+        return str(replace(self.reference, digest=self.root.digest) if self.root else self.reference)
+
+
+class Bases:
+    """Looks each base up once a run."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._registries = Registries(QUICK)
+        self._found: dict[Reference, Base] = {}
+        self._glibc: dict[Reference, str] = {}
+        self._lock = threading.Lock()
+
+    def find(self, name: str, pin: str | None = None) -> Base:
+        reference, mirror = Reference.parse(name), settings.base_mirror()
+        stand_in = bool(mirror) and reference.host == HUB
+        if stand_in:
+            reference = Reference.parse(f"{mirror}/{reference.path}:{reference.tag or 'latest'}")
+        elif pin:
+            reference = replace(reference, digest=pin)
+        with self._lock:
+            if reference not in self._found:
+                try:
+                    root = self._registries.repository(reference).resolve(reference.selector)
+                    problem = "" if root else f"{reference} is not in its registry."
+                except RegistryError as error:
+                    root, problem = None, error.cause
+                self._found[reference] = Base(reference, stand_in, root, problem)
+                if problem:
+                    self._progress.warn(f"cannot look up the base image {name}: {problem}")
+            return self._found[reference]
+
+    def require(self, base: Base, architectures: set[str]) -> None:
+        """Refuse a base that is known to lack an architecture."""
+        if base.root is None:
+            if base.stand_in:
+                raise BadInput(base.problem, "Push that base to RAY_BUILDKIT_BASE_MIRROR, or unset it.")
+            return
+        offered = images_of(self._registries.repository(base.reference), base.root)
+        if missing := sorted(architectures - offered.keys()):
+            raise BadInput(
+                f"the base image {base.reference} has no linux/{missing[0]} (it has {', '.join(offered)}).",
+                "Choose a base that has each of the image's architectures, and the builder's own.",
+            )
+
+    def glibc(self, name: str) -> str:
+        base = self.find(name)
+        if base.reference not in self._glibc:
+            guess = next((glibc for pattern, glibc in _GLIBC_BY_NAME.items() if re.search(pattern, name)), None)
+            self._glibc[base.reference] = self._read_glibc(base, base.root) if base.root else guess or OLDEST_GLIBC
+        return self._glibc[base.reference]
+
+    def _read_glibc(self, base: Base, root: Descriptor) -> str:
+        repository = self._registries.repository(base.reference)
+        found: list[bytes] = []
+
+        def visit(member: tarfile.TarInfo, stream: IO[bytes] | None) -> None:
+            if stream and layers.absolute(member.name) == "/var/lib/dpkg/status":
+                found.extend(re.findall(rb"^Package: libc6\n(?:.+\n)*?Version: (\d+\.\d+)", stream.read(), re.M))
+
+        for image in list(images_of(repository, root).values())[:1]:
+            for layer in Manifest.read(repository, image).layers:
+                layers.walk(repository, layer, visit)
+                if found:
+                    return found[0].decode()
+        raise BadInput(f"the base image {base.reference} has no libc6 package.", "Use a Debian or Ubuntu base.")

@@ -1,0 +1,117 @@
+"""The operator's source: a folder or a git URL, and what its go.mod asks for."""
+
+import os
+import re
+import threading
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from shutil import which
+
+from buildkit.errors import BadInput, NotReady
+from buildkit.plan.images import OperatorImage
+from buildkit.util import files, processes
+from buildkit.util.redact import with_escaped_login, without_login
+
+_GIT = re.compile(r"(?:https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
+# Not inputs of the build, even where the module's folder is the project's own.
+_IGNORED = (".git", ".ray-buildkit", ".venv", "dockerfiles", "__pycache__")
+
+
+@dataclass(frozen=True)
+class Source:
+    folder: Path
+    commit: str | None
+
+    @cached_property
+    def digest(self) -> str:
+        return files.hash_tree(self.folder, _IGNORED)
+
+    @property
+    def go(self) -> str:
+        """The oldest Go that go.mod accepts."""
+        match = re.search(r"^go\s+(\d+\.\d+(?:\.\d+)?)", (self.folder / "go.mod").read_text("utf-8"), re.M)
+        return match[1] if match else "1.21"
+
+    def find_main(self) -> str:
+        cmd = self.folder / "cmd"
+        for folders in ([self.folder], [cmd], [cmd / "manager"], sorted(cmd.glob("*/"))):
+            found = [folder.relative_to(self.folder).as_posix() for folder in folders if _is_main(folder)]
+            if len(found) == 1 and re.fullmatch(r"[\w./-]+", found[0], re.ASCII):
+                return found[0]
+        raise BadInput(
+            f"{self.folder} has no single main package at its root or under cmd/.",
+            "Name the package's folder with operator.main in the matrix.",
+        )
+
+
+def _is_main(folder: Path) -> bool:
+    sources = (path.read_bytes() for path in folder.glob("*.go"))
+    return any(b"func main()" in code and not re.search(rb"^//go:build ignore", code, re.M) for code in sources)
+
+
+class Sources:
+    """Fetches each source once a run."""
+
+    def __init__(self, root: Path, checkouts: Path) -> None:
+        self._root = root
+        self._checkouts = checkouts
+        self._found: dict[tuple[str, str | None], Source] = {}
+        self._lock = threading.Lock()
+
+    def is_git(self, image: OperatorImage) -> bool:
+        return bool(_GIT.match(image.source)) or ("#" in image.source and not (self._root / image.source).exists())
+
+    def get(self, image: OperatorImage, commit: str | None) -> Source:
+        """For a git URL, `commit` is the locked one; None takes what the ref names now."""
+        key = (image.source, commit)
+        with self._lock:
+            if key not in self._found:
+                local = Source((self._root / os.path.expanduser(image.source)).resolve(), None)
+                source = self._fetch(image.source, commit) if self.is_git(image) else local
+                self._found[key] = self._found[image.source, source.commit] = _checked(source, image.source)
+            return self._found[key]
+
+    def _fetch(self, text: str, commit: str | None) -> Source:
+        url, _, fragment = with_escaped_login(text).partition("#")
+        ref, _, subfolder = fragment.partition(":")
+        if url.startswith("-") or ref.startswith("-") or ".." in Path(subfolder).parts:
+            raise BadInput(f"{text} is not a git source.", "Write it as URL#ref:subfolder.")
+        url = url if _GIT.match(url) else str(self._root / url)
+        checkout = self._checkouts / files.hash_value(without_login(url))[:16]
+        checkout.mkdir(parents=True, exist_ok=True)
+        _git(checkout, "init", "--quiet")
+        if not (commit and _git(checkout, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}", check=False)):
+            _git(checkout, "fetch", "--quiet", "--depth=1", "--", url, commit or ref or "HEAD")
+            commit = _git(checkout, "rev-parse", "FETCH_HEAD^{commit}")
+        _git(checkout, "checkout", "--quiet", "--force", "--detach", commit)
+        return Source(checkout / subfolder.strip("/"), commit)
+
+
+def _checked(source: Source, text: str) -> Source:
+    if (source.folder / "go.mod").is_file():
+        return source
+    inner = next(
+        iter(sorted(source.folder.glob("*/go.mod"), key=lambda path: "operator" not in path.parent.name)), None
+    )
+    remedy = "Point operator.source at a Go module: a folder, or a git URL as URL#ref:subfolder."
+    raise BadInput(
+        f"the operator source {text} " + ("has no go.mod." if source.folder.is_dir() else "does not exist."),
+        f"Did you mean its subfolder {inner.parent.name}?" if inner else remedy,
+    )
+
+
+def _git(folder: Path, *arguments: str, check: bool = True) -> str:
+    command = ["git", "-c", "core.autocrlf=false", "-C", str(folder), *arguments]
+    environment = os.environ | {"GIT_TERMINAL_PROMPT": "0"}
+    if not which("git"):
+        raise NotReady("git is not installed.", "Install it, or give the source as a folder.")
+    done = processes.run(command, timeout=900, env=environment, terminal=True)  # ssh may ask for a passphrase
+    if done.code is None:
+        raise NotReady(f"git {arguments[0]} did not finish in 15 minutes.", "Check the network.")
+    if check and done.code:
+        raise BadInput(
+            f"git {arguments[0]} failed for the operator's source: {done.stderr.strip()}",
+            "Check the URL, and that the ref is a branch, a tag or a whole commit id.",
+        )
+    return done.stdout.strip()

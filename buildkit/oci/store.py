@@ -1,0 +1,160 @@
+"""The local OCI layout: every built image, known by its digest."""
+
+import gzip
+import io
+import json
+import secrets
+import tarfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from shutil import copyfileobj, rmtree
+from typing import IO
+
+from buildkit.errors import Failure
+from buildkit.oci import manifests
+from buildkit.oci.layers import CHUNK, ChunkReader
+from buildkit.oci.manifests import Content, Descriptor, Manifest
+from buildkit.util import files
+
+_REBUILD = "The store is damaged. Run `ray-buildkit build --force`."
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._blobs = root / "blobs" / "sha256"
+
+    def path(self, digest: str) -> Path:
+        return self._blobs / digest.removeprefix("sha256:")
+
+    def manifest(self, descriptor: Descriptor) -> bytes:
+        return b"".join(self.blob(descriptor))
+
+    def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        try:
+            with self.path(descriptor.digest).open("rb") as stream:
+                yield from manifests.verified(iter(partial(stream.read, CHUNK), b""), descriptor, _REBUILD)
+        except FileNotFoundError:
+            raise Failure(f"{descriptor.digest} is missing from {self.root}.", _REBUILD) from None
+
+    def holds(self, descriptor: Descriptor) -> bool:
+        """Whether a manifest and all of its blobs are here, at their right sizes."""
+        try:
+            blobs = Manifest.read(self, descriptor).blobs
+            return all(self.path(blob.digest).stat().st_size == blob.size for blob in blobs)
+        except (Failure, FileNotFoundError):
+            return False
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder on the store's own file system, from which content moves in atomically."""
+        folder = self.root / "scratch" / secrets.token_hex(6)
+        folder.mkdir(parents=True)
+        self._blobs.mkdir(parents=True, exist_ok=True)
+        try:
+            yield folder
+        finally:
+            rmtree(folder, ignore_errors=True)
+
+    def add(self, media_type: str, data: bytes) -> Descriptor:
+        descriptor = Descriptor.of(media_type, data)
+        files.write_atomic(self.path(descriptor.digest), data)
+        return descriptor
+
+    def add_stream(self, media_type: str, stream: IO[bytes], *, compress: bool = False) -> Descriptor:
+        with self.scratch() as folder:
+            with (folder / "blob").open("wb") as out:
+                if compress:
+                    with gzip.GzipFile("", "wb", 6, out, mtime=0) as zipped:
+                        copyfileobj(stream, zipped, CHUNK)
+                else:
+                    copyfileobj(stream, out, CHUNK)
+            digest = f"sha256:{files.hash_file(folder / 'blob')}"
+            return Descriptor(media_type, digest, (folder / "blob").replace(self.path(digest)).stat().st_size)
+
+    def take_layout(self, folder: Path) -> list[Descriptor]:
+        """Move in what buildx exported to a scratch folder; return its manifests, with lists opened up."""
+        for blob in (folder / "blobs" / "sha256").iterdir():
+            blob.replace(self._blobs / blob.name)
+        found = []
+        for entry in manifests.entries((folder / "index.json").read_bytes()):
+            found += manifests.entries(self.manifest(entry)) if entry.is_list else [entry]
+        return found
+
+    def take_archive(self, stream: IO[bytes]) -> list[Descriptor]:
+        """Take in the output of `docker save`; return the images that it holds whole.
+
+        The classic image store saves layers uncompressed, so those are compressed here.
+        """
+        stored: dict[str, Descriptor] = {}
+        listing = b"[]"
+        with tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK) as archive:
+            for member in archive:
+                if member.isreg() and (reader := archive.extractfile(member)):
+                    if member.name == "manifest.json":
+                        listing = reader.read()
+                    elif member.name.startswith("blobs/"):
+                        stored[member.name] = self._take_saved_blob(reader)
+        images = []
+        for image in json.loads(listing):
+            config = replace(stored[image["Config"]], media_type=manifests.CONFIG)
+            made = manifests.make_manifest(config, (stored[name] for name in image["Layers"]))
+            images.append(self.add(manifests.MANIFEST, made))
+        return images
+
+    def _take_saved_blob(self, reader: IO[bytes]) -> Descriptor:
+        start = reader.read(512)
+        is_tar = start[257:262] == b"ustar" or start == bytes(512)
+        kind = "+zstd" if start.startswith(b"\x28\xb5\x2f\xfd") else "+gzip"
+        chunks = (chunk for part in ([start], iter(partial(reader.read, CHUNK), b"")) for chunk in part)
+        return self.add_stream(manifests.LAYER + kind, io.BufferedReader(ChunkReader(chunks)), compress=is_tar)
+
+    def write_index(self, images: Mapping[str, Descriptor]) -> None:
+        """Name the images for other tools: `skopeo inspect oci:STORE:TARGET`."""
+        named = (
+            replace(image, annotations={"org.opencontainers.image.ref.name": name})
+            for name, image in sorted(images.items())
+        )
+        files.write_atomic(self.root / "oci-layout", '{"imageLayoutVersion": "1.0.0"}')
+        files.write_atomic(self.root / "index.json", manifests.make_list(named, {}))
+
+    def prune(self, keep: Iterable[Descriptor]) -> int:
+        """Delete all that the kept manifests do not need; return the bytes freed."""
+        needed = set()
+        for descriptor in filter(self.holds, keep):
+            blobs = (descriptor, *Manifest.read(self, descriptor).blobs)
+            needed |= {self.path(blob.digest) for blob in blobs}
+        freed = 0
+        for path in set(self._blobs.glob("*")) - needed:
+            freed += path.stat().st_size
+            path.unlink()
+        rmtree(self.root / "scratch", ignore_errors=True)
+        return freed
+
+
+def write_archive(content: Content, image: Descriptor, name: str, out: IO[bytes]) -> None:
+    """Stream one image as a tar that `docker load` takes, with either of its image stores."""
+    manifest = Manifest.read(content, image)
+
+    def member(blob: Descriptor) -> str:
+        return f"blobs/sha256/{blob.digest.removeprefix('sha256:')}"
+
+    listing = {"Config": member(manifest.config), "RepoTags": [name], "Layers": list(map(member, manifest.layers))}
+    documents = {
+        "oci-layout": b'{"imageLayoutVersion": "1.0.0"}',
+        "index.json": manifests.make_list([replace(image, annotations={"io.containerd.image.name": name})], {}),
+        "manifest.json": manifests.encode([listing]),
+        member(image): content.manifest(image),
+    }
+    parts = [(path, len(data), iter([data])) for path, data in documents.items()]
+    parts += [(member(blob), blob.size, content.blob(blob)) for blob in dict.fromkeys(manifest.blobs)]
+    for path, size, chunks in parts:
+        info = tarfile.TarInfo(path)
+        info.size = size
+        out.write(info.tobuf())
+        out.writelines(chunks)
+        out.write(bytes(-size % tarfile.BLOCKSIZE))
+    out.write(bytes(2 * tarfile.BLOCKSIZE))

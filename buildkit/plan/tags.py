@@ -1,0 +1,37 @@
+"""Tags as Ray spells them: <version>[-pyXY][-<flavor>][-aarch64]."""
+
+from collections.abc import Iterable
+from itertools import product
+
+from buildkit.util import versions
+
+AARCH64 = "-aarch64"
+
+
+def python_tag(python: str) -> str:
+    return "py" + versions.python_minor(python).replace(".", "")
+
+
+def aliases(all_versions: Iterable[str]) -> dict[str, str]:
+    """The moving name that a version also answers to: `latest`, or `nightly`."""
+    listed = list(all_versions)
+    found = {}
+    if finals := {final: version for version in listed if (final := versions.final(version))}:
+        found[finals[max(finals)]] = "latest"
+    if "nightly" not in listed and (dated := [version for version in listed if versions.is_nightly(version)]):
+        found[max(dated)] = "nightly"
+    return found
+
+
+def ray_tags(
+    names: Iterable[str], python: str, flavor: str, *, default_python: bool, default_gpu: bool
+) -> tuple[str, ...]:
+    """Every spelling, the most exact first."""
+    pythons = [f"-{python_tag(python)}", *([""] if default_python else [])]
+    flavors = [f"-{flavor}", *([""] if flavor == "cpu" else []), *(["-gpu"] if default_gpu else [])]
+    return tuple(dict.fromkeys("".join(parts) for parts in product(names, pythons, flavors)))
+
+
+def is_moving(tag: str) -> bool:
+    """Whether the tag is meant to follow new versions."""
+    return tag.partition("-")[0] in ("latest", "nightly")

@@ -1,0 +1,164 @@
+"""The order in which a Ray image's checks run.
+
+The native half leads: it is the head, and its timed probes run before the other half joins it as a
+worker. While that slow worker is tested, the native half goes on to its autoscaler. An image without
+a native half leads under emulation.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from buildkit.results import Check, Result, failed, failures
+from buildkit.smoke.control_plane import ControlPlanes
+from buildkit.smoke.emulator import require_emulator
+from buildkit.smoke.lab import BACKGROUND, Lab, LoadedImage
+from buildkit.smoke.ray import autoscaler_checks, node_checks, shell_checks
+from buildkit.smoke.ray.node_checks import ClusterMember
+from buildkit.smoke.ray.nodes import Cluster
+from buildkit.smoke.ray.shell_checks import Shell
+from buildkit.util import tasks
+
+# With less, the autoscaler's dozen nodes wait until the first cluster is gone.
+_MEMORY_TO_OVERLAP = 12e9
+
+
+class _Run:
+    """One half's checks, and their results so far."""
+
+    def __init__(self, lab: Lab, loaded: LoadedImage, level: str, say: Callable[[str], None]) -> None:
+        self.loaded = loaded
+        self.full = level == "full"
+        self.own = [shell_checks.own(check) for check in loaded.scanned.source.expected.checks]
+        self.shell = Shell(loaded, lab.run(loaded, "shell", ["sleep", "infinity"], **BACKGROUND))
+        self.healthy = False
+        self.member: ClusterMember | None = None
+        self.results: dict[str, Result] = {}
+        self._scaling: list[Result] = []
+        self._say = say
+
+    def do(self, checks: Sequence[Check[Any]], on: object) -> bool:
+        """Run checks in turn; True if none failed."""
+        for check in checks:
+            self._say(f"{self.loaded.scanned.arch} {check.name}")
+            self.results[check.name] = check.run(on, self.loaded.target, self.loaded.mode)
+        return not failures(self.results[check.name] for check in checks)
+
+    def prepare(self) -> bool:
+        container = self.shell.container
+        require_emulator(self.loaded, container.execute(["/bin/bash", "-c", ":"], 60).output + container.logs())
+        return all([self.do(shell_checks.PREREQUISITES, self.shell), self._with_ray(shell_checks.default_extra)])
+
+    def commands(self) -> bool:
+        return self._with_ray(shell_checks.cli_commands)
+
+    def _with_ray(self, check: Check[Shell]) -> bool:
+        """Without Ray on PATH this check would fail too, and name the wrong cause."""
+        return self.results[shell_checks.path_exec.name].status == "passed" and self.do([check], self.shell)
+
+    def own_checks(self) -> bool:
+        return self.do(self.own, self.shell)
+
+    def start(self, cluster: Cluster) -> None:
+        self.member = ClusterMember(self.loaded, cluster, cluster.start(self.loaded, restricted=self.loaded.emulated))
+
+    def await_start(self) -> bool:
+        return self.do([node_checks.node_start], self.member)
+
+    def probes(self) -> bool:
+        return all(self.do([check], self.member) for check in node_checks.PROBES)
+
+    def work(self) -> bool:
+        done = self.do([node_checks.task], self.member) and self.do(node_checks.TASKS[1:], self.member)
+        return done and all(tasks.together(*self.calls(node_checks.FULL if self.full else ())))
+
+    def stays_up(self) -> None:
+        """This may be asked again later, but a failure stands."""
+        check = node_checks.node_stays_up
+        if self.member and self.member.started and check.name not in {r.check for r in failures(self.results.values())}:
+            self.do([check], self.member)
+
+    def scale(self, lab: Lab, planes: ControlPlanes) -> None:
+        """The autoscaler's checks, unless they have run."""
+        if self.full and not self._scaling:
+            self._say(f"{self.loaded.scanned.arch} autoscaler")
+            self._scaling = autoscaler_checks.run(lab, self.loaded, planes, sound=not failures(self.results.values()))
+
+    def calls(self, checks: Sequence[Check[ClusterMember]]) -> list[Callable[[], bool]]:
+        """A call for each check, to run side by side."""
+        return [partial(self.do, [check], self.member) for check in checks]
+
+    def report(self) -> list[Result]:
+        """Every check of the level, in a fixed order; one that did not run says why."""
+        planned: list[Check[Any]] = [
+            *shell_checks.PREREQUISITES,
+            shell_checks.default_extra,
+            shell_checks.cli_commands,
+            *self.own,
+            node_checks.node_start,
+            *(*node_checks.PROBES, *node_checks.TASKS, *node_checks.INIT, node_checks.node_stays_up),
+            *(node_checks.FULL if self.full else ()),
+        ]
+        broken = [result.check for result in failures(self.results.values())]
+        reason = f"not run, because {broken[0]} failed" if broken else "not run"
+        where = (self.loaded.target, self.loaded.mode)
+        return [self.results.get(check.name) or check.skip(*where, reason) for check in planned] + self._scaling
+
+
+def _lead(run: _Run, cluster: Cluster, head_known: threading.Event, *, tested: bool) -> None:
+    try:
+        has_head = all([run.prepare(), run.commands()])
+        if has_head:
+            run.start(cluster)
+            has_head = run.await_start()
+        run.healthy = has_head and run.probes()
+    finally:
+        head_known.set()
+    if has_head and tested:
+        tasks.together(run.own_checks, *run.calls(node_checks.INIT), *([run.work] if run.healthy else []))
+
+
+def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event) -> None:
+    def in_cluster() -> bool:
+        tasks.poll(head_known.is_set, math.inf, 0.1)
+        if not lead.healthy:
+            detail = f"there is no head to join: the {lead.loaded.scanned.arch} half failed"
+            return run.do([Check(node_checks.node_start.name, "Mend that half first.", lambda _: failed(detail))], None)
+        run.start(cluster)
+        inits = run.calls(node_checks.INIT)
+        return all(tasks.together(lambda: run.await_start() and run.probes() and run.work(), *inits))
+
+    if run.prepare():
+        tasks.together(in_cluster, lambda: run.commands() and run.own_checks())
+
+
+def run(
+    lab: Lab,
+    all_loaded: Sequence[LoadedImage],
+    tested: set[str],
+    level: str,
+    planes: ControlPlanes,
+    say: Callable[[str], None],
+) -> list[Result]:
+    """Results for the architectures in `tested`. A native half beyond those only lends its head."""
+    runs = [_Run(lab, loaded, level, say) for loaded in sorted(all_loaded, key=lambda loaded: loaded.emulated)]
+    lead, head_known = runs[0], threading.Event()
+    judged = [each for each in runs if each.loaded.scanned.arch in tested]
+    cluster = Cluster(lab, patient=any(loaded.emulated for loaded in all_loaded))
+
+    def lead_and_scale() -> None:
+        _lead(lead, cluster, head_known, tested=lead in judged)
+        if lead in judged and runs[1:] and lab.engine.info.memory >= _MEMORY_TO_OVERLAP:
+            lead.stays_up()
+            lead.scale(lab, planes)
+
+    tasks.together(lead_and_scale, *(partial(_follow, guest, lead, cluster, head_known) for guest in runs[1:]))
+    for each in judged:
+        each.stays_up()
+    if not any(failures(each.results.values()) for each in judged):
+        lab.clear()
+    for each in judged:
+        each.scale(lab, planes)
+    return [result for each in judged for result in each.report()]

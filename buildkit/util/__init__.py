@@ -1,0 +1,1 @@
+"""Plumbing: files, processes, tasks, progress, YAML and versions."""

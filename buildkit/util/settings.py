@@ -1,0 +1,72 @@
+"""What belongs to the machine and not to the matrix: CAs, proxies and mirrors, from the environment."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from buildkit.errors import NotReady
+
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
+_GO = ("GOSUMDB", "GONOSUMDB", "GONOPROXY", "GOPRIVATE")
+
+
+def _first(*names: str) -> str | None:
+    return next((value for name in names if (value := os.environ.get(name))), None)
+
+
+def ca_bundle() -> Path | None:
+    name = _first("RAY_BUILDKIT_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
+    if name and not Path(name).is_file():
+        raise NotReady(f"the CA bundle {name} does not exist.", "Correct or unset SSL_CERT_FILE.")
+    return Path(name) if name else None
+
+
+def insecure_registries() -> list[str]:
+    return (_first("RAY_BUILDKIT_INSECURE_REGISTRIES") or "").replace(",", " ").split()
+
+
+def base_mirror() -> str | None:
+    """A registry whose images stand in for Docker Hub's."""
+    return _first("RAY_BUILDKIT_BASE_MIRROR")
+
+
+class _Named(Protocol):
+    """The matrix's `indexes`."""
+
+    @property
+    def python(self) -> str | None: ...
+    @property
+    def conda(self) -> str | None: ...
+    @property
+    def go(self) -> str | None: ...
+
+
+@dataclass(frozen=True)
+class Mirrors:
+    """None is the client's own default. A URL may hold a password, so none is ever shown or stored."""
+
+    python: str | None = field(default=None, repr=False)
+    conda: str | None = field(default=None, repr=False)
+    go: str | None = field(default=None, repr=False)
+
+    @classmethod
+    def choose(cls, indexes: _Named) -> "Mirrors":
+        """Our own variables win over the matrix, and the matrix over the clients' variables."""
+        return cls(
+            _first("RAY_BUILDKIT_PYTHON_INDEX") or indexes.python or _first("UV_DEFAULT_INDEX", "PIP_INDEX_URL"),
+            _first("RAY_BUILDKIT_CONDA_CHANNEL") or indexes.conda,
+            _first("RAY_BUILDKIT_GO_PROXY") or indexes.go or _first("GOPROXY"),
+        )
+
+    def variables(self) -> dict[str, str]:
+        """The environment of a step that downloads."""
+        values = {
+            "UV_DEFAULT_INDEX": self.python,
+            "PIP_INDEX_URL": self.python,
+            "CONDA_CHANNEL": self.conda,
+            "GOPROXY": self.go,
+            **{name: _first(name) for name in _GO},
+            **{spelt: _first(name, name.upper()) for name in _PROXIES for spelt in (name, name.upper())},
+        }
+        return {name: value for name, value in values.items() if value}
