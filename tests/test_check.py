@@ -41,7 +41,7 @@ additionalWorkerGroups:
   off: {disabled: true, image: {tag: 2.40.0}}
   arm:
     nodeSelector: {kubernetes.io/arch: amd64}
-    image: {tag: 2.58.2-py312-cpu}
+    image: {repository: REPO, tag: 2.58.2-py312-cpu}
 """
 AFFINITY = (
     "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: "
@@ -75,7 +75,7 @@ def worker(tag):
         CLUSTER.replace("replicas: 2", "replicas: 4").replace("true", "false"),
         beside_the_worker("  - {name: logs, image: 'shipper:3.2.1'}\n  - {name: istio-proxy, image: auto}"),
         "kind: RayJob\nspec: {clusterSelector: {ray.io/cluster: running}}",
-        "image: {tag: 2.58.2}\nhead: {image: {tag: 2.57.0}}\nworker: {disabled: true}",
+        "image: {tag: 2.58.2}\nhead: {image: {repository: ray, tag: 2.57.0}}\nworker: {disabled: true}",
     ],
     ids=range(9),
 )
@@ -110,8 +110,14 @@ def test_nothing_is_reported_on_a_sound_file(text):
         (CLUSTER.replace("replicas: 2", "replicas: 4"), "replicas", 15, "down to 2", 0),
         (VALUES.replace("py312-cpu", "py312-aarch64"), "image-architecture", 10, "worker group arm", 1),
         (VALUES.replace("rayVersion: 2.58.2", "rayVersion: 2.40"), "ray-version", 4, "rayVersion is 2.40,", 1),
-        ("image: {tag: 2.58.2}\nhead: {image: {tag: 2.57.0}}", "ray-mismatch", 1, "2.58.2, and the head 2.57.0", 1),
-        ("head: {}\nworker: {image: {tag: 2.58.2}}", "image-absent", 1, "the head has the chart's default image", 0),
+        (
+            "image: {tag: 2.58.2}\nhead: {image: {repository: ray, tag: 2.57.0}}",
+            "ray-mismatch",
+            1,
+            "2.58.2, and the head 2.57.0",
+            1,
+        ),
+        ("worker: {image: {repository: ray, tag: 2.58.2}}", "image-absent", 1, "the head has the chart's default", 0),
         (beside_the_worker("  - {name: logs, image: 'x:1-aarch64'}"), "image-architecture", 22, "logs in the work", 1),
         (beside_the_worker("initContainers: [{image: 'x:1-aarch64'}]"), "image-architecture", 22, "group small", 1),
         (VALUES + "    sidecarContainers: [{image: 'x:1-aarch64'}]", "image-architecture", 11, "worker group arm", 1),
@@ -141,7 +147,8 @@ def test_jobs_and_services_hold_clusters_too(kind, key):
             "the autoscaler",
         ),
         (
-            "kind: RayJob\nspec:\n  submitterPodTemplate: {spec: {containers: [{name: cli, image: 'x:1-aarch64'}]}}",
+            "kind: RayJob\nspec:\n  submitterPodTemplate: {spec: {containers: [{name: cli, image: 'x:1-aarch64'}]}}\n"
+            "  clusterSelector: {ray.io/cluster: running}",
             3,
             "cli in the job's submitter",
         ),
@@ -178,7 +185,17 @@ def test_images_are_looked_up_in_the_registry(prefix, tmp_path):
         "Use the tag 2.58.2-py312."
         in findings(worker("2.58.2-py312-gpu"), repository=ray, status=1)["image-absent", 21]
     )
+    other_ray = CLUSTER.replace("2.58.2", "2.58.1")
+    assert "Publish it" in findings(other_ray, repository=ray, status=1)["image-absent", 12]
+    other_python = CLUSTER.replace("py312", "py311")
+    assert "Publish it" in findings(other_python, repository=ray, status=1)["image-absent", 12]
     assert "3.12.15, and the head 3.12.13" in findings(worker("mine"), repository=ray, status=1)["python-mismatch", 21]
+
+    images.push(store, f"{prefix}/ranker:3.1.0", half("amd64", "3.12.13"))
+    app = CLUSTER.replace("2.58.2-py312", "3.1.0")
+    assert findings(app, repository=f"{prefix}/ranker", status=0) == {}
+    wrong = findings(app.replace("2.58.2", "3.1.0"), repository=f"{prefix}/ranker", status=1)
+    assert "has Ray 2.58.2" in wrong["ray-version", 6]
 
     images.push(store, f"{prefix}/shipper:1", images.make(store, "arm64", {}))
     sidecar = beside_the_worker(f"  - image: {prefix}/shipper:1")

@@ -1,18 +1,32 @@
-"""RayCluster, RayJob and RayService manifests and `ray-cluster` Helm values, in one shape."""
+"""KubeRay's resources and `ray-cluster` Helm values, in one shape."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from buildkit.util.arch import ARCHITECTURES
+from buildkit.check import values
+from buildkit.check.documents import dig as dig
+from buildkit.check.documents import entries, is_true, items, size, text, variables
+from buildkit.check.findings import Finding
+from buildkit.check.placeholders import RENDER_FIRST
+from buildkit.check.placement import architectures
 from buildkit.util.yamlfile import Map, Seq, Text, line_of
 
-_ARCH_LABELS = ("kubernetes.io/arch", "beta.kubernetes.io/arch")
-_AUTH_VARIABLES = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
+VALUES = "Helm values"
+TOKEN_VARIABLES = frozenset({"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH", "RAY_ENABLE_K8S_TOKEN_AUTH"})
+_CLUSTER_AT = {
+    "RayCluster": ("spec",),
+    "RayJob": ("spec", "rayClusterSpec"),
+    "RayCronJob": ("spec", "jobTemplate", "rayClusterSpec"),
+    "RayService": ("spec", "rayClusterConfig"),
+}
+_SMALL_HEAD_BYTES = 2 << 30
 
 
 @dataclass(frozen=True)
 class Container:
+    """A container that must start."""
+
     name: str
     image: str | None
     """None is left to the Helm chart's default."""
@@ -30,71 +44,64 @@ class Group(Container):
     setup: frozenset[str]
     """The `when` words of known_problems.toml that are true of it."""
 
+    @property
+    def pod(self) -> Any:
+        """The spec of its Pods."""
+        return dig(self.settings, "template", "spec")
+
+    @property
+    def container(self) -> Any:
+        """The first container, which KubeRay takes for Ray's."""
+        return next(iter(items(self.pod, "containers")), None)
+
 
 @dataclass(frozen=True)
 class Cluster:
+    """One resource or values file, with the Ray cluster that it makes."""
+
     ray_version: Text | None
     autoscaling: bool
     groups: list[Group]
     """The head comes first. A RayJob that selects a running cluster has none."""
     companions: list[Container] = field(default_factory=list)
     """Init containers, sidecars, the autoscaler and a job's submitter: they must start, but are no Ray nodes."""
+    kind: str = "RayCluster"
+    document: Any = None
+    spec: Any = None
+    """The RayCluster's spec, wherever in the document it stands."""
+
+    @property
+    def job(self) -> Any:
+        """The RayJob's spec, if it is or makes one."""
+        return dig(self.document, *_CLUSTER_AT[self.kind][:-1]) if self.kind in ("RayJob", "RayCronJob") else None
 
 
-def dig(node: Any, *keys: str) -> Any:
-    for key in keys:
-        node = node.get(key) if isinstance(node, Map) else None
-    return node
+def has_token(container: Any) -> bool:
+    """Whether a container's own environment may give it Ray's token."""
+    return bool(TOKEN_VARIABLES & variables(container).keys() or dig(container, "envFrom"))
 
 
-def _items(node: Any) -> list[Any]:
-    return list(node) if isinstance(node, Seq) else []
+def lacks_token(spec: Any, container: Any) -> bool:
+    """Whether it has no token, and is not told to do without. `authOptions.mode: disabled` tells it nothing."""
+    mode = variables(container).get("RAY_AUTH_MODE")
+    does_without = mode is not None and dig(mode, "value") != "token"
+    return not (dig(spec, "authOptions", "mode") == "token" or has_token(container) or does_without)
 
 
-def _text(node: Any) -> Text | None:
-    return node if isinstance(node, Text) and node else None
+def asks_for_v2(spec: Any, head_container: Any) -> bool:
+    """Whether autoscaler v2 is chosen, in either way."""
+    by_variable = is_true(variables(head_container).get("RAY_enable_autoscaler_v2"), "value")
+    return by_variable or dig(spec, "autoscalerOptions", "version") == "v2"
 
 
-def _is_true(node: Any) -> bool:
-    return str(node).lower() in ("true", "1", "yes", "on")
-
-
-def _architectures(pod: Any) -> frozenset[str]:
-    """A node must match the selector, and any one term of the required affinity."""
-    everything = frozenset(ARCHITECTURES)
-    allowed, asked = everything, False
-    for label in _ARCH_LABELS:
-        if value := _text(dig(pod, "nodeSelector", label)):
-            allowed, asked = allowed & {value}, True
-    terms = _items(
-        dig(pod, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms")
-    )
-    by_terms: set[str] = set()
-    for term in terms:
-        matching = set(everything)
-        for rule in _items(dig(term, "matchExpressions")):
-            if dig(rule, "key") in _ARCH_LABELS and dig(rule, "operator") in ("In", "NotIn"):
-                values = set(map(str, _items(dig(rule, "values"))))
-                matching, asked = matching & values if rule["operator"] == "In" else matching - values, True
-        by_terms |= matching
-    return (allowed & by_terms if terms else allowed) if asked else frozenset()
-
-
-def _setup(owner: Any, container: Any, env: list[Any], *, is_head: bool) -> frozenset[str]:
-    """`owner` holds the cluster's options."""
-    variables = {str(dig(entry, "name")): dig(entry, "value") for entry in env}
-    v2 = dig(owner, "autoscalerOptions", "version") == "v2" or _is_true(variables.get("RAY_enable_autoscaler_v2"))
+def _setup(spec: Any, container: Any, *, is_head: bool) -> frozenset[str]:
     probes = [dig(container, kind) for kind in ("livenessProbe", "readinessProbe")]
-    has_token = (
-        any(name in variables for name in _AUTH_VARIABLES)
-        or variables.get("RAY_AUTH_MODE") not in (None, "token")
-        or dig(owner, "authOptions", "mode")
-        or dig(container, "envFrom")  # it may hold one
-    )
+    memory = size(container, "resources", "limits", "memory")
     true = {
-        "autoscaler-v2": is_head and v2 and _is_true(dig(owner, "enableInTreeAutoscaling")),
+        "autoscaler-v2": is_head and asks_for_v2(spec, container) and is_true(spec, "enableInTreeAutoscaling"),
         "probes": any(not probe or "healthz" in str(probe) for probe in probes),  # KubeRay adds what is missing
-        "no-token": not has_token,
+        "no-token": lacks_token(spec, container),
+        "small-head": is_head and memory is not None and memory <= _SMALL_HEAD_BYTES,
     }
     return frozenset(word for word, holds in true.items() if holds)
 
@@ -102,73 +109,72 @@ def _setup(owner: Any, container: Any, env: list[Any], *, is_head: bool) -> froz
 def _companions(owner: str, pod: Any, containers: list[Any]) -> list[Container]:
     """`containers`, and the Pod's init containers. Istio's injector replaces the image `auto`."""
     return [
-        Container(f"{dig(each, 'name') or 'a container'} in {owner}", image, image.line, _architectures(pod))
-        for each in _items(dig(pod, "initContainers")) + containers
-        if (image := _text(dig(each, "image"))) and image != "auto"
+        Container(f"{dig(each, 'name') or 'a container'} in {owner}", image, image.line, architectures(pod))
+        for each in items(pod, "initContainers") + containers
+        if (image := text(each, "image")) and image != "auto"
     ]
 
 
-def _autoscaler(owner: Any, head: Group) -> list[Container]:
-    """It runs in the head's Pod, and in the head's image unless it names its own."""
-    image = _is_true(dig(owner, "enableInTreeAutoscaling")) and _text(dig(owner, "autoscalerOptions", "image"))
-    return [Container("the autoscaler", image, image.line, head.architectures)] if image else []
-
-
-def _cluster(owner: Any, groups: list[Group], companions: list[Container]) -> Cluster:
-    autoscaling = _is_true(dig(owner, "enableInTreeAutoscaling"))
-    return Cluster(_text(dig(owner, "rayVersion")), autoscaling, groups, companions + _autoscaler(owner, groups[0]))
-
-
-def _from_spec(spec: Any) -> Cluster:
+def _from_spec(kind: str, document: Any, spec: Any) -> Cluster:
     groups, companions = [], []
-    for index, group in enumerate([dig(spec, "headGroupSpec"), *_items(dig(spec, "workerGroupSpecs"))]):
+    for index, group in enumerate([dig(spec, "headGroupSpec"), *items(spec, "workerGroupSpecs")] if spec else []):
         pod = dig(group, "template", "spec")
-        container, *sidecars = _items(dig(pod, "containers")) or [None]  # KubeRay takes the first for Ray's
-        image = _text(dig(container, "image"))
+        container, *sidecars = items(pod, "containers") or [None]
+        image = text(container, "image") or (None if kind == VALUES else "")
         name = f"the worker group {dig(group, 'groupName')}" if index else "the head"
-        setup = _setup(spec, container, _items(dig(container, "env")), is_head=not index)
-        groups.append(Group(name, image or "", line_of(image or group or spec), _architectures(pod), group, setup))
+        setup = _setup(spec, container, is_head=not index)
+        groups.append(Group(name, image, line_of(image or group or spec), architectures(pod), group, setup))
         companions += _companions(name, pod, sidecars)
-    return _cluster(spec, groups, companions)
+    autoscaling = is_true(spec, "enableInTreeAutoscaling")
+    if autoscaling and (own := text(spec, "autoscalerOptions", "image")):  # it runs in the head's Pod
+        companions.append(Container("the autoscaler", own, own.line, groups[0].architectures))
+    return Cluster(text(spec, "rayVersion"), autoscaling, groups, companions, kind, document, spec)
 
 
-def _from_values(values: Any) -> Cluster:
-    """The chart has a head and the group `worker`, whether or not the values mention them."""
-    head, more = dig(values, "head"), dig(values, "additionalWorkerGroups")
-    workers = [("worker", dig(values, "worker")), *(more.items() if isinstance(more, Map) else ())]
-    enabled = [(f"the worker group {key}", group) for key, group in workers if not _is_true(dig(group, "disabled"))]
-    groups, companions = [], []
-    for index, (name, group) in enumerate([("the head", head), *enabled]):
-        repository, tag = (
-            _text(dig(group, "image", key) or dig(values, "image", key)) for key in ("repository", "tag")
-        )
-        image = f"{repository or 'rayproject/ray'}:{tag}" if tag else None
-        env = _items(dig(values, "common", "containerEnv")) + _items(dig(group, "containerEnv"))
-        setup = _setup(head, group, env, is_head=not index)
-        groups.append(Group(name, image, line_of(tag or group or values), _architectures(group), group, setup))
-        companions += _companions(name, group, _items(dig(group, "sidecarContainers")))
-    return _cluster(head, groups, companions)
-
-
-def _from_job(spec: Any) -> Cluster:
-    own, pod = dig(spec, "rayClusterSpec"), dig(spec, "submitterPodTemplate", "spec")
-    cluster = _from_spec(own) if own else Cluster(None, False, [])
-    submitter = _companions("the job's submitter", pod, _items(dig(pod, "containers")))
+def _from_resource(resource: Any) -> Cluster:
+    kind = resource["kind"]
+    cluster = _from_spec(kind, resource, dig(resource, *_CLUSTER_AT[kind]))
+    pod = dig(cluster.job, "submitterPodTemplate", "spec")
+    submitter = _companions("the job's submitter", pod, items(pod, "containers"))
     return replace(cluster, companions=cluster.companions + submitter)
 
 
+def _is_rays(node: Any) -> bool:
+    """Other projects have kinds of the same names."""
+    if api := text(node, "apiVersion"):
+        return api.startswith("ray.io/")
+    return text(node, "kind") in _CLUSTER_AT
+
+
+def _is_readable(resource: Any) -> bool:
+    return text(resource, "kind") in _CLUSTER_AT and bool(entries(resource, "spec"))
+
+
+def _resources(node: Any, *, is_top: bool = True) -> Iterator[Any]:
+    """Ray's resources, also in a list or another wrapper. Down there, one with no spec only points to another."""
+    if _is_rays(node) and (is_top or dig(node, "spec")):
+        yield node
+    elif isinstance(node, Map | Seq):
+        for child in node.values() if isinstance(node, Map) else node:
+            yield from _resources(child, is_top=False)
+
+
 def find(document: Any) -> Iterator[Cluster]:
-    kind, spec = str(dig(document, "kind") or ""), dig(document, "spec")
-    if kind.endswith("List"):
-        for item in _items(dig(document, "items")):
-            yield from find(item)
-    elif kind == "RayCluster" and spec:
-        yield _from_spec(spec)
-    elif kind == "RayService" and (config := dig(spec, "rayClusterConfig")):
-        yield _from_spec(config)
-    elif kind == "RayJob" and spec:
-        yield _from_job(spec)
-    elif not kind:
-        cluster = _from_values(document)
-        if any(group.image for group in cluster.groups):
-            yield cluster
+    """The clusters of one YAML document."""
+    if values.are_values(document):
+        yield _from_spec(VALUES, document, values.as_spec(document))
+    else:
+        yield from map(_from_resource, filter(_is_readable, _resources(document)))
+
+
+def unread(document: Any) -> Iterator[Finding]:
+    """What is about Ray in a document, and `find` passes over."""
+    for resource in _resources(document):
+        if not _is_readable(resource):
+            kind = text(resource, "kind")
+            why = "it has no spec" if kind in _CLUSTER_AT else f"only {', '.join(_CLUSTER_AT)} are"
+            yield Finding(line_of(resource), "not-read", "skipped", f"this {kind or 'resource'} was not read: {why}")
+    charts = (dig(document, "spec", "chart", "spec", "chart"), dig(document, "spec", "source", "chart"))
+    if "ray-cluster" in charts or entries(document, "ray-cluster"):  # Flux, Argo CD, or a parent chart
+        detail = "values for the ray-cluster chart that stand inside another document were not read"
+        yield Finding(line_of(document), "not-read", "skipped", detail, RENDER_FIRST)

@@ -16,10 +16,10 @@ from buildkit.results import Result
 @click.option("--offline", is_flag=True, help="Ask no registry; judge by the tags alone.")
 @options.junit
 def check(run: Invocation, paths: tuple[str, ...], offline: bool, junit: Path | None) -> bool:
-    """Check the images that Ray manifests or Helm values name.
+    """Check Ray manifests or Helm values, and the images that they name.
 
-    FILE holds RayCluster, RayJob or RayService manifests, or values of the ray-cluster chart; - is standard
-    input. --arch says where Pods run that select no architecture themselves.
+    FILE holds RayCluster, RayJob, RayCronJob or RayService manifests, or values of the ray-cluster chart; - is
+    standard input. --arch says where Pods run that select no architecture themselves.
 
     \b
     Examples:
@@ -44,9 +44,9 @@ def check(run: Invocation, paths: tuple[str, ...], offline: bool, junit: Path | 
         )
         count, found = check_text(text, name, catalogue, run.arch)
         clusters, results = clusters + count, results + found
-    if not clusters:
+    if not clusters and not results:
         raise BadInput(
-            "found no RayCluster, RayJob or RayService, and no Helm values with image.tag.",
+            "found no RayCluster, RayJob, RayCronJob or RayService, and no values of the ray-cluster chart.",
             f"Are these the right files? {RENDER_FIRST}",
         )
     return output.results(results, as_json=run.json, junit=junit)

@@ -1,0 +1,58 @@
+"""Reading parsed YAML in which anything may be missing, or of another type than it should be."""
+
+import re
+from typing import Any
+
+from buildkit.util.yamlfile import Map, Seq, Text
+
+_QUANTITY = re.compile(r"(\d+(?:\.\d+)?(?:e\d{1,2})?)(?:([kKMGT])(i?))?")
+
+
+def dig(node: Any, *keys: str) -> Any:
+    """The value under a path of keys, or None."""
+    for key in keys:
+        node = node.get(key) if isinstance(node, Map) else None
+    return node
+
+
+def items(node: Any, *keys: str) -> list[Any]:
+    """The list there, or an empty one."""
+    found = dig(node, *keys)
+    return list(found) if isinstance(found, Seq) else []
+
+
+def entries(node: Any, *keys: str) -> Map:
+    """The mapping there, or an empty one."""
+    found = dig(node, *keys)
+    return found if isinstance(found, Map) else Map()
+
+
+def text(node: Any, *keys: str) -> Text | None:
+    """The scalar there, unless it is empty."""
+    found = dig(node, *keys)
+    return found if isinstance(found, Text) and found else None
+
+
+def is_true(node: Any, *keys: str) -> bool:
+    """Whether the scalar there is one of YAML's words for true."""
+    return str(dig(node, *keys)).lower() in ("true", "1", "yes", "on")
+
+
+def integer(node: Any, *keys: str) -> int | None:
+    """The whole number there."""
+    found = text(node, *keys)
+    return int(found) if found and re.fullmatch(r"-?[0-9]{1,18}", found) else None
+
+
+def size(node: Any, *keys: str) -> float | None:
+    """The bytes of a quantity such as 2G or 512Mi."""
+    match = _QUANTITY.fullmatch(text(node, *keys) or "")
+    if not match:
+        return None
+    power = "KMGT".index(match[2].upper()) + 1 if match[2] else 0
+    return float(match[1]) * (1024.0 if match[3] else 1000.0) ** power
+
+
+def variables(container: Any) -> dict[str, Any]:
+    """The entries of a container's `env`, by name."""
+    return {str(dig(entry, "name")): entry for entry in items(container, "env")}
