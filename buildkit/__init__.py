@@ -1,3 +1,7 @@
-"""Build, test and publish Ray and KubeRay operator images for amd64 and arm64."""
+"""Build, test and publish Ray and KubeRay operator images for amd64 and arm64. `buildkit.api` is the way in."""
+
+from buildkit import _moved
 
 __version__ = "0.1.0"
+
+_moved.install()

@@ -2,6 +2,7 @@
 
 import gzip
 import secrets
+from dataclasses import replace
 
 import pytest
 import zstandard
@@ -12,29 +13,10 @@ from buildkit.errors import Failure
 from buildkit.matrix.model import Contents
 from buildkit.oci import manifests
 from buildkit.oci.manifests import Manifest
-from buildkit.oci.store import Store
-from tests.support.images import Link, elf, make, tar
-
-SITE = "opt/ray/lib/python3.12/site-packages"
-
-
-def ray_layer(arch, python="3.12.13", ray="2.61.0", click="8.2.1"):
-    return {
-        "usr/bin/bash": elf(arch),
-        "bin": Link("usr/bin"),
-        f"opt/ray/conda-meta/python-{python}-h0_cpython.json": "{}",
-        f"{SITE}/ray/scripts/scripts.py": "",
-        f"{SITE}/ray/scripts/__pycache__/scripts.cpython-312.pyc": "",
-        f"{SITE}/ray/_version.py": 'commit = "57eb4449"',
-        f"{SITE}/ray/__pycache__/_version.cpython-312.pyc": "",
-        f"{SITE}/ray-{ray}.dist-info/METADATA": "",
-        f"{SITE}/click-{click}.dist-info/METADATA": "",
-    }
-
-
-@pytest.fixture
-def store(tmp_path):
-    return Store(tmp_path / "store")
+from buildkit.oci.registry import Registries
+from tests.support import images
+from tests.support.images import SITE, Link, Moded, elf, make, ray_layer, tar
+from tests.support.tools import cli_json, failed
 
 
 @pytest.fixture
@@ -84,7 +66,13 @@ def test_a_sound_image_passes(judge):
         ([SOUND], {"Cmd": ["/absent"]}, "entrypoint", "failed", "/absent is not in the image"),
         ([SOUND | {"go": "#!/bin/zsh -e\n"}], {"Entrypoint": ["/go"]}, "entrypoint", "failed", "/bin/zsh is not"),
         ([SOUND], {"User": ""}, "user", "failed", "runs as root"),
-        ([SOUND], {"User": "ray", "version": None}, "user", "warned", "not numeric"),
+        (
+            [SOUND | {"etc/passwd": "ray:x:1000:100::/:/bin/sh"}],
+            {"User": "ray", "version": None},
+            "user",
+            "warned",
+            "not numeric",
+        ),
         ([SOUND], {"expected": Contents(size_budget_mb=0.0001)}, "size-budget", "failed", "budget 0.0001"),
         ([SOUND], {"version": "2.60.0"}, "ray-version", "failed", "holds Ray 2.61.0"),
         ([SOUND], {"version": "2.61.0.abcdef"}, "ray-version", "failed", "commit abcdef"),
@@ -152,3 +140,71 @@ def test_a_layer_that_was_cut_before_it_was_hashed_is_a_clear_error(store):
     layer = store.add(manifests.LAYER, gzip.compress(tar({"a": secrets.token_bytes(50000)}))[:20000])
     with pytest.raises(Failure, match="truncated or corrupt"):
         filesystem.scan(store, layer)
+
+
+@pytest.mark.parametrize(
+    ("members", "said"),
+    [
+        ({"go": Moded(elf("arm64"), 0o644)}, "mode 644, so the user 1000:100 cannot execute it"),
+        ({"go": Moded(elf("arm64"), 0o700)}, "mode 700"),
+        ({"go": Moded("#!/bin/bash\n", 0o711)}, "mode 711"),
+        ({"go": "#!/bin/bash\r\n"}, "Windows line endings"),
+        ({"go": "#!/bin/env python\n", "usr/bin/env": elf("arm64")}, "python is not in the image"),
+        ({"go": "#!/go\n"}, "leads to no program"),
+        ({"go": None}, "/go is not in the image"),
+        ({"root": Moded(None, 0o700), "root/go": elf("arm64"), "go": Link("/root/go")}, "cannot enter"),
+    ],
+)
+def test_an_entrypoint_that_cannot_be_executed(judge, members, said):
+    results = judge(SOUND | members, Entrypoint=["/go"])
+    assert off(results) == {"entrypoint": "failed"}
+    assert said in results["entrypoint"].detail
+
+
+@pytest.mark.parametrize("defect", ["diff id", "count", "media type", "hard link", "under a file"])
+def test_layers_that_a_runtime_would_refuse(store, defect):
+    more = {"hard link": {"b": Link("absent", hard=True)}, "under a file": {"a": "", "a/b": ""}}.get(defect, {})
+    manifest = Manifest.read(store, make(store, "arm64", SOUND | more))
+    config, layers = manifest.read_config(store), list(manifest.layers)
+    if defect == "media type":
+        layers[0] = replace(layers[0], media_type="application/zip")
+    elif defect in ("diff id", "count"):
+        config["rootfs"]["diff_ids"] = [layers[0].digest] if defect == "diff id" else []
+    made = manifests.make_manifest(store.add(manifests.CONFIG, manifests.encode(config)), layers)
+    _, results = audit.examine(
+        [ImageSource("t", "arm64", store, store.add(manifests.MANIFEST, made), Contents())], ["arm64"]
+    )
+    assert [result.check for result in results if result.status == "failed"] == ["layers"]
+
+
+@pytest.mark.services
+@pytest.mark.parametrize(
+    ("name", "layer", "labels", "said"),
+    [
+        ("ray:2.61.0", ray_layer("arm64", ray="2.9.0"), {}, "offered as 2.61.0, but it holds Ray 2.9.0"),
+        ("ray:2.61.0", {"a": ""}, {}, "Ray is not installed"),
+        ("mine:2.61.0-py312-aarch64", ray_layer("arm64", ray="2.9.0"), {}, "holds Ray 2.9.0"),
+        ("ray:2.61.0-py311", SOUND, {}, "offered for Python 3.11"),
+        ("mine:stable", SOUND, {"io.ray.ray-version": "2.9.0"}, "label io.ray.ray-version says 2.9.0"),
+        ("ranker:1.4.2", SOUND, {}, None),
+        ("ray:2.0.1", SOUND, {"io.ray-buildkit.app": "ranker"}, None),
+        ("shipper:2.61.0", {"a": ""}, {}, None),
+    ],
+)
+def test_a_name_is_held_to_what_it_claims(store, prefix, tmp_path, monkeypatch, name, layer, labels, said):
+    monkeypatch.chdir(tmp_path)
+    reference = images.push(store, f"{prefix}/{name}", make(store, "arm64", layer, User="1000", Labels=labels))
+    found = failed(cli_json("audit", reference, status=1 if said else 0)["results"])
+    assert said in found["ray-version"] if said else not found
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("defect", ["second entry", "list inside the list"])
+def test_a_platform_must_have_one_plain_entry(store, prefix, tmp_path, monkeypatch, defect):
+    monkeypatch.chdir(tmp_path)
+    listed = [make(store, "arm64", SOUND), make(store, "arm64", {"a": elf("amd64")})]
+    reference = images.push(store, f"{prefix}/mine:1", *listed[: 2 if defect == "second entry" else 1])
+    if defect != "second entry":
+        repository = Registries().repository(reference)
+        repository.push_manifest(manifests.make_list([repository.resolve("1")], {}), manifests.INDEX, "1")
+    assert defect in failed(cli_json("audit", reference, status=1)["results"])["platform"]

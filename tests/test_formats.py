@@ -1,4 +1,4 @@
-"""What a release has stored must open in every later one. data/format-1 is never edited."""
+"""What a release has stored must open in every later one. The folders under data/ are never edited."""
 
 import json
 import shutil
@@ -6,10 +6,16 @@ import shutil
 import pytest
 
 from buildkit import lock
+from buildkit.build import render
 from buildkit.build.project import Project
 from buildkit.errors import BadInput
+from buildkit.oci import manifests
+from buildkit.publish import lists
+from buildkit.publish.upload import Uploader
+from buildkit.release import record
+from buildkit.smoke.suite import checks_of
 from tests.support import images
-from tests.support.tools import ROOT, cli
+from tests.support.tools import ROOT, cli, cli_json, failed
 
 TARGET = "ray-2.61.0-py312-cpu-arm64"
 
@@ -30,7 +36,7 @@ def test_format_1_opens_whole(project):
 
 
 @pytest.mark.parametrize(
-    ("content", "said"), [('{"format": 2}', "Upgrade"), ('{"format": 1}', "not a whole"), ("{", "damaged")]
+    ("content", "said"), [('{"format": 99}', "Upgrade"), ('{"format": 1}', "not a whole"), ("{", "damaged")]
 )
 def test_a_newer_or_damaged_file_is_refused_and_kept(project, content, said):
     for path, read in (
@@ -50,3 +56,84 @@ def test_prune_keeps_what_receipts_name(project):
     assert not project.store.path(old.digest).exists()
     cli("prune", "--all", "-f", project.root / "matrix.yaml")
     assert not list(project.store.root.glob("blobs/sha256/*")) + project.receipts.all()
+
+
+def damaged(value):
+    """The document with one value missing, or of another type, for each value in turn."""
+    children = value.items() if isinstance(value, dict) else enumerate(value[:1]) if isinstance(value, list) else ()
+    for key, child in children:
+        for other in (None, 7, [], *damaged(child)):
+            copy = value.copy()
+            copy[key] = other
+            yield copy
+        if isinstance(value, dict):
+            yield {name: each for name, each in value.items() if name != key}
+
+
+def test_no_damage_to_a_lock_or_receipt_is_unexpected(project):
+    image = project.plan.images[0]
+
+    def use_receipt():
+        checks_of(image).objection(project.receipts.get(TARGET).evidence, "standard")
+        record.smoke_summary(project.receipts.get(TARGET))
+
+    readers = {
+        project.receipts.path(TARGET): use_receipt,
+        project.folder(image) / "lock.json": lambda: render.rendered(project, image),
+    }
+    for path, read in readers.items():
+        refused = 0
+        for document in list(damaged(json.loads(path.read_text()))):
+            path.write_text(json.dumps(document))
+            try:
+                read()
+            except BadInput as error:
+                assert error.remedy
+                refused += 1
+        assert refused > 30
+
+
+@pytest.fixture
+def released_earlier(tmp_path, prefix, registry, monkeypatch):
+    """A project as version 0.1.0 left it, and its lists in the registry."""
+    shutil.copytree(ROOT / "tests/data/format-1-released", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "state").rename(tmp_path / ".ray-buildkit")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
+    monkeypatch.setenv("RAY_BUILDKIT_REGISTRY", prefix)
+    project = Project(tmp_path / "matrix.yaml", {"registry": prefix})
+    for image in project.plan.images:
+        repository = project.registries.repository(image.repository)
+        Uploader(project.store).ensure(repository, [project.receipts.get(target.id).image for target in image.targets])
+        for tags, suffix in ((image.tags, ""), (image.aarch64_tags, "-aarch64")):
+            for tag in tags:
+                data = (tmp_path / f"published/{image.id}{suffix}.json").read_bytes()
+                repository.push_manifest(data, manifests.INDEX, tag)
+    return project
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("state", ["kept", "lost"])
+def test_an_earlier_release_verifies_and_no_pin_moves(released_earlier, tmp_path, state):
+    if state == "lost":
+        shutil.rmtree(released_earlier.state)
+    assert cli_json("lock")["locked"] == {}
+    assert [result["status"] for result in cli_json("verify")["results"]] == ["passed"] * 20
+
+    (tmp_path / "operator/main.go").write_text("package main\n\nfunc main() { println() }\n")
+    assert len(failed(cli_json("verify", "operator-*", status=1)["results"])) == 1
+    matrix = tmp_path / "matrix.yaml"
+    matrix.write_text(matrix.read_text().replace("files:", "env: {A: b}, files:"))
+    assert "ray-buildkit render" in cli("verify", "ray-*", status=2).stderr
+
+
+@pytest.mark.services
+def test_earlier_results_still_count_for_the_checks_that_have_not_changed(released_earlier):
+    for target in released_earlier.plan.select(["ray-*"]):
+        suite, own = checks_of(target.image), released_earlier.receipts.get(target.id)
+        repository = released_earlier.registries.repository(target.image.repository)
+        published = lists.published_receipt(repository, target, own.fingerprint)
+        for receipt in (own, published):
+            still_open = {check.name for check in suite.unsettled(receipt.evidence, "standard")}
+            assert "entrypoint" in still_open
+            assert not still_open & {"bytecode", "task", "probe-gcs", "init-live-head", "size-budget"}

@@ -12,7 +12,8 @@ from buildkit.lock.wheels import Resolver, requirements
 from buildkit.oci.store import Store
 from tests.support import images, servers
 from tests.support.builds import RAY, tiny_operator
-from tests.support.tools import cli, cli_json, locked_project, run
+from tests.support.git import commit, git_server
+from tests.support.tools import cli, cli_json, locked_project
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 
@@ -115,19 +116,27 @@ def test_a_mirror_that_does_not_answer_is_named_without_its_password(tmp_path, i
 def test_a_git_source_is_pinned_to_its_commit(tmp_path):
     upstream = tmp_path / "upstream"
     tiny_operator(upstream, "localhost:5000")
-    git = ["git", "-C", upstream, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for words in (["init", "-b", "trunk"], ["add", "."], ["commit", "-m", "one"]):
-        run(*git, *words)
-    first = run(*git, "rev-parse", "HEAD").stdout.strip()
+    first = commit(upstream)
 
     (tmp_path / "matrix.yaml").write_text(f"operator: {{version: v1, source: '{upstream.as_uri()}#trunk'}}")
     assert "Did you mean its subfolder src?" in cli("lock", status=2).stderr
     (tmp_path / "matrix.yaml").write_text(f"operator: {{version: v1, source: '{upstream.as_uri()}#trunk:src'}}")
     cli("lock")
-    run(*git, "commit", "--allow-empty", "-m", "two")
+    commit(upstream)
     shutil.rmtree(tmp_path / ".ray-buildkit")
     assert cli_json("lock")["locked"] == {}
     assert cli_json("lock", "--upgrade")["locked"]["operator-v1"]["commit"]["from"] == first
+
+
+def test_a_git_login_reaches_the_server_and_no_file(tmp_path):
+    upstream = tiny_operator(tmp_path / "upstream", "localhost:5000").parent
+    with git_server(upstream, tmp_path / "served", "me@corp.example", "hun#ter/2") as server:
+        source = f"http://me@corp.example:hun#ter/2@{server.host}/x.git#trunk:src"
+        (tmp_path / "matrix.yaml").write_text(f"operator: {{version: v1, source: '{source}'}}")
+        cli("lock")
+    assert lock_of(tmp_path, "operator-v1").inputs["source"] == f"http://{server.host}/x.git#trunk:src"
+    written = [path for name in ("dockerfiles", ".ray-buildkit") for path in (tmp_path / name).rglob("*")]
+    assert not [path for path in written if path.is_file() and b"corp.example" in path.read_bytes()]
 
 
 def test_go_must_satisfy_go_mod(tmp_path):

@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 
 from buildkit import matrix
 from buildkit.errors import BadInput
-from buildkit.plan import make_plan
+from buildkit.kinds import make_plan
 from tests.support.tools import ROOT, plan_of
 
 CLEAN = """\

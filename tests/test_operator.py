@@ -65,10 +65,10 @@ def test_an_image_in_the_local_engine_and_no_control_plane_to_be_had(released, n
             (tmp_path / "matrix.yaml").write_text(
                 f"base: {base}\nindexes: {{conda: 'http://{channel.host}/c'}}\nray: {{versions: 2.61.0, python: 3.12}}"
             )
-            results = {result["check"]: result for result in full("local-operator:test", status=0)}
+            results = {result["check"]: result for result in full("local-operator:test", status=3)}
     finally:
         run("docker", "image", "rm", name, "local-operator:test")
-    assert (results["operator-starts"]["status"], results["operator-ready"]["status"]) == ("passed", "skipped")
+    assert (results["operator-starts"]["status"], results["operator-ready"]["reason"]) == ("passed", "could not run")
     assert "conda channel" in results["operator-ready"]["detail"]
 
 

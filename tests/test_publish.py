@@ -2,43 +2,26 @@
 
 import json
 import os
+import shutil
 from dataclasses import replace
 
 import pytest
 import requests
 
-from buildkit.build.project import Project
+from buildkit.build.fingerprint import inputs_of
 from buildkit.errors import Failure
 from buildkit.oci import manifests
 from buildkit.oci.registry import Registries
-from buildkit.oci.store import Store
+from buildkit.publish.verify import verify
 from buildkit.results import Result
 from buildkit.util import tasks
 from tests.support import images
 from tests.support.images import held, operator_outcome, publish
-from tests.support.tools import cli, cli_json, crane_list, locked_project, program, run
+from tests.support.tools import COMMAND, cli, cli_json, crane_list, program, run
 
 pytestmark = pytest.mark.services
 TAGS = ["v1.0.0", "v1.0.0-aarch64", "latest", "latest-aarch64"]
 ARM = "ray-2.61.0-py312-cpu-arm64"
-
-
-@pytest.fixture
-def store(tmp_path):
-    return Store(tmp_path / "store")
-
-
-@pytest.fixture
-def via(proxy, prefix):
-    """The prefix, reached through the proxy."""
-    return f"{proxy.host}/{prefix.partition('/')[2]}"
-
-
-@pytest.fixture
-def project(tmp_path, prefix, registry, monkeypatch):
-    monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
-    monkeypatch.chdir(tmp_path)
-    return images.fill(Project(locked_project(tmp_path, registry=prefix)))
 
 
 def actions(outcome):
@@ -156,8 +139,13 @@ def _failing(receipt):
         (_failing, "failed task"),
         (lambda r: replace(r, smoke=None), "is untested"),
         (lambda r: replace(r, smoke=replace(r.smoke, digest="sha256:other")), "is untested"),
-        (lambda r: replace(r, smoke=replace(r.smoke, level="quick")), "was tested only at level quick"),
-        (lambda r: replace(r, smoke=replace(r.smoke, suite="older")), "was tested with other checks"),
+        (lambda r: replace(r, smoke=replace(r.smoke, results=())), "is untested"),
+        (lambda r: replace(r, smoke=replace(r.smoke, results=r.smoke.results[:-1])), "was tested"),
+        (
+            lambda r: replace(r, smoke=replace(r.smoke, versions=r.smoke.versions | {"task": "0"})),
+            "was tested with other checks",
+        ),
+        (lambda r: replace(r, smoke=replace(r.smoke, suite="older", versions=None)), "was tested with other checks"),
         (lambda r: replace(r, fingerprint="other"), "was built from other inputs"),
         (lambda r: None, "is not built"),
     ],
@@ -229,3 +217,93 @@ def test_lists_are_signed_by_digest_once(project, prefix, monkeypatch):
     before = held(f"{prefix}/ray", signature)
     cli(*arguments)
     assert held(f"{prefix}/ray", signature) == before
+
+
+@pytest.mark.parametrize("version", ["4815162", "v1.7.0-1"])
+def test_a_real_release_takes_latest_back_from_what_was_no_release(store, prefix, version):
+    mistaken = operator_outcome(store, prefix, version)
+    assert "latest" not in mistaken.image.tags
+    publish(store, replace(mistaken, image=replace(mistaken.image, tags=(version, "latest"))))
+    assert "latest" in publish(store, operator_outcome(store, prefix, "v1.7.0"))[0].written
+
+
+def for_amd64_alone(outcome):
+    image = replace(outcome.image, architectures=("amd64",), aarch64_tags=())
+    return replace(outcome, image=image, receipts={"amd64": outcome.receipts["amd64"]})
+
+
+def verified(outcome):
+    tested = {arch: receipt.image.digest for arch, receipt in outcome.receipts.items()}
+    results = verify(Registries().repository(outcome.image.repository), outcome.image, tested)
+    return {result.target.rpartition(":")[2]: (result.status, result.detail) for result in results}
+
+
+def test_latest_aarch64_is_not_written_for_an_older_version_than_latest(store, prefix):
+    publish(store, for_amd64_alone(operator_outcome(store, prefix, "v2.0.0")))
+    older = operator_outcome(store, prefix)
+    assert publish(store, older)[0].written == TAGS[:2]
+    assert held(f"{prefix}/operator", ["latest-aarch64"]) == {"latest-aarch64": None}
+    assert verified(older)["latest-aarch64"] == (
+        "skipped",
+        "it is not written, since its twin holds the newer version v2.0.0",
+    )
+
+
+def test_a_twin_that_cannot_follow_is_named(store, prefix):
+    publish(store, operator_outcome(store, prefix))
+    newer = for_amd64_alone(operator_outcome(store, prefix, "v2.0.0"))
+    publish(store, newer)
+    status, detail = verified(newer)["latest"]
+    assert (status, "latest-aarch64 is still v1.0.0" in detail) == ("warned", True)
+
+
+@pytest.mark.parametrize("tag", TAGS[:2])
+def test_a_version_tag_that_a_rival_takes_during_the_upload_is_left_alone(store, proxy, via, prefix, tag):
+    rival, taken = images.make(store, "arm64", {"rival": ""}), {}
+
+    def interfere(_, request):
+        if request.command == "PUT" and not taken:
+            taken[tag] = None
+            images.push(store, f"{prefix}/operator:{tag}", rival)
+            taken.update(held(f"{prefix}/operator", [tag]))
+
+    proxy.arm(interfere)
+    outcome = publish(store, operator_outcome(store, via))[0]
+    assert "by someone else" in outcome.problem
+    assert held(f"{prefix}/operator", TAGS) == dict.fromkeys(TAGS) | taken
+
+
+def test_unrelated_images_under_the_tags_fail_verify_with_no_state(project, prefix):
+    image = project.plan.images[0]
+    strangers = {arch: images.make(project.store, arch, {"other": ""}) for arch in image.architectures}
+    for tag, architectures in image.tag_platforms.items():
+        images.push(project.store, f"{prefix}/ray:{tag}", *map(strangers.get, architectures))
+    shutil.rmtree(project.state)
+    assert {result["status"] for result in cli_json("verify", status=1)["results"]} == {"failed"}
+
+
+def test_inputs_that_change_no_digest_reach_the_registry_and_move_no_tag(project, prefix, tmp_path):
+    cli("publish")
+    tags = held(f"{prefix}/ray", project.plan.images[0].tag_platforms)
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "templates/ray.Dockerfile.j2").write_text(
+        '{% extends "ray-buildkit/ray.Dockerfile.j2" %}{% block user %}# a comment\n{% endblock %}'
+    )
+    cli("render")
+    for target in project.plan.select():
+        fingerprint = inputs_of(project, target.image).fingerprint(target.arch)
+        assert fingerprint != project.receipts.get(target.id).fingerprint
+        project.save(replace(project.receipts.get(target.id), fingerprint=fingerprint))
+    cli("publish")
+    assert held(f"{prefix}/ray", tags) == tags
+
+    shutil.rmtree(project.state)
+    assert {result["status"] for result in cli_json("verify")["results"]} == {"passed"}
+    said = run(*COMMAND, "release", env={"DOCKER_HOST": f"unix://{tmp_path}/none"}).stderr
+    assert "built and tested already" in said
+
+
+@pytest.mark.parametrize("path", ["matrix.yaml/summary.md", "/proc/summary.md"])
+def test_a_summary_that_cannot_be_written_is_refused_before_any_tag_moves(project, prefix, path):
+    assert "--summary" in cli("publish", "--summary", path, status=2).stderr
+    assert Registries().repository(f"{prefix}/ray").tags() == []

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from buildkit.build import image as build
 from buildkit.build import render
 from buildkit.build.project import Project
 from buildkit.errors import BadInput
@@ -48,7 +47,8 @@ def test_every_run_is_on_the_build_platform():
             else:
                 assert "\nRUN " not in stage
         assert "tools" in native
-        assert not build.runs_on_target(path.read_text())
+    project = Project(ROOT / "matrix.yaml")
+    assert not any(render.recipe_of(project, image).runs_on_target for image in project.plan.images)
 
 
 def test_drift_fails_the_checks_and_render_mends_it(tmp_path):
@@ -94,7 +94,8 @@ def test_a_project_extends_or_replaces_a_template(tmp_path):
         '{% extends "ray-buildkit/ray.Dockerfile.j2" %}\n{% block user %}\nRUN echo {{ image.flavor }}\n{% endblock %}'
     )
     assert "USER 1000:100\nRUN echo cpu\nCMD" in dockerfile(path)
-    assert build.runs_on_target(dockerfile(path))
+    project = Project(path)
+    assert render.recipe_of(project, project.plan.images[0]).runs_on_target
 
 
 @pytest.mark.parametrize(

@@ -1,22 +1,53 @@
 """Judge images from their layers alone. Nothing is run, and no Docker is needed."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from buildkit.audit import checks
+from buildkit.audit import checks, claims
 from buildkit.audit.scanned import ImageSource, ScannedImage
-from buildkit.results import Result
+from buildkit.errors import BadInput
+from buildkit.results import Check, Result, cannot_tell
+from buildkit.util import tasks
 
-__all__ = ["ImageSource", "ScannedImage", "judge"]
+__all__ = ["ImageSource", "ScannedImage", "choose", "examine", "judge", "pair_checks", "single_checks"]
+
+
+def single_checks(*, is_ray: bool) -> tuple[Check[ScannedImage], ...]:
+    """The checks of one architecture."""
+    return checks.EVERY_IMAGE + (checks.RAY_IMAGE if is_ray else ())
+
+
+def pair_checks(*, is_ray: bool) -> tuple[Check[checks.Pair], ...]:
+    """The checks of one architecture against the other."""
+    return checks.EVERY_PAIR + (checks.RAY_PAIR if is_ray else ())
 
 
 def judge(scanned: ScannedImage, siblings: Sequence[ScannedImage], *, is_ray: bool) -> list[Result]:
-    """The results of `half`, alone and against the other of `halves`."""
+    """The results of one architecture, alone and against the other among `siblings`."""
     target = scanned.source.target
-    results = [
-        check.run(scanned, target, "static") for check in checks.EVERY_IMAGE + (checks.RAY_IMAGE if is_ray else ())
-    ]
+    results = [check.run(scanned, target, "static") for check in single_checks(is_ray=is_ray)]
     other = next((each for each in siblings if each.arch != scanned.arch), None)
-    for check in checks.EVERY_PAIR + (checks.RAY_PAIR if is_ray else ()):
-        alone = check.skip(target, "static", "no other architecture is at hand")
-        results.append(check.run((scanned, other), target, "static") if other else alone)
+    for check in pair_checks(is_ray=is_ray):
+        if other:
+            results.append(check.run((scanned, other), target, "static"))
+        else:
+            results.append(check.result(cannot_tell("no other architecture is at hand"), target, "static"))
     return results
+
+
+def choose(sources: Sequence[ImageSource], arch: str | None) -> set[str]:
+    """The architectures that `--arch` leaves."""
+    chosen = {source.arch for source in sources if arch in (None, source.arch)}
+    if not chosen:
+        raise BadInput(f"that image has no {arch}.", "Leave --arch out to test what it has.")
+    return chosen
+
+
+def examine(
+    sources: Sequence[ImageSource], chosen: Collection[str], *, is_ray: bool | None = None
+) -> tuple[list[ScannedImage], list[Result]]:
+    """Scan every architecture, and judge the chosen ones. Unless `is_ray` says, the image itself does."""
+    siblings = tasks.each(ScannedImage.read, sources)
+    if is_ray is None:
+        is_ray = any(map(claims.says_ray, siblings))
+    judged = [scanned for scanned in siblings if scanned.arch in chosen]
+    return siblings, [result for scanned in judged for result in judge(scanned, siblings, is_ray=is_ray)]

@@ -1,18 +1,24 @@
-"""Static checks: of one half, and of an image's halves against each other."""
+"""Static checks: of one architecture, and of an image's architectures against each other."""
 
 import posixpath
+import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from buildkit.audit import elf, filesystem
+from buildkit.audit import claims
+from buildkit.audit.entrypoint import entrypoint
 from buildkit.audit.scanned import ScannedImage
 from buildkit.plan import tags
-from buildkit.results import Verdict, check, failed, passed, skipped, warned
+from buildkit.results import Verdict, cannot_tell, check, could_not_run, failed, passed, skipped, warned
 from buildkit.util import versions
 from buildkit.util.arch import ELF_MACHINE
 
 # Helpers for other CPUs that these packages ship and never load on this one.
 VENDORED = ("*/debugpy/*", "*/pydevd_attach_to_process/*", "*/testdata/*", "*/test_data/*")
+_LAYER_TYPE = re.compile(
+    r"application/vnd\.(oci\.image\.layer(\.nondistributable)?\.v1|docker\.image\.rootfs(\.foreign)?\.diff)"
+    r"\.tar([.+](gzip|zstd))?"
+)
 _LEAST_BYTECODE = 0.9
 _LARGEST_SIZE_RATIO = 1.5
 
@@ -23,14 +29,29 @@ def _some(items: Sequence[str]) -> str:
     return ", ".join(items[:5]) + (f" and {len(items) - 5} more" if len(items) > 5 else "")
 
 
-@check("platform", "Build with --platform, and give ARG TARGETARCH no default value.")
+@check("platform", "Build with --platform, and give ARG TARGETARCH no default value. List each platform once.")
 def platform(scanned: ScannedImage) -> Verdict:
     stated, tag = f"{scanned.config.get('os')}/{scanned.config.get('architecture')}", scanned.source.tag or ""
     if stated != f"linux/{scanned.arch}":
         return failed(f"it is offered as linux/{scanned.arch}, but its config says {stated}")
+    if scanned.source.ambiguity:
+        return failed(scanned.source.ambiguity)
     if tag.endswith(tags.AARCH64) and scanned.arch != "arm64":
         return failed(f"the tag {tag} holds an image for {stated}")
     return passed(stated)
+
+
+@check("layers", "Build and push the image again, with a tool that writes OCI or Docker v2 images.")
+def layers(scanned: ScannedImage) -> Verdict:
+    listed, stated = scanned.manifest.layers, (scanned.config.get("rootfs") or {}).get("diff_ids") or []
+    if unknown := [layer.media_type for layer in listed if not _LAYER_TYPE.fullmatch(layer.media_type)]:
+        return failed(f"a runtime cannot unpack a layer of the type {unknown[0]!r}")
+    if not listed or len(stated) != len(listed):
+        return failed(f"its manifest has {len(listed)} layers, and its config {len(stated)}")
+    for layer, diff_id, found in zip(listed, stated, scanned.fs.diff_ids, strict=True):
+        if diff_id != found:
+            return failed(f"the layer {layer.digest} unpacks to {found}, but the config says {diff_id}")
+    return failed(_some(scanned.fs.faults)) if scanned.fs.faults else passed(f"{len(listed)} layers match the config")
 
 
 @check("elf-machine", "Build those files for this platform. If they are never loaded, list them under allow_foreign.")
@@ -47,33 +68,6 @@ def elf_machine(scanned: ScannedImage) -> Verdict:
     if wrong:
         return failed(f"not for {scanned.arch}: {shown}")
     return warned(f"vendored helpers for other CPUs: {shown}") if foreign else passed(f"{len(programs)} ELF files")
-
-
-@check("entrypoint", "Link it statically (CGO_ENABLED=0), or use a base with its loader and a glibc as new.")
-def entrypoint(scanned: ScannedImage) -> Verdict:
-    if not scanned.command:
-        return skipped("the image has no entrypoint or command")
-    name = scanned.command[0]
-    file = scanned.which(name)
-    if file and file.data[2:].split() and not file.program:
-        name = file.data[2:].split()[0].decode(errors="replace")
-        file = scanned.which(name)
-    if file is None:
-        return failed(f"{name} is not in the image")
-    if file.program is None:
-        return failed(f"{name} is neither a Linux program nor a script")
-    if not file.program.dynamic:
-        return passed(f"{name} is static")
-    linkage = elf.linkage(filesystem.read(scanned.source.content, file))
-    if linkage is None or linkage.loader is None:
-        return skipped(f"{name} is too large or too odd to read")
-    if scanned.fs.get(linkage.loader) is None:
-        return failed(f"{name} needs the loader {linkage.loader}, which the image lacks")
-    libcs = (elf.linkage(f.data) for path, f in scanned.fs.files() if f.program and "/libc" in path and f.data)
-    offered = {version for libc in libcs if libc for version in libc.defines}
-    if missing := sorted(version for version in linkage.needs - offered if version.startswith("GLIBC_2.")):
-        return failed(f"{name} needs {_some(missing)}, which the image's glibc lacks")
-    return passed(f"{name} has its loader and its glibc")
 
 
 @check("user", "End the Dockerfile with a numeric USER that is not 0: runAsNonRoot accepts nothing else.")
@@ -94,20 +88,28 @@ def size_budget(scanned: ScannedImage) -> Verdict:
     return (passed if scanned.size <= budget * 1e6 else failed)(f"{size} MB compressed, budget {budget:g}", mb=size)
 
 
-@check("ray-version", "Make the version in the matrix the one that the wheel has.")
+@check("ray-version", "Make the version in the matrix or the tag the one that the image holds.", version=2)
 def ray_version(scanned: ScannedImage) -> Verdict:
-    stated, found = scanned.source.version, scanned.ray_version
+    stated, found, python = claims.ray_version(scanned), scanned.ray_version, scanned.python_version
     if found is None:
         return failed("Ray is not installed")
     if stated and not versions.is_nightly(stated) and versions.release_of(stated) != found:
-        return failed(f"its tags would say {stated}, but it holds Ray {found}")
+        return failed(f"it is offered as {stated}, but it holds Ray {found}")
     if stated and (commit := versions.commit_of(stated)) and not (scanned.ray_commit or "").startswith(commit):
-        return failed(f"its tags would say commit {commit}, but it holds {scanned.ray_commit}")
-    return passed(f"Ray {found} on Python {scanned.python_version or 'of an unknown version'}")
+        return failed(f"it is offered as commit {commit}, but it holds {scanned.ray_commit}")
+    if (label := scanned.labels.get("io.ray.ray-version", found)) != found:
+        return failed(f"its label io.ray.ray-version says {label}, but it holds Ray {found}")
+    if (minor := claims.python_version(scanned)) and f"/python{minor}/" not in f"{scanned.site}":
+        return failed(f"it is offered for Python {minor}, but Ray is in {scanned.site}")
+    if other := claims.unclaimed_version(scanned):
+        return warned(f"it holds Ray {found}; its tag is right only if {other} is not meant as Ray's version")
+    return passed(f"Ray {found} on Python {python or 'of an unknown version'}")
 
 
 @check("bytecode", "Keep __pycache__, or run compileall. Without it every start compiles Ray again.")
 def bytecode(scanned: ScannedImage) -> Verdict:
+    if scanned.site is None:
+        return could_not_run("Ray is not installed")
     paths = [path for path, _ in scanned.fs.files(f"{scanned.site}/ray") if "/tests/" not in path]
     sources = {path.removesuffix(".py") for path in paths if path.endswith(".py")}
     compiled = {
@@ -123,7 +125,7 @@ def bytecode(scanned: ScannedImage) -> Verdict:
 def halves_python(pair: Pair) -> Verdict:
     one, other = pair
     if not (one.python_version and other.python_version):
-        return skipped("Python's patch version cannot be told from the files")
+        return cannot_tell("Python's patch version cannot be told from the files")
     if one.python_version != other.python_version:
         return failed(f"Python {one.python_version} on {one.arch}, {other.python_version} on {other.arch}")
     return passed(f"Python {one.python_version} on both")
@@ -133,20 +135,20 @@ def halves_python(pair: Pair) -> Verdict:
 def halves_packages(pair: Pair) -> Verdict:
     one, other = (scanned.packages for scanned in pair)
     if differing := [f"{n} {one[n]} against {other[n]}" for n in sorted(one.keys() & other) if one[n] != other[n]]:
-        return failed(f"this half and {pair[1].arch} differ: {_some(differing)}")
+        return failed(f"{pair[0].arch} and {pair[1].arch} differ: {_some(differing)}")
     if lone := sorted(one.keys() ^ other.keys()):
         return warned(f"on one architecture only: {_some(lone)}")
     return passed(f"{len(one)} packages agree, Ray among them")
 
 
-@check("halves-size", "Compare the layers: one half may lack something, or carry something twice.")
+@check("halves-size", "Compare the layers: one architecture may lack something, or carry something twice.")
 def halves_size(pair: Pair) -> Verdict:
     small, large = sorted(scanned.size for scanned in pair)
     sizes = ", ".join(f"{scanned.size / 1e6:.0f} MB on {scanned.arch}" for scanned in pair)
     return (warned if large > small * _LARGEST_SIZE_RATIO else passed)(sizes)
 
 
-EVERY_IMAGE = (platform, elf_machine, entrypoint, user, size_budget)
+EVERY_IMAGE = (platform, layers, elf_machine, entrypoint, user, size_budget)
 RAY_IMAGE = (ray_version, bytecode)
 EVERY_PAIR = (halves_size,)
 RAY_PAIR = (halves_python, halves_packages)

@@ -18,12 +18,16 @@ _NOT_CPUS = ("EM_CUDA", "EM_AMDGPU", "EM_BPF", "EM_NONE")
 
 @dataclass(frozen=True, slots=True)
 class Program:
+    """What a file's first bytes tell."""
+
     machine: str
     dynamic: bool
 
 
 @dataclass(frozen=True)
 class Linkage:
+    """The loader and the symbol versions that a file needs or offers."""
+
     loader: str | None
     needs: frozenset[str]
     defines: frozenset[str]

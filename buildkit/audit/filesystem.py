@@ -12,40 +12,70 @@ from buildkit.oci import layers
 from buildkit.oci.manifests import Content, Descriptor
 
 # Small files that tell versions, and libc, which tells what programs may ask of it.
-_KEPT = re.compile(r"/(ray/_version\.py|patchlevel\.h|libc\.so\.6|libc-2\.\d+\.so|var/lib/dpkg/status)$")
+_KEPT = re.compile(r"/(ray/_version\.py|patchlevel\.h|libc\.so\.6|libc-2\.\d+\.so|var/lib/dpkg/status|etc/passwd)$")
 _LARGEST_KEPT = 8 << 20
 _LARGEST_READ = 128 << 20
 _MOST_LINKS = 40
 
 
 @dataclass(frozen=True, slots=True)
+class Access:
+    """Who may do what with a file or folder."""
+
+    mode: int
+    uid: int
+    gid: int
+
+    def allows(self, bits: int, uid: int, gid: int) -> bool:
+        """`bits` are those of one class of user: 4 to read, 1 to run or enter."""
+        if uid == 0:
+            return not bits & 1 or bool(self.mode & 0o111)
+        shift = 6 if uid == self.uid else 3 if gid == self.gid else 0
+        return (self.mode >> shift) & bits == bits
+
+
+@dataclass(frozen=True, slots=True)
 class File:
+    """What is kept of a regular file."""
+
     layer: Descriptor
     name: str
     """Its name in that layer."""
     program: elf.Program | None = None
     data: bytes = b""
     """All of a kept file; the first line of a script."""
+    access: "Access | None" = None
 
 
 @dataclass(frozen=True, slots=True)
 class Link:
+    """A symbolic or hard link."""
+
     target: str
     hard: bool = False
 
 
 Folder = dict[str, Union["Folder", File, Link]]
-Changes = list[tuple[str, File | Link | None]]
-"""What a layer holds; None is a folder."""
+
+
+class Changes(list[tuple[str, File | Link | None]]):
+    """What a layer holds, in order; None is a folder."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.diff_id = ""
+        self.folders: dict[str, Access] = {}
 
 
 def scan(content: Content, layer: Descriptor) -> Changes:
-    changes: Changes = []
+    """Stream a layer once."""
+    changes = Changes()
 
     def visit(member: tarfile.TarInfo, stream: IO[bytes] | None) -> None:
-        path = layers.absolute(member.name)
+        path, access = layers.absolute(member.name), Access(member.mode, member.uid, member.gid)
         if member.isdir():
             changes.append((path, None))
+            changes.folders[path] = access
         elif member.issym() or member.islnk():
             changes.append((path, Link(member.linkname, member.islnk())))
         else:
@@ -53,9 +83,10 @@ def scan(content: Content, layer: Descriptor) -> Changes:
             data = head.partition(b"\n")[0] if head.startswith(b"#!") else b""
             if stream and member.size <= _LARGEST_KEPT and _KEPT.search(path):
                 data = head + stream.read()
-            changes.append((path, File(layer, path, elf.program(head) if head.startswith(elf.MAGIC) else None, data)))
+            program = elf.program(head) if head.startswith(elf.MAGIC) else None
+            changes.append((path, File(layer, path, program, data, access)))
 
-    layers.walk(content, layer, visit)
+    changes.diff_id = layers.walk(content, layer, visit)
     return changes
 
 
@@ -72,8 +103,14 @@ def read(content: Content, file: File) -> bytes:
 
 
 class FileSystem:
+    """Layers, applied in order."""
+
     def __init__(self, stack: Sequence[Changes]) -> None:
         self._root: Folder = {}
+        self.diff_ids = [changes.diff_id for changes in stack]
+        self.folders = {path: access for changes in stack for path, access in changes.folders.items()}
+        self.faults: list[str] = []
+        """What would stop a runtime that unpacks these layers."""
         for changes in stack:
             self._apply(changes)
 
@@ -89,14 +126,22 @@ class FileSystem:
             parent, name = posixpath.split(path)
             if not name or name.startswith(".wh."):
                 continue
+            if isinstance(self.get(parent), File):
+                self.faults.append(f"{path} lies under a file")
             folder = self._make_folder(parent)
             if isinstance(node, Link) and node.hard:
                 linked = self.get(layers.absolute(node.target))
+                if not isinstance(linked, File) and not self._is_link(layers.absolute(node.target)):
+                    self.faults.append(f"{path} is a hard link to {node.target}, which is no file there")
                 node = linked if isinstance(linked, File) else Link(layers.absolute(node.target))
             if node is not None:
                 folder[name] = node
             elif not isinstance(folder.get(name), dict):
                 folder[name] = {}
+
+    def _is_link(self, path: str) -> bool:
+        folder = self.get(posixpath.dirname(path))
+        return isinstance(folder, dict) and isinstance(folder.get(posixpath.basename(path)), Link)
 
     def _make_folder(self, path: str) -> Folder:
         if isinstance(found := self.get(path), dict):

@@ -1,8 +1,9 @@
-"""Find the halves of any image: in a registry, the local engine or the local store."""
+"""Find the architectures of any image: in a registry, the local engine or the local store."""
 
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,11 +11,12 @@ from buildkit.audit import ImageSource
 from buildkit.build.project import Project
 from buildkit.errors import BadInput
 from buildkit.matrix.model import Contents
-from buildkit.oci.manifests import Content, Descriptor, images_of
+from buildkit.oci.manifests import Content, Descriptor, ambiguities, images_of
 from buildkit.oci.reference import Reference
 from buildkit.oci.registry import Registries
 from buildkit.oci.store import Store
 from buildkit.oci.transport import RegistryError
+from buildkit.plan.images import Target
 from buildkit.util.arch import ARCHITECTURES
 
 if TYPE_CHECKING:
@@ -22,27 +24,49 @@ if TYPE_CHECKING:
 
 
 def parse(text: str) -> Reference:
+    """A reference that a user typed."""
     try:
         return Reference.parse(text)
     except ValueError as error:
         raise BadInput(str(error)) from None
 
 
-def _candidates(text: str, content: Content, images: dict[str, Descriptor], expected: Contents) -> list[ImageSource]:
-    tag = parse(text).tag
-    found = [ImageSource(f"{text} ({a})", a, content, images[a], expected, tag) for a in ARCHITECTURES if a in images]
+def _sources(text: str, content: Content, images: dict[str, Descriptor], expected: Contents) -> list[ImageSource]:
+    name = parse(text)
+    found = [
+        ImageSource(f"{text} ({arch})", arch, content, images[arch], expected, name.tag, repository=name.path)
+        for arch in ARCHITECTURES
+        if arch in images
+    ]
     if not found:
         raise BadInput(f"{text} holds no linux/amd64 or linux/arm64 image.", "Name one that does.")
     return found
 
 
+def of_target(target: Target, content: Content, descriptor: Descriptor) -> ImageSource:
+    """A target of the matrix, as it was built."""
+    image = target.image
+    return ImageSource(
+        target.id, target.arch, content, descriptor, image.contents, version=(image.ray or image).version
+    )
+
+
+def expectations(project: Project | None, allow_foreign: tuple[str, ...] = ()) -> Contents:
+    """An image from elsewhere gets the matrix's own checks and allowances, if there is a matrix."""
+    ray = (project and project.matrix.ray) or Contents()
+    return Contents.model_construct(checks=ray.checks, allow_foreign=ray.allow_foreign + allow_foreign)
+
+
 def in_registry(text: str, expected: Contents, registries: Registries) -> list[ImageSource]:
+    """Each architecture under a reference."""
     reference = parse(text)
     repository = registries.repository(reference)
     root = repository.resolve(reference.selector)
     if root is None:
         raise BadInput(f"{reference} is not in the registry.", "Check the name and the tag.")
-    return _candidates(text, repository, images_of(repository, root), expected)
+    doubts = ambiguities(repository, root)
+    found = _sources(text, repository, images_of(repository, root), expected)
+    return [replace(source, ambiguity=doubts.get(source.arch, "")) for source in found]
 
 
 def in_store(project: Project, name: str) -> list[ImageSource]:
@@ -51,9 +75,7 @@ def in_store(project: Project, name: str) -> list[ImageSource]:
     built = [(target, receipt) for target in targets if (receipt := project.receipts.get(target.id))]
     if targets and not built:
         raise BadInput(f"{name} is not built.", "Run `ray-buildkit build`.")
-    return [
-        ImageSource(t.id, t.arch, project.store, r.image, t.image.contents, version=t.image.version) for t, r in built
-    ]
+    return [of_target(target, project.store, receipt.image) for target, receipt in built]
 
 
 @contextmanager
@@ -75,4 +97,4 @@ def anywhere(text: str, expected: Contents, engine: "Engine") -> Iterator[list[I
         with engine.saving(text) as archive:
             saved = store.take_archive(archive)
         images = {arch: image for entry in saved for arch, image in images_of(store, entry).items()}
-        yield _candidates(text, store, images, expected)
+        yield _sources(text, store, images, expected)

@@ -29,11 +29,16 @@ class ImageSource:
     expected: Contents
     tag: str | None = None
     version: str | None = None
-    """For a target of the matrix: the version that its tags will state."""
+    """For a target of the matrix: the version that its tags will state for Ray, or else its own."""
+    repository: str = ""
+    ambiguity: str = ""
+    """What is wrong with its place in its list."""
 
 
 @dataclass(frozen=True)
 class ScannedImage:
+    """An image whose layers have been read."""
+
     source: ImageSource
     manifest: Manifest
     config: Mapping[str, Any]
@@ -72,6 +77,16 @@ class ScannedImage:
     @property
     def ours(self) -> bool:
         return "io.ray-buildkit.image" in self.labels or self.source.version is not None
+
+    @cached_property
+    def ids(self) -> tuple[int, int] | None:
+        """The uid and gid that it starts with; None if its user is a name that the image does not have."""
+        user, _, group = (self.setting("User") or "0").partition(":")
+        rows = (line.split(":") for line in self.fs.text("/etc/passwd").splitlines())
+        row = next((row for row in rows if len(row) > 3 and user in (row[0], row[2])), None)
+        uid, gid = (row[2], row[3]) if row else ("0" if user == "root" else user, "0")
+        gid = group if group.isdecimal() else gid
+        return (int(uid), int(gid)) if uid.isdecimal() and gid.isdecimal() else None
 
     @property
     def search_path(self) -> list[str]:

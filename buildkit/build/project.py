@@ -1,19 +1,25 @@
 """One matrix file, and the folders around it."""
 
+import tempfile
 import threading
+import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from shutil import rmtree
 
 from filelock import FileLock, Timeout
 
-from buildkit import matrix
+from buildkit import kinds, matrix
+from buildkit.build.outputs import Outputs
 from buildkit.build.receipts import Receipt, Receipts
+from buildkit.errors import BadInput
+from buildkit.kinds.protocol import Kind
 from buildkit.lock.workspace import Workspace
 from buildkit.oci.registry import Registries
 from buildkit.oci.store import Store
-from buildkit.plan import make_plan
+from buildkit.plan.images import Image
 from buildkit.util import files
 from buildkit.util.progress import Progress
 
@@ -21,22 +27,49 @@ STATE_FORMAT = 1
 
 
 class Project(Workspace):
+    """A matrix with its locks, store and receipts. `overrides` replaces values by dotted key, like `registry`."""
+
     def __init__(
         self, path: Path, overrides: Mapping[str, str] | None = None, progress: Progress | None = None
     ) -> None:
-        file = matrix.load(path, overrides)
-        super().__init__(file, progress or Progress())
-        self.plan = make_plan(file)
+        self.file = matrix.load(path, overrides)
+        super().__init__(self.file, kinds.make_plan(self.file), progress or Progress())
+        self.overrides = dict(overrides or {})
         self.logs = self.state / "logs"
         self.store = Store(self.state / "store")
         self.receipts = Receipts(self.state / "receipts")
+        self.outputs = Outputs(self.state / "outputs.json")
         self.registries = Registries()
         self._saving = threading.Lock()
+        self._snapshots: Path | None = None
 
-    def orphans(self) -> list[Path]:
-        """Generated folders whose image has left the matrix."""
-        planned = {self.folder(image) for image in self.plan.images}
-        return sorted({lock.parent for lock in self.dockerfiles.glob("*/lock.json")} - planned)
+    def kind(self, image: Image) -> Kind:
+        return kinds.of(image)
+
+    @cached_property
+    def _ids_as_written(self) -> set[str]:
+        try:
+            return {image.id for image in kinds.make_plan(matrix.load(self.file.path)).images}
+        except BadInput:  # the file may be whole only with the overrides
+            return set()
+
+    def is_overridden(self, image: Image) -> bool:
+        """Whether the image is in the plan only because of an override."""
+        return bool(self.overrides.keys() - {"registry"}) and image.id not in self._ids_as_written
+
+    def generated_folders(self) -> list[Path]:
+        """The folders under dockerfiles/ that hold a lock, of this matrix or another."""
+        return sorted(lock.parent for lock in self.dockerfiles.glob("*/lock.json"))
+
+    def outputs_now(self) -> Outputs:
+        """All that is ours in the user's folders."""
+        return self.outputs.beside([self.state, *self.generated_folders()])
+
+    def new_scratch(self) -> Path:
+        """An empty folder that goes with this object. During `exclusive` it is on the state's own disk."""
+        folder = Path(tempfile.mkdtemp(prefix="ray-buildkit-", dir=self._snapshots))
+        weakref.finalize(self, rmtree, folder, ignore_errors=True)
+        return folder
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -55,9 +88,13 @@ class Project(Workspace):
             else:
                 files.write_atomic(self.state / ".gitignore", "*\n")
                 files.write_json(marker, {"format": STATE_FORMAT})
-            rmtree(self.store.root / "scratch", ignore_errors=True)  # left by a run that was killed
+            self._snapshots = self.state / "snapshots"
+            for left in (self.store.root / "scratch", self._snapshots):  # by a run that was killed
+                rmtree(left, ignore_errors=True)
+            self._snapshots.mkdir()
             yield
         finally:
+            self._snapshots = None
             lock.release()
 
     def save(self, receipt: Receipt) -> Receipt:
@@ -68,5 +105,7 @@ class Project(Workspace):
         return receipt
 
     def index_store(self) -> None:
-        held = {r.target: r.image for r in self.receipts.all() if self.store.path(r.image.digest).exists()}
-        self.store.write_index(held)
+        """Name the stored images after their targets. One whose receipt is damaged keeps its name."""
+        receipts, damaged = self.receipts.survey()
+        held = {r.target: r.image for r in receipts if self.store.path(r.image.digest).exists()}
+        self.store.write_index(held | {name: image for name, image in self.store.named().items() if name in damaged})

@@ -1,34 +1,56 @@
-"""A receipt ties one target's inputs to the digest that was built, and that digest to its smoke results."""
+"""A receipt ties one target's inputs to the digest that was built, and that digest to its evidence."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from buildkit.errors import BadInput
+from pydantic import TypeAdapter, ValidationError
+
+from buildkit.errors import BadInput, Failure
 from buildkit.oci.manifests import Descriptor
-from buildkit.results import Result, covers, failures
+from buildkit.results import Result, failures
 from buildkit.util import files
 
-FORMAT = 1
+FORMAT = 2
+_REMEDY = "Delete it, and run `ray-buildkit release` again."
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Smoke:
+    """All that is known of one digest: the result that stands for each check. `evidence.Suite` judges it."""
+
     digest: str
     level: str
+    """The highest that was proved, or the one that failed."""
     suite: str
-    """A hash of the checks that ran: ours, and the matrix's."""
+    """A hash of the checks that were asked for: ours, and the matrix's."""
     results: tuple[Result, ...]
     seconds: float = 0.0
+    versions: Mapping[str, str] | None = None
+    """The version of the check behind each result. None in format 1."""
+    inherited: Mapping[str, str] = field(default_factory=dict)
+    """The checks, with their versions, that a published list says were settled."""
 
     @property
     def passed(self) -> bool:
-        return not failures(self.results)
+        """Whether something was tested, and nothing failed."""
+        return bool(self.results or self.inherited) and not failures(self.results)
+
+    def to_json(self) -> dict[str, Any]:
+        document = vars(self) | {"results": [result.to_json() for result in self.results]}
+        if self.versions is None:
+            del document["versions"], document["inherited"]
+        return document
 
 
 @dataclass(frozen=True)
 class Receipt:
+    """What was built for a target, and from what."""
+
     target: str
     fingerprint: str
     image: Descriptor
@@ -42,63 +64,97 @@ class Receipt:
     def size(self) -> int:
         return sum(layer.size for layer in self.layers)
 
-    def objection(self, level: str, suite: str) -> str | None:
-        """Why this does not prove a pass at `level`; None if it does."""
-        smoke = self.smoke
-        if smoke is None or smoke.digest != self.image.digest:
-            return "is untested"
-        if not smoke.passed:
-            return "failed " + ", ".join(dict.fromkeys(result.check for result in failures(smoke.results)))
-        if smoke.suite != suite:
-            return "was tested with other checks"
-        return None if covers(smoke.level, level) else f"was tested only at level {smoke.level}"
+    @property
+    def evidence(self) -> Smoke | None:
+        """Its smoke results, if they are of its digest."""
+        return self.smoke if self.smoke and self.smoke.digest == self.image.digest else None
 
     def to_json(self) -> dict[str, Any]:
+        """What was read as format 1 stays so, until a run adds to it."""
         return {
-            "format": FORMAT,
+            "format": 1 if self.smoke and self.smoke.versions is None else FORMAT,
             "target": self.target,
             "fingerprint": self.fingerprint,
             "image": self.image.to_json(),
             "layers": [layer.to_json() for layer in self.layers],
             "attachments": {kind: entry.to_json() for kind, entry in self.attachments.items()},
             "build_seconds": self.build_seconds,
-            "smoke": self.smoke and vars(self.smoke) | {"results": [r.to_json() for r in self.smoke.results]},
+            "smoke": self.smoke and self.smoke.to_json(),
         }
 
 
-def read(path: Path) -> Receipt:
-    remedy = "Delete it, and run `ray-buildkit release` again."
-    data = files.read_versioned(path, FORMAT, remedy)
+@cache
+def _adapter(shape: type[T]) -> TypeAdapter[T]:
+    return TypeAdapter(shape)
+
+
+def _checked(shape: type[T], value: object, path: Path) -> T:
     try:
-        smoke = data["smoke"]
-        return Receipt(
-            data["target"],
-            data["fingerprint"],
-            Descriptor.from_json(data["image"]),
-            tuple(map(Descriptor.from_json, data["layers"])),
-            {kind: Descriptor.from_json(entry) for kind, entry in data["attachments"].items()},
-            data["build_seconds"],
-            smoke and Smoke(**smoke | {"results": tuple(Result(**result) for result in smoke["results"])}),
-        )
-    except (KeyError, TypeError, AttributeError) as error:
-        raise BadInput(f"{path} is not a whole receipt ({error}).", remedy) from error
+        checked: T = _adapter(shape).validate_python(value)  # type: ignore[arg-type]
+    except ValidationError as error:
+        raise BadInput(f"{path} is not a whole receipt ({files.first_problem(error)}).", _REMEDY) from None
+    return checked
+
+
+def read(path: Path) -> Receipt:
+    """Refuses a file that is damaged, or of a newer format."""
+    data = files.read_versioned(path, FORMAT, _REMEDY)
+    try:
+        described = {
+            "image": Descriptor.from_json(data["image"]),
+            "layers": tuple(map(Descriptor.from_json, data["layers"])),
+            "attachments": {kind: Descriptor.from_json(entry) for kind, entry in data["attachments"].items()},
+        }
+    except (KeyError, TypeError, AttributeError, Failure) as error:
+        raise BadInput(f"{path} is not a whole receipt ({error!r:.200}).", _REMEDY) from error
+    return _checked(Receipt, data | described, path)
 
 
 @dataclass(frozen=True)
 class Receipts:
-    """A folder of receipts, one file a target."""
+    """A folder of receipts, one file a target. Beside it, evidence outlives the receipt that named its digest."""
 
     folder: Path
 
+    def path(self, target: str) -> Path:
+        return self.folder / f"{target}.json"
+
     def get(self, target: str) -> Receipt | None:
-        path = self.folder / f"{target}.json"
-        return read(path) if path.exists() else None
+        return read(self.path(target)) if self.path(target).exists() else None
 
     def put(self, receipt: Receipt) -> None:
-        files.write_json(self.folder / f"{receipt.target}.json", receipt.to_json())
+        if smoke := receipt.evidence:
+            files.write_json(self._evidence_path(smoke.digest), {"format": FORMAT, **smoke.to_json()})
+        files.write_json(self.path(receipt.target), receipt.to_json())
 
     def remove(self, target: str) -> None:
-        (self.folder / f"{target}.json").unlink(missing_ok=True)
+        self.path(target).unlink(missing_ok=True)
 
     def all(self) -> list[Receipt]:
         return [read(path) for path in sorted(self.folder.glob("*.json"))]
+
+    def survey(self) -> tuple[list[Receipt], dict[str, BadInput]]:
+        """The receipts that can be read, and by target what is wrong with the others."""
+        whole, damaged = [], {}
+        for path in sorted(self.folder.glob("*.json")):
+            try:
+                whole.append(read(path))
+            except BadInput as error:
+                damaged[path.stem] = error
+        return whole, damaged
+
+    def _evidence_path(self, digest: str) -> Path:
+        return self.folder.with_name("evidence") / f"{digest.removeprefix('sha256:')}.json"
+
+    def evidence(self, target: str, digest: str) -> Smoke | None:
+        """What is known here of a digest, also if the target has since been built as another."""
+        receipt, path = self.get(target), self._evidence_path(digest)
+        if receipt and receipt.evidence and receipt.image.digest == digest:
+            return receipt.evidence
+        return _checked(Smoke, files.read_versioned(path, FORMAT, _REMEDY), path) if path.exists() else None
+
+    def forget_passes(self, keep: set[str]) -> None:
+        """Remove the evidence of all digests but those to `keep`. A failure stays: that digest may come back."""
+        for path in self.folder.with_name("evidence").glob("*.json"):
+            if f"sha256:{path.stem}" not in keep and b'"status": "failed"' not in path.read_bytes():
+                path.unlink()

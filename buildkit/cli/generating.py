@@ -8,29 +8,9 @@ import click
 
 from buildkit.cli import output
 from buildkit.cli.options import Invocation, command
-from buildkit.errors import BadInput
 
 if TYPE_CHECKING:
     from buildkit.plan.images import Image, Target
-
-_RUNNERS = {"amd64": "ubuntu-24.04", "arm64": "ubuntu-24.04-arm"}
-_MOST_JOBS = 256
-
-
-def _warnings(images: Sequence["Image"]) -> list[str]:
-    from buildkit.kuberay import known_problems
-    from buildkit.plan.images import RayImage
-
-    rays = [image for image in images if isinstance(image, RayImage)]
-    found = [
-        f"in Ray {version}, {problem.detail}. {problem.remedy}"
-        for version in dict.fromkeys(image.version for image in rays)
-        for problem in known_problems.of(version)
-        if problem.plan
-    ]
-    if any(not {"default", "serve", "serve-grpc", "all", "llm"} & set(image.extras) for image in rays):
-        found.append("without the extra 'default', nothing answers KubeRay's probes, and the smoke test will fail.")
-    return found
 
 
 def _planned(image: "Image", targets: Sequence["Target"]) -> dict[str, Any]:
@@ -44,16 +24,6 @@ def _planned(image: "Image", targets: Sequence["Target"]) -> dict[str, Any]:
         "base": image.base,
         "target_platform_steps": ["apt"] if image.contents.apt else [],
     }
-
-
-def _jobs(kind: str, targets: Sequence["Target"]) -> list[dict[str, str]]:
-    if kind == "native":
-        jobs = [{"id": target.id, "runner": _RUNNERS[target.arch]} for target in targets]
-    else:
-        jobs = [{"id": name, "runner": _RUNNERS["amd64"]} for name in dict.fromkeys(t.image.id for t in targets)]
-    if len(jobs) > _MOST_JOBS:
-        raise BadInput(f"{len(jobs)} jobs are more than GitHub's limit of {_MOST_JOBS}.", "Split the matrix.")
-    return jobs
 
 
 @command(selects=True)
@@ -70,15 +40,16 @@ def plan(run: Invocation, github_matrix: str | None) -> None:
       ray-buildkit plan
       ray-buildkit plan --json 'ray-*-py312-*'
     """
-    from buildkit.plan import by_image
+    from buildkit import kinds
+    from buildkit.plan import by_image, github
 
     targets = run.plan_alone().select(run.globs, run.arch)
     groups = by_image(targets)
-    warnings = _warnings([image for image, _ in groups])
+    warnings = kinds.warnings([image for image, _ in groups])
     for warning in warnings:
         run.progress.warn(warning)
     if github_matrix:
-        click.echo("matrix=" + json.dumps({"include": _jobs(github_matrix, targets)}))
+        click.echo("matrix=" + json.dumps({"include": github.jobs(targets, native=github_matrix == "native")}))
     elif run.json:
         output.document({"images": [_planned(image, own) for image, own in groups], "warnings": warnings})
     else:
@@ -116,10 +87,7 @@ def lock(run: Invocation, check: bool, upgrade: bool) -> bool:
     if check and upgrade:
         raise click.UsageError("Give either --check or --upgrade.")
     if check:
-        stale = [
-            f"{image.id} {state.drift}" for image in run.images if (state := locks.inspect(run.project, image)).drift
-        ]
-        return _report_drift(run, stale, "lock")
+        return _report_drift(run, locks.drift(run.project, run.images), "lock")
     with run.project.exclusive():
         update = locks.update(run.project, run.images, upgrade=upgrade)
     if run.json:
@@ -159,15 +127,14 @@ def render(run: Invocation, check: bool) -> bool:
     """
     from buildkit import lock as locks
     from buildkit.build import render as renderer
+    from buildkit.release import prune
 
     project = run.project
     whole = not run.globs and run.overrides.keys() <= {"registry"}
-    orphans = [f"{path} is not in the matrix; `ray-buildkit prune` removes it" for path in project.orphans() if whole]
+    left = prune.orphans(project) if whole else []
+    orphans = [f"{path} is not in the matrix; `ray-buildkit prune` removes it" for path in left]
     if check:
-        unlocked = [
-            f"{image.id} {state.drift}" for image in run.images if (state := locks.inspect(project, image)).drift
-        ]
-        if unlocked:
+        if unlocked := locks.drift(project, run.images):
             return _report_drift(run, unlocked, "lock")
         return _report_drift(
             run, [f"{path} differs" for path in renderer.drift(project, run.images)] + orphans, "render"

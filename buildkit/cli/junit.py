@@ -8,6 +8,7 @@ from buildkit.results import Result
 
 
 def document(results: Sequence[Result]) -> bytes:
+    """The XML file."""
     root = xml.Element("testsuites")
     for target in dict.fromkeys(result.target for result in results):
         own = [result for result in results if result.target == target]

@@ -1,7 +1,5 @@
 """init, doctor, prune, schema and completion: setting up and keeping house."""
 
-from shutil import rmtree
-
 import click
 from click.shell_completion import get_completion_class
 
@@ -54,31 +52,36 @@ def doctor(run: Invocation) -> None:
 @click.option(
     "--all", "everything", is_flag=True, help="Also remove the images and receipts of the matrix's own targets."
 )
-def prune(run: Invocation, everything: bool) -> None:
+@click.option("--dry-run", is_flag=True, help="List what would go; remove nothing.")
+def prune(run: Invocation, everything: bool, dry_run: bool) -> None:
     """Remove old content from the store, and what belongs to images that left the matrix.
+
+    Only files that were written for this matrix go: your own stay, and so do another matrix's.
 
     \b
     Example:
-      ray-buildkit prune
+      ray-buildkit prune --dry-run
     """
-    project = run.project
-    with project.exclusive():
-        planned = set() if everything else {target.id for target in project.plan.select()}
-        kept = []
-        for receipt in project.receipts.all():
-            if receipt.target in planned:
-                kept += [receipt.image, *receipt.attachments.values()]
-            else:
-                project.receipts.remove(receipt.target)
-        freed = project.store.prune(kept)
-        project.index_store()
-        orphans = project.orphans()
-        for folder in orphans:
-            rmtree(folder)
+    from buildkit.release.prune import prune as remove
+
+    with run.project.exclusive():
+        pruned = remove(run.project, everything=everything, dry_run=dry_run)
     if run.json:
-        output.document({"freed_bytes": freed, "removed": list(map(str, orphans))})
-    else:
-        click.echo("".join(f"Removed {folder}\n" for folder in orphans) + f"Freed {freed / 1e6:.0f} MB.")
+        output.document(
+            {
+                "freed_bytes": pruned.freed_bytes,
+                "removed": list(map(str, pruned.folders)),
+                "receipts": pruned.receipts,
+                "kept": pruned.kept,
+                "dry_run": dry_run,
+            }
+        )
+        return
+    removed, freed = ("Would remove", "Would free") if dry_run else ("Removed", "Freed")
+    lines = [f"{removed} {folder}" for folder in pruned.folders]
+    lines += [f"{removed} the receipt of {target}" for target in pruned.receipts]
+    lines += [f"Kept {reason}" for reason in pruned.kept]
+    click.echo("\n".join([*lines, f"{freed} {pruned.freed_bytes / 1e6:.0f} MB."]))
 
 
 @click.command()

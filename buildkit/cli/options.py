@@ -1,12 +1,9 @@
-"""The options that commands share, and the one place where errors become an exit status."""
+"""The options that commands share."""
 
-import errno
 import functools
 import os
-import signal
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from buildkit.cli import output
-from buildkit.errors import BuildkitError, NotReady
+from buildkit.cli import errors, output
+from buildkit.errors import BuildkitError
 from buildkit.results import LEVELS
-from buildkit.util import arch
+from buildkit.util import arch, files
 
 if TYPE_CHECKING:
     from buildkit.build.project import Project
@@ -25,21 +22,35 @@ if TYPE_CHECKING:
     from buildkit.plan.images import Image, Target
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-_INTERRUPTED = 130
 
 
 class Group(click.Group):
+    """Lists its commands in their order of use, and reports usage errors as JSON if that was asked for."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["json"] = "--json" in args
+        with errors.usage_errors(as_json=ctx.meta["json"]):
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with errors.usage_errors(as_json=ctx.meta["json"]):
+            return super().invoke(ctx)
 
 
 @dataclass
 class Invocation:
+    """The options that all commands have, and the project that they name."""
+
     file: Path
     overrides: dict[str, str]
     arch: str | None
     json: bool
     globs: tuple[str, ...]
+    own_files: tuple[Path, ...] = ()
+    """What this run writes, or was handed by other runs: no image is built from these."""
 
     @cached_property
     def progress(self) -> output.Display:
@@ -49,7 +60,14 @@ class Invocation:
     def project(self) -> "Project":
         from buildkit.build.project import Project
 
-        return Project(self.file, self.overrides, self.progress)
+        project = Project(self.file, self.overrides, self.progress)
+        project.outputs.add(self.own_files)
+        return project
+
+    def close(self) -> None:
+        if project := vars(self).get("project"):
+            with suppress(OSError):
+                project.outputs.save()
 
     @property
     def project_if_any(self) -> "Project | None":
@@ -66,7 +84,7 @@ class Invocation:
 
     def plan_alone(self) -> "Plan":
         from buildkit import matrix
-        from buildkit.plan import make_plan
+        from buildkit.kinds import make_plan
 
         return make_plan(matrix.load(self.file, self.overrides))
 
@@ -84,45 +102,6 @@ def _complete_ids(context: click.Context, _parameter: click.Parameter, start: st
     except BuildkitError:
         return []
     return [image.id for image in plan.images if image.id.startswith(start)]
-
-
-def _as_error(error: Exception) -> BuildkitError:
-    if isinstance(error, BuildkitError):
-        return error
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return NotReady(
-            "the disk is full.", "Free some space, for example with `ray-buildkit prune`, and run this again."
-        )
-    if isinstance(error, OSError) and error.filename:
-        return NotReady(f"{error.filename}: {error.strerror}.", "Check that path and its permissions.")
-    return BuildkitError(
-        f"unexpected {type(error).__name__}: {error}", "Run it again with --debug, and report the traceback."
-    )
-
-
-@contextmanager
-def _errors(as_json: bool, debug: bool) -> Iterator[None]:
-    # A cancelled CI job or a closed terminal must clean up as Ctrl-C does, unless nohup says otherwise.
-    endings = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN]
-    previous = {each: signal.signal(each, signal.default_int_handler) for each in endings}
-    try:
-        yield
-    except KeyboardInterrupt:
-        click.echo("Interrupted.", err=True)
-        raise SystemExit(_INTERRUPTED) from None
-    except (click.ClickException, BrokenPipeError):
-        raise
-    except Exception as caught:
-        if debug:
-            traceback.print_exc()
-        error = _as_error(caught)
-        click.echo(f"{click.style('Error:', fg='red', bold=True)} {error}", err=True)
-        if as_json:
-            output.document({"error": {"cause": error.cause, "remedy": error.remedy, "status": error.exit_code}})
-        raise SystemExit(error.exit_code) from None
-    finally:
-        for each, handler in previous.items():
-            signal.signal(each, handler)
 
 
 def _overrides(values: dict[str, Any]) -> dict[str, str]:
@@ -169,7 +148,11 @@ def command(*, selects: bool = False) -> Callable[[Callable[..., bool | None]], 
             invocation = Invocation(
                 values.pop("file"), _overrides(values), values.pop("arch"), values.pop("json"), values.pop("globs", ())
             )
-            with _errors(invocation.json, debug), invocation.progress:
+            invocation.own_files = tuple(values[key] for key in ("junit", "summary", "receipts") if values.get(key))
+            with errors.reported(as_json=invocation.json, debug=debug), invocation.progress, closing(invocation):
+                for key in ("junit", "summary"):
+                    if values.get(key):
+                        files.require_writable(values[key], f"--{key}")
                 succeeded = function(invocation, **values)
             if succeeded is False:
                 raise SystemExit(1)
@@ -184,6 +167,7 @@ def command(*, selects: bool = False) -> Callable[[Callable[..., bool | None]], 
 
 
 def combine(*decorators: Decorator) -> Decorator:
+    """Several options as one."""
     return lambda function: functools.reduce(lambda inner, outer: outer(inner), reversed(decorators), function)
 
 

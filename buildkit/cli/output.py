@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Self
 
 import click
 
-from buildkit.results import Result, failures
+from buildkit.errors import NotReady
+from buildkit.results import Result, failures, not_run
 from buildkit.util import files
 from buildkit.util.progress import Progress
 from buildkit.util.redact import redact
@@ -26,6 +27,9 @@ _COLOURS = {
     "FAILED": "red",
     "warned": "yellow",
     "skipped": "dim",
+    "does not apply": "dim",
+    "could not run": "yellow",
+    "cannot tell": "yellow",
     "moving": "yellow",
     "new": "green",
 }
@@ -114,6 +118,7 @@ class Display(Progress):
 
 
 def document(value: object) -> None:
+    """Print the one JSON document of a run."""
     click.echo(json.dumps(value, indent=2))
 
 
@@ -148,29 +153,43 @@ def _terminal_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> N
 
 
 def results(found: Sequence[Result], *, as_json: bool, junit: Path | None = None) -> bool:
-    """Print results, a table for each target that has several; True if none failed."""
+    """Print results, a table for each target that has several; True if none failed.
+
+    If none failed, but one could not run, the command ends here: the machine is not ready.
+    """
+    _print_results(found, as_json=as_json, junit=junit)
+    if not_run(found) and not failures(found):
+        raise SystemExit(NotReady.exit_code)
+    return not failures(found)
+
+
+def _print_results(found: Sequence[Result], *, as_json: bool, junit: Path | None) -> None:
     if junit:
         from buildkit.cli.junit import document as junit_document
 
         files.write_atomic(junit, junit_document(found))
     if as_json:
         document({"results": [result.to_json() for result in found]})
-        return not failures(found)
+        return
 
     def detail(result: Result) -> str:
         return result.detail + (f"\nRemedy: {result.remedy}" if result.remedy else "")
 
     targets = Counter(result.target for result in found)
     if found and min(targets.values()) < 4:
-        table(("Where", "Check", "Result", "Detail"), ((r.target, r.check, r.status, detail(r)) for r in found))
+        table(
+            ("Where", "Check", "Result", "Detail"),
+            ((r.target, r.check, r.reason or r.status, detail(r)) for r in found),
+        )
     else:
         for target in targets:
             click.secho(target, bold=True)
             own = (result for result in found if result.target == target)
-            table(("Check", "Result", "How", "Detail"), ((r.check, r.status, r.mode, detail(r)) for r in own))
+            table(
+                ("Check", "Result", "How", "Detail"), ((r.check, r.reason or r.status, r.mode, detail(r)) for r in own)
+            )
             click.echo()
-    counts = Counter(result.status for result in found)
+    counts = Counter(result.reason or result.status for result in found)
     click.echo(
         "Checks: " + ", ".join(f"{count} {status}" for status, count in counts.items()) if found else "No findings."
     )
-    return not failures(found)

@@ -8,6 +8,7 @@ import click
 
 from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
+from buildkit.errors import NotReady
 from buildkit.results import LEVELS
 
 if TYPE_CHECKING:
@@ -55,12 +56,12 @@ def _tag_rows(image: Mapping[str, Any]) -> list[tuple[str, ...]]:
 
 
 def _image_row(image: Mapping[str, Any]) -> tuple[str, ...]:
-    halves = "\n".join(f"{t['platform'][6:]} {t['size'] / 1e6:5.1f} MB  {t['smoke']}" for t in image["targets"])
+    sizes = "\n".join(f"{t['platform'][6:]} {t['size'] / 1e6:5.1f} MB  {t['smoke']}" for t in image["targets"])
     tags = [c["tag"] for c in image["changes"] if c["written"] or c["action"] == "unchanged"]
     lines = (" ".join(tag for tag in tags if tag.endswith("-aarch64") == suffixed) for suffixed in (False, True))
     return (
         f"{image['id']}\n{_short(image['digest'])}".strip(),
-        halves or "not built",
+        sizes or "not built",
         "\n".join(filter(None, lines)) or "none",
     )
 
@@ -71,8 +72,12 @@ def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy", su
     made, folder = record.make(outcomes, dry_run=policy.dry_run), run.project.state / "release"
     record.write(folder, made)
     if summary:
-        with summary.open("a", encoding="utf-8") as out:
-            out.write(record.markdown(made))
+        try:
+            summary.parent.mkdir(parents=True, exist_ok=True)
+            with summary.open("a", encoding="utf-8") as out:
+                out.write(record.markdown(made))
+        except OSError as error:  # it was writable at the start, and the tags have moved since
+            run.progress.warn(f"the summary could not be written to {summary}: {error.strerror}.")
     failed = [image for image in made["images"] if image["problem"]]
     for image in failed:
         for target in image["targets"]:
@@ -99,6 +104,8 @@ def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy", su
             f"Images in {run.project.matrix.registry}: {len(outcomes) - len(failed)} succeeded, {len(failed)} failed. "
             f"Tags written: {written}." + (f" Left on a newer version: {kept}." if kept else "")
         )
+    if failed and all(outcome.not_ready for outcome in outcomes if outcome.problem):
+        raise SystemExit(NotReady.exit_code)
     return not failed
 
 
@@ -145,9 +152,10 @@ def verify(run: Invocation, receipts: Path | None, junit: Path | None) -> bool:
     """
     from buildkit.release import steps
     from buildkit.release.pipeline import Options, Pipeline
+    from buildkit.release.verifying import verify_image
 
     pipeline, given = Pipeline(run.project, Options()), steps.read_receipts(receipts) if receipts else None
-    results = [result for image in run.images for result in steps.verify_image(pipeline, image, given)]
+    results = [result for image in run.images for result in verify_image(pipeline, image, given)]
     return output.results(results, as_json=run.json, junit=junit)
 
 

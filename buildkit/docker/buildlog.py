@@ -30,11 +30,13 @@ _CAUSES = {
 
 
 def stage_of(line: str) -> str | None:
+    """The stage that a line of the log belongs to."""
     match = re.match(r"#\d+ (?:\[(?:linux/\S+ )?([\w-]+) +\d+/\d+\]|(exporting layers))", line)
     return match and (match[1] or match[2])
 
 
 def explain(name: str, path: Path) -> Failure:
+    """The failed step's last lines, and the likely cause."""
     lines = path.read_text("utf-8").splitlines()
     step = next((line.split()[0] for line in lines if re.match(r"#\d+ ERROR", line)), None)
     own = [line.partition(" ")[2] for line in lines if line.startswith(f"{step} ")] if step else lines

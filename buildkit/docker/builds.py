@@ -25,6 +25,7 @@ def network_secrets(mirrors: Mirrors) -> Iterator[dict[str, Path]]:
 
 
 def run_logged(engine: Engine, request: BuildRequest, name: str, logs: Path, progress: Progress) -> None:
+    """Build, with the log in `logs`. A failure is explained from it."""
     path = logs / f"{name}.build.log"
     path.parent.mkdir(parents=True, exist_ok=True)
     with progress.step(f"build {name}") as say, path.open("w", encoding="utf-8", buffering=1) as log:

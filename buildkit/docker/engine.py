@@ -14,10 +14,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from python_on_whales import DockerClient
-from python_on_whales.client_config import ClientNotFoundError
-from python_on_whales.exceptions import DockerException
-
 from buildkit.errors import Failure, NotReady
 from buildkit.util import arch, processes, tasks
 
@@ -37,6 +33,8 @@ class EngineError(Failure):
 
 @dataclass(frozen=True)
 class Info:
+    """What the engine says of itself."""
+
     version: str
     arch: str
     containerd_store: bool
@@ -47,6 +45,8 @@ class Info:
 
 @dataclass(frozen=True)
 class BuildRequest:
+    """One call of buildx."""
+
     folder: Path
     arch: str
     output: Mapping[str, str]
@@ -61,6 +61,8 @@ class BuildRequest:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a command did."""
+
     code: int | None
     """None if the deadline passed first."""
     output: str
@@ -68,6 +70,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class ContainerState:
+    """What `docker inspect` says of a container."""
+
     running: bool
     code: int
     oom_killed: bool
@@ -81,6 +85,9 @@ def _csv(options: Mapping[str, str]) -> str:
 
 @contextmanager
 def _translated(doing: str) -> Iterator[None]:
+    from python_on_whales.client_config import ClientNotFoundError
+    from python_on_whales.exceptions import DockerException
+
     try:
         yield
     except ClientNotFoundError:
@@ -92,7 +99,11 @@ def _translated(doing: str) -> Iterator[None]:
 
 
 class Engine:
+    """The engine that the docker command reaches, and one of its builders."""
+
     def __init__(self, builder: str | None = None) -> None:
+        from python_on_whales import DockerClient  # slow to import, and a run with nothing to do needs no engine
+
         self.builder = builder
         self._docker = DockerClient()
 

@@ -28,6 +28,8 @@ OLDEST_GLIBC = "2.35"
 
 @dataclass(frozen=True)
 class Base:
+    """A base image, as this machine finds it."""
+
     reference: Reference
     """Where the base comes from on this machine."""
     stand_in: bool

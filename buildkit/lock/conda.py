@@ -25,6 +25,8 @@ def _awaited(call: Coroutine[Any, Any, T]) -> T:
 
 
 class Conda:
+    """One channel, asked for any architecture."""
+
     def __init__(self, channel: str | None) -> None:
         self._channel = channel or "conda-forge"
         self._gateway = Gateway()

@@ -7,8 +7,12 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
 
 from buildkit.errors import BadInput
 from buildkit.util import files
@@ -19,14 +23,34 @@ CONDA = "conda.txt"
 DEPENDENCIES = "requirements-dependencies.txt"
 RAY = "requirements-ray.txt"
 EXTRA = "requirements-extra.txt"
+LISTS = (CONDA, DEPENDENCIES, RAY, EXTRA)
 _RELOCK = "Restore it from version control, or delete it and run `ray-buildkit lock`."
 
 
+class BaseInputs(TypedDict):
+    """What every lock depends on."""
+
+    base: str
+
+
+class BaseResolved(TypedDict):
+    """What every lock pins."""
+
+    base_digest: str | None
+    glibc: str
+
+
+Asked = TypeVar("Asked", bound=Mapping[str, Any], covariant=True)
+Found = TypeVar("Found", bound=Mapping[str, Any], covariant=True)
+
+
 @dataclass(frozen=True)
-class Lock:
-    inputs: Mapping[str, Any]
+class Lock(Generic[Asked, Found]):
+    """One image's pins. Its kind gives the types of both parts, and `typed` holds a file to them."""
+
+    inputs: Asked
     """What was asked for. The lock is current while the matrix asks for the same."""
-    resolved: Mapping[str, Any]
+    resolved: Found
     lists: Mapping[str, str] = field(default_factory=dict)
 
     def pins(self, names: Iterable[str] = (DEPENDENCIES, RAY, EXTRA)) -> dict[str, str]:
@@ -39,28 +63,49 @@ class Lock:
         return {key: value for key, value in tools.items() if value} | self.pins()
 
 
+AnyLock = Lock[Mapping[str, Any], Mapping[str, Any]]
+
+
 def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def write(folder: Path, lock: Lock) -> None:
+def write(folder: Path, lock: AnyLock) -> None:
+    """The lists go first, so that a lock that was cut short reads as edited."""
     for name, text in lock.lists.items():
         files.write_atomic(folder / name, text)
     hashes = {name: _hash(text) for name, text in lock.lists.items()}
     document = {"format": FORMAT, "inputs": lock.inputs, "resolved": lock.resolved, "lists": hashes}
     files.write_json(folder / LOCK, document)
-    for name in {CONDA, DEPENDENCIES, RAY, EXTRA} - lock.lists.keys():
+    for name in set(LISTS) - lock.lists.keys():
         (folder / name).unlink(missing_ok=True)
 
 
-def read(folder: Path) -> tuple[Lock | None, list[str]]:
+def read(folder: Path) -> tuple[AnyLock | None, list[str]]:
     """The lock, and those of its lists that are missing or were edited."""
     if not (folder / LOCK).exists():
         return None, []
     document = files.read_versioned(folder / LOCK, FORMAT, _RELOCK)
     if not all(isinstance(document.get(key), dict) for key in ("inputs", "resolved", "lists")):
         raise BadInput(f"{folder / LOCK} is not a whole lock.", _RELOCK)
+    if not all(re.fullmatch(r"\w[\w.-]*", name) for name in document["lists"]):
+        raise BadInput(f"{folder / LOCK} names a list outside its folder.", _RELOCK)
     present = (name for name in document["lists"] if (folder / name).is_file())
     lists = {name: (folder / name).read_text("utf-8", "replace") for name in present}
     edited = [name for name, digest in document["lists"].items() if _hash(lists.get(name, "")) != digest]
     return Lock(document["inputs"], document["resolved"], lists), edited
+
+
+def typed(folder: Path, lock: AnyLock, inputs: type, resolved: type) -> AnyLock:
+    """Refuse a lock that lacks a key of these types, or has one of another type."""
+    try:
+        return Lock(
+            _adapter(inputs).validate_python(lock.inputs), _adapter(resolved).validate_python(lock.resolved), lock.lists
+        )
+    except ValidationError as error:
+        raise BadInput(f"{folder / LOCK} is not a whole lock ({files.first_problem(error)}).", _RELOCK) from None
+
+
+@cache
+def _adapter(shape: type) -> TypeAdapter[Any]:
+    return TypeAdapter(shape)

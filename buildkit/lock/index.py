@@ -20,6 +20,8 @@ GRACE = timedelta(days=7)
 
 
 class RayIndex:
+    """Ray's page in one index, read once."""
+
     def __init__(self, url: str | None) -> None:
         self._url = url or PYPI_SIMPLE_ENDPOINT
 

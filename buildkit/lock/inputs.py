@@ -3,21 +3,52 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from typing_extensions import TypedDict
 
 from buildkit.errors import BadInput
-from buildkit.lock.source import Source
+from buildkit.lock.files import BaseInputs, BaseResolved, Lock
 from buildkit.matrix.values import requirement
 from buildkit.plan import tags
-from buildkit.plan.images import OperatorImage, RayImage
+from buildkit.plan.images import RayImage
 from buildkit.util import files, yamlfile
 from buildkit.util.arch import MACHINE
-from buildkit.util.redact import without_login
 
 
-def ray_inputs(root: Path, image: RayImage) -> dict[str, Any]:
+class LocalWheel(TypedDict):
+    """One of the files under `ray.wheels`."""
+
+    path: str
+    version: str
+    sha256: str
+
+
+class RayInputs(BaseInputs):
+    """What the lock of an image with Ray depends on."""
+
+    ray: str
+    python: str
+    architectures: list[str]
+    extras: list[str]
+    pip: list[str]
+    resolve_as_of: str | None
+    wheels: dict[str, LocalWheel]
+
+
+class RayResolved(BaseResolved):
+    """What it pins beside its lists."""
+
+    python: str
+    ray: str
+    as_of: str | None
+
+
+RayLock = Lock[RayInputs, RayResolved]
+
+
+def ray_inputs(root: Path, image: RayImage) -> RayInputs:
+    """Reads the files that the matrix names."""
     listed = (line for name in image.contents.requirements for line in _requirements(root / name, ()))
     return {
         "ray": image.version,
@@ -26,18 +57,8 @@ def ray_inputs(root: Path, image: RayImage) -> dict[str, Any]:
         "base": image.base,
         "extras": list(image.extras),
         "pip": sorted({*image.contents.pip, *listed}),
-        "resolve_as_of": image.resolve_as_of and image.resolve_as_of.isoformat(),
+        "resolve_as_of": image.resolve_as_of.isoformat() if image.resolve_as_of else None,
         "wheels": {arch: _wheel(root, image, arch) for arch in image.architectures if image.wheels},
-    }
-
-
-def operator_inputs(image: OperatorImage, source: Source | None) -> dict[str, Any]:
-    """A git source is pinned by its commit, so `source` is given for a folder only."""
-    return {
-        "source": without_login(image.source) if source is None else "folder",
-        "go": source and source.go,
-        "main": image.main or (source and source.find_main()),
-        "base": image.base,
     }
 
 
@@ -64,7 +85,7 @@ def _requirements(path: Path, parents: tuple[Path, ...]) -> Iterator[str]:
                 raise BadInput(f"{path}:{number}: {error}") from None
 
 
-def _wheel(root: Path, image: RayImage, arch: str) -> dict[str, str]:
+def _wheel(root: Path, image: RayImage, arch: str) -> LocalWheel:
     interpreter = tags.python_tag(image.python).replace("py", "cp")
     found = []
     for entry in (root / name for name in image.wheels):

@@ -4,28 +4,32 @@ import os
 import re
 import threading
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from shutil import which
+from typing import Protocol
+
+from packaging.version import Version
 
 from buildkit.errors import BadInput, NotReady
-from buildkit.plan.images import OperatorImage
 from buildkit.util import files, processes
 from buildkit.util.redact import with_escaped_login, without_login
 
 _GIT = re.compile(r"(?:https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
-# Not inputs of the build, even where the module's folder is the project's own.
-_IGNORED = (".git", ".ray-buildkit", ".venv", "dockerfiles", "__pycache__")
+
+
+class HasSource(Protocol):
+    """An image that is built from a Go module."""
+
+    @property
+    def source(self) -> str: ...
 
 
 @dataclass(frozen=True)
 class Source:
+    """A Go module on this machine."""
+
     folder: Path
     commit: str | None
-
-    @cached_property
-    def digest(self) -> str:
-        return files.hash_tree(self.folder, _IGNORED)
 
     @property
     def go(self) -> str:
@@ -33,7 +37,12 @@ class Source:
         match = re.search(r"^go\s+(\d+\.\d+(?:\.\d+)?)", (self.folder / "go.mod").read_text("utf-8"), re.M)
         return match[1] if match else "1.21"
 
+    def builds_with(self, go: str) -> bool:
+        """Whether go.mod accepts this Go."""
+        return Version(go) >= Version(self.go)
+
     def find_main(self) -> str:
+        """The folder of the main package."""
         cmd = self.folder / "cmd"
         for folders in ([self.folder], [cmd], [cmd / "manager"], sorted(cmd.glob("*/"))):
             found = [folder.relative_to(self.folder).as_posix() for folder in folders if _is_main(folder)]
@@ -59,10 +68,10 @@ class Sources:
         self._found: dict[tuple[str, str | None], Source] = {}
         self._lock = threading.Lock()
 
-    def is_git(self, image: OperatorImage) -> bool:
+    def is_git(self, image: HasSource) -> bool:
         return bool(_GIT.match(image.source)) or ("#" in image.source and not (self._root / image.source).exists())
 
-    def get(self, image: OperatorImage, commit: str | None) -> Source:
+    def get(self, image: HasSource, commit: str | None) -> Source:
         """For a git URL, `commit` is the locked one; None takes what the ref names now."""
         key = (image.source, commit)
         with self._lock:

@@ -22,6 +22,8 @@ _ROUNDS = 20
 
 @dataclass(frozen=True)
 class Pin:
+    """One package's version and files."""
+
     version: str
     hashes: Mapping[str, Sequence[str]]
     """By architecture; one that does not need the package is absent."""
@@ -29,6 +31,8 @@ class Pin:
 
 @dataclass(frozen=True)
 class Resolver:
+    """Resolves for one Python and glibc."""
+
     image: str
     python: str
     glibc: str

@@ -1,21 +1,25 @@
 """The folders around one matrix file, and what lies beyond them: indexes, base images and git sources."""
 
 import os
+from abc import ABC, abstractmethod
 from pathlib import Path
 
 from buildkit.lock.base import Bases
+from buildkit.lock.protocol import Locking
 from buildkit.lock.source import Sources
 from buildkit.matrix import MatrixFile
+from buildkit.plan import Plan
 from buildkit.plan.images import Image
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
 
 
-class Workspace:
+class Workspace(ABC):
     """The part of a project that locking needs."""
 
-    def __init__(self, file: MatrixFile, progress: Progress) -> None:
+    def __init__(self, file: MatrixFile, plan: Plan, progress: Progress) -> None:
         self.matrix = file.matrix
+        self.plan = plan
         self.progress = progress
         self.root = file.path.absolute().parent
         self.dockerfiles = self.root / "dockerfiles"
@@ -23,6 +27,10 @@ class Workspace:
         self.mirrors = Mirrors.choose(self.matrix.indexes)
         self.bases = Bases(progress)
         self.sources = Sources(self.root, self.state / "sources")
+
+    @abstractmethod
+    def kind(self, image: Image) -> Locking:
+        """The image's kind."""
 
     def folder(self, image: Image) -> Path:
         """Where an image's lock and Dockerfile are."""

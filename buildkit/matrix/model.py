@@ -13,6 +13,8 @@ DEFAULT_REGISTRY = "localhost:5000"
 
 
 class Section(BaseModel):
+    """A mapping in the matrix."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")
@@ -29,6 +31,8 @@ class Section(BaseModel):
 
 
 class Check(Section):
+    """A smoke check of the user's own."""
+
     name: v.Name = Field(description="The check's name in results.")
     command: str | None = Field(None, description="A bash command that must exit 0.")
     imports: Many[v.Module] = Field((), description="Python modules that must import.")
@@ -55,10 +59,14 @@ class Contents(Section):
 
 
 class Flavor(Contents):
+    """A variant of each Ray image."""
+
     base: v.ImageName | None = Field(None, description="This flavor's base image.")
 
 
 class Exclude(Section):
+    """Cells to leave out; a key that is not given matches all."""
+
     ray: v.RayVersion | None = None
     python: v.PythonVersion | None = None
     flavor: v.Name | None = None
@@ -72,6 +80,8 @@ def _named_flavors(value: Any) -> Any:
 
 
 class Ray(Contents):
+    """The Ray images."""
+
     repository: v.Repository = Field("ray", description="The repository's name under the registry.")
     versions: Many[v.RayVersion] = Field(min_length=1, description="Ray versions.")
     python: Many[v.PythonVersion] = Field(min_length=1, description="Python versions.")
@@ -90,6 +100,8 @@ class Ray(Contents):
 
 
 class Operator(Section):
+    """The operator's image."""
+
     repository: v.Repository = Field("operator", description="The repository's name under the registry.")
     version: v.OperatorVersion = Field(description="The image's tag.")
     source: v.Line = Field(min_length=1, description="A folder, or a git URL as URL#ref:subfolder.")
@@ -99,12 +111,16 @@ class Operator(Section):
 
 
 class Indexes(Section):
+    """Mirrors of the package indexes."""
+
     python: v.Url | None = Field(None, description="A mirror of the Python package index.")
     conda: v.Url | None = Field(None, description="A mirror of the conda-forge channel.")
     go: v.Url | None = Field(None, description="A Go module proxy.")
 
 
 class Matrix(Section):
+    """The whole file."""
+
     version: int = Field(FORMAT, ge=1, description="The format of this file.")
     registry: v.Registry = Field(DEFAULT_REGISTRY, description="The prefix of every repository.")
     architectures: Many[v.Arch] = Field(("amd64", "arm64"), min_length=1, description="amd64, arm64.")

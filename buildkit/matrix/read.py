@@ -32,6 +32,8 @@ _PLAIN_WORDS = {
 
 @dataclass(frozen=True)
 class MatrixFile:
+    """A matrix, with the document that knows each key's line."""
+
     path: Path
     matrix: model.Matrix
     document: Any
@@ -48,6 +50,7 @@ def load(path: Path, overrides: Mapping[str, str] | None = None) -> MatrixFile:
 
 
 def loads(text: str, path: Path, overrides: Mapping[str, str] | None = None) -> MatrixFile:
+    """As `load`, from text."""
     documents = yamlfile.parse(text, str(path))
     if len(documents) > 1:
         line = yamlfile.line_of(documents[1])

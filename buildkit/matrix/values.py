@@ -35,6 +35,7 @@ def _one_line(text: str) -> str:
 
 
 def registry_prefix(text: str) -> str:
+    """host[:port][/prefix], however it was typed."""
     text = re.sub(r"^https?://", "", text.strip().lower()).rstrip("/")
     try:
         Reference.parse(f"{text}/ray")
@@ -50,6 +51,7 @@ def _image(text: str) -> str:
 
 
 def requirement(text: str) -> str:
+    """A Python requirement, in its normal spelling."""
     try:
         parsed = Requirement(_one_line(text.strip()))
     except InvalidRequirement:

@@ -18,6 +18,8 @@ IDENTITY_USER = "<token>"
 
 @dataclass(frozen=True)
 class Login:
+    """What a registry is told."""
+
     username: str
     secret: str = field(repr=False)
 
@@ -27,11 +29,13 @@ class Login:
 
 
 def config_folder() -> Path:
+    """The folder of Docker's config.json."""
     folder = os.environ.get("RAY_BUILDKIT_DOCKER_CONFIG") or os.environ.get("DOCKER_CONFIG")
     return Path(folder) if folder else Path.home() / ".docker"
 
 
 def find(host: str) -> Login | None:
+    """The login for a registry, if there is one."""
     path = config_folder() / "config.json"
     key = _HUB_KEY if host == HUB else host
     try:

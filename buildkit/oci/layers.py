@@ -1,6 +1,7 @@
 """Stream the members of a layer. Nothing is ever written to disk."""
 
 import gzip
+import hashlib
 import io
 import posixpath
 import tarfile
@@ -45,20 +46,38 @@ def _decompressed(raw: "io.BufferedReader[ChunkReader]") -> IO[bytes]:
 
 
 def absolute(name: str) -> str:
+    """A member's name as a path in the image."""
     return "/" + posixpath.normpath("/" + name).lstrip("/")
 
 
-def walk(content: Content, layer: Descriptor, visit: Callable[[tarfile.TarInfo, IO[bytes] | None], None]) -> None:
-    """Call `visit` with each member, and with its content if it is a regular file."""
+class _Hashing:
+    """Hashes what is read through it."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream = stream
+        self.checksum = hashlib.sha256()
+
+    def read(self, size: int) -> bytes:
+        data = self._stream.read(size)
+        self.checksum.update(data)
+        return data
+
+
+def walk(content: Content, layer: Descriptor, visit: Callable[[tarfile.TarInfo, IO[bytes] | None], None]) -> str:
+    """Call `visit` with each member, and with its content if it is a regular file. Return the layer's diff ID."""
     raw = io.BufferedReader(ChunkReader(content.blob(layer)), CHUNK)
     try:
-        with tarfile.open(None, "r|", _decompressed(raw), 1 << 16) as archive:
+        plain = _Hashing(_decompressed(raw))
+        with tarfile.open(None, "r|", cast(IO[bytes], plain), 1 << 16) as archive:
             while member := archive.next():
                 visit(member, archive.extractfile(member) if member.isreg() else None)
                 archive.members.clear()  # type: ignore[attr-defined]  # or it would keep them all
+        while plain.read(CHUNK):
+            pass
     except _DAMAGE as error:
         raise Failure(
             f"layer {layer.digest} is truncated or corrupt: {error}.", "Build and push the image again."
         ) from error
     while raw.read(CHUNK):  # the digest is checked at the end of the stream
         pass
+    return f"sha256:{plain.checksum.hexdigest()}"

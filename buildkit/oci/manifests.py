@@ -25,14 +25,17 @@ MAX_DOCUMENT_BYTES = 8 << 20
 
 
 def digest_of(data: bytes) -> str:
+    """`sha256:...`"""
     return "sha256:" + hashlib.sha256(data).hexdigest()
 
 
 def encode(document: object) -> bytes:
+    """JSON that is the same bytes every time."""
     return json.dumps(document, separators=(",", ":"), sort_keys=True).encode()
 
 
 def decode(data: bytes, what: str) -> dict[str, Any]:
+    """A JSON object; `what` names it in an error."""
     try:
         document = json.loads(data)
     except ValueError:
@@ -44,6 +47,8 @@ def decode(data: bytes, what: str) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Descriptor:
+    """Names content by its digest."""
+
     media_type: str
     digest: str
     size: int
@@ -105,6 +110,8 @@ def verified(chunks: Iterable[bytes], descriptor: Descriptor, remedy: str) -> It
 
 @dataclass(frozen=True)
 class Manifest:
+    """One image's config and layers."""
+
     config: Descriptor
     layers: tuple[Descriptor, ...]
 
@@ -127,15 +134,18 @@ class Manifest:
 
 
 def entries(data: bytes) -> list[Descriptor]:
+    """What a list names."""
     return [Descriptor.from_json(entry) for entry in decode(data, "the list").get("manifests") or ()]
 
 
 def make_list(children: Iterable[Descriptor], annotations: Mapping[str, str]) -> bytes:
+    """An OCI index."""
     listed = [child.to_json() for child in children]
     return encode({"schemaVersion": 2, "mediaType": INDEX, "manifests": listed, "annotations": annotations})
 
 
 def make_manifest(config: Descriptor, layers: Iterable[Descriptor]) -> bytes:
+    """An OCI image manifest."""
     listed = [layer.to_json() for layer in layers]
     return encode({"schemaVersion": 2, "mediaType": MANIFEST, "config": config.to_json(), "layers": listed})
 
@@ -151,4 +161,23 @@ def images_of(content: Content, root: Descriptor) -> dict[str, Descriptor]:
     for entry in entries(content.manifest(root)):
         if not entry.is_attachment and entry.platform.get("os", "linux") == "linux":
             found = images_of(content, entry) | found
+    return found
+
+
+def ambiguities(content: Content, root: Descriptor) -> dict[str, str]:
+    """By architecture, why runtimes may not all take the image that `images_of` gives."""
+    found: dict[str, str] = {}
+    seen: set[str] = set()
+    for entry in entries(content.manifest(root)) if root.is_list else []:
+        if entry.is_attachment or entry.platform.get("os", "linux") != "linux":
+            continue
+        if entry.is_list:
+            found |= dict.fromkeys(images_of(content, entry), "its entry is in a list inside the list")
+            continue
+        (arch,) = images_of(content, entry)
+        if "architecture" not in entry.platform:
+            found[arch] = "its entry in the list names no platform"
+        elif arch in seen:
+            found[arch] = f"the list has a second entry for linux/{arch}, and runtimes differ in which they take"
+        seen.add(arch)
     return found

@@ -14,6 +14,8 @@ _HOST = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-fA-F:]+\])(?::\d{1,5})
 
 @dataclass(frozen=True)
 class Reference:
+    """host/path[:tag][@digest]"""
+
     host: str
     path: str
     tag: str | None = None
@@ -59,6 +61,7 @@ class Reference:
 
 
 def is_loopback(host: str) -> bool:
+    """Whether a host, with or without its port, is this machine."""
     name = re.sub(r":\d+$", "", host).strip("[]")
     try:
         return ipaddress.ip_address(name).is_loopback

@@ -30,6 +30,8 @@ class _Upload(ChunkReader):
 
 
 class Repository:
+    """Reads and writes manifests and blobs."""
+
     def __init__(self, transport: Transport, path: str) -> None:
         self.transport = transport
         self.path = path

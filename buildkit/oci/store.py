@@ -19,10 +19,13 @@ from buildkit.oci.layers import CHUNK, ChunkReader
 from buildkit.oci.manifests import Content, Descriptor, Manifest
 from buildkit.util import files
 
+_NAME = "org.opencontainers.image.ref.name"
 _REBUILD = "The store is damaged. Run `ray-buildkit build --force`."
 
 
 class Store:
+    """An OCI layout that content enters atomically."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self._blobs = root / "blobs" / "sha256"
@@ -114,24 +117,30 @@ class Store:
 
     def write_index(self, images: Mapping[str, Descriptor]) -> None:
         """Name the images for other tools: `skopeo inspect oci:STORE:TARGET`."""
-        named = (
-            replace(image, annotations={"org.opencontainers.image.ref.name": name})
-            for name, image in sorted(images.items())
-        )
+        named = (replace(image, annotations={_NAME: name}) for name, image in sorted(images.items()))
         files.write_atomic(self.root / "oci-layout", '{"imageLayoutVersion": "1.0.0"}')
         files.write_atomic(self.root / "index.json", manifests.make_list(named, {}))
 
-    def prune(self, keep: Iterable[Descriptor]) -> int:
+    def named(self) -> dict[str, Descriptor]:
+        """What `write_index` last wrote."""
+        try:
+            listed = manifests.entries((self.root / "index.json").read_bytes())
+        except (FileNotFoundError, Failure):
+            return {}
+        return {entry.annotations.get(_NAME, ""): entry for entry in listed}
+
+    def prune(self, keep: Iterable[Descriptor], *, dry_run: bool = False) -> int:
         """Delete all that the kept manifests do not need; return the bytes freed."""
         needed = set()
         for descriptor in filter(self.holds, keep):
             blobs = (descriptor, *Manifest.read(self, descriptor).blobs)
             needed |= {self.path(blob.digest) for blob in blobs}
-        freed = 0
-        for path in set(self._blobs.glob("*")) - needed:
-            freed += path.stat().st_size
-            path.unlink()
-        rmtree(self.root / "scratch", ignore_errors=True)
+        unneeded = set(self._blobs.glob("*")) - needed
+        freed = sum(path.stat().st_size for path in unneeded)
+        if not dry_run:
+            for path in unneeded:
+                path.unlink()
+            rmtree(self.root / "scratch", ignore_errors=True)
         return freed
 
 

@@ -35,6 +35,8 @@ class RegistryError(Failure):
 
 @dataclass(frozen=True)
 class Retries:
+    """How often, and how patiently, a request is tried."""
+
     attempts: int = 6
     first_wait: float = 0.5
     timeout: tuple[float, float] = (15, 180)  # to connect; between bytes
@@ -72,6 +74,8 @@ def _may_be_plain(host: str) -> bool:
 
 
 class Transport:
+    """The connections and tokens of one host."""
+
     def __init__(self, host: str, retries: Retries) -> None:
         self.host = host
         self.retries = retries
@@ -239,4 +243,5 @@ class Transport:
 
 
 def is_transient(error: RegistryError) -> bool:
+    """Whether trying again may help."""
     return error.status is None or error.status in _TRANSIENT

@@ -2,12 +2,20 @@
 
 from dataclasses import dataclass
 from datetime import date
+from typing import ClassVar
 
 from buildkit.matrix.model import Contents
 
 
 @dataclass(frozen=True)
 class Image:
+    """What every kind of image has. A kind adds its own fields, and overrides the defaults here."""
+
+    kind: ClassVar[str]
+    """Its key in `kinds.KINDS`."""
+    suite: ClassVar[str] = "audit"
+    """Which checks it must pass: a key of `smoke.suite.SUITES`."""
+
     id: str
     repository: str
     version: str
@@ -26,9 +34,38 @@ class Image:
         """Every tag, the most exact first, with the architectures that its list holds."""
         return dict.fromkeys(self.tags, self.architectures) | dict.fromkeys(self.aarch64_tags, ("arm64",))
 
+    @property
+    def home_tag(self) -> str:
+        """The tag under which an earlier release of this image is looked for."""
+        return next(iter(self.tag_platforms))
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Where the matrix decides its tags, for the line of an error."""
+        return (self.kind, "repository")
+
+    @property
+    def ray(self) -> "RayImage | None":
+        """The Ray that it holds, if any."""
+        return None
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """What the release record says of it, beyond what every image has."""
+        return {}
+
+    def retagged(self, spellings: tuple[str, ...]) -> "Image | None":
+        """The image under the tags of `--tag`; None if its kind has fixed ones."""
+        return None
+
 
 @dataclass(frozen=True)
 class RayImage(Image):
+    """Ray on one Python. An application's image is made on top of one."""
+
+    kind = "ray"
+    suite = "ray"
+
     python: str
     flavor: str
     extras: tuple[str, ...]
@@ -36,15 +73,23 @@ class RayImage(Image):
     wheels: tuple[str, ...]
     resolve_as_of: date | None
 
+    @property
+    def key(self) -> tuple[str, ...]:
+        return ("ray", "flavors", self.flavor)
 
-@dataclass(frozen=True)
-class OperatorImage(Image):
-    source: str
-    main: str | None
+    @property
+    def ray(self) -> "RayImage":
+        return self
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return {"python": self.python, "flavor": self.flavor}
 
 
 @dataclass(frozen=True)
 class Target:
+    """An image on one architecture."""
+
     image: Image
     arch: str
 

@@ -1,6 +1,6 @@
 """Tags as Ray spells them: <version>[-pyXY][-<flavor>][-aarch64]."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import product
 
 from buildkit.util import versions
@@ -9,6 +9,7 @@ AARCH64 = "-aarch64"
 
 
 def python_tag(python: str) -> str:
+    """`py312` for 3.12."""
     return "py" + versions.python_minor(python).replace(".", "")
 
 
@@ -35,3 +36,16 @@ def ray_tags(
 def is_moving(tag: str) -> bool:
     """Whether the tag is meant to follow new versions."""
     return tag.partition("-")[0] in ("latest", "nightly")
+
+
+def split(spellings: Sequence[str], architectures: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The plain tags and the -aarch64 tags that an image with these architectures gets."""
+    return (
+        tuple(spellings) if "amd64" in architectures else (),
+        tuple(tag + AARCH64 for tag in spellings) if "arm64" in architectures else (),
+    )
+
+
+def twin(tag: str) -> str:
+    """The same tag with -aarch64, or without it."""
+    return tag.removesuffix(AARCH64) if tag.endswith(AARCH64) else tag + AARCH64

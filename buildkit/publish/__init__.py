@@ -1,15 +1,17 @@
 """Receipts -> tags. Content goes first, then exact tags, then moving ones; each tag is written once."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from buildkit.build.receipts import Receipt
 from buildkit.errors import Failure
 from buildkit.oci import manifests
 from buildkit.oci.registry import Registries, Repository
+from buildkit.oci.transport import RegistryError, is_transient
 from buildkit.plan import tags
 from buildkit.plan.images import Image
-from buildkit.publish.changes import Change, holds_newer, plan_changes
+from buildkit.publish import lists
+from buildkit.publish.changes import Change, holds_newer, holds_same, left_behind, plan_changes
 from buildkit.publish.supply import Signer
 from buildkit.publish.upload import Uploader
 from buildkit.util import tasks
@@ -26,6 +28,8 @@ class Outcome:
     problem: str | None = None
     changes: list[Change] = field(default_factory=list)
     written: list[str] = field(default_factory=list)
+    not_ready: bool = False
+    """Whether the problem is only that this machine could not run a check."""
 
     @property
     def digest(self) -> str | None:
@@ -35,6 +39,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Publisher:
+    """Writes the tags of images that have passed."""
+
     registries: Registries
     uploader: Uploader
     progress: Progress
@@ -49,8 +55,8 @@ class Publisher:
         self.refuse_overwrites(outcomes)
         self._each(self._check_rights, outcomes)
         self._each(self._upload, outcomes)
-        self._each(lambda outcome, repository: self._write(outcome, repository, moving=False), outcomes)
-        self._each(lambda outcome, repository: self._write(outcome, repository, moving=True), outcomes)
+        for step in (self._refuse_rivals, self._write_exact, self._write_moving, self._record):
+            self._each(step, outcomes)
 
     def _each(self, step: Callable[[Outcome, Repository], None], outcomes: Sequence[Outcome]) -> None:
         def attempt(outcome: Outcome) -> None:
@@ -86,21 +92,60 @@ class Publisher:
         wanted = {change.digest: change.data for change in outcome.changes if change.action != "kept"}
         with self.progress.step(f"upload {outcome.image.id}"):
             self.uploader.ensure(repository, [entry for data in wanted.values() for entry in manifests.entries(data)])
-            for digest, data in wanted.items() if self.signer else ():
-                assert self.signer
+            if self.signer is None:
+                return
+            for digest, data in wanted.items():
                 if not repository.resolve(digest):
                     repository.push_manifest(data, manifests.INDEX)
                 self.signer.sign(repository, digest)
 
-    def _write(self, outcome: Outcome, repository: Repository, *, moving: bool) -> None:
-        for index, change in enumerate(outcome.changes):
-            if not change.writes or tags.is_moving(change.tag) != moving:
-                continue
-            tasks.checkpoint()
-            # The upload took time, in which another publisher may have moved this tag forward.
-            held = repository.resolve(change.tag) if moving else None
-            if held and holds_newer(repository, outcome.image, change.tag, held):
-                outcome.changes[index] = Change(change.tag, "kept", held.digest, change.data)
-            else:
+    def _refuse_rivals(self, outcome: Outcome, repository: Repository) -> None:
+        """The upload took time, in which another publisher may have taken a version tag."""
+        for change in outcome.changes:
+            if change.writes and not tags.is_moving(change.tag):
+                self._refuse_rival(repository, change)
+
+    def _refuse_rival(self, repository: Repository, change: Change) -> None:
+        held = None if self.overwrite else repository.resolve(change.tag)
+        if held and not holds_same(repository, held, change.data):
+            raise Failure(
+                f"{repository.name}:{change.tag} was published by someone else during this run, with other content.",
+                "`publish --dry-run` shows the digests. To replace it, pass --overwrite.",
+            )
+
+    def _write_exact(self, outcome: Outcome, repository: Repository) -> None:
+        for change in outcome.changes:
+            if change.writes and not tags.is_moving(change.tag):
+                self._refuse_rival(repository, change)
                 repository.push_manifest(change.data, manifests.INDEX, change.tag)
                 outcome.written.append(change.tag)
+
+    def _write_moving(self, outcome: Outcome, repository: Repository) -> None:
+        for index, change in enumerate(outcome.changes):
+            if not change.writes or not tags.is_moving(change.tag):
+                continue
+            held = repository.resolve(change.tag)  # another publisher may have moved it forward meanwhile
+            if holds_newer(repository, outcome.image, change.tag, held):
+                outcome.changes[index] = Change(change.tag, "kept", held.digest if held else None, change.data)
+                continue
+            repository.push_manifest(change.data, manifests.INDEX, change.tag)
+            outcome.written.append(change.tag)
+            if warning := left_behind(repository, outcome.image, change.tag):
+                self.progress.warn(f"{repository.name}:{warning}.")
+        if unwritten := [change.tag for change in outcome.changes if change.action == "kept" and not change.before]:
+            twin = tags.twin(unwritten[0])
+            self.progress.warn(f"{repository.name}:{unwritten[0]} is not written, since {twin} holds a newer version.")
+
+    def _record(self, outcome: Outcome, repository: Repository) -> None:
+        """Let the registry know of inputs and checks that changed nothing under the tags."""
+        for target in outcome.image.targets:
+            receipt = outcome.receipts[target.arch]
+            if lists.is_recorded(repository, target, receipt):
+                continue
+            tag, proof = lists.proof_tag(receipt.fingerprint), replace(receipt, attachments={})
+            try:
+                repository.push_manifest(lists.make(outcome.image, [proof]), manifests.INDEX, tag)
+            except RegistryError as error:
+                if is_transient(error):
+                    raise
+                self.progress.warn(f"other machines will build or test {target.id} again: {error.cause}")

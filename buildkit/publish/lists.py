@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from buildkit.build.evidence import settled
 from buildkit.build.receipts import Receipt, Smoke
 from buildkit.oci import manifests
 from buildkit.oci.manifests import Descriptor, Manifest
@@ -14,15 +15,18 @@ _VERSION = "org.opencontainers.image.version"
 _FINGERPRINT = "io.ray-buildkit.fingerprint"
 _SUITE = "io.ray-buildkit.smoke.suite"
 _LEVEL = "io.ray-buildkit.smoke.level"
+_CHECKS = "io.ray-buildkit.smoke.checks"
 _KIND = "io.ray-buildkit.attachment"
 
 
 def make(image: Image, receipts: Sequence[Receipt]) -> bytes:
-    """Each entry carries its fingerprint and its smoke level, so that the registry alone shows what is current."""
+    """Each entry carries its fingerprint and its settled checks, so that the registry alone shows what is current."""
     images, attachments = [], []
     for receipt in receipts:
         assert receipt.smoke
         proof = {_FINGERPRINT: receipt.fingerprint, _SUITE: receipt.smoke.suite, _LEVEL: receipt.smoke.level}
+        if checks := settled(receipt.smoke):
+            proof[_CHECKS] = ",".join(f"{name}={version}" for name, version in sorted(checks.items()))
         images.append(replace(receipt.image, annotations=proof))
         for kind, entry in sorted(receipt.attachments.items()):
             attachments.append(replace(entry, annotations={**entry.annotations, _KIND: kind}))
@@ -57,25 +61,47 @@ def version_of(repository: Repository, root: Descriptor) -> str | None:
     return None
 
 
+def proof_tag(fingerprint: str) -> str:
+    """Where a target's inputs and checks are recorded when its image's own list, which must not change, lacks them."""
+    return f"proof-{fingerprint[:40]}"
+
+
 def published_receipt(repository: Repository, target: Target, fingerprint: str) -> Receipt | None:
     """A receipt for a target that is published already, from these very inputs."""
-    root = repository.resolve(next(iter(target.image.tag_platforms)))
+    home = _receipt_under(repository, target.image.home_tag, target, fingerprint)
+    aside = _receipt_under(repository, proof_tag(fingerprint), target, fingerprint)
+    # Of two digests from the same inputs, the one that the tag holds counts.
+    return aside if home is None or (aside and aside.image == home.image) else home
+
+
+def _receipt_under(repository: Repository, tag: str, target: Target, fingerprint: str) -> Receipt | None:
+    root = repository.resolve(tag)
     listed = manifests.entries(repository.manifest(root)) if root else []
     entry = next((entry for entry in listed if entry.annotations.get(_FINGERPRINT) == fingerprint), None)
     if entry is None or (level := entry.annotations.get(_LEVEL)) not in LEVELS:
         return None
-    note = Result(
-        target.id, "published", "skipped", "static", 0.0, f"not run here: it passed level {level} when it was published"
-    )
-    return Receipt(
-        target.id,
-        fingerprint,
-        replace(entry, annotations={}),
-        Manifest.read(repository, entry).layers,
-        {
-            other.annotations[_KIND]: other
-            for other in listed
-            if other.annotations.get(manifests.REFERENCE_DIGEST) == entry.digest and _KIND in other.annotations
-        },
-        smoke=Smoke(entry.digest, str(level), entry.annotations.get(_SUITE, ""), (note,)),
-    )
+    smoke = Smoke(entry.digest, str(level), entry.annotations.get(_SUITE, ""), (note(target.id, str(level)),))
+    if checks := entry.annotations.get(_CHECKS):
+        inherited = dict(pair.partition("=")[::2] for pair in checks.split(","))
+        smoke = replace(smoke, versions={}, inherited=inherited)
+    attachments = {
+        other.annotations[_KIND]: other
+        for other in listed
+        if other.annotations.get(manifests.REFERENCE_DIGEST) == entry.digest and _KIND in other.annotations
+    }
+    layers = Manifest.read(repository, entry).layers
+    return Receipt(target.id, fingerprint, replace(entry, annotations={}), layers, attachments, smoke=smoke)
+
+
+def note(target: str, level: str) -> Result:
+    """What stands in for results that only a published list vouches for."""
+    detail = f"not run here: it passed level {level} when it was published"
+    return Result(target, "published", "skipped", "static", 0.0, detail)
+
+
+def is_recorded(repository: Repository, target: Target, receipt: Receipt) -> bool:
+    """Whether a machine that has only the registry would learn all that the receipt says."""
+    known = published_receipt(repository, target, receipt.fingerprint)
+    if not (known and known.smoke and receipt.smoke) or known.image != receipt.image:
+        return False
+    return settled(known.smoke).items() >= settled(receipt.smoke).items()

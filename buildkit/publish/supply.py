@@ -18,6 +18,7 @@ _SPDX = "https://spdx.dev/Document"
 
 
 def require(program: str) -> str:
+    """The path of a program that must be installed."""
     if path := shutil.which(program):
         return path
     raise NotReady(
@@ -77,6 +78,8 @@ def with_sbom(store: Store, content: Content, receipt: Receipt) -> Receipt:
 
 @dataclass(frozen=True)
 class Signer:
+    """Signs lists with cosign."""
+
     key: str | None = None
     """None signs keylessly, with the job's OIDC identity."""
     transparency_log: bool = True

@@ -10,13 +10,13 @@ from buildkit.oci.registry import Repository
 from buildkit.oci.transport import RegistryError
 from buildkit.plan.images import Image
 from buildkit.publish import lists
-from buildkit.publish.changes import holds_newer
+from buildkit.publish.changes import holds_newer, left_behind
 from buildkit.results import Check, Result, Verdict, failed, passed, skipped, warned
 from buildkit.util import tasks
 
 
 def verify(repository: Repository, image: Image, tested: Mapping[str, str]) -> list[Result]:
-    """`tested` holds each architecture's digest. Where it has none, the tags must agree with the most exact one."""
+    """`tested` holds each architecture's digest. Where it has none, a tag that holds that architecture fails."""
     expected = dict(tested)
 
     @cache
@@ -46,13 +46,19 @@ def verify(repository: Repository, image: Image, tested: Mapping[str, str]) -> l
         if problem := next(filter(None, map(gap, manifests.entries(data))), None):
             return failed(problem)
         if not tested.keys() >= set(planned):
-            return warned(f"{root.digest} is whole, but no receipt shows that it is of today's inputs")
+            return failed(f"{root.digest} is whole, but nothing shows that it is of today's inputs and has passed")
+        if warning := left_behind(repository, image, tag):
+            return warned(warning)
         return passed(root.digest)
 
     def judge(tag: str) -> Verdict:
         try:
             root = repository.resolve(tag)
-            return compare(tag, root) if root else failed("the tag is missing")
+            if root:
+                return compare(tag, root)
+            if newer := holds_newer(repository, image, tag, None):
+                return skipped(f"it is not written, since its twin holds the newer version {newer}")
+            return failed("the tag is missing")
         except Failure as error:
             unknown = isinstance(error, RegistryError) and error.status != 404
             return failed(f"{'it could not be checked' if unknown else 'it is damaged'}: {error.cause}")

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -21,6 +20,7 @@ from buildkit.release import local_registry
 from buildkit.release.pipeline import Pipeline
 from buildkit.results import Check, Result, Verdict, check, failed, failures, passed, skipped, warned
 from buildkit.smoke.emulator import INSTALL_QEMU
+from buildkit.util import processes
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 from buildkit.util.settings import Mirrors
 
@@ -71,8 +71,8 @@ def builder(engine: Engine) -> Verdict:
 def _qemu_version(entry: Path) -> str | None:
     try:
         interpreter = Path(entry.read_text().split("interpreter ")[1].split()[0]).resolve()
-        said = subprocess.run([interpreter, "--version"], capture_output=True, text=True, timeout=10).stdout
-    except (OSError, IndexError, subprocess.TimeoutExpired):
+        said = processes.run([interpreter, "--version"], timeout=10).stdout
+    except (OSError, IndexError):
         return None  # registered from a container, so the program is not on this file system
     match = re.search(r"version (\S+)", said)
     return match and match[1]
@@ -121,7 +121,7 @@ def conda_channel(mirrors: Mirrors) -> Verdict:
 @check("base-image", "Check 'base' and `docker login`. Without Docker Hub, set RAY_BUILDKIT_BASE_MIRROR.")
 def base_image(project: Project) -> Verdict:
     for image in project.plan.images:
-        locked = lock.files.read(project.folder(image))[0]
+        locked, _ = lock.stored(project, image)
         base = project.bases.find(image.base, locked.resolved["base_digest"] if locked else None)
         if base.root is None:
             return failed(base.problem)
@@ -157,6 +157,7 @@ def _folders(engine: Engine, root: Path, has_engine: bool) -> list[Path]:
 
 
 def examine(engine: Engine, project: Project | None, mirrors: Mirrors) -> list[Result]:
+    """Every check of the machine, and with a project those of its bases and its registry."""
     results = [_examine(engine_version, engine)]
     has_engine = not failures(results)
     for each in (memory, buildx, builder, qemu):
@@ -169,7 +170,7 @@ def examine(engine: Engine, project: Project | None, mirrors: Mirrors) -> list[R
         results.append(
             _examine(of_project, project)
             if project
-            else of_project.skip("machine", "static", "there is no matrix here")
+            else of_project.result(skipped("there is no matrix here"), "machine", "static")
         )
     return results
 
@@ -178,13 +179,16 @@ def require(pipeline: Pipeline, to_build: Sequence[Target], to_test: Sequence[Ta
     """The part that this run depends on, before it spends minutes."""
     engine, project = pipeline.engine, pipeline.project
     native = engine.info.arch
-    runs = [*(to_test if pipeline.options.level != "quick" else ()), *(t for t in to_build if t.image.contents.apt)]
+    runs = [target for target in to_test if pipeline.level_to_run(target) != "quick"]
+    runs += [target for target in to_build if pipeline.inputs(target.image).recipe.runs_on_target]
     checks = [engine_version, *([buildx] if to_build else []), *([qemu] if any(t.arch != native for t in runs) else [])]
     results = [*(_examine(each, engine) for each in checks), _examine(disk, _folders(engine, project.root, True))]
     for result in failures(results):
         raise NotReady(f"{result.check}: {result.detail}", result.remedy)
     pipeline.require_bases(to_build)
-    for target in [*to_build, *to_test] if pushes else ():
+    if not pushes:
+        return
+    for target in [*to_build, *to_test]:
         try:
             pipeline.uploader.require_rights(pipeline.repository(target.image))
         except RegistryError as error:

@@ -17,10 +17,12 @@ _IMAGE = "registry:2"
 
 
 def is_default(registry: str) -> bool:
+    """Whether a prefix is on the default local registry."""
     return registry.partition("/")[0] == DEFAULT_REGISTRY
 
 
 def listens(port: int) -> bool:
+    """Whether anything takes connections on a loopback port."""
     try:
         socket.create_connection(("127.0.0.1", port), timeout=2).close()
     except OSError:
@@ -41,6 +43,7 @@ def start(engine: "Engine", image: str, name: str, port: int) -> None:
 
 
 def ensure_running(project: Project, engine: Callable[[], "Engine"]) -> None:
+    """Start the default registry, if it is the destination and nothing answers there."""
     port = int(DEFAULT_REGISTRY.rpartition(":")[2])
     if not is_default(project.matrix.registry) or listens(port):
         return

@@ -5,29 +5,33 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
 
+from buildkit import audit
+from buildkit.audit import ImageSource, lookup
+from buildkit.build import image as builder
 from buildkit.build.fingerprint import Inputs, inputs_of
 from buildkit.build.project import Project
-from buildkit.build.receipts import Receipt, Smoke
+from buildkit.build.receipts import Receipt
+from buildkit.docker.engine import Engine
 from buildkit.errors import Failure
 from buildkit.oci.manifests import Content
 from buildkit.oci.registry import Repository
 from buildkit.plan import by_image
-from buildkit.plan.images import Image, OperatorImage, Target
+from buildkit.plan.images import Image, Target
 from buildkit.publish import Outcome, lists, supply
 from buildkit.publish.upload import Uploader
-from buildkit.smoke.suite import suite_of
+from buildkit.results import LEVELS, Result, failures, not_run
+from buildkit.smoke.session import Tester
+from buildkit.smoke.suite import SUITES, checks_of
 from buildkit.util import tasks
-
-if TYPE_CHECKING:
-    from buildkit.docker.engine import Engine
 
 Step = Callable[[Image, Sequence[Target]], None]
 
 
 @dataclass(frozen=True)
 class Options:
+    """How to build and test."""
+
     level: str = "standard"
     force: bool = False
     jobs: int = 2
@@ -38,7 +42,7 @@ class Options:
 
 
 class Pipeline:
-    """Docker's client is imported when it is first needed, so that a run with nothing to do is quick."""
+    """One run over a project. Each image's inputs are taken once, when they are first needed."""
 
     def __init__(self, project: Project, options: Options) -> None:
         self.project = project
@@ -50,9 +54,7 @@ class Pipeline:
         self._one_smoke = threading.Lock()
 
     @cached_property
-    def engine(self) -> "Engine":
-        from buildkit.docker.engine import Engine
-
+    def engine(self) -> Engine:
         return Engine(self.options.builder)
 
     def inputs(self, image: Image) -> Inputs:
@@ -71,6 +73,7 @@ class Pipeline:
         )
 
     def published(self, target: Target) -> Receipt | None:
+        """What the registry says was built from today's inputs."""
         fingerprint = self.inputs(target.image).fingerprint(target.arch)
         return lists.published_receipt(self.repository(target.image), target, fingerprint)
 
@@ -86,11 +89,28 @@ class Pipeline:
             return True
         if (receipt := self.receipt(target)) and self.repository(target.image).resolve(receipt.image.digest):
             return True
-        return bool((receipt := self.published(target)) and self.project.save(receipt))
+        published = self.published(target)
+        if published is None or published.smoke is None:
+            return False
+        local = self.project.receipts.evidence(target.id, published.image.digest)
+        self.project.save(replace(published, smoke=checks_of(target.image).inherit(local, published.smoke)))
+        return True
 
     def is_tested(self, target: Target) -> bool:
-        receipt = self.receipt(target)
-        return receipt is not None and not receipt.objection(self.options.level, suite_of(target.image))
+        """Whether it has passed the level. Checks against the other architecture may wait until tags are due."""
+        receipt, level = self.receipt(target), self.options.level
+        return receipt is not None and not checks_of(target.image).objection(receipt.evidence, level, alone=True)
+
+    def level_to_run(self, target: Target) -> str | None:
+        """The lowest level that settles all that is open up to the one asked for; None if nothing is."""
+        receipt, level = self.receipt(target), self.options.level
+        if self.options.force or receipt is None:
+            return level
+        unsettled = checks_of(target.image).unsettled(receipt.evidence, level)
+        if not all(map(self.is_stored, target.image.targets)):
+            failing = {result.check for result in failures(receipt.evidence.results if receipt.evidence else ())}
+            unsettled = [check for check in unsettled if not check.pair or check.name in failing]
+        return max((check.level for check in unsettled), key=LEVELS.index, default=None)
 
     def _content(self, target: Target, receipt: Receipt) -> Content:
         return self.project.store if self.project.store.holds(receipt.image) else self.repository(target.image)
@@ -99,46 +119,55 @@ class Pipeline:
         """The builder runs its tools in the base, so the base needs the engine's architecture too."""
         for image, _ in by_image(targets):
             wanted = {self.engine.info.arch} if self.engine.driver == "docker" else set()
-            wanted |= set() if isinstance(image, OperatorImage) else set(image.architectures)
+            if self.inputs(image).recipe.on_base:
+                wanted |= set(image.architectures)
             self.project.bases.require(self.inputs(image).base, wanted)
 
     def build(self, image: Image, targets: Sequence[Target]) -> None:
-        from buildkit.build import image as build
-
-        options = build.Options(self.options.cache, self.options.no_cache)
+        """Build the targets from one snapshot of the image's inputs."""
+        options = builder.Options(self.options.cache, self.options.no_cache)
         for target in targets:
             with self._builds:
                 tasks.checkpoint()
-                build.build(self.project, self.engine, target, self.inputs(image), options)
+                builder.build(self.project, self.engine, target, self.inputs(image), options)
 
     def smoke(self, image: Image, targets: Sequence[Target]) -> None:
-        from buildkit.audit import ImageSource
-        from buildkit.smoke.session import Tester
-
-        project, level = self.project, self.options.level
-        tested = {target.arch for target in targets}
-        at_hand = [(t, r) for t in image.targets if (r := self.receipt(t)) and (t.arch in tested or self.is_stored(t))]
+        """Run what is open of the level, and add the results to each digest's evidence."""
         if missing := [target.id for target in targets if not self.receipt(target)]:
             raise Failure(f"{', '.join(missing)}: not built from today's inputs.", "Run `ray-buildkit build`.")
-        candidates = [
-            ImageSource(t.id, t.arch, self._content(t, r), r.image, image.contents, version=image.version)
-            for t, r in at_hand
-        ]
-        source = self.inputs(image).contexts.get("source")
+        levels = {target.arch: level for target in targets if (level := self.level_to_run(target))}
+        if not levels:
+            return
+        project, level = self.project, max(levels.values(), key=LEVELS.index)
+        at_hand = {
+            t.arch: r for t in image.targets if (r := self.receipt(t)) and (t.arch in levels or self.is_stored(t))
+        }
+        crds = self.inputs(image).recipe.crds
         tester = Tester(self.engine, level, project.logs, project.progress, project.matrix.base, project.mirrors)
         with self._one_smoke:
             started = time.monotonic()
-            results = tester.test(
-                image.id,
-                candidates,
-                tested,
-                is_ray=not isinstance(image, OperatorImage),
-                crds=source and source / "config" / "crd" / "bases",
-            )
-            seconds = round(time.monotonic() - started, 1)
-        for target, receipt in at_hand:
-            if own := tuple(result for result in results if result.target == target.id):
-                project.save(replace(receipt, smoke=Smoke(receipt.image.digest, level, suite_of(image), own, seconds)))
+            sources = self._sources(image, at_hand)
+            results = tester.test(image.id, sources, set(levels), suite=image.suite, crds=crds() if crds else None)
+            seconds = time.monotonic() - started
+        for arch in levels:
+            project.save(_with_results(image, at_hand[arch], results, seconds))
+
+    def _sources(self, image: Image, receipts: Mapping[str, Receipt]) -> list[ImageSource]:
+        built = [(target, receipts[target.arch]) for target in image.targets if target.arch in receipts]
+        return [lookup.of_target(target, self._content(target, receipt), receipt.image) for target, receipt in built]
+
+    def compare(self, image: Image, receipts: Mapping[str, Receipt]) -> dict[str, Receipt]:
+        """The receipts, with the checks that had to wait until all architectures were built. Needs no Docker."""
+        suite = checks_of(image)
+        if not any(check.pair for r in receipts.values() for check in suite.unsettled(r.evidence, "quick")):
+            return dict(receipts)
+        with self.project.progress.step(f"compare the architectures of {image.id}"):
+            _, results = audit.examine(self._sources(image, receipts), receipts, is_ray=SUITES[image.suite].holds_ray)
+        compared = {arch: _with_results(image, receipt, results) for arch, receipt in receipts.items()}
+        for arch, receipt in compared.items():
+            if self.project.receipts.get(receipt.target) == receipts[arch]:
+                self.project.save(receipt)
+        return compared
 
     def describe(self, target: Target, receipt: Receipt) -> Receipt:
         """The receipt, with an SBOM if one is wanted."""
@@ -176,7 +205,7 @@ class Pipeline:
 
     def outcome(self, image: Image, targets: Sequence[Target], given: Mapping[str, Receipt] | None = None) -> Outcome:
         """The receipts of `targets`, and what keeps them from being published. `given` replaces the project's own."""
-        outcome, objections = Outcome(image), []
+        outcome, objections, suite = Outcome(image), [], checks_of(image)
         for target in targets:
             receipt = self.project.receipts.get(target.id) if given is None else given.get(target.id)
             if receipt is None:
@@ -185,7 +214,20 @@ class Pipeline:
                 objections.append(f"{target.id} was built from other inputs")
             else:
                 outcome.receipts[target.arch] = receipt
-                if objection := receipt.objection(self.options.level, suite_of(image)):
-                    objections.append(f"{target.id} {objection}")
-        outcome.problem = "; ".join(objections) or None
+        outcome.problem = "; ".join([*objections, *self.objections(outcome, alone=True)]) or None
+        shown = [result for r in outcome.receipts.values() for result in suite.shown(r.evidence, self.options.level)]
+        outcome.not_ready = bool(not_run(shown)) and not (objections or failures(shown))
         return outcome
+
+    def objections(self, outcome: Outcome, *, alone: bool) -> list[str]:
+        """What the evidence of an outcome's receipts leaves unproved."""
+        suite, found = checks_of(outcome.image), []
+        for receipt in outcome.receipts.values():
+            if objection := suite.objection(receipt.evidence, self.options.level, alone=alone):
+                found.append(f"{receipt.target} {objection}")
+        return found
+
+
+def _with_results(image: Image, receipt: Receipt, results: Sequence[Result], seconds: float = 0.0) -> Receipt:
+    own = [result for result in results if result.target == receipt.target]
+    return replace(receipt, smoke=checks_of(image).add(receipt.evidence, receipt.image.digest, own, seconds))

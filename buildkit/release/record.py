@@ -10,21 +10,25 @@ import jinja2
 
 from buildkit import __version__
 from buildkit.build.receipts import Receipt
-from buildkit.build.render import TEMPLATES
-from buildkit.plan.images import RayImage
+from buildkit.kinds.templating import TEMPLATES
 from buildkit.publish import Outcome
+from buildkit.results import LEVELS, failures
 from buildkit.util import files
 
 FORMAT = 1
 
 
 def smoke_summary(receipt: Receipt) -> str:
-    smoke = receipt.smoke
+    """A target's evidence in a few words."""
+    smoke = receipt.evidence
     if smoke is None:
         return "untested"
     modes = {result.mode for result in smoke.results if result.status != "skipped"}
-    how = next((mode for mode in ("emulated", "native", "static") if mode in modes), "earlier")
-    return f"{'passed' if smoke.passed else 'FAILED'} {smoke.level} ({how})"
+    ways = ("emulated", "native", *(() if smoke.inherited else ("static",)))
+    how = next((mode for mode in ways if mode in modes), "earlier")
+    if failures(smoke.results):
+        return f"FAILED {smoke.level} ({how})"
+    return f"passed {smoke.level} ({how})" if smoke.passed and smoke.level in LEVELS else "untested"
 
 
 def _target(arch: str, receipt: Receipt) -> dict[str, Any]:
@@ -48,12 +52,12 @@ def _target(arch: str, receipt: Receipt) -> dict[str, Any]:
 
 def _image(outcome: Outcome) -> dict[str, Any]:
     image = outcome.image
-    cell = {"python": image.python, "flavor": image.flavor} if isinstance(image, RayImage) else {}
     return {
         "id": image.id,
         "repository": image.repository,
         "version": image.version,
-        **cell,
+        "kind": image.kind,
+        **image.facts,
         "digest": outcome.digest,
         "problem": outcome.problem,
         "targets": [_target(arch, receipt) for arch, receipt in outcome.receipts.items()],
@@ -62,6 +66,7 @@ def _image(outcome: Outcome) -> dict[str, Any]:
 
 
 def make(outcomes: Sequence[Outcome], *, dry_run: bool = False) -> dict[str, Any]:
+    """The content of release.json."""
     created = datetime.now(UTC).isoformat(timespec="seconds")
     return {
         "format": FORMAT,
@@ -81,6 +86,7 @@ def helm_values(image: Mapping[str, Any]) -> str:
 
 
 def html(record: Mapping[str, Any]) -> str:
+    """The report, as one self-contained page."""
     loader = jinja2.FileSystemLoader(TEMPLATES)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -89,16 +95,18 @@ def html(record: Mapping[str, Any]) -> str:
 
 
 def markdown(record: Mapping[str, Any]) -> str:
+    """The summary of a CI job."""
     lines = ["| Image | Digest | Architectures | Tags |", "|---|---|---|---|"]
     for image in record["images"]:
-        halves = "<br>".join(f"{t['platform']}: {t['size'] / 1e6:.0f} MB, {t['smoke']}" for t in image["targets"])
+        sizes = "<br>".join(f"{t['platform']}: {t['size'] / 1e6:.0f} MB, {t['smoke']}" for t in image["targets"])
         tags = ", ".join(f"`{change['tag']}` {change['action']}" for change in image["changes"])
         problem = image["problem"] and "**Failed:** " + " ".join(image["problem"].replace("|", "/").split())
-        lines.append(f"| {image['id']} | `{image['digest'] or 'none'}` | {halves} | {problem or tags} |")
+        lines.append(f"| {image['id']} | `{image['digest'] or 'none'}` | {sizes} | {problem or tags} |")
     return "\n".join(lines) + "\n"
 
 
 def write(folder: Path, record: Mapping[str, Any]) -> None:
+    """Write the record, the report and the files to deploy with."""
     files.write_json(folder / "release.json", record)
     files.write_atomic(folder / "report.html", html(record))
     for image in record["images"]:

@@ -1,4 +1,4 @@
-"""The commands that span several steps: publish, verify and release."""
+"""The commands that span several steps: build, smoke, publish and release."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,18 +9,22 @@ from buildkit.build import receipts, render
 from buildkit.build.receipts import Receipt
 from buildkit.errors import BadInput, Failure
 from buildkit.plan import by_image
-from buildkit.plan.images import Image, Target
-from buildkit.publish import Outcome, Publisher, supply
+from buildkit.plan.images import Target
+from buildkit.publish import Outcome, Publisher, lists, supply
 from buildkit.publish.supply import Signer
-from buildkit.publish.verify import verify
+from buildkit.release import doctor
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.pipeline import Pipeline
+from buildkit.release.verifying import verify_image
 from buildkit.results import Result, failures
+from buildkit.smoke.suite import checks_of
 from buildkit.util import tasks
 
 
 @dataclass(frozen=True)
 class Policy:
+    """How to publish."""
+
     dry_run: bool = False
     stage: bool = False
     """Upload the selected targets by digest, and leave the tags to a later job."""
@@ -39,6 +43,7 @@ def read_receipts(folder: Path) -> dict[str, Receipt]:
 
 
 def publisher(pipeline: Pipeline, policy: Policy) -> Publisher:
+    """On the default local registry, version tags may change unasked."""
     project = pipeline.project
     overwrite = policy.overwrite or is_default(project.matrix.registry)
     return Publisher(project.registries, pipeline.uploader, project.progress, overwrite, policy.signer)
@@ -67,19 +72,56 @@ def _outcomes(
     return outcomes
 
 
+def _complete(pipeline: Pipeline, outcome: Outcome) -> None:
+    """Do what had to wait until all architectures were at hand."""
+    try:
+        outcome.receipts = pipeline.compare(outcome.image, outcome.receipts)
+        if objections := pipeline.objections(outcome, alone=False):
+            raise Failure(f"{'; '.join(objections)}. None of its tags moved.")
+        for target in outcome.image.targets:
+            outcome.receipts[target.arch] = pipeline.describe(target, outcome.receipts[target.arch])
+    except Failure as error:
+        outcome.problem = str(error)
+
+
 def _tag(pipeline: Pipeline, outcomes: Sequence[Outcome], policy: Policy) -> None:
     for outcome in outcomes:
-        try:
-            for target in () if outcome.problem else outcome.image.targets:
-                outcome.receipts[target.arch] = pipeline.describe(target, outcome.receipts[target.arch])
-        except Failure as error:
-            outcome.problem = str(error)
+        if not outcome.problem:
+            _complete(pipeline, outcome)
     publisher(pipeline, policy).publish(outcomes, dry_run=policy.dry_run)
+
+
+def build(pipeline: Pipeline, targets: Sequence[Target]) -> tuple[list[Target], dict[str, str]]:
+    """Build the targets that the store lacks. Return those, and the problems by image."""
+    needed = [target for target in targets if pipeline.options.force or not pipeline.is_stored(target)]
+    if needed:
+        doctor.require(pipeline, needed, ())
+    return needed, pipeline.run(needed, (pipeline.build, needed))
+
+
+def smoke(pipeline: Pipeline, targets: Sequence[Target]) -> list[Result]:
+    """Run what is open of the level. Return its results, earlier ones too, and the failures that stand above it."""
+    level, progress = pipeline.options.level, pipeline.project.progress
+    needed = [target for target in targets if pipeline.level_to_run(target)]
+    if any(pipeline.level_to_run(target) != "quick" for target in needed):
+        doctor.require(pipeline, (), needed)
+    if len(needed) < len(targets):
+        progress.note(f"Passed already, and not run again without --force: {len(targets) - len(needed)}.")
+    problems = pipeline.run(needed, (pipeline.smoke, needed))
+    results = [Result(image_id, "run", "failed", "static", 0.0, problem) for image_id, problem in problems.items()]
+    for target in targets:
+        receipt = pipeline.receipt(target)
+        if receipt and (evidence := receipt.evidence) and target.image.id not in problems:
+            results += checks_of(target.image).shown(evidence, level)
+            if evidence.inherited:
+                results.append(lists.note(target.id, evidence.level))
+    return results
 
 
 def publish(
     pipeline: Pipeline, targets: Sequence[Target], policy: Policy, given: Mapping[str, Receipt] | None = None
 ) -> list[Outcome]:
+    """Publish what has passed. `given` holds other machines' receipts, to use instead of the project's."""
     _prepare(pipeline, policy)
     staged = targets if policy.stage and not policy.dry_run else ()
     outcomes = _outcomes(pipeline, targets, pipeline.run(staged, (pipeline.stage, staged)), policy, given)
@@ -88,51 +130,33 @@ def publish(
     return outcomes
 
 
-def verify_image(pipeline: Pipeline, image: Image, given: Mapping[str, Receipt] | None = None) -> list[Result]:
-    """Without a receipt at hand, the registry's own record of the inputs and the smoke level stands in."""
-    known = pipeline.outcome(image, image.targets, given).receipts
-    tested = {}
-    for target in image.targets:
-        try:
-            receipt = known.get(target.arch) or pipeline.published(target)
-        except Failure:
-            continue  # each tag's own result will say what is wrong
-        if receipt and receipt.smoke and receipt.smoke.passed:
-            tested[target.arch] = receipt.image.digest
-    return verify(pipeline.repository(image), image, tested)
-
-
 def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Outcome]:
-    project, force = pipeline.project, pipeline.options.force
+    """Lock, render, build, smoke, publish and verify, skipping what is current."""
+    project = pipeline.project
     images = [image for image, _ in by_image(targets)]
     lock.update(project, images)
     render.write(project, images)
     _prepare(pipeline, policy)
 
-    to_build = [target for target in targets if force or not pipeline.is_built(target)]
-    to_test = [target for target in targets if force or not pipeline.is_tested(target)]
-    if to_build or to_test:
-        from buildkit.release import doctor
-
+    to_build = [target for target in targets if pipeline.options.force or not pipeline.is_built(target)]
+    to_test = [target for target in targets if pipeline.level_to_run(target)]
+    to_work = [*to_build, *to_test]
+    if to_work:
         doctor.require(pipeline, to_build, to_test, pushes=not policy.dry_run)
     else:
         project.progress.note("every target is built and tested already")
 
-    def smoke(image: Image, own: Sequence[Target]) -> None:
-        # A rebuild that gave the same digest has kept its results.
-        if untested := [target for target in own if force or not pipeline.is_tested(target)]:
-            pipeline.smoke(image, untested)
-
-    to_stage = () if policy.dry_run else targets if policy.stage else [*to_build, *to_test]
-    problems = pipeline.run(
-        targets, (pipeline.build, to_build), (smoke, [*to_build, *to_test]), (pipeline.stage, to_stage)
-    )
+    to_stage = () if policy.dry_run else targets if policy.stage else to_work
+    problems = pipeline.run(targets, (pipeline.build, to_build), (pipeline.smoke, to_work), (pipeline.stage, to_stage))
     outcomes = _outcomes(pipeline, targets, problems, policy, None)
-    if not policy.stage:
-        _tag(pipeline, outcomes, policy)
-        published = [] if policy.dry_run else [outcome for outcome in outcomes if not outcome.problem]
-        for outcome, results in zip(
-            published, tasks.each(lambda o: verify_image(pipeline, o.image), published, 2), strict=True
-        ):
-            outcome.problem = "; ".join(f"{result.target}: {result.detail}" for result in failures(results)) or None
+    if policy.stage:
+        return outcomes
+    _tag(pipeline, outcomes, policy)
+
+    def confirm(outcome: Outcome) -> None:
+        wrong = failures(verify_image(pipeline, outcome.image))
+        outcome.problem = "; ".join(f"{result.target}: {result.detail}" for result in wrong) or None
+
+    if not policy.dry_run:
+        tasks.each(confirm, [outcome for outcome in outcomes if not outcome.problem], limit=2)
     return outcomes

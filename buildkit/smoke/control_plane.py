@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from buildkit.build import render
 from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import BuildkitError, Failure
+from buildkit.kinds import templating
 from buildkit.lock.base import Bases
 from buildkit.results import Rejected
 from buildkit.smoke.lab import Container, Lab, last_words
@@ -47,6 +47,8 @@ class Unavailable(Exception):
 
 @dataclass(frozen=True)
 class ControlPlane:
+    """A running API server, and the service account that reaches it."""
+
     container: Container
     token: str
     account: str
@@ -107,8 +109,8 @@ class ControlPlanes:
 
     def _image(self) -> str:
         contents = {
-            "Dockerfile": render.template("control-plane.Dockerfile.j2", {}),
-            **render.steps(render.COMMON_STEPS),
+            "Dockerfile": templating.template("control-plane.Dockerfile.j2", {}),
+            **templating.steps(templating.COMMON_STEPS),
         }
         name = f"ray-buildkit.invalid/control-plane:{files.hash_value([contents, _PROGRAMS, self._base])[:16]}"
         if self._engine.has_image(name):

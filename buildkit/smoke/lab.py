@@ -34,7 +34,7 @@ _RAY_LOGS = "tail -n 200 /tmp/ray/session_latest/logs/*.{err,log,out} 2>/dev/nul
 
 @dataclass(frozen=True)
 class LoadedImage:
-    """A half that is loaded into the engine."""
+    """One architecture of an image that is loaded into the engine."""
 
     scanned: ScannedImage
     image: str
@@ -53,12 +53,15 @@ class LoadedImage:
 
 
 def last_words(output: str, lines: int = 3) -> str:
+    """The end of a log, on one line."""
     plain = re.sub(r"\x1b\[[0-9;]*m", "", output.partition("--- ended with status")[0])
     return " | ".join([line.strip()[:300] for line in plain.splitlines() if line.strip()][-lines:])
 
 
 @dataclass(frozen=True)
 class Container:
+    """A container of a lab."""
+
     engine: Engine
     name: str
     role: str
@@ -99,6 +102,8 @@ class Container:
 
 
 class Lab:
+    """A network with no route out, and all that is started on it."""
+
     def __init__(self, engine: Engine, logs: Path) -> None:
         self.engine = engine
         self.logs = logs

@@ -14,8 +14,7 @@ from buildkit.results import Result, failures
 from buildkit.smoke.control_plane import ControlPlanes
 from buildkit.smoke.emulator import blamed
 from buildkit.smoke.lab import Lab
-from buildkit.smoke.operator import checks as operator_checks
-from buildkit.smoke.ray import order as ray_suite
+from buildkit.smoke.suite import SUITES, Definition, Run
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
@@ -23,6 +22,8 @@ from buildkit.util.settings import Mirrors
 
 @dataclass(frozen=True)
 class Tester:
+    """Tests images at one level."""
+
     engine: Engine
     level: str
     logs: Path
@@ -39,55 +40,57 @@ class Tester:
         *,
         is_ray: bool | None = None,
         crds: Path | None = None,
+        suite: str | None = None,
     ) -> list[Result]:
-        """Results for the architectures in `tested`. Other candidates serve for comparison, or as the head."""
+        """Results for the architectures in `tested`. Other sources serve for comparison, or as the head.
+
+        Without a `suite`, what the image holds decides.
+        """
+        is_ray = SUITES[suite].holds_ray if suite else is_ray
         with self.progress.step(f"smoke {name}") as say:
             say("audit")
-            siblings = tasks.each(ScannedImage.read, sources)
-            is_ray = any(scanned.site for scanned in siblings) if is_ray is None else is_ray
-            chosen = [scanned for scanned in siblings if scanned.arch in tested]
-            results = [result for scanned in chosen for result in audit.judge(scanned, siblings, is_ray=is_ray)]
-            if self.level != "quick":
-                results += (
-                    self._not_run(chosen) if failures(results) else self._run(name, siblings, tested, is_ray, crds, say)
-                )
+            siblings, results = audit.examine(sources, tested, is_ray=is_ray)
+            if self.level != "quick" and failures(results):
+                results += _not_run(siblings, tested)
+            elif self.level != "quick":
+                definition = SUITES[suite or _suite_for(name, siblings, is_ray)]
+                results += self._run(name, definition, siblings, tested, crds, say)
         return sorted(results, key=lambda result: result.target)
-
-    def _not_run(self, siblings: Sequence[ScannedImage]) -> list[Result]:
-        reason = "nothing was run, because the audit failed"
-        return [Result(scanned.source.target, "run", "skipped", "static", 0.0, reason) for scanned in siblings]
 
     def _run(
         self,
         name: str,
+        definition: Definition,
         siblings: Sequence[ScannedImage],
         tested: set[str],
-        is_ray: bool,
         crds: Path | None,
         say: Callable[[str], None],
     ) -> list[Result]:
-        if not is_ray and not any(scanned.ours or scanned.which("/manager") for scanned in siblings):
-            raise BadInput(
-                f"{name} holds neither Ray nor an operator's /manager.", "`ray-buildkit audit` checks any image."
-            )
+        if definition.run is None:
+            return []
         logs = self.logs / re.sub(r"[^\w.-]+", "_", name)
         rmtree(logs, ignore_errors=True)
         planes = ControlPlanes(self.engine, self.base, self.mirrors, self.logs, self.progress)
-        needed = [
-            scanned
-            for scanned in siblings
-            if scanned.arch in tested or (is_ray and scanned.arch == self.engine.info.arch)
-        ]
+        needed = tested | ({self.engine.info.arch} if definition.holds_ray else set())
         with Lab(self.engine, logs) as lab:
             say("load")
-            all_loaded = tasks.each(lab.load, needed)
-            if is_ray:
-                results = ray_suite.run(lab, all_loaded, tested, self.level, planes, say)
-            else:
-                say("operator")
-                runs = tasks.each(lambda loaded: operator_checks.run(lab, loaded, self.level, planes, crds), all_loaded)
-                results = [result for run in runs for result in run]
+            loaded = tasks.each(lab.load, [scanned for scanned in siblings if scanned.arch in needed])
+            results = definition.run(Run(lab, loaded, tested, self.level, planes, crds, say))
             if failures(results):
                 lab.keep_logs()
                 self.progress.warn(f"{name} failed; its containers' logs are in {logs}")
         return [blamed(result) for result in results]
+
+
+def _not_run(siblings: Sequence[ScannedImage], tested: set[str]) -> list[Result]:
+    detail = "nothing was run, because the audit failed"
+    targets = (scanned.source.target for scanned in siblings if scanned.arch in tested)
+    return [Result(target, "run", "skipped", "static", 0.0, detail, reason="could not run") for target in targets]
+
+
+def _suite_for(name: str, siblings: Sequence[ScannedImage], is_ray: bool | None) -> str:
+    if any(scanned.site for scanned in siblings) if is_ray is None else is_ray:
+        return "ray"
+    if any(scanned.ours or scanned.which("/manager") for scanned in siblings):
+        return "operator"
+    raise BadInput(f"{name} holds neither Ray nor an operator's /manager.", "`ray-buildkit audit` checks any image.")

@@ -4,10 +4,16 @@ import hashlib
 import json
 import os
 import secrets
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from buildkit.errors import BadInput
+from buildkit.util import tasks
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 def write_atomic(path: Path, data: bytes | str) -> None:
@@ -25,6 +31,7 @@ def write_atomic(path: Path, data: bytes | str) -> None:
 
 
 def write_json(path: Path, value: object) -> None:
+    """Atomically, and indented."""
     write_atomic(path, json.dumps(value, indent=2) + "\n")
 
 
@@ -33,19 +40,56 @@ def read_versioned(path: Path, newest: int, remedy: str) -> dict[str, Any]:
     try:
         document: dict[str, Any] = json.loads(path.read_bytes())
         version = int(document["format"])
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
         raise BadInput(f"{path} is damaged ({error}).", remedy) from error
     if version > newest:
         raise BadInput(f"{path} has format {version}, and this release reads up to {newest}.", "Upgrade ray-buildkit.")
     return document
 
 
+def first_problem(error: "ValidationError") -> str:
+    """What is wrong with a stored file, in one line."""
+    problem = error.errors()[0]
+    return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+
+
+def require_writable(path: Path, option: str) -> None:
+    """Refuse, before any work, a path that the work's result could not be written to."""
+    nearest = next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
+    if nearest == path:
+        usable = not path.is_dir() and os.access(path, os.W_OK)
+    else:
+        usable = nearest.is_dir() and _takes_files(nearest)
+    if not usable:
+        raise BadInput(f"{option} {path} cannot be written.", "Name a file in a folder that you may write to.")
+
+
+def _takes_files(folder: Path) -> bool:
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+
 def hash_file(path: Path) -> str:
+    """SHA-256, in hex."""
+    checksum = hashlib.sha256()
+    for chunk in chunks(path):
+        checksum.update(chunk)
+    return checksum.hexdigest()
+
+
+def chunks(path: Path) -> Iterator[bytes]:
+    """A file of any size, read so that an interruption is noticed."""
     with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        while chunk := stream.read(1 << 20):
+            tasks.checkpoint()
+            yield chunk
 
 
 def hash_value(value: object) -> str:
+    """SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
@@ -53,6 +97,7 @@ def hash_tree(root: Path, ignore: tuple[str, ...] = ()) -> str:
     """Names, contents, links and executable bits of a file or folder, wherever it lies."""
 
     def describe(path: Path) -> object:
+        tasks.checkpoint()
         if path.is_symlink() and path != root:
             return ["link", os.readlink(path)]
         if path.is_dir():

@@ -27,9 +27,9 @@ def redact(text: str) -> str:
     return text
 
 
-def without_login(url: str) -> str:
-    """The URL as it may be stored."""
-    return _LOGIN.sub("", url)
+def without_login(text: str) -> str:
+    """A URL as it may be stored."""
+    return _LOGIN.sub("", text)
 
 
 def with_escaped_login(url: str) -> str:

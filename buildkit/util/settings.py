@@ -16,6 +16,7 @@ def _first(*names: str) -> str | None:
 
 
 def ca_bundle() -> Path | None:
+    """The user's CA bundle, if one is set."""
     name = _first("RAY_BUILDKIT_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
     if name and not Path(name).is_file():
         raise NotReady(f"the CA bundle {name} does not exist.", "Correct or unset SSL_CERT_FILE.")
@@ -23,6 +24,7 @@ def ca_bundle() -> Path | None:
 
 
 def insecure_registries() -> list[str]:
+    """The hosts that may be reached over plain HTTP."""
     return (_first("RAY_BUILDKIT_INSECURE_REGISTRIES") or "").replace(",", " ").split()
 
 

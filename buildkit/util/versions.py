@@ -6,9 +6,12 @@ from packaging.version import InvalidVersion, Version
 
 _NIGHTLY = re.compile(r"nightly(?:\.\d{6}\.(?P<commit>[0-9a-f]{6}))?")
 _COMMIT = re.compile(r"(?P<release>\d+\.\d+\.\d+)\.(?P<commit>[0-9a-f]{6})")
+# Python's rules would also take a commit of digits alone, and the pre-release v1.7.0-1.
+_FINAL = re.compile(r"v\d{1,3}|v?\d+(?:\.\d+){1,3}(?:\.post\d+)?")
 
 
 def parse(text: str) -> Version | None:
+    """None for what is no version."""
     try:
         return Version(text)
     except InvalidVersion:
@@ -16,6 +19,7 @@ def parse(text: str) -> Version | None:
 
 
 def normalize_ray(text: str) -> str:
+    """The spelling that tags have."""
     text = text.strip().lower().removeprefix("v")
     if is_nightly(text) or _COMMIT.fullmatch(text):
         return text
@@ -34,14 +38,17 @@ def normalize_python(text: str) -> str:
 
 
 def python_minor(python: str) -> str:
+    """3.12 of 3.12.13."""
     return ".".join(python.split(".")[:2])
 
 
 def is_nightly(version: str) -> bool:
+    """Dated or not."""
     return bool(_NIGHTLY.fullmatch(version))
 
 
 def commit_of(version: str) -> str | None:
+    """The six digits of a commit, if the version has them."""
     match = _COMMIT.fullmatch(version) or _NIGHTLY.fullmatch(version)
     return match["commit"] if match else None
 
@@ -54,8 +61,7 @@ def release_of(version: str) -> str:
 
 def final(version: str) -> Version | None:
     """The version, if it is a final release: the only kind that `latest` may stand for."""
-    parsed = None if commit_of(version) else parse(version)
-    return parsed if parsed and not parsed.is_prerelease else None
+    return parse(version) if _FINAL.fullmatch(version) and not commit_of(version) else None
 
 
 def is_newer(one: str, other: str) -> bool:

@@ -20,14 +20,20 @@ MAX_VALUES = 200_000
 
 
 class Text(str):
+    """A scalar, with its line."""
+
     line = 1
 
 
 class Seq(list[Any]):
+    """A sequence, with its line."""
+
     line = 1
 
 
 class Map(dict[str, Any]):
+    """A mapping, with its line."""
+
     line = 1
 
 
@@ -61,6 +67,7 @@ def decode(data: bytes, name: str) -> str:
 
 
 def read_stream(stream: IO[bytes], name: str, limit: int) -> str:
+    """Text of at most `limit` bytes."""
     data = stream.read(limit + 1)
     if len(data) > limit:
         raise BadInput(f"{name} is larger than the limit of {limit >> 20} MiB.", "Is it the right file?")
@@ -68,6 +75,7 @@ def read_stream(stream: IO[bytes], name: str, limit: int) -> str:
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
+    """A file's text, of at most `limit` bytes."""
     try:
         with path.open("rb") as stream:
             return read_stream(stream, str(path), limit)

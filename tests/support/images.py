@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from buildkit.audit import ImageSource, ScannedImage, filesystem
 from buildkit.build.fingerprint import inputs_of
-from buildkit.build.receipts import Receipt, Smoke
+from buildkit.build.receipts import Receipt
 from buildkit.matrix.model import Contents
 from buildkit.oci import manifests
 from buildkit.oci.manifests import Manifest
@@ -19,7 +19,7 @@ from buildkit.oci.transport import Retries
 from buildkit.publish import Outcome, Publisher
 from buildkit.publish.upload import Uploader
 from buildkit.results import Result
-from buildkit.smoke.suite import suite_of
+from buildkit.smoke.suite import checks_of
 from buildkit.util.progress import Progress
 from tests.support.tools import plan_of
 
@@ -30,6 +30,12 @@ HASTY = Retries(attempts=3, first_wait=0)
 class Link:
     target: str
     hard: bool = False
+
+
+@dataclass
+class Moded:
+    content: object
+    mode: int
 
 
 def elf(arch, kind=2):
@@ -48,7 +54,7 @@ def tar(members):
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for path, content in members.items():
             info = tarfile.TarInfo(path)
-            info.mode = 0o755
+            info.mode, content = (content.mode, content.content) if isinstance(content, Moded) else (0o755, content)
             data = content.encode() if isinstance(content, str) else content
             if isinstance(data, bytes):
                 info.size = len(data)
@@ -92,12 +98,21 @@ def push(store, reference, *images):
     return reference
 
 
-def passed_receipt(store, target, fingerprint="f", layers=1):
+def evidence(target, digest, level="standard", before=None, **statuses):
+    """As if each check of the level had run, and had passed unless `statuses` says otherwise."""
+    suite = checks_of(target.image)
+    results = [
+        Result(target.id, check.name, statuses.get(check.name, "passed"), "native", 1.0, "so it was")
+        for check in suite.at(level)
+    ]
+    return suite.add(before, digest, results)
+
+
+def passed_receipt(store, target, fingerprint=None, layers=1):
     """A receipt for a small image with content of its own, as if it had passed."""
     image = make(store, target.arch, *({"id": secrets.token_hex(8)} for _ in range(layers)))
-    result = Result(target.id, "task", "passed", "native", 1.0, "fine")
-    smoke = Smoke(image.digest, "standard", suite_of(target.image), (result,))
-    return Receipt(target.id, fingerprint, image, Manifest.read(store, image).layers, smoke=smoke)
+    layers = Manifest.read(store, image).layers
+    return Receipt(target.id, fingerprint or secrets.token_hex(32), image, layers, smoke=evidence(target, image.digest))
 
 
 def with_image(receipt, image):
@@ -130,3 +145,20 @@ def fill(project, layers=1):
         fingerprint = inputs_of(project, target.image).fingerprint(target.arch)
         project.save(passed_receipt(project.store, target, fingerprint, layers))
     return project
+
+
+SITE = "opt/ray/lib/python3.12/site-packages"
+
+
+def ray_layer(arch, python="3.12.13", ray="2.61.0", click="8.2.1"):
+    return {
+        "usr/bin/bash": elf(arch),
+        "bin": Link("usr/bin"),
+        f"opt/ray/conda-meta/python-{python}-h0_cpython.json": "{}",
+        f"{SITE}/ray/scripts/scripts.py": "",
+        f"{SITE}/ray/scripts/__pycache__/scripts.cpython-312.pyc": "",
+        f"{SITE}/ray/_version.py": 'commit = "57eb4449"',
+        f"{SITE}/ray/__pycache__/_version.cpython-312.pyc": "",
+        f"{SITE}/ray-{ray}.dist-info/METADATA": "",
+        f"{SITE}/click-{click}.dist-info/METADATA": "",
+    }

@@ -18,6 +18,8 @@ _ENDPOINTS = ("8082/healthz", "8082/readyz", "8080/metrics")
 
 @dataclass
 class Deployment:
+    """The operator under test, and what it has been given so far."""
+
     lab: Lab
     loaded: LoadedImage
     crds: Path | None
@@ -87,11 +89,18 @@ def reconciles(deployment: Deployment) -> Verdict:
     return failed(f"a new RayCluster got no head Pod: {last_words(container.logs())}")
 
 
+STANDARD = (starts,)
+FULL = (ready, reconciles)
+
+
 def run(lab: Lab, loaded: LoadedImage, level: str, planes: ControlPlanes, crds: Path | None) -> list[Result]:
+    """The checks of a level, on one architecture."""
     deployment = Deployment(lab, loaded, crds)
     results = [starts.run(deployment, loaded.target, loaded.mode)]
     reason = ""
-    for each in (ready, reconciles) if level == "full" else ():
+    if level != "full":
+        return results
+    for each in FULL:
         if broken := failures(results):
             reason = f"not run, because {broken[0].check} failed"
         elif not reason and not deployment.plane:

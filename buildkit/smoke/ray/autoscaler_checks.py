@@ -1,11 +1,12 @@
 """The image's own autoscaler, judged by what it does to a RayCluster. The checks run in order on one cluster."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from buildkit.kuberay import pods
-from buildkit.results import Check, Result, Verdict, check, failed, failures, passed
+from buildkit.results import Check, Result, Verdict, check, could_not_run, failed, failures, passed, skipped
 from buildkit.smoke.control_plane import ControlPlane, ControlPlanes, Unavailable
 from buildkit.smoke.lab import Lab, LoadedImage
 from buildkit.smoke.ray.scaled_cluster import CRD, ScaledCluster
@@ -23,9 +24,8 @@ def scale_up(cluster: ScaledCluster) -> Verdict:
     seen: list[int] = []
     cluster.drive("create_actors", str(_ACTORS), "4", hold_pods=True, watch=lambda: seen.append(cluster.replicas))
     readings = ", ".join(str(value) for value, _ in groupby(filter(None, seen))) or "0"
-    while len(cluster.workers) < _ACTORS:
-        count = len(cluster.workers)
-        if not cluster.until(lambda count=count: len(cluster.workers) > count, _STALL_SECONDS):  # type: ignore[misc]
+    while (count := len(cluster.workers)) < _ACTORS:
+        if not cluster.until(lambda: len(cluster.workers) > count, _STALL_SECONDS):
             why = "it adds each request to the Pods that exist, not to `replicas`, so requests overwrite each other"
             return failed(
                 f"the autoscaler stalled at {count} of {_ACTORS} workers. While Pods lagged, replicas read {readings}"
@@ -88,19 +88,23 @@ def _named(version: str) -> list[Check[ScaledCluster]]:
     return [replace(each, name=f"autoscaler-{version}-{each.name}") for each in _CHECKS]
 
 
-def _skip(loaded: LoadedImage, version: str, reason: str, done: int = 0) -> list[Result]:
-    return [each.skip(loaded.target, loaded.mode, reason) for each in _named(version)[done:]]
+CHECKS = (*_named("v1"), *_named("v2"))
+
+
+def _skip(loaded: LoadedImage, checks: Sequence[Check[ScaledCluster]], why: Verdict) -> list[Result]:
+    return [each.result(why, loaded.target, loaded.mode) for each in checks]
 
 
 def _run_version(lab: Lab, loaded: LoadedImage, plane: ControlPlane, version: str) -> list[Result]:
     if version == "v2" and not loaded.scanned.fs.get(f"{loaded.scanned.site}/{_V2_PROVIDER}"):
-        return _skip(loaded, version, "this Ray has no autoscaler v2 for KubeRay")
+        return _skip(loaded, _named(version), skipped("this Ray has no autoscaler v2 for KubeRay"))
     cluster = ScaledCluster(lab, loaded, plane, version)
     results: list[Result] = []
     for each in _named(version):
         results.append(each.run(cluster, loaded.target, loaded.mode))
         if failures(results):
-            return results + _skip(loaded, version, f"not run, because {each.name} failed", len(results))
+            rest = _named(version)[len(results) :]
+            return results + _skip(loaded, rest, could_not_run(f"not run, because {each.name} failed"))
     return results
 
 
@@ -115,12 +119,12 @@ def _run_both(lab: Lab, loaded: LoadedImage, planes: ControlPlanes) -> list[Resu
 
 def run(lab: Lab, loaded: LoadedImage, planes: ControlPlanes, *, sound: bool) -> list[Result]:
     """The clusters get a lab of their own, so that they go as soon as they are judged."""
+    if loaded.emulated:
+        return _skip(loaded, CHECKS, skipped("it needs a dozen nodes, too many to emulate; it runs natively alone"))
+    if not sound:
+        return _skip(loaded, CHECKS, could_not_run("not run, because an earlier check failed"))
     try:
-        if loaded.emulated:
-            raise Unavailable("it needs a dozen nodes, too many to emulate; it runs on a native half")
-        if not sound:
-            raise Unavailable("not run, because an earlier check failed")
         with Lab(lab.engine, lab.logs / "autoscaler") as own:
             return _run_both(own, loaded, planes)
     except Unavailable as reason:
-        return _skip(loaded, "v1", str(reason)) + _skip(loaded, "v2", str(reason))
+        return _skip(loaded, CHECKS, could_not_run(str(reason)))

@@ -14,6 +14,7 @@ _MARK = "RESULT "
 
 
 def payload(name: str) -> str:
+    """The text of a program in payloads/."""
     return (_PAYLOADS / f"{name}.py").read_text("utf-8")
 
 

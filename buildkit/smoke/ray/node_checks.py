@@ -35,7 +35,7 @@ cat memory.events memory/memory.oom_control 2>/dev/null; true
 
 @dataclass
 class ClusterMember:
-    """One half in a cluster: as its head, or as a worker of the other half's head."""
+    """One architecture in a cluster: as its head, or as a worker of the other's head."""
 
     loaded: LoadedImage
     cluster: Cluster
@@ -72,6 +72,7 @@ def node_start(member: ClusterMember) -> Verdict:
 
 
 def probed(node: Node, command: str) -> Verdict:
+    """Time a probe against KubeRay's limit."""
     limit = pods.HEAD_PROBE_SECONDS if node.is_head else pods.WORKER_PROBE_SECONDS
     seconds = node.probe(command, node.loaded.patience(60))
     if seconds is None:
@@ -97,7 +98,7 @@ def probe_raylet(member: ClusterMember) -> Verdict:
 @check("probe-gcs", _PROBE_REMEDY)
 def probe_gcs(member: ClusterMember) -> Verdict:
     if not member.node.is_head:
-        return skipped("this half ran as a worker of a native head, and only heads have this probe")
+        return skipped("this architecture ran as a worker of a native head, and only heads have this probe")
     return probed(member.node, pods.GCS_PROBE)
 
 
@@ -118,10 +119,10 @@ def task(member: ClusterMember) -> Verdict:
     return _answered(member, member.task["machine"], "a task")
 
 
-@check("cross-arch", "Both halves need the same Ray and the same Python patch version.")
+@check("cross-arch", "Both architectures need the same Ray and the same Python patch version.")
 def cross_arch(member: ClusterMember) -> Verdict:
     if member.node.is_head:
-        return skipped("this half ran as the head; a worker of the other architecture carries this check")
+        return skipped("this architecture ran as the head; a worker of the other architecture carries this check")
     route = f"{member.head.loaded.scanned.arch} to {member.loaded.scanned.arch} and back"
     return passed(f"4 MiB went from {route}") if member.task["intact"] else failed(f"an object changed from {route}")
 

@@ -36,6 +36,8 @@ _FIXED_PORTS = ("--dashboard-agent-grpc-port=52366", "--runtime-env-agent-port=5
 
 @dataclass(frozen=True)
 class Node:
+    """A Ray node in a container."""
+
     container: Container
     loaded: LoadedImage
     is_head: bool

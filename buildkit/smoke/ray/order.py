@@ -1,8 +1,8 @@
 """The order in which a Ray image's checks run.
 
-The native half leads: it is the head, and its timed probes run before the other half joins it as a
-worker. While that slow worker is tested, the native half goes on to its autoscaler. An image without
-a native half leads under emulation.
+The native architecture leads: it is the head, and its timed probes run before the other joins it as a
+worker. While that slow worker is tested, the native one goes on to its autoscaler. An image without
+a native architecture leads under emulation.
 """
 
 import math
@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from buildkit.results import Check, Result, failed, failures
+from buildkit.matrix.model import Contents
+from buildkit.results import Check, Result, failures
 from buildkit.smoke.control_plane import ControlPlanes
 from buildkit.smoke.emulator import require_emulator
 from buildkit.smoke.lab import BACKGROUND, Lab, LoadedImage
@@ -25,8 +26,28 @@ from buildkit.util import tasks
 _MEMORY_TO_OVERLAP = 12e9
 
 
+def standard_checks(expected: Contents) -> list[Check[Any]]:
+    """The checks of level standard, in the order of a report."""
+    return [
+        *shell_checks.PREREQUISITES,
+        shell_checks.default_extra,
+        shell_checks.cli_commands,
+        *map(shell_checks.own, expected.checks),
+        node_checks.node_start,
+        *node_checks.PROBES,
+        *node_checks.TASKS,
+        *node_checks.INIT,
+        node_checks.node_stays_up,
+    ]
+
+
+def full_checks() -> list[Check[Any]]:
+    """Those that level full adds."""
+    return [*node_checks.FULL, *autoscaler_checks.CHECKS]
+
+
 class _Run:
-    """One half's checks, and their results so far."""
+    """One architecture's checks, and their results so far."""
 
     def __init__(self, lab: Lab, loaded: LoadedImage, level: str, say: Callable[[str], None]) -> None:
         self.loaded = loaded
@@ -34,6 +55,7 @@ class _Run:
         self.own = [shell_checks.own(check) for check in loaded.scanned.source.expected.checks]
         self.shell = Shell(loaded, lab.run(loaded, "shell", ["sleep", "infinity"], **BACKGROUND))
         self.healthy = False
+        self.obstacle = "not run"
         self.member: ClusterMember | None = None
         self.results: dict[str, Result] = {}
         self._scaling: list[Result] = []
@@ -92,17 +114,9 @@ class _Run:
 
     def report(self) -> list[Result]:
         """Every check of the level, in a fixed order; one that did not run says why."""
-        planned: list[Check[Any]] = [
-            *shell_checks.PREREQUISITES,
-            shell_checks.default_extra,
-            shell_checks.cli_commands,
-            *self.own,
-            node_checks.node_start,
-            *(*node_checks.PROBES, *node_checks.TASKS, *node_checks.INIT, node_checks.node_stays_up),
-            *(node_checks.FULL if self.full else ()),
-        ]
+        planned = [*standard_checks(self.loaded.scanned.source.expected), *(node_checks.FULL if self.full else ())]
         broken = [result.check for result in failures(self.results.values())]
-        reason = f"not run, because {broken[0]} failed" if broken else "not run"
+        reason = f"not run, because {broken[0]} failed" if broken else self.obstacle
         where = (self.loaded.target, self.loaded.mode)
         return [self.results.get(check.name) or check.skip(*where, reason) for check in planned] + self._scaling
 
@@ -124,8 +138,8 @@ def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event
     def in_cluster() -> bool:
         tasks.poll(head_known.is_set, math.inf, 0.1)
         if not lead.healthy:
-            detail = f"there is no head to join: the {lead.loaded.scanned.arch} half failed"
-            return run.do([Check(node_checks.node_start.name, "Mend that half first.", lambda _: failed(detail))], None)
+            run.obstacle = f"not run, because the head to join, on {lead.loaded.scanned.arch}, failed"
+            return False
         run.start(cluster)
         inits = run.calls(node_checks.INIT)
         return all(tasks.together(lambda: run.await_start() and run.probes() and run.work(), *inits))
@@ -142,7 +156,7 @@ def run(
     planes: ControlPlanes,
     say: Callable[[str], None],
 ) -> list[Result]:
-    """Results for the architectures in `tested`. A native half beyond those only lends its head."""
+    """Results for the architectures in `tested`. A native one beyond those only lends its head."""
     runs = [_Run(lab, loaded, level, say) for loaded in sorted(all_loaded, key=lambda loaded: loaded.emulated)]
     lead, head_known = runs[0], threading.Event()
     judged = [each for each in runs if each.loaded.scanned.arch in tested]

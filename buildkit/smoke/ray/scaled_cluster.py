@@ -55,6 +55,8 @@ def ray_cluster(name: str) -> dict[str, Any]:
 
 
 class ScaledCluster:
+    """A head, its autoscaler, and the workers that it asks for."""
+
     def __init__(self, lab: Lab, loaded: LoadedImage, plane: ControlPlane, version: str) -> None:
         self.loaded, self.plane, self.version = loaded, plane, version
         self.name = f"scale-{version}"
@@ -156,4 +158,9 @@ class ScaledCluster:
             finally:
                 ended.append(True)
 
-        return tasks.together(driver, lambda: self.until(lambda: (watch(), ended)[1], 200, hold_pods=hold_pods))[0]
+        def has_ended() -> bool:
+            watch()
+            return bool(ended)
+
+        answer, _ = tasks.together(driver, lambda: self.until(has_ended, 200, hold_pods=hold_pods))
+        return answer

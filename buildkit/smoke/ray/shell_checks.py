@@ -12,6 +12,8 @@ _DEFAULT_EXTRA = ("aiohttp", "aiohttp_cors", "grpc", "opencensus", "prometheus_c
 
 @dataclass(frozen=True)
 class Shell:
+    """An idle container of the image."""
+
     loaded: LoadedImage
     container: Container
 

@@ -1,0 +1,115 @@
+"""ray-buildkit from Python. This module is the supported surface; docs/api.md has an example.
+
+Each function does what the command of its name does. `globs` and `arch` select targets, as on the command line.
+Errors are `BuildkitError`s, with a cause and a remedy. A check that fails is no error, but a `Result`.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from buildkit import lock as _locks
+from buildkit.build import render as _renderer
+from buildkit.build.project import Project
+from buildkit.build.receipts import Receipt
+from buildkit.errors import BadInput, BuildkitError, Failure, NotReady
+from buildkit.lock import Update
+from buildkit.plan import by_image
+from buildkit.plan.images import Image, Target
+from buildkit.publish import Outcome
+from buildkit.publish.supply import Signer
+from buildkit.release import steps as _steps
+from buildkit.release.external import audit_image, smoke_image
+from buildkit.release.pipeline import Options, Pipeline
+from buildkit.release.steps import Policy
+from buildkit.release.verifying import verify_image
+from buildkit.results import Result
+from buildkit.util.progress import Progress
+
+__all__ = [
+    "BadInput",
+    "BuildkitError",
+    "Failure",
+    "Image",
+    "NotReady",
+    "Options",
+    "Outcome",
+    "Policy",
+    "Progress",
+    "Project",
+    "Receipt",
+    "Result",
+    "Signer",
+    "Target",
+    "Update",
+    "audit_image",
+    "build",
+    "lock",
+    "plan",
+    "publish",
+    "release",
+    "render",
+    "smoke",
+    "smoke_image",
+    "verify",
+]
+
+_OPTIONS, _POLICY = Options(), Policy()
+
+
+def plan(project: Project, globs: Sequence[str] = (), *, arch: str | None = None) -> list[Image]:
+    """The selected images, with their tags. Works offline."""
+    return [image for image, _ in by_image(project.plan.select(globs, arch))]
+
+
+def lock(project: Project, globs: Sequence[str] = (), *, upgrade: bool = False) -> Update:
+    """Lock what is not current, or with `upgrade` everything afresh."""
+    with project.exclusive():
+        return _locks.update(project, plan(project, globs), upgrade=upgrade)
+
+
+def render(project: Project, globs: Sequence[str] = ()) -> list[Path]:
+    """Write dockerfiles/, and return the files that changed."""
+    with project.exclusive():
+        return _renderer.write(project, plan(project, globs))
+
+
+def build(
+    project: Project, globs: Sequence[str] = (), *, arch: str | None = None, options: Options = _OPTIONS
+) -> list[Receipt]:
+    """Build into the local store. Raises Failure if an image cannot be built."""
+    pipeline, targets = Pipeline(project, options), project.plan.select(globs, arch)
+    with project.exclusive():
+        _, problems = _steps.build(pipeline, targets)
+        if problems:
+            raise Failure("\n".join(problems.values()))
+        return list(filter(None, map(pipeline.receipt, targets)))
+
+
+def smoke(
+    project: Project, globs: Sequence[str] = (), *, arch: str | None = None, options: Options = _OPTIONS
+) -> list[Result]:
+    """Test built targets at `options.level`."""
+    with project.exclusive():
+        return _steps.smoke(Pipeline(project, options), project.plan.select(globs, arch))
+
+
+def publish(
+    project: Project, globs: Sequence[str] = (), *, options: Options = _OPTIONS, policy: Policy = _POLICY
+) -> list[Outcome]:
+    """Publish what has passed. An image that was held back has a `problem`."""
+    with project.exclusive():
+        return _steps.publish(Pipeline(project, options), project.plan.select(globs), policy)
+
+
+def verify(project: Project, globs: Sequence[str] = ()) -> list[Result]:
+    """Compare the registry with the plan: one result a tag."""
+    pipeline = Pipeline(project, _OPTIONS)
+    return [result for image in plan(project, globs) for result in verify_image(pipeline, image)]
+
+
+def release(
+    project: Project, globs: Sequence[str] = (), *, options: Options = _OPTIONS, policy: Policy = _POLICY
+) -> list[Outcome]:
+    """All of the above, skipping what is current. An image that was held back has a `problem`."""
+    with project.exclusive():
+        return _steps.release(Pipeline(project, options), project.plan.select(globs), policy)

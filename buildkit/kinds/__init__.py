@@ -1,0 +1,31 @@
+"""The kinds of image, in one table. No other part of the package asks which kind an image is."""
+
+from collections.abc import Sequence
+
+from buildkit.kinds.operator import OperatorKind
+from buildkit.kinds.protocol import Kind
+from buildkit.kinds.ray import RayKind
+from buildkit.matrix import MatrixFile
+from buildkit.plan import Plan, assemble
+from buildkit.plan.images import Image
+
+KINDS: dict[str, Kind] = {"ray": RayKind(), "operator": OperatorKind()}
+"""By `Image.kind`, in the order of a plan."""
+
+
+def of(image: Image) -> Kind:
+    """The image's kind."""
+    return KINDS[image.kind]
+
+
+def make_plan(file: MatrixFile) -> Plan:
+    """The images of every kind in a matrix."""
+    return assemble(file, [image for kind in KINDS.values() for image in kind.plan(file)])
+
+
+def warnings(images: Sequence[Image]) -> list[str]:
+    """What a user should know of these images before they are built."""
+    found: list[str] = []
+    for name, kind in KINDS.items():
+        found += kind.warnings([image for image in images if image.kind == name])
+    return list(dict.fromkeys(found))

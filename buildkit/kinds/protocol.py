@@ -1,0 +1,64 @@
+"""What a kind of image is: how it is planned and locked, and the recipe that it gives the builder."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from buildkit.lock.protocol import Locking
+from buildkit.matrix import MatrixFile
+from buildkit.plan.images import Image
+
+if TYPE_CHECKING:
+    from buildkit.lock.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Context:
+    """Files that the builder is given under a name. The folder's .dockerignore always applies."""
+
+    folder: Callable[[], Path]
+    """Called only for a snapshot, since it may have to fetch the folder."""
+    paths: tuple[str, ...] = (".",)
+    """What to take of the folder."""
+    ignore: tuple[str, ...] = ()
+    """More to leave out, in .gitignore's syntax."""
+    gitignore: bool = False
+    """Whether .gitignore files apply too."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that decides an image, beside its lock's lists and its base."""
+
+    dockerfile: str = ""
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Generated files that stand beside the Dockerfile."""
+    contexts: Mapping[str, Context] = field(default_factory=dict)
+    arguments: Mapping[str, str] = field(default_factory=dict)
+    """Build arguments, beside BASE and SOURCE_DATE_EPOCH."""
+    layers: tuple[str, ...] = ()
+    """The names of the layers that it adds to its base; empty if they are not known."""
+    on_base: bool = True
+    """Whether the image starts from its base. If not, the base serves the builder's tools alone."""
+    runs_on_target: bool = False
+    """Whether a step runs on the target platform, so that the other architecture needs QEMU."""
+    sealed: bool = True
+    """Whether every layer gives its files a fixed time. If not, BuildKit rewrites them, which is slow."""
+    customised: bool = False
+    """Whether a project's own template has changed the Dockerfile, which may then copy any file beside it."""
+    crds: Callable[[], Path] | None = None
+    """For an operator: the folder of its custom resource definitions."""
+
+
+class Kind(Locking, Protocol):
+    """A kind of image. Its methods take its own subclass of Image, and a Lock of its own `lock_types`."""
+
+    def plan(self, file: MatrixFile, /) -> Iterable[Image]:
+        """Its images in a matrix, found offline."""
+
+    def warnings(self, images: Sequence[Any], /) -> Iterable[str]:
+        """What a user should know of these images before they are built."""
+
+    def recipe(self, project: "Workspace", image: Any, lock: Any, /) -> Recipe:
+        """How the image is built, found offline."""

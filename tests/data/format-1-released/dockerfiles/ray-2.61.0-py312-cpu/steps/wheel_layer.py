@@ -1,0 +1,58 @@
+"""Install one list of wheels into /out for the target platform."""
+
+import argparse
+import base64
+import csv
+import hashlib
+import subprocess
+from pathlib import Path
+
+from bytecode import compile_all
+from seal import PREFIX, seal, staged
+
+ROOT = staged(PREFIX)
+MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+def install(requirements: str, platform: str, local: list[str]) -> None:
+    # The build platform's Python stands at the image's own path, so scripts get the right first line.
+    command = ["/tools/bin/uv", "pip", "install", "--quiet", "--no-config", f"--python={PREFIX}/bin/python"]
+    command += [f"--prefix={ROOT}", f"--python-platform={platform}", "--cache-dir=/cache/uv", "--link-mode=copy"]
+    command += ["--only-binary=:all:", "--no-deps", "--require-hashes", "--no-installer-metadata"]
+    subprocess.run([*command, *local, "-r", requirements], check=True)
+    (ROOT / ".lock").unlink(missing_ok=True)
+
+
+def finish_ray(java: bool) -> None:
+    """Drop what only Java workers and front-end developers use, and put our launcher in."""
+    site = next(ROOT.glob("lib/python3*/site-packages"))
+    for pattern in ["ray/dashboard/client/build/static/*/*.map", *([] if java else ["ray/jars/*.jar"])]:
+        for path in site.glob(pattern):
+            path.unlink()
+    launcher = Path(__file__).with_name("launcher.py").read_bytes()
+    (ROOT / "bin" / "ray").write_bytes(launcher)
+
+    record = next(site.glob("ray-*.dist-info/RECORD"))
+    digest = base64.urlsafe_b64encode(hashlib.sha256(launcher).digest()).rstrip(b"=").decode()
+    rows = [row for row in csv.reader(record.read_text().splitlines()) if (site / row[0]).exists()]
+    with record.open("w", newline="") as out:
+        for row in rows:
+            is_launcher = row[0] == "../../../bin/ray"
+            csv.writer(out).writerow([row[0], f"sha256={digest}", len(launcher)] if is_launcher else row)
+
+
+parser = argparse.ArgumentParser()
+parser.add_argument("requirements")
+parser.add_argument("arch", choices=MACHINES)
+parser.add_argument("manylinux")
+parser.add_argument("--ray", action="store_true", help="this is Ray's own layer")
+parser.add_argument("--java", action="store_true")
+parser.add_argument("--wheels", help="a folder to take the wheels from, instead of the index")
+arguments = parser.parse_args()
+
+local = ["--no-index", f"--find-links={arguments.wheels}"] if arguments.wheels else []
+install(arguments.requirements, f"{MACHINES[arguments.arch]}-{arguments.manylinux}", local)
+if arguments.ray:
+    finish_ray(arguments.java)
+compile_all()
+seal(PREFIX)

@@ -1,0 +1,26 @@
+"""Fixtures for publishing small images that were made with no engine."""
+
+import pytest
+
+from buildkit.build.project import Project
+from buildkit.oci.store import Store
+from tests.support import images
+from tests.support.tools import locked_project
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
+
+
+@pytest.fixture
+def via(proxy, prefix):
+    """The prefix, reached through the proxy."""
+    return f"{proxy.host}/{prefix.partition('/')[2]}"
+
+
+@pytest.fixture
+def project(tmp_path, prefix, registry, monkeypatch):
+    monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
+    monkeypatch.chdir(tmp_path)
+    return images.fill(Project(locked_project(tmp_path, registry=prefix)))

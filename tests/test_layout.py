@@ -1,0 +1,73 @@
+"""Folders are the steps of a release, and each imports only from those below it."""
+
+import ast
+import re
+
+import pytest
+
+from tests.support.tools import ROOT
+
+PACKAGE = ROOT / "buildkit"
+ORDER = [
+    *("__main__", "cli", "api", "release", "publish", "e2e", "smoke", "check", "audit", "build", "kinds", "lock"),
+    *("plan", "matrix", "kuberay", "docker", "oci", "results", "util", "errors", "__init__", "_moved"),
+]
+SOURCES = {
+    path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text())
+    for path in sorted(PACKAGE.rglob("*.py"))
+    if not {"templates", "payloads"} & set(path.parts)
+}
+
+
+def imported(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def rank(name):
+    return ORDER.index(re.split(r"[/.]", name)[0].replace("__version__", "__init__"))
+
+
+def test_each_folder_imports_only_from_those_below_it():
+    upward = [
+        (path, name)
+        for path, tree in SOURCES.items()
+        for name in imported(tree)
+        if name.startswith("buildkit.") and rank(name.removeprefix("buildkit.")) < rank(path)
+    ]
+    assert upward == [("errors.py", "buildkit.util.redact.redact")], "every error is redacted; redact imports nothing"
+
+
+def test_nothing_outside_kinds_asks_which_kind_an_image_is():
+    asking = re.compile(r"isinstance\([^()]*, [^()]*(Ray|Operator|App)Image|image\.kind (==|!=|in|not in) ")
+    assert asking.search("isinstance(target.image, RayImage)")
+    outside = {path: ast.unparse(tree) for path, tree in SOURCES.items() if not path.startswith("kinds/")}
+    assert [path for path, text in outside.items() if asking.search(text)] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "users"),
+    [
+        ("subprocess.run(", []),
+        ("time.sleep(", []),
+        ("subprocess.Popen(", ["util/processes.py"]),
+        ("python_on_whales", ["docker/engine.py"]),
+    ],
+)
+def test_programs_waits_and_docker_each_have_one_gateway(text, users):
+    assert [path for path, tree in SOURCES.items() if text in ast.unparse(tree)] == users
+
+
+def test_what_is_public_has_a_docstring():
+    """A check says what it does by its name and remedy."""
+    lacking = [path for path, tree in SOURCES.items() if not ast.get_docstring(tree)]
+    for path, tree in SOURCES.items():
+        for node in tree.body:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.name.startswith("_"):
+                is_check = any(ast.unparse(each).startswith("check(") for each in node.decorator_list)
+                if not (is_check or ast.get_docstring(node)):
+                    lacking.append(f"{path}:{node.name}")
+    assert lacking == []
