@@ -15,7 +15,8 @@ from buildkit.util.files import hash_value
 TOKEN_KEY = "auth_token"
 """The key of the token in a Secret, as KubeRay names it."""
 SERVE_PORT = 8000
-_LONGEST_NAME = 40  # KubeRay allows 47 for a RayJob, and the chart adds "-kuberay" to a release's name
+_LONGEST_NAME = 40  # with "-cluster", or the chart's "-kuberay", below the 50 at which KubeRay cuts a Secret's name
+WORKER_GROUP = "workers"
 _REPLICAS = {"replicas": 1, "minReplicas": 1, "maxReplicas": 4}
 
 
@@ -42,6 +43,11 @@ class Deployable:
         if len(name) > _LONGEST_NAME:
             return f"{name[: _LONGEST_NAME - 7].rstrip('-')}-{hash_value(self.id)[:6]}"
         return name
+
+    @property
+    def cluster_name(self) -> str:
+        """The name of its RayCluster. Its RayService has the plain name, and the two would share a Service."""
+        return f"{self.name}-cluster"
 
     @property
     def reference(self) -> str:
@@ -82,7 +88,12 @@ def _template(image: Deployable, *, is_head: bool) -> dict[str, Any]:
 
 
 def _cluster_spec(image: Deployable) -> dict[str, Any]:
-    workers = {"groupName": "workers", **_REPLICAS, "rayStartParams": {}, "template": _template(image, is_head=False)}
+    workers = {
+        "groupName": WORKER_GROUP,
+        **_REPLICAS,
+        "rayStartParams": {},
+        "template": _template(image, is_head=False),
+    }
     return {
         "rayVersion": DoubleQuotedScalarString(image.ray_version),
         **({"authOptions": {"mode": "token"}} if image.needs_token else {}),
@@ -92,15 +103,15 @@ def _cluster_spec(image: Deployable) -> dict[str, Any]:
     }
 
 
-def _resource(kind: str, image: Deployable, spec: dict[str, Any]) -> dict[str, Any]:
-    return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": {"name": image.name}, "spec": spec}
+def _resource(kind: str, name: str, spec: dict[str, Any]) -> dict[str, Any]:
+    return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
 def ray_service(image: Deployable, import_path: str) -> dict[str, Any]:
     """A RayService that serves one application at `/`."""
     application = {"name": "app", "import_path": DoubleQuotedScalarString(import_path), "route_prefix": "/"}
     config = LiteralScalarString(_yaml({"applications": [application]}))
-    return _resource("RayService", image, {"serveConfigV2": config, "rayClusterConfig": _cluster_spec(image)})
+    return _resource("RayService", image.name, {"serveConfigV2": config, "rayClusterConfig": _cluster_spec(image)})
 
 
 def _token_variables(image: Deployable) -> list[dict[str, Any]]:
@@ -157,9 +168,9 @@ def _cluster_file(image: Deployable, name: str) -> str:
             "",
             "KubeRay 1.5.1 or newer makes the token, and gives it to every node and to the autoscaler. To read it:",
             "",
-            f"  kubectl get secret {image.name} --output jsonpath='{{.data.{TOKEN_KEY}}}' | base64 --decode",
+            f"  kubectl get secret {image.cluster_name} -o jsonpath='{{.data.{TOKEN_KEY}}}' | base64 --decode",
         ]
-    return _file(comment, _resource("RayCluster", image, _cluster_spec(image)))
+    return _file(comment, _resource("RayCluster", image.cluster_name, _cluster_spec(image)))
 
 
 def _service_file(image: Deployable, import_path: str, name: str) -> str:
