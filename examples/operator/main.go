@@ -1,4 +1,5 @@
-// Command manager is a small Kubernetes controller: it gives every RayCluster a head Pod.
+// Command manager is a small Kubernetes controller: it gives every RayCluster its head and worker Pods,
+// a Service and a token. It has no RayJob, no RayService and no autoscaler.
 //
 // It stands in for KubeRay's operator wherever an image is needed to build and test, and serves the
 // same ports: /metrics on 8080, and /healthz and /readyz on 8082.
