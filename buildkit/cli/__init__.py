@@ -36,6 +36,7 @@ for command in (
     publishing.verify,
     publishing.release,
     clusters.check,
+    clusters.e2e,
     machine.doctor,
     machine.prune,
     machine.schema,

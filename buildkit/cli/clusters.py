@@ -1,4 +1,4 @@
-"""check: the commands about a user's cluster."""
+"""check and e2e: the commands about clusters."""
 
 import sys
 from pathlib import Path
@@ -49,4 +49,55 @@ def check(run: Invocation, paths: tuple[str, ...], offline: bool, junit: Path | 
             "found no RayCluster, RayJob, RayCronJob or RayService, and no values of the ray-cluster chart.",
             f"Are these the right files? {RENDER_FIRST}",
         )
+    return output.results(results, as_json=run.json, junit=junit)
+
+
+@command(selects=True)
+@click.option("--image", metavar="REF", help="Test this Ray image, from a registry or the local engine.")
+@click.option(
+    "--manifest",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Test the Ray resources or Helm values in this file.",
+)
+@click.option("--operator-image", metavar="REF", help="Use this operator, not the matrix's.")
+@click.option(
+    "--chart",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The operator's chart, with ray-cluster beside it, or its CRDs. Default: those of its source.",
+)
+@click.option("--context", metavar="NAME", help="Test in a new namespace of this cluster, under its own operator.")
+@options.junit
+def e2e(
+    run: Invocation,
+    image: str | None,
+    manifest: Path | None,
+    operator_image: str | None,
+    chart: Path | None,
+    context: str | None,
+    junit: Path | None,
+) -> bool:
+    """Run built Ray and app images under the operator, on Kubernetes.
+
+    It applies the files that a release hands out, on a throwaway node in a privileged container with no route out.
+
+    \b
+    Examples:
+      ray-buildkit e2e default
+      ray-buildkit e2e --manifest raycluster.yaml --operator-image quay.io/kuberay/operator:v1.7.0 --chart kuberay/
+      ray-buildkit e2e --image registry.example/ray:2.61.0 --context staging
+    """
+    from buildkit import e2e as end_to_end
+
+    if sum(map(bool, (run.globs, image, manifest))) > 1:
+        raise click.UsageError("Give only one of globs, --image and --manifest.")
+    chosen = end_to_end.Options(operator_image, chart, context, run.arch)
+    if image:
+        results = end_to_end.run_image(run.project_if_any, image, chosen, run.progress)
+    elif manifest:
+        results = end_to_end.run_manifest(run.project_if_any, manifest, chosen, run.progress)
+    else:
+        with run.project.exclusive():
+            results = end_to_end.run(run.project, run.images, chosen)
+        if not results:
+            raise BadInput("none of the selected images holds Ray.", "`ray-buildkit plan` lists the images.")
     return output.results(results, as_json=run.json, junit=junit)

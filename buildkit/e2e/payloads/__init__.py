@@ -1,0 +1,1 @@
+"""Programs that run inside a Ray Pod, on the image's own Python."""

@@ -1,0 +1,135 @@
+"""One run of `e2e`: a site for each image or file, and its checks there."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from shutil import rmtree
+
+from buildkit.audit import ImageSource, lookup
+from buildkit.e2e import manifests, node, node_image, operator, order, sites
+from buildkit.e2e.checks import Deployment
+from buildkit.e2e.manifests import Manifest
+from buildkit.e2e.node import NodeEngine
+from buildkit.e2e.operator import Charts
+from buildkit.e2e.sites import Site
+from buildkit.e2e.subjects import Subject
+from buildkit.errors import BadInput
+from buildkit.matrix.model import Contents
+from buildkit.oci.reference import Reference
+from buildkit.results import Check, Result, Verdict, failures, passed
+from buildkit.util import tasks
+from buildkit.util.progress import Progress
+from buildkit.util.settings import Mirrors
+
+Say = Callable[[str], None]
+Work = Callable[[Site, Say], list[Result]]
+
+
+@dataclass(frozen=True)
+class Session:
+    """What both kinds of site need."""
+
+    charts: Charts
+    logs: Path
+    progress: Progress
+
+    def _keep_logs(self, site: Site, target: str, results: list[Result]) -> None:
+        folder = self.logs / re.sub(r"[^\w.-]+", "_", f"e2e-{target}")
+        rmtree(folder, ignore_errors=True)
+        if failures(results):
+            site.keep_logs(folder)
+            self.progress.warn(f"{target} failed; its Pods' events and logs are in {folder}")
+
+
+@dataclass(frozen=True)
+class InContext(Session):
+    """Tests in the user's cluster, under the operator that runs there."""
+
+    context: str
+
+    def _run(self, target: str, work: Work) -> list[Result]:
+        with (
+            self.progress.step(f"e2e {target}") as say,
+            sites.in_context(self.context, self.charts, self.progress) as site,
+        ):
+            results = work(site, say)
+            self._keep_logs(site, target, results)
+            say("remove the namespace")
+        return results
+
+    def test_image(self, subject: Subject, arch: str | None) -> list[Result]:
+        """The cluster pulls it from its registry."""
+        subject = subject.only({arch}) if arch else subject
+        image = subject.deployable(subject.published_digest())
+        return self._run(subject.target, lambda site, say: order.run(Deployment(site, image, {}), subject.target, say))
+
+    def test_manifest(self, manifest: Manifest) -> list[Result]:
+        """The cluster pulls what it names."""
+        manifests.require_namespaced(sites.reach(self.context, self.charts), manifest)
+        return self._run(manifest.name, lambda site, say: manifests.run(site, manifest))
+
+
+@dataclass(frozen=True)
+class OnNode(Session):
+    """Tests on a throwaway node, a new one each time."""
+
+    engine: NodeEngine
+    operator: ImageSource
+    base: str
+    """What the node's image is built on."""
+    mirrors: Mirrors
+
+    def _install(self, running: node.Node) -> Verdict:
+        operator.install(running, self.operator, self.charts)
+        return passed(f"{self.operator.target} is ready, installed from {self.charts.operator or self.charts.crds}")
+
+    def _run(self, target: str, images: Mapping[Reference, ImageSource], work: Work) -> list[Result]:
+        """If the operator does not start, that is the only result."""
+        image = node_image.ensure(self.engine, self.base, self.mirrors, self.logs, self.progress)
+        installing = Check("operator-ready", "`ray-buildkit smoke --level full` tells more about it.", self._install)
+        with self.progress.step(f"e2e {target}") as say, node.started(self.engine, image, self.logs) as running:
+            say("load the images, and install the operator")
+            loads = [partial(running.load, source, name) for name, source in images.items()]
+            installed = tasks.together(partial(installing.run, running, target, "native"), *loads)[0]
+            assert installed
+            site = sites.on_node(running, self.charts)
+            results = [installed] if failures([installed]) else [installed, *work(site, say)]
+            self._keep_logs(site, target, results)
+        return results
+
+    def test_image(self, subject: Subject, arch: str | None) -> list[Result]:
+        """The files name the native half by its digest, as no list exists before a release. It is always the head."""
+        native = self.engine.info.arch
+        if (own := subject.source(native)) is None:
+            return order.not_run(subject.target, f"the node is {native}, and no such half is at hand for the head")
+        subject = subject.only({native, arch}) if arch else subject
+        names = {each.arch: replace(subject.reference, digest=each.descriptor.digest) for each in subject.sources}
+        image = subject.deployable(own.descriptor.digest)
+        emulated = {arch: str(name) for arch, name in names.items() if arch != native}
+        images = {names[source.arch]: source for source in subject.sources}
+
+        def work(site: Site, say: Say) -> list[Result]:
+            return order.run(Deployment(site, image, emulated), subject.target, say)
+
+        return self._run(subject.target, images, work)
+
+    def test_manifest(self, manifest: Manifest) -> list[Result]:
+        """The images that it names are fetched from their registries, or from the engine."""
+        with ExitStack() as stack:
+            images = {}
+            for name in manifest.images:
+                found = stack.enter_context(lookup.anywhere(name, Contents(), self.engine))
+                images[Reference.parse(name)] = native_half(name, found, self.engine)
+            return self._run(manifest.name, images, lambda site, say: manifests.run(site, manifest))
+
+
+def native_half(name: str, sources: list[ImageSource], engine: NodeEngine) -> ImageSource:
+    """The half that the node runs."""
+    native = engine.info.arch
+    for source in sources:
+        if source.arch == native:
+            return source
+    raise BadInput(f"{name} has no {native} half, which the node needs.", f"Build it for {native}, or use --context.")

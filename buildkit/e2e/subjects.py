@@ -1,0 +1,61 @@
+"""The images to be tested, and what their deploy files say of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from buildkit.audit import ImageSource, ScannedImage
+from buildkit.errors import BadInput
+from buildkit.kuberay.deploy import Deployable
+from buildkit.oci.manifests import images_of
+from buildkit.oci.reference import Reference
+from buildkit.oci.registry import Registries
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A Ray image, under the name that it is or will be published with."""
+
+    target: str
+    """What its results are reported under."""
+    id: str
+    reference: Reference
+    sources: Sequence[ImageSource]
+    """One for each architecture."""
+
+    def source(self, arch: str) -> ImageSource | None:
+        """Its half for this architecture."""
+        return next((source for source in self.sources if source.arch == arch), None)
+
+    def only(self, architectures: set[str]) -> "Subject":
+        """Without its other halves."""
+        if not (kept := [source for source in self.sources if source.arch in architectures]):
+            raise BadInput(f"{self.target} has no {' or '.join(sorted(architectures))}.", "Leave --arch out.")
+        return replace(self, sources=kept)
+
+    def deployable(self, digest: str) -> Deployable:
+        """What the image itself tells."""
+        scanned = ScannedImage.read(self.sources[0])
+        if scanned.ray_version is None:
+            raise BadInput(f"{self.target} holds no Ray.", "Name a Ray image. An operator goes in --operator-image.")
+        return Deployable(
+            self.id,
+            self.reference.repository,
+            self.reference.tag or "latest",
+            digest,
+            scanned.ray_version,
+            scanned.has_serve,
+            scanned.labels.get("io.ray-buildkit.serve") or None,
+            tuple(source.arch for source in self.sources),
+        )
+
+    def published_digest(self) -> str:
+        """What a real cluster can pull. It must hold the very halves that are to be tested."""
+        repository = Registries().repository(self.reference)
+        root = repository.resolve(self.reference.selector)
+        held = images_of(repository, root) if root else {}
+        if root is None or any(held.get(source.arch) != source.descriptor for source in self.sources):
+            raise BadInput(
+                f"{self.reference} does not hold this build of {self.target}, so a cluster cannot pull it.",
+                "Publish it first, or leave --context out to test it on a throwaway node.",
+            )
+        return root.digest

@@ -1,0 +1,59 @@
+"""`e2e` on a real node, under the example operator."""
+
+import json
+
+import pytest
+
+from tests.support.builds import RAY
+from tests.support.kubernetes import EXAMPLE, OPERATOR, TOKEN, manifest, outcomes
+from tests.support.tools import cli_json, run
+
+pytestmark = [pytest.mark.services, pytest.mark.engine]
+
+
+@pytest.fixture(autouse=True)
+def _here(tmp_path, monkeypatch, engine):
+    monkeypatch.chdir(tmp_path)
+
+
+def leftovers():
+    listings = (("container", "ls", "--all"), ("volume", "ls"), ("network", "ls"))
+    return [run("docker", *words, "--quiet", "--filter=name=ray-buildkit-").stdout for words in listings]
+
+
+def test_a_built_image_runs_from_its_own_files(released, native):
+    before = leftovers()
+    done = run(released.command, "e2e", RAY, "--arch", native, "--json", cwd=released.project.root)
+    results = json.loads(done.stdout)["results"]
+    assert outcomes(results) == {
+        **dict.fromkeys(("operator-ready", "cluster-ready", "task", "worker-replaced"), "passed"),
+        **dict.fromkeys(("cross-arch", "rayjob", "autoscaler", "rayservice", "helm-values"), "does not apply"),
+    }
+    assert {result["target"] for result in results} == {RAY}
+    assert leftovers() == before
+
+
+@pytest.mark.long
+def test_an_emulated_worker_joins_the_native_head(released, foreign):
+    results = cli_json("e2e", RAY, "-f", released.project.root / "matrix.yaml")["results"]
+    (mixed,) = (result for result in results if result["check"] == "cross-arch")
+    assert (mixed["status"], mixed["mode"]) == ("passed", "emulated")
+    assert foreign in mixed["detail"]
+
+
+@pytest.mark.long
+def test_the_users_own_file_on_a_throwaway_node(released, tmp_path):
+    registry = released.project.matrix.registry
+    path = manifest(tmp_path, f"{registry}/ray:latest", TOKEN)
+    chosen = ("--operator-image", f"{registry}/operator:v0.1.0", "--chart", EXAMPLE)
+    results = cli_json("e2e", "--manifest", path, *chosen)["results"]
+    assert outcomes(results) == dict.fromkeys(("operator-ready", "apply", "cluster-ready"), "passed")
+
+
+@pytest.mark.long
+def test_an_operator_that_crashes_is_the_only_result(released, native):
+    broken = released.variant(native, {"manager": b"not a program"}, OPERATOR)
+    matrix = released.project.root / "matrix.yaml"
+    (result,) = cli_json("e2e", RAY, "-f", matrix, "--operator-image", broken, status=1)["results"]
+    assert result["check"] == "operator-ready"
+    assert "exec format error" in result["detail"]
