@@ -25,5 +25,5 @@ jobs:
       # The tests start engines of their own, which takes root on Debian.
       - name: Lint and test
         run: >-
-          docker run --rm --privileged --env CI --volume "$PWD:/source" --volume /root/.cache
+          docker run --rm --privileged --cgroupns private --env CI --volume "$PWD:/source" --volume /root/.cache
           --workdir /source debian:12 bash .ci/run

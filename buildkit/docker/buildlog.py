@@ -25,6 +25,10 @@ _CAUSES = {
     r"missing go\.sum entry|updates to go\.mod needed": "The operator's module is untidy. Run `go mod tidy` in it.",
     r"\.go:\d+:\d+: ": "The operator's source does not compile. Mend the error above.",
     r"exit code: 137|cannot allocate memory": "The builder ran out of memory. Give it more, or pass --jobs 1.",
+    r'error mounting "sysfs"': (
+        "With userns-remap, steps cannot use the host's network. Give the engine a bridge, and unset "
+        "RAY_BUILDKIT_BUILD_NETWORK."
+    ),
     r"dockerfile parse error": "The Dockerfile is not valid. Check the project's templates/ folder.",
 }
 

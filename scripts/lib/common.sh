@@ -18,6 +18,20 @@ logged() {
   not_ready "$1 failed; the whole output is in $log"
 }
 
+# delegate_cgroups ROOT: on cgroup v2, a group can hand its controllers on only while it holds no process itself.
+# The root that a container sees is such a group. A machine's true root has no cgroup.type, and is left alone.
+delegate_cgroups() {
+  local root=$1 pid controllers
+  [ -e "$root/cgroup.type" ] || return 0
+  controllers=$(sed -E 's/[^ ]+/+&/g' "$root/cgroup.controllers")
+  mkdir -p "$root/init"
+  for _ in $(seq 20); do  # a process may be born while the others move
+    for pid in $(<"$root/cgroup.procs"); do { echo "$pid" >"$root/init/cgroup.procs"; } 2>/dev/null || true; done
+    if [ -z "$controllers" ] || { echo "$controllers" >"$root/cgroup.subtree_control"; } 2>/dev/null; then return; fi
+  done
+  not_ready "cannot delegate the controllers of $root. Run the container with --privileged --cgroupns private."
+}
+
 os_release() { (. /etc/os-release && eval "printf '%s' \"\${$1:-}\""); }
 
 # The Debian mirror that this machine uses; nothing on other distributions.
