@@ -24,6 +24,11 @@ def test_no_expression_is_pasted_into_a_shell_line():
     assert not [step for step in steps if "${{" in step.get("run", "")]
 
 
+def test_the_builder_keeps_the_event_out_of_provenance():
+    (builder,) = (step for step in RELEASE["jobs"]["build"]["steps"] if "setup-buildx" in step.get("uses", ""))
+    assert "provenance-add-gha=false" in builder["with"]["driver-opts"].split()
+
+
 @pytest.mark.services
 def test_actionlint_zizmor_and_shellcheck():
     run(program("actionlint"), *WORKFLOWS)

@@ -5,6 +5,10 @@
 #                         It may be unset in ray-buildkit's own repository.
 #   REGISTRY              host/prefix to publish to. The default is this repository on ghcr.io.
 #   REGISTRY_HOST, REGISTRY_USER and the secret REGISTRY_PASSWORD: the login, for any other registry.
+#
+# Disk: a hosted runner promises 14 GB. A build job needs about three times the unpacked size of its image: the
+# builder, the store and the test's engine each hold a copy. A CUDA base with PyTorch does not fit. Build those
+# on a runner with 50 GB or more (set `runs-on` of the job `build`), or delete the runner's unused SDKs first.
 name: release
 
 on:
@@ -101,6 +105,8 @@ jobs:
       - uses: docker/setup-buildx-action@37fe631027851001ddb9b187196cc803df7f5f0e # v4.3.0
         with:
           cache-binary: false
+          # Or else provenance holds the whole event, with its e-mail addresses and inputs.
+          driver-opts: provenance-add-gha=false
       - uses: docker/login-action@dbcb813823bdd20940b903addbd779551569679f # v4.6.0
         with:
           registry: ${{ vars.REGISTRY_HOST || 'ghcr.io' }}
