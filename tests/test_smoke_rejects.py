@@ -7,7 +7,8 @@ import pytest
 from buildkit.audit import ScannedImage, lookup
 from buildkit.matrix.model import Check, Contents
 from buildkit.oci.registry import Registries
-from buildkit.smoke.lab import Lab
+from buildkit.smoke.lab import Lab, emulator_env
+from buildkit.smoke.operator import checks as operator_checks
 from buildkit.smoke.ray import node_checks, shell_checks
 from buildkit.smoke.ray.node_checks import ClusterMember
 from buildkit.smoke.ray.nodes import Cluster
@@ -189,3 +190,13 @@ def test_the_remaining_checks_reject_an_image_that_starts_but_misbehaves(release
         assert [
             r for r, (_, _, said) in zip(results, cases, strict=True) if r.status != "failed" or said not in r.detail
         ] == []
+
+
+def test_qemu_is_asked_for_a_cpu_model_before_it_is_told_to_use_it(released, engine, foreign, tmp_path, monkeypatch):
+    if foreign != "arm64":
+        pytest.skip("a model is chosen only for arm64")
+    scanned = images.scanned(released.project.store, released.half(foreign, "operator-v0.1.0"))
+    with Lab(engine, tmp_path) as lab:
+        assert emulator_env(lab.load(scanned)) == {"QEMU_CPU": "neoverse-n1"}
+        monkeypatch.setattr("buildkit.smoke.lab.ARM_CPU", "a-model-of-a-later-qemu")
+        assert operator_checks.run(lab, lab.load(scanned), "standard", None, None)[0].status == "passed"

@@ -5,6 +5,7 @@ command line prefix instead.
 """
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -41,6 +42,10 @@ class Info:
     cpus: int
     memory: int
     root: str
+    remapped: bool = False
+    """Rootless, or with userns-remap: containers have only 65,536 user ids."""
+    limits_memory: bool = True
+    limits_cpu: bool = True
 
 
 @dataclass(frozen=True)
@@ -127,9 +132,16 @@ class Engine:
             native = arch.normalize(info.architecture or "")
         except ValueError:
             raise NotReady(f"the engine runs on {info.architecture}.", "Use an amd64 or arm64 machine.") from None
-        containerd = "io.containerd.snapshotter" in str(info.driver_status)
         return Info(
-            ping.output.strip(), native, containerd, info.n_cpu or 1, info.mem_total or 0, str(info.docker_root_dir)
+            version=ping.output.strip(),
+            arch=native,
+            containerd_store="io.containerd.snapshotter" in str(info.driver_status),
+            cpus=info.n_cpu or 1,
+            memory=info.mem_total or 0,
+            root=str(info.docker_root_dir),
+            remapped=bool({"name=userns", "name=rootless"} & set(info.security_options or ())),
+            limits_memory=info.memory_limit is not False,
+            limits_cpu=info.cpu_cfs_quota is not False,
         )
 
     @cached_property
@@ -140,12 +152,21 @@ class Engine:
         return answer.output.split()[1].lstrip("v")
 
     @cached_property
-    def driver(self) -> str:
+    def _builder(self) -> dict[str, str]:
         answer = self._call("buildx", "inspect", *([self.builder] if self.builder else []), timeout=60)
-        for line in answer.output.splitlines():
-            if line.startswith("Driver:") and answer.code == 0:
-                return line.split()[1]
-        raise NotReady(f"the builder cannot be used: {answer.output.strip()}", "`docker buildx ls` lists them.")
+        fields = dict(re.findall(r"^([\w ]+): +(.*)$", answer.output, re.M))
+        if answer.code != 0 or "Driver" not in fields:
+            raise NotReady(f"the builder cannot be used: {answer.output.strip()}", "`docker buildx ls` lists them.")
+        return fields
+
+    @cached_property
+    def driver(self) -> str:
+        return self._builder["Driver"].strip()
+
+    @cached_property
+    def driver_options(self) -> dict[str, str]:
+        """What the builder was given with --driver-opt."""
+        return dict(re.findall(r'(\S+?)="(.*?)"', self._builder.get("Driver Options", "")))
 
     @cached_property
     def runnable(self) -> set[str]:

@@ -1,6 +1,5 @@
 """Containers with no route out. A lab owns all that it starts, and removes it however the run ends."""
 
-import re
 import secrets
 import time
 from collections.abc import Mapping, Sequence
@@ -10,9 +9,12 @@ from pathlib import Path
 from typing import Any, Self
 
 from buildkit.audit import ScannedImage
-from buildkit.docker.engine import ContainerState, Engine, Outcome
+from buildkit.docker.engine import ContainerState, Engine, EngineError, Outcome
+from buildkit.kuberay import pods
 from buildkit.oci.store import write_archive
 from buildkit.results import Mode, Rejected
+from buildkit.smoke.logs import END_MARK, SHOW_FATAL
+from buildkit.smoke.logs import last_words as last_words
 from buildkit.util import files, tasks
 
 DEADLINE_LABEL = "io.ray-buildkit.deadline"
@@ -20,13 +22,17 @@ LIFETIME = 1800
 # For work that may take what CPU the nodes leave over.
 BACKGROUND: dict[str, Any] = {"cpu_shares": 256}
 RESTRICTED = {"read_only": True, "cap_drop": ["ALL"], "security_options": ["no-new-privileges"]}
+MAPPED_UID = 54321
+# Graviton2's CPU is much faster to emulate than QEMU's default, and the oldest that users run.
+ARM_CPU = "neoverse-n1"
 
 # The first process of a container that has bash. It ends at the deadline even if this program is killed,
 # and it shows Ray's own logs when the command ends.
-_SUPERVISOR = """
-"${@:2}" & sleep "$1" & wait -n; code=$?
-echo "--- ended with status $code"
-tail -n 15 /tmp/ray/session_latest/logs/{raylet.err,gcs_server.err,dashboard_agent.log} 2>/dev/null
+_SUPERVISOR = f"""
+"${{@:2}}" & sleep "$1" & wait -n; code=$?
+echo "{END_MARK} $code"
+{SHOW_FATAL}
+tail -n 15 /tmp/ray/session_latest/logs/{{raylet.err,gcs_server.err,dashboard_agent.log}} 2>/dev/null
 exit $code
 """
 _RAY_LOGS = "tail -n 200 /tmp/ray/session_latest/logs/*.{err,log,out} 2>/dev/null"
@@ -39,6 +45,8 @@ class LoadedImage:
     scanned: ScannedImage
     image: str
     mode: Mode
+    cpu: str | None = None
+    """The CPU model to ask of QEMU."""
 
     @property
     def target(self) -> str:
@@ -50,12 +58,6 @@ class LoadedImage:
 
     def patience(self, seconds: float) -> float:
         return seconds * 6 if self.emulated else seconds
-
-
-def last_words(output: str, lines: int = 3) -> str:
-    """The end of a log, on one line."""
-    plain = re.sub(r"\x1b\[[0-9;]*m", "", output.partition("--- ended with status")[0])
-    return " | ".join([line.strip()[:300] for line in plain.splitlines() if line.strip()][-lines:])
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,10 @@ class Container:
 
     def logs(self) -> str:
         return self.engine.logs(self.name)
+
+    def cause(self) -> str:
+        """Why Ray does not come up in a container that still runs."""
+        return last_words(f"{self.logs()}\n{END_MARK}\n{self.execute(['/bin/bash', '-c', SHOW_FATAL], 30).output}")
 
     def finish(self, timeout: float) -> ContainerState:
         self.engine.wait(self.name, timeout)
@@ -142,7 +148,31 @@ class Lab:
         self._images.append(image)
         with self.engine.loading() as archive:
             write_archive(scanned.source.content, scanned.source.descriptor, image, archive)
-        return LoadedImage(scanned, image, "native" if scanned.arch == self.engine.info.arch else "emulated")
+        if scanned.arch == self.engine.info.arch:
+            return LoadedImage(scanned, image, "native")
+        has_model = scanned.arch == "arm64" and ARM_CPU in self._cpu_models(scanned, image)
+        return LoadedImage(scanned, image, "emulated", ARM_CPU if has_model else None)
+
+    def _cpu_models(self, scanned: ScannedImage, image: str) -> list[str]:
+        """Asked for the model `help`, QEMU lists its models in place of running the program."""
+        program = next(filter(scanned.which, ("/bin/bash", "/manager")), None)
+        if program is None:
+            return []
+        options = {"entrypoint": program, "envs": {"QEMU_CPU": "help"}, "platform": f"linux/{scanned.arch}"}
+        try:
+            container = self.start("emulator", image, ["--help"], **options)
+        except EngineError:  # the image's own checks will say why it cannot start
+            return []
+        container.finish(60)
+        said = container.logs()
+        container.remove()
+        self._containers.remove(container)
+        return said.split()
+
+    @property
+    def arbitrary_uid(self) -> int:
+        """A uid that no image knows: OpenShift's kind, or else one that a remapped engine can start."""
+        return MAPPED_UID if self.engine.info.remapped else pods.ARBITRARY_UID
 
     def volume(self, role: str) -> str:
         name = f"{self._name}-{role}"
@@ -183,5 +213,5 @@ class Lab:
 
 
 def emulator_env(loaded: LoadedImage) -> dict[str, str]:
-    """Graviton2's CPU is much faster to emulate than QEMU's default, and the oldest that users run."""
-    return {"QEMU_CPU": "neoverse-n1"} if loaded.emulated and loaded.scanned.arch == "arm64" else {}
+    """What the emulator is told."""
+    return {"QEMU_CPU": loaded.cpu} if loaded.cpu else {}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import rmtree
@@ -10,9 +11,9 @@ from buildkit import audit
 from buildkit.audit import ImageSource, ScannedImage
 from buildkit.docker.engine import Engine
 from buildkit.errors import BadInput
-from buildkit.results import Result, failures
+from buildkit.results import Result, failures, not_run
+from buildkit.smoke import attempts
 from buildkit.smoke.control_plane import ControlPlanes
-from buildkit.smoke.emulator import blamed
 from buildkit.smoke.lab import Lab
 from buildkit.smoke.suite import SUITES, Definition, Run
 from buildkit.util import tasks
@@ -31,6 +32,7 @@ class Tester:
     base: str
     """What the test control plane is built on."""
     mirrors: Mirrors
+    alone: attempts.Alone = nullcontext
 
     def test(
         self,
@@ -75,11 +77,13 @@ class Tester:
         with Lab(self.engine, logs) as lab:
             say("load")
             loaded = tasks.each(lab.load, [scanned for scanned in siblings if scanned.arch in needed])
-            results = definition.run(Run(lab, loaded, tested, self.level, planes, crds, say))
-            if failures(results):
-                lab.keep_logs()
-                self.progress.warn(f"{name} failed; its containers' logs are in {logs}")
-        return [blamed(result) for result in results]
+            run = Run(lab, loaded, tested, self.level, planes, crds, say)
+            results = attempts.judge(definition, run, self.alone, self.progress)
+        if failures(results):
+            self.progress.warn(f"{name} failed; its containers' logs are in {logs}")
+        elif not_run(results) and logs.exists():
+            self.progress.warn(f"{name} could not be tested here; its containers' logs are in {logs}")
+        return results
 
 
 def _not_run(siblings: Sequence[ScannedImage], tested: set[str]) -> list[Result]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from buildkit.kuberay import pods
-from buildkit.results import Rejected, Verdict, check, failed, passed, skipped, warned
+from buildkit.results import Rejected, Verdict, check, could_not_run, failed, passed, skipped, warned
 from buildkit.smoke.lab import BACKGROUND, LoadedImage, last_words
 from buildkit.smoke.ray.driver import drive, wheel
 from buildkit.smoke.ray.nodes import Cluster, Node
@@ -66,7 +66,7 @@ class ClusterMember:
 @check("node-start", _SEE_LOGS)
 def node_start(member: ClusterMember) -> Verdict:
     if not member.node.wait_until_started():
-        return failed(f"`ray start` never reported success: {last_words(member.node.container.logs())}")
+        return failed(f"`ray start` never reported success: {member.node.container.cause()}")
     member.started = time.monotonic()
     return passed(f"the {'head' if member.node.is_head else 'worker'} started with KubeRay's command line")
 
@@ -132,10 +132,12 @@ def restricted(member: ClusterMember) -> Verdict:
     if not member.loaded.emulated:  # an emulated node is started restricted, to spare a second one
         member = ClusterMember(member.loaded, member.cluster, member.cluster.start(member.loaded, restricted=True))
         if not member.node.wait_until_started() or member.node.probe(pods.RAYLET_PROBE, 60) is None:
-            return failed(f"a restricted worker never became ready: {last_words(member.node.container.logs())}")
-    if (member.task["uid"], member.task["read_only"]) != (pods.ARBITRARY_UID, True):
+            return failed(f"a restricted worker never became ready: {member.node.container.cause()}")
+    uid = member.cluster.lab.arbitrary_uid
+    if (member.task["uid"], member.task["read_only"]) != (uid, True):
         return failed(f"the engine did not apply the restrictions: {member.task}")
-    return passed(f"a task ran as {pods.ARBITRARY_UID}:0, with a read-only root and no capabilities")
+    instead = "" if uid == pods.ARBITRARY_UID else f" (this engine remaps user ids, and has no {pods.ARBITRARY_UID})"
+    return passed(f"a task ran as {uid}:0, with a read-only root and no capabilities{instead}")
 
 
 @check("node-stays-up", "Ray reported success and then died. Read raylet.err and dashboard_agent.log in the kept logs.")
@@ -150,6 +152,8 @@ def node_stays_up(member: ClusterMember) -> Verdict:
 
 def _init_container(member: ClusterMember, address: str, *, live: bool) -> Verdict:
     loaded, started = member.loaded, time.monotonic()
+    if not (loaded.emulated or member.cluster.lab.engine.info.limits_cpu):
+        return could_not_run("this engine cannot limit a container's CPU; `ray-buildkit doctor` has the remedy")
     seconds = loaded.patience(120)
     command = ["/bin/bash", "-c", _INIT_LOOP, "init", address, "3" if live else "1", f"{seconds:.0f}"]
     limits = BACKGROUND if loaded.emulated else pods.INIT_LIMITS

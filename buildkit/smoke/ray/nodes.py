@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from buildkit.kuberay.pods import AGENT_PORT, ARBITRARY_UID
+from buildkit.kuberay.pods import AGENT_PORT
 from buildkit.smoke.lab import RESTRICTED, Container, Lab, LoadedImage
 from buildkit.util import tasks
 
@@ -103,7 +103,7 @@ class Cluster:
         if loaded.emulated:
             line, env["RAY_OVERRIDE_NODE_ID_FOR_TESTING"] = _PORT_FILE + line, secrets.token_hex(28)
         if restricted:
-            options |= {**RESTRICTED, "user": f"{ARBITRARY_UID}:0", "tmpfs": ["/tmp:exec,mode=1777"]}
+            options |= {**RESTRICTED, "user": f"{self.lab.arbitrary_uid}:0", "tmpfs": ["/tmp:exec,mode=1777"]}
         role, shell = ("head", "-lc") if is_head else ("worker", "-c")
         container = self.lab.run(loaded, role, ["/bin/bash", shell, "--", line], env, shm_size="512m", **options)
         node = Node(container, loaded, is_head, time.monotonic())

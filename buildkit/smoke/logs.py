@@ -1,0 +1,23 @@
+"""Find the cause of an end in a container's log."""
+
+import re
+
+END_MARK = "--- ended with status"
+# Ray's native processes say why they abort in one line of severity C or F. A long stack trace follows it.
+_RAY_FATAL = r"^\[[0-9 :,-]+ [CF] [0-9]+ [0-9]+\] .*[a-z]"
+SHOW_FATAL = f"grep -ahE -m 1 '{_RAY_FATAL}' /tmp/ray/session_latest/logs/*.{{out,err}} 2>/dev/null"
+"""A shell command that prints those lines from Ray's own log files."""
+_FATAL = re.compile(rf"{_RAY_FATAL}|^(panic|fatal error): |^F\d{{4}} [\d:.]+ ")
+_BOILERPLATE = re.compile(r"An unexpected system state has occurred\..*?reproduce the issue\.\s*")
+
+
+def _lines(output: str) -> list[str]:
+    plain = re.sub(r"\x1b\[[0-9;]*m", "", output)
+    return [line.strip() for line in plain.splitlines() if line.strip()]
+
+
+def last_words(output: str, lines: int = 3) -> str:
+    """The first fatal line of a log; if it has none, its end, on one line."""
+    if fatal := next(filter(_FATAL.search, _lines(output)), None):
+        return _BOILERPLATE.sub("", fatal)[:600]
+    return " | ".join(line[:300] for line in _lines(output.partition(END_MARK)[0])[-lines:])
