@@ -1,7 +1,6 @@
 """Operator images: the real API server, and the engine's side of a release, with controllers that compile quickly."""
 
 import json
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -163,14 +162,16 @@ def test_the_whole_path_on_the_classic_image_store(tmp_path, prefix):
     run("crane", "validate", "--remote", f"{prefix}/operator:v1.0.0")
 
 
-def test_a_local_registry_is_started_in_a_container(released, engine, native, tmp_path):
+def test_a_local_registry_is_started_on_any_loopback_port(released, engine, native, project, monkeypatch):
     config = "version: 0.1\nstorage: {filesystem: {rootdirectory: /var/lib/registry}}\nhttp: {addr: ':5000'}\n"
     members = {"registry": Path(shutil.which(program("docker-registry"))).read_bytes(), "config.yml": config}
     image = released.variant(native, members, Entrypoint=["/registry", "serve", "/config.yml"], Cmd=[], User="0")
-    name, port = f"ray-buildkit-test-{os.getpid()}", servers.free_port()
+    monkeypatch.setattr(local_registry, "_IMAGE", image)
+    port = servers.free_port()
+    name = f"{local_registry.NAME}-{port}"
     try:
-        local_registry.start(engine, image, name, port)
-        Registries().repository(f"localhost:{port}/ray").check_push()
+        assert f"docker rm -f {name}" in cli("publish", "--registry", f"localhost:{port}").stderr
+        assert set(crane_list(f"localhost:{port}/ray:2.61.0")) == {"amd64", "arm64"}
         assert engine.state(name).running
     finally:
         engine.remove("container", [name])

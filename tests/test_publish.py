@@ -12,6 +12,7 @@ from buildkit.build.fingerprint import inputs_of
 from buildkit.errors import Failure
 from buildkit.oci import manifests
 from buildkit.oci.registry import Registries
+from buildkit.oci.transport import Retries
 from buildkit.publish.verify import verify
 from buildkit.results import Result
 from buildkit.util import tasks
@@ -171,7 +172,8 @@ def test_a_final_job_needs_only_receipts_and_a_complete_set(project, prefix, tmp
 
 
 @pytest.mark.parametrize("damage", ["moved", "deleted", "one architecture", "child lost", "blob lost"])
-def test_verify_names_each_tag_that_is_off(project, prefix, registry, damage):
+def test_verify_names_each_tag_that_is_off(project, prefix, registry, damage, monkeypatch):
+    monkeypatch.setattr(Retries, "patience", 0.1)
     cli("publish")
     assert {result["status"] for result in cli_json("verify")["results"]} == {"passed"}
     amd, arm = (project.receipts.get(target.id) for target in project.plan.select())

@@ -13,7 +13,7 @@ from buildkit.oci.store import Store
 from buildkit.oci.transport import Retries
 from buildkit.publish.verify import verify
 from tests.support import images
-from tests.support.images import held, operator_outcome, publish
+from tests.support.images import HASTY, held, operator_outcome, publish
 from tests.support.tools import COMMAND, cli, locked_project
 
 pytestmark = pytest.mark.services
@@ -40,7 +40,7 @@ def inject(kind, proxy, request):
 
 
 def assert_whole(direct, image, tested, tags):
-    repository = Registries().repository(direct)
+    repository = Registries(HASTY).repository(direct)
     statuses = {result.target.rpartition(":")[2]: result.status for result in verify(repository, image, tested)}
     assert {statuses[tag] for tag in tags} <= {"passed"}
 
@@ -55,7 +55,8 @@ def setting(tmp_path, proxy, prefix):
     return Store(tmp_path), f"{proxy.host}/{prefix.partition('/')[2]}", f"{prefix}/operator"
 
 
-@pytest.mark.parametrize("kind", KINDS)
+# A 429 that lasts takes the same path as a 500.
+@pytest.mark.parametrize("kind", ["reset", "500", pytest.param("429", marks=pytest.mark.long), "expired token"])
 def test_cut_at_every_request_tags_are_old_or_whole_and_a_rerun_converges(kind, setting, proxy, report):
     store, via, direct = setting
     before = publish(store, operator_outcome(store, via))[0]

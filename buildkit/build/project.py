@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from shutil import rmtree
@@ -20,7 +21,7 @@ from buildkit.lock.workspace import Workspace
 from buildkit.oci.registry import Registries
 from buildkit.oci.store import Store
 from buildkit.plan.images import Image
-from buildkit.util import files
+from buildkit.util import files, settings
 from buildkit.util.progress import Progress
 
 STATE_FORMAT = 1
@@ -34,7 +35,10 @@ class Project(Workspace):
     ) -> None:
         self.file = matrix.load(path, overrides)
         super().__init__(self.file, kinds.make_plan(self.file), progress or Progress())
+        settings.export_ca_bundle()
         self.overrides = dict(overrides or {})
+        self.named_registry = self.matrix.registry
+        """The registry as the user named it, even after `move_registry`."""
         self.logs = self.state / "logs"
         self.store = Store(self.state / "store")
         self.receipts = Receipts(self.state / "receipts")
@@ -45,6 +49,19 @@ class Project(Workspace):
 
     def kind(self, image: Image) -> Kind:
         return kinds.of(image)
+
+    def move_registry(self, host: str) -> None:
+        """Publish to the same repositories on another host."""
+        _, slash, path = self.named_registry.partition("/")
+        self.matrix = self.matrix.model_copy(update={"registry": host + slash + path})
+        images = tuple(map(self.at_destination, self.plan.images))
+        self.plan = replace(self.plan, images=images, default=self.at_destination(self.plan.default))
+
+    def at_destination(self, image: Image) -> Image:
+        """An image that was planned before `move_registry`, as it is planned now."""
+        if not image.repository.startswith(f"{self.named_registry}/"):
+            return image
+        return replace(image, repository=self.matrix.registry + image.repository.removeprefix(self.named_registry))
 
     @cached_property
     def _ids_as_written(self) -> set[str]:

@@ -28,8 +28,11 @@ def init(run: Invocation) -> None:
 
 
 @command()
-def doctor(run: Invocation) -> None:
-    """Say what this machine lacks, and the remedy. Changes nothing.
+@click.option("--sign-key", metavar="KEY", help="Also try this key of cosign's.")
+def doctor(run: Invocation, sign_key: str | None) -> None:
+    """Say what this machine lacks, and the remedy.
+
+    To prove push rights it opens an upload and cancels it, which may leave an empty repository in the registry.
 
     \b
     Example:
@@ -44,6 +47,7 @@ def doctor(run: Invocation) -> None:
     mirrors = project.mirrors if project else Mirrors.choose(Matrix().indexes)
     with run.progress.step("examine this machine"):
         results = examiner.examine(Engine(), project, mirrors)
+    results += examiner.examine_key(sign_key) if sign_key else []
     if not output.results(results, as_json=run.json):
         raise SystemExit(NotReady.exit_code)
 

@@ -81,10 +81,10 @@ def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy", su
     failed = [image for image in made["images"] if image["problem"]]
     for image in failed:
         for target in image["targets"]:
-            for result in (result for result in target["results"] if result["status"] == "failed"):
-                run.progress.note(
-                    f"{result['target']} failed {result['check']}: {result['detail']}\n  Remedy: {result['remedy']}"
-                )
+            for result in target["results"]:
+                if result["remedy"] and result["status"] != "warned":
+                    what = f"{result['target']} {result.get('reason') or 'failed'} {result['check']}"
+                    run.progress.note(f"{what}: {result['detail']}\n  Remedy: {result['remedy']}")
         run.progress.note(f"Error: {image['id']}: {image['problem']}")
     if run.json:
         output.document(made)
@@ -152,11 +152,10 @@ def verify(run: Invocation, receipts: Path | None, junit: Path | None) -> bool:
     """
     from buildkit.release import steps
     from buildkit.release.pipeline import Options, Pipeline
-    from buildkit.release.verifying import verify_image
+    from buildkit.release.verifying import verify_images
 
     pipeline, given = Pipeline(run.project, Options()), steps.read_receipts(receipts) if receipts else None
-    results = [result for image in run.images for result in verify_image(pipeline, image, given)]
-    return output.results(results, as_json=run.json, junit=junit)
+    return output.results(verify_images(pipeline, run.images, given), as_json=run.json, junit=junit)
 
 
 @command(selects=True)

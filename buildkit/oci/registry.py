@@ -7,6 +7,7 @@ from functools import partial
 import requests
 
 from buildkit.oci import manifests
+from buildkit.oci.access import Access, is_refusal
 from buildkit.oci.layers import CHUNK, ChunkReader
 from buildkit.oci.manifests import Content, Descriptor
 from buildkit.oci.reference import Reference
@@ -37,23 +38,58 @@ class Repository:
         self.path = path
         self.name = f"{transport.host}/{path}"
         self._url = f"/v2/{path}"
-        self._pull = f"repository:{path}:pull"
-        self._push = f"repository:{path}:pull,push"
+        self.access = Access(transport, path)
+        self.is_presumed_new = False
+        """A rehearsal could not see it, and has taken it for empty."""
+        self._push = self.access.push
+        self._may_push = False
+        self._pushed: str | None = None
         self._manifests: dict[str, bytes] = {}
 
     def resolve(self, selector: str) -> Descriptor | None:
-        """What a tag or digest names now. Only a 404 means "absent".
+        """What a tag or digest names now; None if it is absent. A refusal alone never means that."""
+        try:
+            return self._resolve(selector)
+        except RegistryError as error:
+            if self.access.must_not_ask(error):
+                self.is_presumed_new = True
+            elif not (error.status == 403 and self._lacks(selector)):
+                raise
+        return None
 
-        HEAD is tried first, because Docker Hub counts GETs against its rate limit.
+    def _lacks(self, selector: str) -> bool:
+        """Artifactory's virtual repositories answer 403 for what they lack, so the list of tags decides.
+
+        One with no tags refuses that too. It counts as empty for an account that may push. Once a manifest is in,
+        that must be readable: an account that cannot read is thus found out before any tag is written.
         """
+        try:
+            return selector not in self.tags()
+        except RegistryError as error:
+            if not is_refusal(error):
+                raise
+        if self.access.intent == "read":
+            return False
+        if self._pushed and not selector.startswith("sha256:"):
+            return self._resolve(self._pushed) is not None
+        if not self._may_push:
+            self.check_push()
+        return True
+
+    def wait_for(self, selector: str) -> Descriptor | None:
+        """The same as `resolve`, for what was just written: GHCR can answer 404 for that."""
+        return tasks.poll(lambda: self.resolve(selector), self.transport.retries.patience)
+
+    def _resolve(self, selector: str) -> Descriptor | None:
+        """HEAD is tried first, because Docker Hub counts GETs against its rate limit."""
         url = f"{self._url}/manifests/{selector}"
-        head = self.transport.request("HEAD", url, self._pull, expect=(200, 404, 405), headers=_ACCEPT)
+        head = self.access.read("HEAD", url, expect=(200, 404, 405), headers=_ACCEPT)
         if head.status_code == 404:
             return None
         kind, digest, size = (head.headers.get(h) for h in ("Content-Type", "Docker-Content-Digest", "Content-Length"))
         if head.ok and digest and size and size != "0" and kind in manifests.MANIFEST_TYPES:
             return Descriptor.from_json({"mediaType": kind, "digest": digest, "size": int(size)})
-        got = self.transport.request("GET", url, self._pull, expect=(200, 404), headers=_ACCEPT)
+        got = self.access.read("GET", url, expect=(200, 404), headers=_ACCEPT)
         if got.status_code == 404:
             return None
         document = manifests.decode(got.content, f"{self.name}:{selector}")
@@ -66,7 +102,7 @@ class Repository:
     def manifest(self, descriptor: Descriptor) -> bytes:
         if descriptor.digest not in self._manifests:
             url = f"{self._url}/manifests/{descriptor.digest}"
-            data = self.transport.request("GET", url, self._pull, expect=(200,), headers=_ACCEPT).content
+            data = self.access.read("GET", url, expect=(200,), headers=_ACCEPT).content
             self._manifests[descriptor.digest] = b"".join(manifests.verified([data], descriptor, _PUSH_AGAIN))
         return self._manifests[descriptor.digest]
 
@@ -79,7 +115,7 @@ class Repository:
         for _ in range(self.transport.retries.attempts):
             headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={received}-"} if received else {})
             url = f"{self._url}/blobs/{blob.digest}"
-            got = self.transport.request("GET", url, self._pull, expect=(200, 206), headers=headers, stream=True)
+            got = self.access.read("GET", url, expect=(200, 206), headers=headers, stream=True)
             # Closing the response would wait for a read that an interruption has left behind.
             with suppress(requests.RequestException):
                 position = received if got.status_code == 206 else 0
@@ -93,7 +129,12 @@ class Repository:
 
     def has_blob(self, blob: Descriptor) -> bool:
         url = f"{self._url}/blobs/{blob.digest}"
-        return self.transport.request("HEAD", url, self._pull, expect=(200, 404)).status_code == 200
+        try:
+            return self.access.read("HEAD", url, expect=(200, 404)).status_code == 200
+        except RegistryError as error:
+            if error.status == 403 and self.access.intent == "push":  # the upload will show what that meant
+                return False
+            raise
 
     def tags(self) -> list[str]:
         found: list[str] = []
@@ -101,7 +142,7 @@ class Repository:
         seen = set()
         while url and url not in seen:
             seen.add(url)
-            page = self.transport.request("GET", url, self._pull, expect=(200, 404))
+            page = self.access.read("GET", url, expect=(200, 404))
             if page.ok:
                 found += manifests.decode(page.content, f"the tag list of {self.name}").get("tags") or ()
             url = page.links.get("next", {}).get("url")
@@ -110,6 +151,7 @@ class Repository:
     def check_push(self) -> None:
         """Prove the right to push by opening an upload and cancelling it."""
         opened = self.transport.request("POST", f"{self._url}/blobs/uploads/", self._push, expect=(202,))
+        self._may_push = True
         with suppress(RegistryError, KeyError):  # not every registry can cancel; the upload then expires
             self.transport.request("DELETE", opened.headers["Location"], self._push, expect=(204,), attempts=1)
 
@@ -168,6 +210,7 @@ class Repository:
                 tasks.pause(self.transport.retries.wait(attempt))
         if stored != digest:
             raise RegistryError(f"{self.name} stored {digest} as {stored}.", "Use an OCI registry.", 201)
+        self._manifests[digest], self._pushed = data, digest
 
 
 class Registries:
@@ -180,5 +223,8 @@ class Registries:
 
     def repository(self, name: str | Reference) -> Repository:
         reference = Reference.parse(name) if isinstance(name, str) else name
-        transport = self._transports.setdefault(reference.host, Transport(reference.host, self._retries))
+        transport = self.transport(reference.host)
         return self._repositories.setdefault(reference.repository, Repository(transport, reference.path))
+
+    def transport(self, host: str) -> Transport:
+        return self._transports.get(host) or self._transports.setdefault(host, Transport(host, self._retries))

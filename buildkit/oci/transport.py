@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 from urllib.request import parse_http_list, parse_keqv_list
 
 import requests
 
-from buildkit import __version__
 from buildkit.errors import Failure
 from buildkit.oci import credentials
 from buildkit.oci.reference import HUB, is_loopback
+from buildkit.oci.session import Session, origin
 from buildkit.util import settings, tasks
 
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
+_CONCLUSIVE = tuple(status for status in range(200, 600) if status not in _TRANSIENT)
 _LONGEST_WAIT = 120.0
 
 
@@ -33,6 +33,10 @@ class RegistryError(Failure):
         self.retry_after: str | None = None
 
 
+class LoginRefused(RegistryError):
+    """The user name or password is wrong, whatever the repository."""
+
+
 @dataclass(frozen=True)
 class Retries:
     """How often, and how patiently, a request is tried."""
@@ -40,6 +44,11 @@ class Retries:
     attempts: int = 6
     first_wait: float = 0.5
     timeout: tuple[float, float] = (15, 180)  # to connect; between bytes
+
+    @property
+    def patience(self) -> float:
+        """The seconds that all waits between the tries add up to."""
+        return sum(map(self.wait, range(self.attempts - 1)))
 
     def wait(self, attempt: int, retry_after: str | None = None) -> float:
         """What the registry asked for, in seconds or as a date; else twice as long each time."""
@@ -57,16 +66,10 @@ class Retries:
 QUICK = Retries(attempts=2, first_wait=0.2, timeout=(5, 30))
 
 
-class _Session(requests.Session):
-    def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
-        """Drop our header when a redirect leaves the registry, and never add one from ~/.netrc."""
-        if _origin(prepared_request.url) != _origin(response.request.url):
-            prepared_request.headers.pop("Authorization", None)
-
-
-def _origin(url: str) -> tuple[str, str | None, int]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+def _carries_login(response: requests.Response) -> bool:
+    sent = response.request
+    is_grant = isinstance(sent.body, str) and "refresh_token=" in sent.body
+    return is_grant or str(sent.headers.get("Authorization", "")).startswith("Basic ")
 
 
 def _may_be_plain(host: str) -> bool:
@@ -79,9 +82,7 @@ class Transport:
     def __init__(self, host: str, retries: Retries) -> None:
         self.host = host
         self.retries = retries
-        self._session = _Session()
-        self._session.headers["User-Agent"] = f"ray-buildkit/{__version__}"
-        self._session.auth = lambda request: request  # keeps requests away from ~/.netrc
+        self._session = Session(host)
         self._root = f"https://{'registry-1.docker.io' if host == HUB else host}"
         self._settled = not _may_be_plain(host)
         self._scheme_lock = threading.Lock()
@@ -93,16 +94,37 @@ class Transport:
     def _login(self) -> credentials.Login | None:
         return credentials.find(self.host)
 
-    @cached_property
-    def _verify(self) -> str | bool:
-        folders = (credentials.config_folder(), Path("/etc/docker"))
-        own = (folder / "certs.d" / self.host / "ca.crt" for folder in folders)
-        bundle = next((path for path in own if path.is_file()), None) or settings.ca_bundle()
-        return str(bundle) if bundle else True
-
     @property
     def is_plain(self) -> bool:
         return self._root.startswith("http:")
+
+    @property
+    def has_login(self) -> bool:
+        return self._login is not None
+
+    @property
+    def creates_on_token(self) -> bool:
+        """Quay, known by its token server's path, creates a repository as soon as a push token is asked for."""
+        return '/v2/auth"' in self._challenge
+
+    def why_no_registry(self) -> str | None:
+        """What the host says, if it is not what a registry says. This needs no login."""
+        try:
+            answer = self.request("GET", "/v2/", "", expect=_CONCLUSIVE, anonymous=True)
+        except RegistryError as error:
+            if error.status in _TRANSIENT:
+                return None
+            raise
+        kind, status = answer.headers.get("Content-Type", ""), answer.status_code
+        signs = (
+            "Docker-Distribution-Api-Version" in answer.headers,
+            status == 401 and "WWW-Authenticate" in answer.headers,
+            status == 200 and (answer.content.strip() == b"{}" or not (answer.content or "html" in kind)),
+            status in (401, 403) and b'"errors"' in answer.content,
+            status == 404 and not (answer.content or "Server" in answer.headers),  # a gateway to repositories alone
+        )
+        server = f" as {answer.headers['Server'][:60]}" if "Server" in answer.headers else ""
+        return None if any(signs) else f"it answers GET /v2/ with {status}{server}"
 
     def request(
         self,
@@ -115,6 +137,7 @@ class Transport:
         body: bytes | Callable[[], Any] | None = None,
         stream: bool = False,
         attempts: int | None = None,
+        anonymous: bool = False,
     ) -> requests.Response:
         """Send until the status is in `expect`. A body that is a function is made anew for each try."""
         attempts = attempts or self.retries.attempts
@@ -122,7 +145,7 @@ class Transport:
         attempt = challenges = 0
         while True:
             try:
-                response = self._send(method, url, scope, headers or {}, body, stream)
+                response = self._send(method, url, None if anonymous else scope, headers or {}, body, stream)
                 if response.status_code in expect:
                     return response
                 error = self._refusal(what, response)
@@ -138,11 +161,11 @@ class Transport:
             tasks.pause(self.retries.wait(attempt - 1, error.retry_after))
 
     def _send(
-        self, method: str, url: str, scope: str, headers: Mapping[str, str], body: Any, stream: bool
+        self, method: str, url: str, scope: str | None, headers: Mapping[str, str], body: Any, stream: bool
     ) -> requests.Response:
         self._settle_scheme()
         url = urljoin(self._root, url)
-        if _origin(url) == _origin(self._root) and (authorization := self._authorization(scope)):
+        if scope is not None and origin(url) == origin(self._root) and (authorization := self._authorization(scope)):
             headers = {**headers, "Authorization": authorization}
         return self._http(method, url, headers=headers, data=body() if callable(body) else body, stream=stream)
 
@@ -153,12 +176,12 @@ class Transport:
             raise RegistryError(f"{self.host} points to plain HTTP at {host}.", remedy, 400)
         if is_loopback(host):
             options["proxies"] = {"http": "", "https": "", "all": ""}
-        options |= {"timeout": self.retries.timeout, "verify": self._verify}
+        options["timeout"] = self.retries.timeout
         return tasks.abandonable(lambda: self._session.request(method, url, **options))
 
     def _settle_scheme(self) -> None:
         """Where plain HTTP is allowed, use it only if the server does not speak TLS."""
-        with self._scheme_lock:  # one thread asks for all: each try loads the CA bundle anew
+        with self._scheme_lock:  # one thread asks for all
             if self._settled:
                 return
             plain = f"http://{self.host}"
@@ -220,13 +243,17 @@ class Transport:
             secrets += [self._login.secret, self._login.basic.removeprefix("Basic ")]
         for secret in filter(None, secrets):
             said = said.replace(secret, "***")
+        cause = f"{what} answered {status} ({said[:300]})"
+        if status == 401 and self._login and _carries_login(response):
+            remedy = f"Run `docker login {self.host}` again."
+            return LoginRefused(f"{cause}: the password or token of {self._login.username} is wrong.", remedy, status)
         if status in (401, 403):
             remedy = f"Run `docker login {self.host}` with an account that may use this repository."
         elif status in _TRANSIENT:
             remedy = "The registry is busy or failing. Run the command again: it goes on where it stopped."
         else:
             remedy = "Check the repository's name and settings in the registry."
-        return RegistryError(f"{what} answered {status} ({said[:300]}).", remedy, status)
+        return RegistryError(f"{cause}.", remedy, status)
 
     def _unreachable(self, what: str, cause: requests.RequestException) -> RegistryError:
         # The exception's own text holds the URL, whose query may be signed.

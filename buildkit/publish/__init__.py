@@ -17,6 +17,8 @@ from buildkit.publish.upload import Uploader
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
 
+UNSEEN = "does not exist yet, or this account may not see it. Asking for more would create it."
+
 
 @dataclass
 class Outcome:
@@ -49,8 +51,14 @@ class Publisher:
 
     def publish(self, outcomes: Sequence[Outcome], *, dry_run: bool = False) -> None:
         """Publish each image that has no problem yet. A failure becomes that image's problem."""
+        repositories = dict.fromkeys(self.registries.repository(outcome.image.repository) for outcome in outcomes)
+        for repository in repositories:
+            repository.access.intent = "rehearse" if dry_run else "push"
         self._each(self._plan, outcomes)
         if dry_run:
+            for repository in repositories:
+                if repository.is_presumed_new:
+                    self.progress.warn(f"{repository.name} {UNSEEN} Its tags are shown as new.")
             return
         self.refuse_overwrites(outcomes)
         self._each(self._check_rights, outcomes)
@@ -97,7 +105,8 @@ class Publisher:
             for digest, data in wanted.items():
                 if not repository.resolve(digest):
                     repository.push_manifest(data, manifests.INDEX)
-                self.signer.sign(repository, digest)
+                    repository.wait_for(digest)  # cosign reads it back
+                self.signer.sign(repository, digest, self.progress)
 
     def _refuse_rivals(self, outcome: Outcome, repository: Repository) -> None:
         """The upload took time, in which another publisher may have taken a version tag."""
@@ -138,6 +147,8 @@ class Publisher:
 
     def _record(self, outcome: Outcome, repository: Repository) -> None:
         """Let the registry know of inputs and checks that changed nothing under the tags."""
+        if outcome.image.home_tag in outcome.written:
+            repository.wait_for(outcome.image.home_tag)
         for target in outcome.image.targets:
             receipt = outcome.receipts[target.arch]
             if lists.is_recorded(repository, target, receipt):

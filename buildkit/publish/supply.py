@@ -1,40 +1,26 @@
-"""SBOMs by syft, and signatures by cosign."""
+"""Provenance, SBOMs by syft, and signatures by cosign."""
 
 import json
-import os
-import shutil
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from buildkit.build.receipts import Receipt
-from buildkit.errors import Failure, NotReady
-from buildkit.oci import credentials, manifests
-from buildkit.oci.manifests import Content
+from buildkit.oci import manifests
+from buildkit.oci.manifests import Content, Descriptor, Manifest
 from buildkit.oci.registry import Repository
 from buildkit.oci.store import Store, write_archive
-from buildkit.util import processes
+from buildkit.publish import cosign, programs
+from buildkit.publish.programs import require as require
+from buildkit.util.progress import Progress
 
 _STATEMENT = "application/vnd.in-toto+json"
 _SPDX = "https://spdx.dev/Document"
+WITHOUT_EVENT = "Create the builder with `--driver-opt provenance-add-gha=false`, or set `provenance: false`."
 
 
-def require(program: str) -> str:
-    """The path of a program that must be installed."""
-    if path := shutil.which(program):
-        return path
-    raise NotReady(
-        f"{program} is not installed.", f"Install it, for example with Homebrew or from conda-forge: {program}."
-    )
-
-
-def _run(program: str, *arguments: str, **env: str) -> str:
-    environment = os.environ | {"DOCKER_CONFIG": str(credentials.config_folder()), **env}
-    done = processes.run([require(program), *arguments], env=environment, timeout=1800)
-    if done.code is None:
-        raise Failure(f"{program} did not finish in 30 minutes.", "Run the command again.")
-    if done.code:
-        said = "\n".join(done.stderr.strip().splitlines()[-5:])
-        raise Failure(f"{program} failed: {said}", "Mend that, and run the command again.")
-    return done.stdout
+def holds_github_event(content: Content, provenance: Descriptor) -> bool:
+    """From buildx 0.30, a docker-container builder copies the whole event of a workflow into provenance."""
+    statements = (b"".join(content.blob(layer)) for layer in Manifest.read(content, provenance).layers)
+    return any(b'"github_event_payload"' in statement for statement in statements)
 
 
 def with_sbom(store: Store, content: Content, receipt: Receipt) -> Receipt:
@@ -50,7 +36,7 @@ def with_sbom(store: Store, content: Content, receipt: Receipt) -> Receipt:
             f"--source-name={receipt.target}",
         ]
         document = json.loads(
-            _run(
+            programs.run(
                 "syft",
                 "scan",
                 *arguments,
@@ -83,15 +69,27 @@ class Signer:
     key: str | None = None
     """None signs keylessly, with the job's OIDC identity."""
     transparency_log: bool = True
+    password: str | None = field(default=None, repr=False)
+    """Of the key. None leaves it to COSIGN_PASSWORD."""
 
-    def sign(self, repository: Repository, digest: str) -> None:
+    def prepared(self, progress: Progress) -> "Signer":
+        """Find out now what would keep it from signing. On a terminal, ask for the key's password."""
+        cosign.format_flags(cosign.version())
+        if self.key is None:
+            cosign.announce_login(progress)
+            return self
+        return self if self.password else replace(self, password=cosign.password_of(self.key))
+
+    def sign(self, repository: Repository, digest: str, progress: Progress | None = None) -> None:
         """A list that has a signature already is left alone, so that a re-run writes nothing."""
         if repository.resolve(digest.replace(":", "-") + ".sig"):
             return
-        options = ["--yes", *([f"--key={self.key}"] if self.key else [])]
+        options = ["--yes", *cosign.format_flags(cosign.version())]
         options += [] if self.transparency_log else ["--tlog-upload=false"]
         options += ["--allow-http-registry"] if repository.transport.is_plain else []
-        # cosign 3 defaults to a format that needs the referrers API; the .sig tag works in every registry.
-        usage = _run("cosign", "sign", "--help")
-        options += [f"{flag}=false" for flag in ("--new-bundle-format", "--use-signing-config") if flag in usage]
-        _run("cosign", "sign", *options, f"{repository.name}@{digest}")
+        arguments = ["sign", *options, f"{repository.name}@{digest}"]
+        if self.key is None:
+            cosign.run_aloud(arguments, progress or Progress())
+        else:
+            secret = {"COSIGN_PASSWORD": self.password} if self.password else {}
+            programs.run("cosign", *arguments, f"--key={self.key}", **secret)

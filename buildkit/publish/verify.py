@@ -1,5 +1,6 @@
 """Compare the registry with the plan, tag by tag."""
 
+import time
 from collections.abc import Mapping
 from functools import cache
 
@@ -15,19 +16,27 @@ from buildkit.results import Check, Result, Verdict, failed, passed, skipped, wa
 from buildkit.util import tasks
 
 
+class _Missing(Exception):
+    """Something answered 404, which GHCR also does for a while after a push."""
+
+
 def verify(repository: Repository, image: Image, tested: Mapping[str, str]) -> list[Result]:
     """`tested` holds each architecture's digest. Where it has none, a tag that holds that architecture fails."""
     expected = dict(tested)
 
     @cache
-    def gap(entry: Descriptor) -> str | None:
+    def deadline() -> float:
+        """One wait for all of an image's tags, from the first 404. An image that nothing vouches for gets none."""
+        return time.monotonic() + (repository.transport.retries.patience if tested else 0)
+
+    @cache
+    def require_whole(entry: Descriptor) -> None:
         if repository.resolve(entry.digest) is None:
-            return f"its child {entry.digest} is gone"
+            raise _Missing(f"its child {entry.digest} is gone")
         blobs = Manifest.read(repository, entry).blobs
-        present = tasks.each(repository.has_blob, blobs, limit=4)
-        return next(
-            (f"the blob {blob.digest} is gone" for blob, held in zip(blobs, present, strict=True) if not held), None
-        )
+        for blob, is_held in zip(blobs, tasks.each(repository.has_blob, blobs, limit=4), strict=True):
+            if not is_held:
+                raise _Missing(f"the blob {blob.digest} is gone")
 
     def compare(tag: str, root: Descriptor) -> Verdict:
         if not root.is_list:
@@ -43,25 +52,37 @@ def verify(repository: Repository, image: Image, tested: Mapping[str, str]) -> l
             arch, digest = differing[0]
             source = "was tested" if arch in tested else "the image's other tags hold"
             return failed(f"for {arch} it holds {digest}, but {expected[arch]} {source}")
-        if problem := next(filter(None, map(gap, manifests.entries(data))), None):
-            return failed(problem)
+        for entry in manifests.entries(data):
+            require_whole(entry)
         if not tested.keys() >= set(planned):
             return failed(f"{root.digest} is whole, but nothing shows that it is of today's inputs and has passed")
         if warning := left_behind(repository, image, tag):
             return warned(warning)
         return passed(root.digest)
 
-    def judge(tag: str) -> Verdict:
+    def look(tag: str) -> Verdict:
         try:
             root = repository.resolve(tag)
             if root:
                 return compare(tag, root)
             if newer := holds_newer(repository, image, tag, None):
                 return skipped(f"it is not written, since its twin holds the newer version {newer}")
-            return failed("the tag is missing")
+            raise _Missing("the tag is missing")
+        except RegistryError as error:
+            if error.status == 404:
+                raise _Missing(f"it is damaged: {error.cause}") from None
+            return failed(f"it could not be checked: {error.cause}")
         except Failure as error:
-            unknown = isinstance(error, RegistryError) and error.status != 404
-            return failed(f"{'it could not be checked' if unknown else 'it is damaged'}: {error.cause}")
+            return failed(f"it is damaged: {error.cause}")
+
+    def judge(tag: str) -> Verdict:
+        while True:
+            try:
+                return look(tag)
+            except _Missing as missing:
+                if deadline() <= time.monotonic():
+                    return failed(str(missing))
+            tasks.pause(repository.transport.retries.first_wait)
 
     check = Check("tag", "Run `ray-buildkit release`, with --overwrite if a version tag must change.", judge)
     return [check.run(tag, f"{image.repository}:{tag}", "static") for tag in image.tag_platforms]

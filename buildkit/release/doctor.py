@@ -1,9 +1,10 @@
-"""What this machine lacks, and the remedy. Nothing is changed."""
+"""What this machine lacks, and the remedy."""
 
 import os
 import re
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,14 +14,16 @@ from buildkit import lock
 from buildkit.build.project import Project
 from buildkit.docker.engine import INSTALL, INSTALL_BUILDX, Engine
 from buildkit.errors import BuildkitError, NotReady
-from buildkit.oci.registry import Registries
-from buildkit.oci.transport import QUICK, RegistryError
+from buildkit.oci.transport import RegistryError
 from buildkit.plan.images import Target
-from buildkit.release import local_registry
+from buildkit.release import conditions, destination
+from buildkit.release.conditions import memory as memory
+from buildkit.release.destination import push_rights as push_rights
 from buildkit.release.pipeline import Pipeline
 from buildkit.results import Check, Result, Verdict, check, failed, failures, passed, skipped, warned
-from buildkit.smoke.emulator import INSTALL_QEMU
-from buildkit.util import processes
+from buildkit.smoke.emulator import INSTALL_QEMU, NEEDS_AMD64
+from buildkit.smoke.suite import SUITES
+from buildkit.util import processes, settings
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 from buildkit.util.settings import Mirrors
 
@@ -28,7 +31,6 @@ T = TypeVar("T")
 
 _BINFMT = Path("/proc/sys/fs/binfmt_misc")
 _LEAST_GB, _COMFORTABLE_GB = 3, 15
-_LEAST_MEMORY_GB = 3.5
 _NETWORK = "Check the network, https_proxy and SSL_CERT_FILE, or name a mirror under 'indexes' in the matrix."
 
 
@@ -43,14 +45,6 @@ def engine_version(engine: Engine) -> Verdict:
     return (passed if _number(info.version).major >= 25 else failed)(
         f"Docker {info.version} on {info.arch}, {info.cpus} CPUs"
     )
-
-
-@check(
-    "memory", "Docker Desktop: Settings > Resources. Colima: `colima start --memory 8`. Linux: use a larger machine."
-)
-def memory(engine: Engine) -> Verdict:
-    gigabytes = engine.info.memory / 1e9
-    return (passed if gigabytes >= _LEAST_MEMORY_GB else warned)(f"{gigabytes:.1f} GB for containers")
 
 
 @check("buildx", INSTALL_BUILDX)
@@ -88,8 +82,16 @@ def qemu(engine: Engine) -> Verdict:
             passed(f"the engine runs {foreign}") if runs else failed(f"nothing is registered to run {foreign} programs")
         )
     version = _qemu_version(entry)
-    old = version and _number(version).major < 8
-    return (warned if old else passed)(f"QEMU {version or 'of an unknown version'} runs {foreign}")
+    if version and _number(version).major < 8:
+        return warned(f"QEMU {version} runs {foreign}, but slower and with more crashes than version 8 or newer")
+    return passed(f"QEMU {version or 'of an unknown version'} runs {foreign}")
+
+
+@check("emulated-ray", NEEDS_AMD64)
+def emulated_ray(engine: Engine) -> Verdict:
+    if engine.info.arch == "amd64":
+        return skipped("amd64 is native here")
+    return warned("Ray's amd64 build may not start under Rosetta or QEMU. Its checks then cannot run, and tags wait")
 
 
 @check("disk", "Run `ray-buildkit prune` and `docker buildx prune`. Docker Desktop and Colima: also enlarge the disk.")
@@ -129,50 +131,57 @@ def base_image(project: Project) -> Verdict:
     return passed(", ".join(sorted({image.base for image in project.plan.images})))
 
 
-@check("push-rights", "Run `docker login` for that registry. On macOS, AirPlay holds port 5000: pass --registry.")
-def push_rights(project: Project) -> Verdict:
-    names = sorted({image.repository for image in project.plan.images})
-    try:
-        for name in names:
-            Registries(QUICK).repository(name).check_push()
-    except RegistryError as error:
-        if error.status is None and local_registry.is_default(project.matrix.registry):
-            return skipped(f"nothing runs on {project.matrix.registry} yet; `release` starts a registry there")
-        raise
-    return passed(", ".join(names))
-
-
 def _examine(each: Check[T], subject: T) -> Result:
-    def judge(subject: T) -> Verdict:
-        try:
-            return each.judge(subject)
-        except BuildkitError as error:
-            return failed(error.cause)
-
-    return Check(each.name, each.remedy, judge).run(subject, "machine", "static")
+    try:
+        return each.run(subject, "machine", "static")
+    except BuildkitError as error:
+        result = each.result(failed(error.cause), "machine", "static")
+        knows_better = each in (destination.registry, conditions.ca_bundle, conditions.signing)
+        return replace(result, remedy=error.remedy) if knows_better else result
 
 
 def _folders(engine: Engine, root: Path, has_engine: bool) -> list[Path]:
     return [root, *([Path(engine.info.root)] if has_engine else [])]
 
 
+def _of_project(project: Project | None) -> list[Result]:
+    checks = (base_image, destination.registry, push_rights)
+    if project is None:
+        return [each.result(skipped("there is no matrix here"), "machine", "static") for each in checks]
+    base, registry = _examine(base_image, project), _examine(destination.registry, project)
+    if failures([registry]):
+        return [base, registry, push_rights.skip("machine", "static", "there is no registry to ask")]
+    return [base, registry, _examine(push_rights, project)]
+
+
 def examine(engine: Engine, project: Project | None, mirrors: Mirrors) -> list[Result]:
     """Every check of the machine, and with a project those of its bases and its registry."""
     results = [_examine(engine_version, engine)]
     has_engine = not failures(results)
-    for each in (memory, buildx, builder, qemu):
+    of_engine = (memory, conditions.user_ids, conditions.limits)
+    for each in (*of_engine, buildx, builder, conditions.provenance, qemu, emulated_ray):
         results.append(
             _examine(each, engine) if has_engine else each.skip("machine", "static", "there is no usable engine")
         )
     results.append(_examine(disk, _folders(engine, project.root if project else Path.cwd(), has_engine)))
+    results += [_examine(each, None) for each in (conditions.load, conditions.ca_bundle)]
+    settings.export_ca_bundle()
     results += [_examine(each, mirrors) for each in (python_index, conda_channel)]
-    for of_project in (base_image, push_rights):
-        results.append(
-            _examine(of_project, project)
-            if project
-            else of_project.result(skipped("there is no matrix here"), "machine", "static")
-        )
-    return results
+    return results + _of_project(project)
+
+
+def examine_key(key: str) -> list[Result]:
+    """Whether cosign can sign with a key. This may ask for its password."""
+    return [_examine(conditions.signing, key)]
+
+
+def _require_memory(pipeline: Pipeline, *, starts_ray: bool) -> None:
+    """Builds and an operator's tests may fit into less than Ray needs."""
+    result = _examine(memory, pipeline.engine)
+    if result.status == "failed" and starts_ray:
+        raise NotReady(f"memory: {result.detail}.", result.remedy)
+    if result.remedy:
+        pipeline.project.progress.warn(f"memory: {result.detail}. {result.remedy}")
 
 
 def require(pipeline: Pipeline, to_build: Sequence[Target], to_test: Sequence[Target], *, pushes: bool = False) -> None:
@@ -180,11 +189,13 @@ def require(pipeline: Pipeline, to_build: Sequence[Target], to_test: Sequence[Ta
     engine, project = pipeline.engine, pipeline.project
     native = engine.info.arch
     runs = [target for target in to_test if pipeline.level_to_run(target) != "quick"]
+    starts_ray = any(SUITES[target.image.suite].holds_ray for target in runs)
     runs += [target for target in to_build if pipeline.inputs(target.image).recipe.runs_on_target]
     checks = [engine_version, *([buildx] if to_build else []), *([qemu] if any(t.arch != native for t in runs) else [])]
     results = [*(_examine(each, engine) for each in checks), _examine(disk, _folders(engine, project.root, True))]
     for result in failures(results):
         raise NotReady(f"{result.check}: {result.detail}", result.remedy)
+    _require_memory(pipeline, starts_ray=starts_ray)
     pipeline.require_bases(to_build)
     if not pushes:
         return

@@ -11,6 +11,7 @@ from buildkit.matrix import Matrix
 from buildkit.oci.registry import Registries
 from buildkit.results import Result
 from buildkit.smoke.session import Tester
+from buildkit.util import settings
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
 
@@ -50,6 +51,7 @@ def smoke_image(
     progress: Progress | None = None,
 ) -> list[Result]:
     """Test an image from a registry or the local engine. A project lends its own checks, base and mirrors."""
+    settings.export_ca_bundle()
     engine = Engine()
     matrix, logs = (project.matrix, project.logs) if project else (Matrix(), Path(".ray-buildkit/logs").absolute())
     tester = Tester(engine, level, logs, progress or Progress(), matrix.base, Mirrors.choose(matrix.indexes))

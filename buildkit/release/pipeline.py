@@ -2,7 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -49,7 +50,9 @@ class Pipeline:
         self.options = options
         self.uploader = Uploader(project.store)
         self._inputs: dict[str, Inputs] = {}
-        self._builds = threading.Semaphore(max(options.jobs - 1, 1))
+        self._reviewed: set[str] = set()
+        self._build_slots = max(options.jobs - 1, 1)
+        self._builds = threading.Semaphore(self._build_slots)
         # Two Ray clusters at once would starve each other's emulated nodes.
         self._one_smoke = threading.Lock()
 
@@ -131,6 +134,14 @@ class Pipeline:
                 tasks.checkpoint()
                 builder.build(self.project, self.engine, target, self.inputs(image), options)
 
+    @contextmanager
+    def _no_builds(self) -> Iterator[None]:
+        """Wait for the builds that run, and let no other start."""
+        with ExitStack() as slots:
+            for _ in range(self._build_slots):
+                slots.enter_context(self._builds)
+            yield
+
     def smoke(self, image: Image, targets: Sequence[Target]) -> None:
         """Run what is open of the level, and add the results to each digest's evidence."""
         if missing := [target.id for target in targets if not self.receipt(target)]:
@@ -143,7 +154,9 @@ class Pipeline:
             t.arch: r for t in image.targets if (r := self.receipt(t)) and (t.arch in levels or self.is_stored(t))
         }
         crds = self.inputs(image).recipe.crds
-        tester = Tester(self.engine, level, project.logs, project.progress, project.matrix.base, project.mirrors)
+        tester = Tester(
+            self.engine, level, project.logs, project.progress, project.matrix.base, project.mirrors, self._no_builds
+        )
         with self._one_smoke:
             started = time.monotonic()
             sources = self._sources(image, at_hand)
@@ -176,11 +189,24 @@ class Pipeline:
         with self.project.progress.step(f"sbom {target.id}"):
             return self.project.save(supply.with_sbom(self.project.store, self._content(target, receipt), receipt))
 
+    def review(self, receipt: Receipt) -> None:
+        """Warn, once, of provenance that would publish more than the build."""
+        provenance, store = receipt.attachments.get("provenance"), self.project.store
+        if provenance is None or provenance.digest in self._reviewed or not store.holds(provenance):
+            return
+        self._reviewed.add(provenance.digest)
+        if supply.holds_github_event(store, provenance):
+            self.project.progress.warn(
+                f"the provenance of {receipt.target} holds the whole GitHub event, with its e-mail addresses and "
+                f"inputs, for anyone who can pull the image. {supply.WITHOUT_EVENT} Then build with --force."
+            )
+
     def stage(self, image: Image, targets: Sequence[Target]) -> None:
         """Upload, by digest, those targets that have passed."""
         for target in filter(self.is_tested, targets):
             receipt = self.receipt(target)
             assert receipt
+            self.review(receipt)
             receipt = self.describe(target, receipt)
             with self.project.progress.step(f"upload {target.id}"):
                 self.uploader.ensure(self.repository(image), (receipt.image, *receipt.attachments.values()))

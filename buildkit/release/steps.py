@@ -1,7 +1,7 @@
 """The commands that span several steps: build, smoke, publish and release."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from buildkit import lock
@@ -12,7 +12,7 @@ from buildkit.plan import by_image
 from buildkit.plan.images import Target
 from buildkit.publish import Outcome, Publisher, lists, supply
 from buildkit.publish.supply import Signer
-from buildkit.release import doctor
+from buildkit.release import destination, doctor
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.pipeline import Pipeline
 from buildkit.release.verifying import verify_image
@@ -45,15 +45,29 @@ def read_receipts(folder: Path) -> dict[str, Receipt]:
 def publisher(pipeline: Pipeline, policy: Policy) -> Publisher:
     """On the default local registry, version tags may change unasked."""
     project = pipeline.project
-    overwrite = policy.overwrite or is_default(project.matrix.registry)
+    overwrite = policy.overwrite or is_default(project.named_registry)
     return Publisher(project.registries, pipeline.uploader, project.progress, overwrite, policy.signer)
 
 
-def _prepare(pipeline: Pipeline, policy: Policy) -> None:
-    for program, wanted in (("syft", pipeline.options.sbom), ("cosign", policy.signer and not policy.stage)):
-        if wanted:
-            supply.require(program)
-    ensure_running(pipeline.project, lambda: pipeline.engine)
+def _with_signer_ready(pipeline: Pipeline, policy: Policy) -> Policy:
+    """Find out first what syft and cosign lack, while the user is still there to give a password."""
+    if pipeline.options.sbom:
+        supply.require("syft")
+    if policy.signer is None or policy.stage:
+        return policy
+    supply.require("cosign")
+    return policy if policy.dry_run else replace(policy, signer=policy.signer.prepared(pipeline.project.progress))
+
+
+def _at_a_registry(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Target]:
+    """The targets, with a destination that answers. The default one may have had to move to another port."""
+    project = pipeline.project
+    ensure_running(project, lambda: pipeline.engine)
+    destination.require_registry(project, project.registries)
+    placed = [replace(target, image=project.at_destination(target.image)) for target in targets]
+    for target in placed:
+        pipeline.repository(target.image).access.intent = "rehearse" if policy.dry_run else "push"
+    return placed
 
 
 def _outcomes(
@@ -69,6 +83,8 @@ def _outcomes(
         outcome = pipeline.outcome(image, own if policy.stage else image.targets, given)
         outcome.problem = problems.get(image.id) or (outcome.problem and f"{outcome.problem}. None of its tags moved.")
         outcomes.append(outcome)
+        for receipt in outcome.receipts.values():
+            pipeline.review(receipt)
     return outcomes
 
 
@@ -122,7 +138,8 @@ def publish(
     pipeline: Pipeline, targets: Sequence[Target], policy: Policy, given: Mapping[str, Receipt] | None = None
 ) -> list[Outcome]:
     """Publish what has passed. `given` holds other machines' receipts, to use instead of the project's."""
-    _prepare(pipeline, policy)
+    policy = _with_signer_ready(pipeline, policy)
+    targets = _at_a_registry(pipeline, targets, policy)
     staged = targets if policy.stage and not policy.dry_run else ()
     outcomes = _outcomes(pipeline, targets, pipeline.run(staged, (pipeline.stage, staged)), policy, given)
     if not policy.stage:
@@ -133,10 +150,11 @@ def publish(
 def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Outcome]:
     """Lock, render, build, smoke, publish and verify, skipping what is current."""
     project = pipeline.project
+    policy = _with_signer_ready(pipeline, policy)
     images = [image for image, _ in by_image(targets)]
     lock.update(project, images)
     render.write(project, images)
-    _prepare(pipeline, policy)
+    targets = _at_a_registry(pipeline, targets, policy)
 
     to_build = [target for target in targets if pipeline.options.force or not pipeline.is_built(target)]
     to_test = [target for target in targets if pipeline.level_to_run(target)]

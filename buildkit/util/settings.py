@@ -1,13 +1,16 @@
 """What belongs to the machine and not to the matrix: CAs, proxies and mirrors, from the environment."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from buildkit.errors import NotReady
+from buildkit.util import trust
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
+_BUNDLES = ("RAY_BUILDKIT_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
 _GO = ("GOSUMDB", "GONOSUMDB", "GONOPROXY", "GOPRIVATE")
 
 
@@ -15,12 +18,31 @@ def _first(*names: str) -> str | None:
     return next((value for name in names if (value := os.environ.get(name))), None)
 
 
-def ca_bundle() -> Path | None:
+def own_ca_bundle() -> Path | None:
     """The user's CA bundle, if one is set."""
-    name = _first("RAY_BUILDKIT_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
-    if name and not Path(name).is_file():
-        raise NotReady(f"the CA bundle {name} does not exist.", "Correct or unset SSL_CERT_FILE.")
-    return Path(name) if name else None
+    variable = next((name for name in _BUNDLES if os.environ.get(name)), None)
+    if variable is None:
+        return None
+    bundle = Path(os.environ[variable])
+    if not bundle.is_file():
+        raise NotReady(f"the CA bundle {bundle} does not exist.", f"Correct or unset {variable}.")
+    if not (os.access(bundle, os.R_OK) and trust.certificates(bundle)):
+        remedy = f"Correct {variable}. To convert a binary certificate: `openssl x509 -inform der -in FILE`."
+        raise NotReady(f"no PEM certificate can be read from the CA bundle {bundle}.", remedy)
+    return bundle
+
+
+def ca_bundle() -> Path | None:
+    """If the user has set a CA bundle, a file that holds it and the system's roots."""
+    own = own_ca_bundle()
+    return trust.with_system_roots(own) if own else None
+
+
+def export_ca_bundle() -> None:
+    """Hand that file to the clients that know only SSL_CERT_FILE: the conda solver, cosign and syft."""
+    with suppress(NotReady):  # a command that needs the network will say so
+        if bundle := ca_bundle():
+            os.environ["SSL_CERT_FILE"] = str(bundle)
 
 
 def insecure_registries() -> list[str]:

@@ -5,6 +5,7 @@ import http.client
 import json
 import secrets
 import socket
+import ssl
 import struct
 import subprocess
 import threading
@@ -58,9 +59,9 @@ def registry(folder, http=None, **sections):
         process.wait()
 
 
-def certificate(folder):
+def certificate(folder, name="test"):
     key, cert = folder / "key.pem", folder / "cert.pem"
-    names = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    names = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
     run(program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes", *names, "-keyout", key, "-out", cert)
     return key, cert
 
@@ -76,7 +77,8 @@ class Handler(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
     def handle(self):
-        if self.connection.recv(1, socket.MSG_PEEK) != b"\x16":  # hang up on a TLS greeting
+        is_secure = isinstance(self.connection, ssl.SSLSocket)
+        if is_secure or self.connection.recv(1, socket.MSG_PEEK) != b"\x16":  # else hang up on a TLS greeting
             super().handle()
 
     def answer(self, status, body=b"", headers=None):
