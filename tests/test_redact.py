@@ -38,7 +38,7 @@ def test_what_is_no_login_stays(text):
         "indexes: {go: 'me:hunter2@mirror.example/go'}",
         "base: me:hunter2@registry.example/debian",
         "registry: https://me@corp.example:hunter2@registry.example",
-        "ray: {versions: 2.61.0, python: 3.12, pip: 'https://me:hunter2@files.example/a b.whl'}",
+        "ray: {versions: 2.61.0, python: 3.12, pip: 'a b https://me:hunter2@files.example/a.zip'}",
         "indexes: {python: 'mirror.example/simple?token=hunter2'}",
     ],
 )

@@ -70,8 +70,8 @@ def test_a_changed_requirements_file_is_drift(tmp_path):
     (tmp_path / "r.txt").write_text("-r more.txt\n")
     (tmp_path / "more.txt").write_text("six==1.16.0 \\\n  --hash=sha256:0\n", encoding="utf-16")
     assert "another 'pip'" in cli("lock", "--check", "-f", path, status=1).stdout
-    (tmp_path / "more.txt").write_text("six\n--extra-index-url x\n")
-    assert "more.txt:2: the option --extra-index-url" in cli("lock", "--check", "-f", path, status=2).stderr
+    (tmp_path / "more.txt").write_text("six\n--trusted-host x\n")
+    assert "more.txt:2: the option --trusted-host" in cli("lock", "--check", "-f", path, status=2).stderr
 
 
 def test_a_folder_that_left_the_matrix_stays_until_prune(tmp_path):

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from buildkit.audit import claims
 from buildkit.audit.entrypoint import entrypoint
 from buildkit.audit.scanned import ScannedImage
+from buildkit.audit.secrets import secrets
 from buildkit.plan import tags
 from buildkit.results import Verdict, cannot_tell, check, could_not_run, failed, passed, skipped, warned
 from buildkit.util import versions
@@ -131,14 +132,24 @@ def halves_python(pair: Pair) -> Verdict:
     return passed(f"Python {one.python_version} on both")
 
 
+def _is_locked_apart(pair: Pair, name: str) -> bool:
+    """Whether both say that their lock gave them just these versions. Ray's own must never differ."""
+    amd64, arm64 = sorted(pair, key=lambda scanned: scanned.arch)
+    stated = f"{name}={amd64.packages[name]}/{arm64.packages[name]}"
+    labels = (scanned.labels.get("io.ray-buildkit.differences", "") for scanned in pair)
+    return name != "ray" and all(stated in label.split(",") for label in labels)
+
+
 @check("halves-packages", "Resolve both architectures together, as `ray-buildkit lock` does.")
 def halves_packages(pair: Pair) -> Verdict:
     one, other = (scanned.packages for scanned in pair)
-    if differing := [f"{n} {one[n]} against {other[n]}" for n in sorted(one.keys() & other) if one[n] != other[n]]:
+    apart = [name for name in sorted(one.keys() & other) if one[name] != other[name]]
+    if differing := [f"{name} {one[name]} against {other[name]}" for name in apart if not _is_locked_apart(pair, name)]:
         return failed(f"{pair[0].arch} and {pair[1].arch} differ: {_some(differing)}")
     if lone := sorted(one.keys() ^ other.keys()):
         return warned(f"on one architecture only: {_some(lone)}")
-    return passed(f"{len(one)} packages agree, Ray among them")
+    as_locked = f"; as locked, {_some(apart)} differ" if apart else ""
+    return passed(f"{len(one) - len(apart)} packages agree, Ray among them{as_locked}")
 
 
 @check("halves-size", "Compare the layers: one architecture may lack something, or carry something twice.")
@@ -149,6 +160,6 @@ def halves_size(pair: Pair) -> Verdict:
 
 
 EVERY_IMAGE = (platform, layers, elf_machine, entrypoint, user, size_budget)
-RAY_IMAGE = (ray_version, bytecode)
+RAY_IMAGE = (ray_version, bytecode, secrets)
 EVERY_PAIR = (halves_size,)
 RAY_PAIR = (halves_python, halves_packages)

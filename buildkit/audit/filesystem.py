@@ -15,6 +15,10 @@ from buildkit.oci.manifests import Content, Descriptor
 _KEPT = re.compile(r"/(ray/_version\.py|patchlevel\.h|libc\.so\.6|libc-2\.\d+\.so|var/lib/dpkg/status|etc/passwd)$")
 _LARGEST_KEPT = 8 << 20
 _LARGEST_READ = 128 << 20
+# The armour with a body, also inside JSON; code that only mentions the armour has none.
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\[nr])*(?:Proc-Type:|[A-Za-z0-9+/]{40})")
+_KEY_FILES = (".pem", ".key", ".crt", ".json", ".yaml", ".yml")
+_LARGEST_KEY_FILE = 64 << 10
 _MOST_LINKS = 40
 
 
@@ -44,7 +48,8 @@ class File:
     program: elf.Program | None = None
     data: bytes = b""
     """All of a kept file; the first line of a script."""
-    access: "Access | None" = None
+    access: Access | None = None
+    has_private_key: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +89,10 @@ def scan(content: Content, layer: Descriptor) -> Changes:
             if stream and member.size <= _LARGEST_KEPT and _KEPT.search(path):
                 data = head + stream.read()
             program = elf.program(head) if head.startswith(elf.MAGIC) else None
-            changes.append((path, File(layer, path, program, data, access)))
+            if stream and path.endswith(_KEY_FILES):  # a key may follow a chain of certificates
+                head += stream.read(_LARGEST_KEY_FILE)
+            has_key = b"PRIVATE KEY" in head and bool(_PRIVATE_KEY.search(head))
+            changes.append((path, File(layer, path, program, data, access, has_key)))
 
     changes.diff_id = layers.walk(content, layer, visit)
     return changes

@@ -63,7 +63,7 @@ def build(project: Project, engine: Engine, target: Target, inputs: Inputs, opti
     """Build one target from the snapshots in `inputs`, and save its receipt."""
     started, store = time.monotonic(), project.store
     cache_from, cache_to = _caches(options.cache, target)
-    with network_secrets(project.mirrors) as secret_files, store.scratch() as scratch:
+    with network_secrets(project.mirrors, inputs.recipe.secrets()) as secret_files, store.scratch() as scratch:
         request = BuildRequest(
             inputs.folder,
             target.arch,

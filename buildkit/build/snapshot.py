@@ -21,7 +21,8 @@ class _Selection:
         self.root = context.folder().resolve()
         self._context = context
         self._outputs = outputs
-        self._docker = DockerIgnore(self.root)
+        folders = (self.root, *context.above) if context.dockerignore else ()
+        self._docker = {folder: DockerIgnore(folder) for folder in folders}
         self._own = GitIgnore.of(self.root, context.ignore)
 
     def under(self, name: str) -> Iterator[Path]:
@@ -30,15 +31,21 @@ class _Selection:
         if not path.exists():
             raise BadInput(f"{path}, which the image is to be built from, does not exist.", "Correct the path.")
         inside = list(self._inside(path, self._git_rules_above(path))) if path.is_dir() else []
-        if not inside and self._docker.ignores(Path(name)):
-            raise BadInput(f"{self.root / '.dockerignore'} leaves out {name}.", f"Add the line !{name} at its end.")
+        if not inside and (folder := self._ignored_by(path)):
+            line = path.relative_to(folder)
+            raise BadInput(f"{folder / '.dockerignore'} leaves out {line}.", f"Add the line !{line} at its end.")
         yield path
         yield from inside
+
+    def _ignored_by(self, path: Path) -> Path | None:
+        """The folder whose .dockerignore leaves the path out."""
+        return next((top for top, rules in self._docker.items() if rules.ignores(path.relative_to(top))), None)
 
     def _git_rules_above(self, path: Path) -> GitIgnore:
         rules = GitIgnore()
         if self._context.gitignore:
-            top = next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), self.root)
+            top = next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
+            top = top or min((self.root, *self._context.above), key=lambda folder: len(folder.parts))
             for folder in reversed(path.parents):
                 if folder.is_relative_to(top):
                     rules = rules.with_file_in(folder)
@@ -54,8 +61,8 @@ class _Selection:
                 continue
             if git.ignores(path, is_folder=is_folder) or self._own.ignores(path, is_folder=is_folder):
                 continue
-            ignored = self._docker.ignores(path.relative_to(self.root))
-            if is_folder and (not ignored or self._docker.has_exceptions):
+            ignored = self._ignored_by(path)
+            if is_folder and (not ignored or self._docker[ignored].has_exceptions):
                 inside = list(self._inside(path, git))
                 if inside or not (ignored or self._outputs.lie_in(real / path.name)):
                     yield path

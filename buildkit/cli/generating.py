@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from buildkit.cli import output
+from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ def _planned(image: "Image", targets: Sequence["Target"]) -> dict[str, Any]:
         "aarch64_tags": image.aarch64_tags,
         "targets": [target.id for target in targets],
         "base": image.base,
-        "target_platform_steps": ["apt"] if image.contents.apt else [],
+        "target_platform_steps": [key for key in ("apt", "compile") if getattr(image.contents, key)],
     }
 
 
@@ -32,6 +32,7 @@ def _planned(image: "Image", targets: Sequence["Target"]) -> dict[str, Any]:
     type=click.Choice(["native", "qemu"]),
     help="Print matrix=JSON for $GITHUB_OUTPUT: a job a target on its own kind of runner, or a job an image on amd64.",
 )
+@options.tag
 def plan(run: Invocation, github_matrix: str | None) -> None:
     """List images, targets and tags, offline.
 

@@ -107,6 +107,8 @@ def _complete_ids(context: click.Context, _parameter: click.Parameter, start: st
 def _overrides(values: dict[str, Any]) -> dict[str, str]:
     keys = ("registry", "operator_source", "operator_version", "operator_repository")
     given = {key.replace("_", "."): value for key in keys if (value := values.pop(key, None))}
+    if tags := values.pop("tag", None):
+        given["tags"] = "\n".join(tags)
     # In the matrix a path is relative to the file; on the command line, to where it is typed.
     if os.path.exists((source := given.get("operator.source", "")).partition("#")[0]):
         given["operator.source"] = os.path.abspath(source)
@@ -173,6 +175,9 @@ def combine(*decorators: Decorator) -> Decorator:
 
 level = click.option(
     "--level", type=click.Choice(LEVELS), default="standard", show_default=True, help="How far to test."
+)
+tag = click.option(
+    "--tag", metavar="TAG", multiple=True, help="Give the selected apps this tag, instead of their version and latest."
 )
 force = click.option("--force", is_flag=True, help="Also do what is current.")
 junit = click.option(

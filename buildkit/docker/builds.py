@@ -2,7 +2,7 @@
 
 import shlex
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -15,13 +15,16 @@ from buildkit.util.settings import Mirrors
 
 
 @contextmanager
-def network_secrets(mirrors: Mirrors) -> Iterator[dict[str, Path]]:
-    """The CA, proxies and mirrors as BuildKit secrets, which reach neither layers nor provenance."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
-        file.writelines(f"export {name}={shlex.quote(value)}\n" for name, value in mirrors.variables().items())
-        file.flush()
+def network_secrets(mirrors: Mirrors, more: Mapping[str, str] | None = None) -> Iterator[dict[str, Path]]:
+    """The CA, proxies, mirrors and `more` as BuildKit secrets, which reach neither layers nor provenance."""
+    variables = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in mirrors.variables().items())
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {}
+        for name, text in {"env": variables, **(more or {})}.items():
+            paths[name] = Path(folder, name)
+            paths[name].write_text(text, "utf-8")
         bundle = settings.ca_bundle()
-        yield {"env": Path(file.name), **({"ca": bundle.absolute()} if bundle else {})}
+        yield paths | ({"ca": bundle.absolute()} if bundle else {})
 
 
 def run_logged(engine: Engine, request: BuildRequest, name: str, logs: Path, progress: Progress) -> None:

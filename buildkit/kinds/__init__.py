@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from buildkit.kinds.app import AppKind
 from buildkit.kinds.operator import OperatorKind
 from buildkit.kinds.protocol import Kind
 from buildkit.kinds.ray import RayKind
@@ -9,7 +10,7 @@ from buildkit.matrix import MatrixFile
 from buildkit.plan import Plan, assemble
 from buildkit.plan.images import Image
 
-KINDS: dict[str, Kind] = {"ray": RayKind(), "operator": OperatorKind()}
+KINDS: dict[str, Kind] = {"ray": RayKind(), "app": AppKind(), "operator": OperatorKind()}
 """By `Image.kind`, in the order of a plan."""
 
 

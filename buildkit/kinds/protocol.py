@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Context:
-    """Files that the builder is given under a name. The folder's .dockerignore always applies."""
+    """Files that the builder is given under a name."""
 
     folder: Callable[[], Path]
     """Called only for a snapshot, since it may have to fetch the folder."""
@@ -25,6 +25,10 @@ class Context:
     """More to leave out, in .gitignore's syntax."""
     gitignore: bool = False
     """Whether .gitignore files apply too."""
+    dockerignore: bool = True
+    """Whether the folder's .dockerignore does."""
+    above: tuple[Path, ...] = ()
+    """Folders above it whose .dockerignore applies as well."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Recipe:
     """Whether every layer gives its files a fixed time. If not, BuildKit rewrites them, which is slow."""
     customised: bool = False
     """Whether a project's own template has changed the Dockerfile, which may then copy any file beside it."""
+    secrets: Callable[[], Mapping[str, str]] = dict
+    """URLs and logins for downloads that a lock pins by hash. They decide nothing, so no fingerprint covers them."""
     crds: Callable[[], Path] | None = None
     """For an operator: the folder of its custom resource definitions."""
 

@@ -72,7 +72,7 @@ def update(project: "Workspace", images: Sequence[Image], *, upgrade: bool = Fal
         return outcome
     from buildkit.lock.resolve import Locker  # the solvers take half a second to import
 
-    locker = Locker(project)
+    locker = Locker(project, [image.id for image in images if upgrade])
     locker.require_wheels([image for image, _ in work])
     for image, state in work:
         with project.progress.step(f"lock {image.id}"):

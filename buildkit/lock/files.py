@@ -15,15 +15,21 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from buildkit.errors import BadInput
+from buildkit.lock.entries import Entry, parse
 from buildkit.util import files
+from buildkit.util.arch import ARCHITECTURES, MACHINE
 
-FORMAT = 1
+FORMAT = 2
 LOCK = "lock.json"
 CONDA = "conda.txt"
 DEPENDENCIES = "requirements-dependencies.txt"
 RAY = "requirements-ray.txt"
 EXTRA = "requirements-extra.txt"
-LISTS = (CONDA, DEPENDENCIES, RAY, EXTRA)
+SOURCE = "requirements-source.txt"
+COMPILED = "requirements-compiled.txt"
+PROJECT = "requirements-project.txt"
+PYTHON_LISTS = (DEPENDENCIES, RAY, EXTRA, SOURCE, COMPILED, PROJECT)
+LISTS = (CONDA, *PYTHON_LISTS)
 _RELOCK = "Restore it from version control, or delete it and run `ray-buildkit lock`."
 
 
@@ -53,14 +59,28 @@ class Lock(Generic[Asked, Found]):
     resolved: Found
     lists: Mapping[str, str] = field(default_factory=dict)
 
-    def pins(self, names: Iterable[str] = (DEPENDENCIES, RAY, EXTRA)) -> dict[str, str]:
-        text = "\n".join(self.lists.get(name, "") for name in names)
-        return dict(re.findall(r"^([\w.-]+)==([^\s;]+)", text, re.M))
+    def entries(self, names: Iterable[str] = PYTHON_LISTS) -> list[Entry]:
+        """The Python packages of some lists."""
+        return [entry for name in names for entry in parse(self.lists.get(name, ""))]
+
+    def pins(self, names: Iterable[str] = PYTHON_LISTS, arch: str | None = None) -> dict[str, str]:
+        """Their versions. Where the architectures differ, `arch` says whose."""
+        wanted = (each for each in self.entries(names) if arch is None or each.applies_to(MACHINE[arch]))
+        return {entry.name: entry.version for entry in wanted if entry.version}
+
+    def differences(self) -> dict[str, tuple[str, str]]:
+        """The packages of which amd64 and arm64 have different versions."""
+        one, other = (self.pins(arch=arch) for arch in ARCHITECTURES)
+        return {name: (version, other[name]) for name, version in one.items() if other.get(name, version) != version}
 
     def versions(self) -> dict[str, str]:
         """Everything that an upgrade can move."""
         tools = {key: self.resolved.get(key) for key in ("python", "go", "commit", "base_digest")}
-        return {key: value for key, value in tools.items() if value} | self.pins()
+        apart = {name: " / ".join(both) for name, both in self.differences().items()}
+        commits = {
+            each.name: f"{each.version} at {each.origin['commit']}" for each in self.entries() if "git" in each.origin
+        }
+        return {key: value for key, value in tools.items() if value} | self.pins() | apart | commits
 
 
 AnyLock = Lock[Mapping[str, Any], Mapping[str, Any]]
@@ -75,7 +95,11 @@ def write(folder: Path, lock: AnyLock) -> None:
     for name, text in lock.lists.items():
         files.write_atomic(folder / name, text)
     hashes = {name: _hash(text) for name, text in lock.lists.items()}
-    document = {"format": FORMAT, "inputs": lock.inputs, "resolved": lock.resolved, "lists": hashes}
+    # A lock of wheels from the default index is written as it always was.
+    is_plain = lock.lists.keys() <= {CONDA, DEPENDENCIES, RAY, EXTRA} and not any(
+        each.origin for each in lock.entries()
+    )
+    document = {"format": 1 if is_plain else FORMAT, "inputs": lock.inputs, "resolved": lock.resolved, "lists": hashes}
     files.write_json(folder / LOCK, document)
     for name in set(LISTS) - lock.lists.keys():
         (folder / name).unlink(missing_ok=True)

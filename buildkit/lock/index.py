@@ -7,7 +7,7 @@ from functools import cached_property
 import requests
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
-from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError, PyPISimple
+from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, NoSuchProjectError, PyPISimple
 
 from buildkit.errors import BadInput, NotReady
 from buildkit.plan import tags
@@ -19,6 +19,14 @@ from buildkit.util.arch import MACHINE
 GRACE = timedelta(days=7)
 
 
+def files_of(url: str, name: str) -> list[DistributionPackage]:
+    """The files that an index lists for a package."""
+    session = requests.Session()
+    session.verify = str(settings.ca_bundle() or "") or True
+    with PyPISimple(url, session=session) as client:
+        return client.get_project_page(name, timeout=60).packages
+
+
 class RayIndex:
     """Ray's page in one index, read once."""
 
@@ -28,11 +36,8 @@ class RayIndex:
     @cached_property
     def _wheels(self) -> dict[Version, dict[tuple[str, str], date | None]]:
         """version -> (Python tag, architecture) -> the day of its upload."""
-        session = requests.Session()
-        session.verify = str(settings.ca_bundle() or "") or True
         try:
-            with PyPISimple(self._url, session=session) as client:
-                packages = client.get_project_page("ray", timeout=60).packages
+            packages = files_of(self._url, "ray")
         except (requests.RequestException, NoSuchProjectError) as error:
             raise NotReady(
                 f"cannot list Ray's releases in the Python package index ({type(error).__name__}).",
@@ -71,11 +76,13 @@ class RayIndex:
             keys.append(f'python: "{versions.python_minor(image.python)}"')
         if len(missing) < len(image.architectures):
             keys.append(f"arch: {missing[0]}")
+        otherwise = f"Or add under ray.exclude:  - {{{', '.join(keys)}}}"
+        if not image.tag_platforms:  # it lies under an app
+            otherwise = "Or give the app another 'python', or other 'architectures'."
         raise BadInput(
             f"{', '.join(f'{image.id}-{arch}' for arch in missing)}: "
             f"Ray {wanted} has no wheel for Python {image.python} on {' or '.join(missing)}.",
-            f"Nearest Ray versions that have one: {', '.join(map(str, nearest)) or 'none'}.\n"
-            f"Or add under ray.exclude:  - {{{', '.join(keys)}}}",
+            f"Nearest Ray versions that have one: {', '.join(map(str, nearest)) or 'none'}.\n{otherwise}",
         )
 
     def as_of(self, image: RayImage) -> date | None:

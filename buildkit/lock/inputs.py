@@ -1,18 +1,21 @@
 """What a lock depends on: the matrix's keys, and the files that they name."""
 
+import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
+from typing import NotRequired
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from typing_extensions import TypedDict
 
 from buildkit.errors import BadInput
+from buildkit.lock import locations, wanted
 from buildkit.lock.files import BaseInputs, BaseResolved, Lock
-from buildkit.matrix.values import requirement
+from buildkit.lock.pyproject import PythonProject
+from buildkit.lock.wanted import Wanted
 from buildkit.plan import tags
 from buildkit.plan.images import RayImage
-from buildkit.util import files, yamlfile
+from buildkit.util import files
 from buildkit.util.arch import MACHINE
 
 
@@ -34,6 +37,14 @@ class RayInputs(BaseInputs):
     pip: list[str]
     resolve_as_of: str | None
     wheels: dict[str, LocalWheel]
+    constraints: NotRequired[list[str]]
+    extra_indexes: NotRequired[list[list[str]]]
+    """In order: each one's name, and the packages that are tied to it."""
+    find_links: NotRequired[list[str]]
+    prefer_binary: NotRequired[bool]
+    compile: NotRequired[list[str]]
+    project: NotRequired[dict[str, str]]
+    """For each project's folder, a hash of what says its dependencies."""
 
 
 class RayResolved(BaseResolved):
@@ -47,42 +58,52 @@ class RayResolved(BaseResolved):
 RayLock = Lock[RayInputs, RayResolved]
 
 
-def ray_inputs(root: Path, image: RayImage) -> RayInputs:
-    """Reads the files that the matrix names."""
-    listed = (line for name in image.contents.requirements for line in _requirements(root / name, ()))
-    return {
+def wanted_by(root: Path, image: RayImage, app: PythonProject | None = None) -> Wanted:
+    """All that is asked for beside Ray, as far as can be told without running uv."""
+    found = wanted.of(root, image.contents)
+    for project in (*_folders(found), *([app] if app else [])):
+        project.lend(found)
+    return found
+
+
+def _folders(found: Wanted) -> list[PythonProject]:
+    return [PythonProject(each.path.resolve()) for each in found.located if each.path and each.path.is_dir()]
+
+
+def _link(link: str | Path, root: Path) -> str:
+    if isinstance(link, str):
+        return f"url:{locations.key(link)}"
+    listed = {path.name: files.hash_file(path) for path in link.glob("*") if path.is_file()}
+    return f"path:{os.path.relpath(link, root)}#{files.hash_value(listed)[:16]}"
+
+
+def ray_inputs(root: Path, image: RayImage, app: PythonProject | None = None) -> RayInputs:
+    """Reads the files that the matrix names. An index is known by its name alone, so that it may move."""
+    asked = wanted_by(root, image, app)
+    inputs: RayInputs = {
         "ray": image.version,
         "python": image.python,
         "architectures": list(image.architectures),
         "base": image.base,
         "extras": list(image.extras),
-        "pip": sorted({*image.contents.pip, *listed}),
+        "pip": sorted({*asked.named, *(each.stored(root) for each in asked.located)}),
         "resolve_as_of": image.resolve_as_of.isoformat() if image.resolve_as_of else None,
         "wheels": {arch: _wheel(root, image, arch) for arch in image.architectures if image.wheels},
     }
-
-
-def _requirements(path: Path, parents: tuple[Path, ...]) -> Iterator[str]:
-    if path.resolve() in parents:
-        raise BadInput(f"{path} includes itself.", "Remove that -r line.")
-    pending = ""
-    for number, raw in enumerate(yamlfile.read_text(path).split("\n"), 1):
-        line = pending + re.sub(r"(^|\s)#.*", "", raw).strip()
-        if line.endswith("\\"):
-            pending = line[:-1] + " "
-            continue
-        pending, line = "", re.sub(r"\s--hash[= ]\S+", "", line).strip()
-        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", line):
-            yield from _requirements(path.parent / included[1], (*parents, path.resolve()))
-        elif line.startswith("-"):
-            option = re.split(r"[ =]", line)[0]
-            remedy = "List packages only. A mirror goes under 'indexes' in the matrix."
-            raise BadInput(f"{path}:{number}: the option {option} cannot be locked.", remedy)
-        elif line:
-            try:
-                yield requirement(line)
-            except ValueError as error:
-                raise BadInput(f"{path}:{number}: {error}") from None
+    # A key that says nothing is left out, so that older locks stay current.
+    if asked.constraints:
+        inputs["constraints"] = sorted(set(asked.constraints))
+    if asked.indexes:
+        inputs["extra_indexes"] = [[name, *index.packages] for name, index in asked.indexes.items()]
+    if asked.links:
+        inputs["find_links"] = [_link(link, root) for link in asked.links]
+    if asked.prefer_binary:
+        inputs["prefer_binary"] = True
+    if image.contents.compile:
+        inputs["compile"] = sorted(image.contents.compile)
+    if projects := (*_folders(asked), *([app] if app else [])):
+        inputs["project"] = {os.path.relpath(each.folder, root.resolve()): each.digest() for each in projects}
+    return inputs
 
 
 def _wheel(root: Path, image: RayImage, arch: str) -> LocalWheel:

@@ -1,20 +1,25 @@
 """Make locks. This is the part of locking that needs the package indexes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from datetime import date
 from functools import cached_property
 
 from packaging.version import Version
 
 from buildkit.errors import BadInput
-from buildkit.kuberay import known_problems
-from buildkit.lock import files, wheels
+from buildkit.lock import entries, files
 from buildkit.lock.base import OLDEST_GLIBC
 from buildkit.lock.conda import Conda, listing
 from buildkit.lock.files import BaseInputs, BaseResolved, Lock
 from buildkit.lock.index import RayIndex
 from buildkit.lock.inputs import RayInputs, RayLock, RayResolved
+from buildkit.lock.packages import Packages
+from buildkit.lock.pyproject import PythonProject
+from buildkit.lock.wheels import Resolver
 from buildkit.lock.workspace import Workspace
+from buildkit.plan import architectures_of
 from buildkit.plan.images import Image, RayImage
 from buildkit.util import versions
 
@@ -22,7 +27,9 @@ from buildkit.util import versions
 class Locker:
     """`old` is the lock to keep pins from: all that the changed inputs allow stays as it was."""
 
-    def __init__(self, project: Workspace) -> None:
+    def __init__(self, project: Workspace, upgrading: Iterable[str] = ()) -> None:
+        self.upgrading = set(upgrading)
+        """The images whose locks are about to be replaced, and so bind no other."""
         self.project = project
         self.index = RayIndex(project.mirrors.python)
 
@@ -60,42 +67,59 @@ class Locker:
             )
         return {"base_digest": base.root.digest if base.root and not base.stand_in else None, "glibc": glibc}
 
-    def ray(self, image: RayImage, inputs: RayInputs, old: RayLock | None) -> RayLock:
+    def ray(self, image: RayImage, inputs: RayInputs, old: RayLock | None, app: PythonProject | None = None) -> RayLock:
+        """Pin Python and all Python packages, with those of an `app` if there is one."""
         base = self.base(image, old)
-        if (
-            old
-            and all(old.inputs.get(key) == inputs.get(key) for key in ("python", "architectures", "base"))
-            and files.CONDA in old.lists
-        ):
-            python, python_list = old.resolved["python"], old.lists[files.CONDA]
-        else:
-            python, solution = self.conda.python(image.python, image.architectures, base["glibc"])
-            python_list = listing(solution)
-
+        python, python_list = self._python(image, inputs, old, base["glibc"])
         as_of = self._as_of(image)
-        resolver = wheels.Resolver(image.id, python, base["glibc"], self.project.mirrors.variables())
-        beside = ["pip", *known_problems.undeclared(image.version, image.extras)]
-        core = {arch: [*beside, self._ray_requirement(image, inputs, arch)] for arch in image.architectures}
-        if old and old.inputs["resolve_as_of"] != inputs["resolve_as_of"]:
-            old = None
-        pins = needed = resolver.resolve(core, old.pins([files.DEPENDENCIES]) if old else {}, as_of)
-        if inputs["pip"]:
-            # The user's entries have no date limit. Ray's own dependencies move only where these force it.
-            prefer = (old.pins([files.EXTRA]) if old else {}) | {name: pin.version for name, pin in needed.items()}
-            pins = resolver.resolve({arch: [*lines, *inputs["pip"]] for arch, lines in core.items()}, prefer, None)
+        is_same_day = old and old.inputs["resolve_as_of"] == inputs["resolve_as_of"]
+        packages = Packages(self.project, image, inputs, old if is_same_day else None, app)
+        resolver = Resolver(image.id, python, base["glibc"], self.project.mirrors.variables())
+        if packages.has_own:
+            resolver = replace(resolver, interpreter=self.conda.interpreter(versions.python_minor(python)))
+        lists = {files.CONDA: python_list, **packages.lists(resolver, as_of)}
+        (ray,) = {entry.version for entry in entries.parse(lists[files.RAY])}
+        resolved: RayResolved = {**base, "python": python, "ray": ray, "as_of": as_of.isoformat() if as_of else None}
+        self.upgrading.discard(image.id)
+        return Lock(inputs, resolved, lists)
 
-        layers: dict[str, dict[str, wheels.Pin]] = {}
-        for name, pin in pins.items():
-            layer = files.RAY if name == "ray" else files.DEPENDENCIES if needed.get(name) == pin else files.EXTRA
-            layers.setdefault(layer, {})[name] = pin
-        lists = {name: wheels.requirements(listed, image.architectures) for name, listed in layers.items()}
-        resolved: RayResolved = {
-            **base,
-            "python": python,
-            "ray": pins["ray"].version,
-            "as_of": as_of.isoformat() if as_of else None,
-        }
-        return Lock(inputs, resolved, {files.CONDA: python_list, **lists})
+    def _python(self, image: RayImage, inputs: RayInputs, old: RayLock | None, glibc: str) -> tuple[str, str]:
+        """The patch and its list. Images of one Ray and Python get the same, since their nodes join one cluster."""
+        peers = [each.ray for each in self.project.plan.images if each.ray and _may_join(each.ray, image)]
+        others = {peer.id: patch for peer in peers if peer.id != image.id and (patch := self._patch_of(peer))}
+        is_as_before = all(
+            old and old.inputs.get(key) == inputs.get(key) for key in ("python", "architectures", "base")
+        )
+        if old and is_as_before and files.CONDA in old.lists:
+            python, packages = old.resolved["python"], old.lists[files.CONDA]
+        else:
+            python, packages = self._new_python(image, peers, list(others.values()), glibc)
+        if differing := [name for name, patch in others.items() if patch != python]:
+            self.project.progress.warn(
+                f"{image.id} has Python {python}, and {differing[0]} {others[differing[0]]}, so their nodes cannot "
+                f"join one cluster. Run `ray-buildkit lock --upgrade {image.id} {' '.join(differing)}`."
+            )
+        return python, packages
+
+    def _patch_of(self, peer: RayImage) -> str | None:
+        """What the matrix pins for it, else what its lock does."""
+        if peer.python != versions.python_minor(peer.python):
+            return peer.python
+        lock = None if peer.id in self.upgrading else files.read(self.project.folder(peer))[0]
+        patch = str(lock.resolved.get("python")) if lock else ""
+        return patch if patch.startswith(f"{peer.python}.") else None
+
+    def _new_python(
+        self, image: RayImage, peers: Sequence[RayImage], taken: Sequence[str], glibc: str
+    ) -> tuple[str, str]:
+        everywhere = architectures_of({arch for peer in (image, *peers) for arch in peer.architectures})
+        tries = [(patch, image.architectures) for patch in taken if f"{patch}.".startswith(f"{image.python}.")]
+        for wanted, architectures in (*tries[:1], (image.python, everywhere)):
+            with suppress(BadInput):
+                python, solution = self.conda.python(wanted, architectures, glibc)
+                return python, listing(solution)
+        python, solution = self.conda.python(image.python, image.architectures, glibc)
+        return python, listing(solution)
 
     def _as_of(self, image: RayImage) -> date | None:
         if image.resolve_as_of or image.wheels:
@@ -105,8 +129,6 @@ class Locker:
             self.project.progress.warn(f"{image.id}: the index keeps no dates, so dependencies are the newest")
         return day
 
-    def _ray_requirement(self, image: RayImage, inputs: RayInputs, arch: str) -> str:
-        name = f"ray[{','.join(image.extras)}]" if image.extras else "ray"
-        if image.wheels:
-            return f"{name} @ {(self.project.root / inputs['wheels'][arch]['path']).as_uri()}"
-        return f"{name}=={versions.release_of(image.version)}"
+
+def _may_join(one: RayImage, other: RayImage) -> bool:
+    return one.version == other.version and versions.python_minor(one.python) == versions.python_minor(other.python)

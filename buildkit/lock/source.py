@@ -66,7 +66,7 @@ class Sources:
         self._root = root
         self._checkouts = checkouts
         self._found: dict[tuple[str, str | None], Source] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def is_git(self, image: HasSource) -> bool:
         return bool(_GIT.match(image.source)) or ("#" in image.source and not (self._root / image.source).exists())
@@ -86,15 +86,23 @@ class Sources:
         ref, _, subfolder = fragment.partition(":")
         if url.startswith("-") or ref.startswith("-") or ".." in Path(subfolder).parts:
             raise BadInput(f"{text} is not a git source.", "Write it as URL#ref:subfolder.")
-        url = url if _GIT.match(url) else str(self._root / url)
-        checkout = self._checkouts / files.hash_value(without_login(url))[:16]
-        checkout.mkdir(parents=True, exist_ok=True)
-        _git(checkout, "init", "--quiet")
-        if not (commit and _git(checkout, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}", check=False)):
-            _git(checkout, "fetch", "--quiet", "--depth=1", "--", url, commit or ref or "HEAD")
-            commit = _git(checkout, "rev-parse", "FETCH_HEAD^{commit}")
-        _git(checkout, "checkout", "--quiet", "--force", "--detach", commit)
-        return Source(checkout / subfolder.strip("/"), commit)
+        folder, commit = self.checkout(url if _GIT.match(url) else str(self._root / url), commit, ref)
+        return Source(folder / subfolder.strip("/"), commit)
+
+    def checkout(self, url: str, commit: str | None, ref: str = "") -> tuple[Path, str]:
+        """A folder with a commit of a repository, or else with what `ref` names now; and that commit."""
+        folder = self._checkouts / files.hash_value([without_login(url), commit or ref])[:16]
+        with self._lock:
+            folder.mkdir(parents=True, exist_ok=True)
+            _git(folder, "init", "--quiet")
+            if not (commit and _git(folder, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}", check=False)):
+                _git(folder, "fetch", "--quiet", "--depth=1", "--", url, commit or ref or "HEAD")
+                commit = _git(folder, "rev-parse", "FETCH_HEAD^{commit}")
+            _git(folder, "checkout", "--quiet", "--force", "--detach", commit)
+            if (folder / ".gitmodules").exists():
+                _git(folder, "config", "remote.origin.url", without_login(url))
+                _git(folder, "submodule", "update", "--quiet", "--init", "--recursive")
+        return folder, commit
 
 
 def _checked(source: Source, text: str) -> Source:
@@ -120,7 +128,7 @@ def _git(folder: Path, *arguments: str, check: bool = True) -> str:
         raise NotReady(f"git {arguments[0]} did not finish in 15 minutes.", "Check the network.")
     if check and done.code:
         raise BadInput(
-            f"git {arguments[0]} failed for the operator's source: {done.stderr.strip()}",
+            f"git {arguments[0]} failed: {done.stderr.strip()}",
             "Check the URL, and that the ref is a branch, a tag or a whole commit id.",
         )
     return done.stdout.strip()

@@ -18,6 +18,7 @@ class Workspace(ABC):
     """The part of a project that locking needs."""
 
     def __init__(self, file: MatrixFile, plan: Plan, progress: Progress) -> None:
+        self.file = file
         self.matrix = file.matrix
         self.plan = plan
         self.progress = progress

@@ -44,6 +44,13 @@ class Check(Section):
         return self
 
 
+class ExtraIndex(Section):
+    """A further Python package index."""
+
+    url: v.Url = Field(description="Its simple API. The login comes from UV_INDEX_<NAME>_USERNAME and _PASSWORD.")
+    packages: Many[v.PackagePattern] = Field((), description="It serves these alone, and they come from nowhere else.")
+
+
 class Contents(Section):
     """What `ray` puts in every image, and a flavor adds to its own."""
 
@@ -56,6 +63,13 @@ class Contents(Section):
     checks: Many[Check] = Field((), description="Smoke checks of your own.")
     allow_foreign: Many[v.Line] = Field((), description="Globs of paths that may be for another CPU.")
     size_budget_mb: PositiveFloat | None = Field(None, description="Largest compressed size allowed.")
+    extras: Many[v.Name] = Field((), description="More of Ray's extras.")
+    extra_indexes: dict[v.Name, ExtraIndex] = Field({}, description="Further package indexes, by name.")
+    compile: Many[v.PackagePattern] = Field((), description="Packages with native code, built on the target platform.")
+    build_apt: Many[v.AptEntry] = Field((), description="System packages for that step alone.")
+    ignore: Many[v.Line] = Field((), description="What not to copy, in .gitignore's syntax.")
+    path: Many[v.ImageFolder] = Field((), description="Folders to put before PATH, under every kind of shell.")
+    workdir: v.ImageFolder | None = Field(None, description="The working folder.")
 
 
 class Flavor(Contents):
@@ -110,6 +124,27 @@ class Operator(Section):
     size_budget_mb: PositiveFloat | None = Field(None, description="Largest compressed size allowed.")
 
 
+class ServeRequest(Section):
+    """What the smoke test asks of a Serve application."""
+
+    path: v.UrlPath = Field("/", description="The path, with its query.")
+    body: str | None = Field(None, description="JSON to POST. Without it, the request is a GET.")
+
+
+class App(Flavor):
+    """A Python project's image."""
+
+    repository: v.Repository | None = Field(None, description="The repository's name. The default is the app's key.")
+    project: v.Line = Field(".", min_length=1, description="The folder of its pyproject.toml.")
+    version: v.OperatorVersion | None = Field(None, description="The image's tag. The default is the project's.")
+    ray: v.RayVersion | None = Field(None, description="The default is the project's, else the matrix's highest.")
+    python: v.PythonVersion | None = Field(None, description="The default is the project's, else the matrix's.")
+    flavor: v.Name | None = Field(None, description="The flavor whose base and contents it starts from.")
+    architectures: Many[v.Arch] = Field((), description="The default is the matrix's.")
+    serve: v.ImportPath | None = Field(None, description="A Serve application, which the smoke test deploys.")
+    serve_request: ServeRequest | None = Field(None, description="What to ask of it, if not GET /.")
+
+
 class Indexes(Section):
     """Mirrors of the package indexes."""
 
@@ -129,6 +164,7 @@ class Matrix(Section):
     provenance: bool = Field(True, description="Keep build provenance in the manifest lists.")
     indexes: Indexes = Field(Indexes(), description="Mirrors of the package indexes.")
     ray: Ray | None = Field(None, description="The Ray images.")
+    apps: dict[v.Name, App] = Field({}, description="Application images, by name.")
     operator: Operator | None = Field(None, description="The operator image.")
 
 

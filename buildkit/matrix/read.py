@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from buildkit.errors import BadInput, suggest
-from buildkit.matrix import model
+from buildkit.matrix import model, values
 from buildkit.util import yamlfile
 
 _SECTIONS: dict[str | int, type[BaseModel]] = {
@@ -19,6 +20,9 @@ _SECTIONS: dict[str | int, type[BaseModel]] = {
     "flavors": model.Flavor,
     "exclude": model.Exclude,
     "checks": model.Check,
+    "apps": model.App,
+    "extra_indexes": model.ExtraIndex,
+    "serve_request": model.ServeRequest,
 }
 _EXAMPLE = "example-operator"
 _PLAIN_WORDS = {
@@ -37,13 +41,15 @@ class MatrixFile:
     path: Path
     matrix: model.Matrix
     document: Any
+    tags: tuple[str, ...] = ()
+    """What apps are published as, instead of their version and `latest`."""
 
     def error(self, key: tuple[str | int, ...], cause: str, remedy: str) -> BadInput:
         return BadInput(f"{self.path}:{yamlfile.line_of(self.document, key)}: {cause}.", remedy)
 
 
 def load(path: Path, overrides: Mapping[str, str] | None = None) -> MatrixFile:
-    """`overrides` replaces values by dotted key, like `registry` or `operator.source`."""
+    """`overrides` replaces values by dotted key, like `registry` or `operator.source`. `tags` holds those of --tag."""
     if not path.exists():
         raise BadInput(f"{path} does not exist.", "Run `ray-buildkit init` to write one, or name it with -f.")
     return loads(yamlfile.read_text(path), path, overrides)
@@ -65,12 +71,20 @@ def loads(text: str, path: Path, overrides: Mapping[str, str] | None = None) -> 
             f"{model.FORMAT}, not {stated}.",
             "Upgrade ray-buildkit.",
         )
-    overrides = overrides or {}
+    overrides = dict(overrides or {})
+    tags = _tags(overrides.pop("tags", None))
     try:
         matrix = model.Matrix.model_validate(_overridden(document, overrides))
     except ValidationError as error:
         raise BadInput("\n".join(_explain_all(error, document, path, overrides))) from None
-    return MatrixFile(path, matrix, document)
+    return MatrixFile(path, matrix, document, tags)
+
+
+def _tags(given: str | None) -> tuple[str, ...]:
+    try:
+        return () if given is None else tuple(dict.fromkeys(map(values.tag, given.split("\n"))))
+    except ValueError as error:
+        raise BadInput(f"--tag: {error}") from None
 
 
 def _overridden(document: Mapping[str, Any], overrides: Mapping[str, str]) -> dict[str, Any]:
@@ -105,7 +119,9 @@ def _explain(problem: ErrorDetails) -> str:
     if problem["type"] != "extra_forbidden":
         return _PLAIN_WORDS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
     *parents, key = problem["loc"]
-    section = next((_SECTIONS[part] for part in reversed(parents) if part in _SECTIONS), model.Matrix)
+    # What follows one of these keys is a name that the user chose.
+    keys = [part for before, part in pairwise(("", *parents)) if before not in ("apps", "flavors", "extra_indexes")]
+    section = next((_SECTIONS[part] for part in reversed(keys) if part in _SECTIONS), model.Matrix)
     if section is model.Matrix and key in model.Ray.model_fields:
         return "unknown key. Did you mean to indent it under 'ray'?"
     return f"unknown key. {suggest(str(key), section.model_fields)}"

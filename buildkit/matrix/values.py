@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 from buildkit.oci.reference import PATH, Reference
@@ -51,14 +52,34 @@ def _image(text: str) -> str:
 
 
 def requirement(text: str) -> str:
-    """A Python requirement, in its normal spelling."""
+    """A Python requirement in its normal spelling, or a URL or path as it was typed."""
+    text = _one_line(text.strip())
+    if is_location(text):
+        return text
     try:
-        parsed = Requirement(_one_line(text.strip()))
+        return str(Requirement(text))
     except InvalidRequirement:
         raise ValueError(f"{text!r} is not a requirement. Write one an entry, like 'pandas>=2.2'.") from None
-    if parsed.url:
-        raise ValueError(f"{parsed.name} is given by URL, and locks hold none. Put it in a package index.")
-    return str(parsed)
+
+
+def is_location(text: str) -> bool:
+    """Whether a requirement says where its package is: `name @ URL`, a URL, or a path."""
+    return bool(re.match(r"[\w.-]+\s*(\[[^\]]*\])?\s*@|[\w+]+://|[./]|[^\s;<>=]+(/|\.whl\b|\.tar\.gz\b)", text))
+
+
+def _folder_in_image(text: str) -> str:
+    if ":" in text or not text.strip("/."):
+        raise ValueError(f"{text!r} is the root, or holds ':'. Name another folder.")
+    return str(PurePosixPath(_copy_destination(text)))
+
+
+def _package_pattern(text: str) -> str:
+    return canonicalize_name(_matching(r"[\w.*?-]+", "a package's name. Write it like 'torch' or 'acme-*'")(text))
+
+
+def tag(text: str) -> str:
+    """An image's tag, with room for -aarch64."""
+    return _matching(r"\w[\w.-]{0,110}", "usable as a tag. Use letters, digits, '.', '_' and '-'")(text)
 
 
 def _copy_path(text: str) -> str:
@@ -81,10 +102,6 @@ def _copy_destination(text: str) -> str:
     return _copy_path(text)
 
 
-def _operator_version(text: str) -> str:
-    return _matching(r"\w[\w.-]{0,110}", "usable as a tag. Use letters, digits, '.', '_' and '-'")(text)
-
-
 _Scalar = WithJsonSchema({"type": ["string", "number"]})
 _AnyScalar = WithJsonSchema({"type": ["string", "number", "boolean", "null"]})
 
@@ -94,7 +111,7 @@ Value = Annotated[Line, BeforeValidator(lambda value: "" if value is None else v
 Arch = Annotated[str, AfterValidator(arch.normalize)]
 RayVersion = Annotated[str, AfterValidator(versions.normalize_ray), _Scalar]
 PythonVersion = Annotated[str, AfterValidator(versions.normalize_python), _Scalar]
-OperatorVersion = Annotated[str, AfterValidator(_operator_version), _Scalar]
+OperatorVersion = Annotated[str, AfterValidator(tag), _Scalar]
 Registry = Annotated[str, AfterValidator(registry_prefix)]
 ImageName = Annotated[str, AfterValidator(_image)]
 PipEntry = Annotated[str, AfterValidator(requirement)]
@@ -119,3 +136,9 @@ GoPackage = Annotated[
     str, AfterValidator(_matching(r"\.|(\./)?\w[\w./-]*", "a folder of the module. Write it like './cmd'"))
 ]
 Url = Annotated[str, AfterValidator(_matching(r"https?://\S+", "a URL. Start it with https://"))]
+ImageFolder = Annotated[str, AfterValidator(_folder_in_image)]
+PackagePattern = Annotated[str, AfterValidator(_package_pattern)]
+ImportPath = Annotated[
+    str, AfterValidator(_matching(r"\w+(\.\w+)*[:.]\w+", "an import path. Write it like 'shop.api:app'"))
+]
+UrlPath = Annotated[str, AfterValidator(_matching(r"/[!-~]*", "a URL's path. Start it with /"))]

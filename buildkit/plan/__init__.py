@@ -17,6 +17,8 @@ class Plan:
 
     images: tuple[Image, ...]
     default: Image
+    tags: tuple[str, ...] = ()
+    """Those of --tag."""
 
     def select(self, globs: Sequence[str] = (), arch: str | None = None) -> list[Target]:
         """The targets whose id, or whose image's id, matches a glob. `default` names the default image."""
@@ -31,6 +33,8 @@ class Plan:
         selected = [t for t in targets if (not globs or t.id in chosen) and arch in (None, t.arch)]
         if not selected:
             raise BadInput(f"no selected image is built for {arch}.", "`ray-buildkit plan` lists the targets.")
+        if self.tags and not any(_spells(target.image, self.tags[0]) for target in selected):
+            raise BadInput("--tag is for apps, and none is selected.", "Leave it out, or select an app.")
         return selected
 
 
@@ -53,7 +57,9 @@ def assemble(file: MatrixFile, images: Sequence[Image]) -> Plan:
         raise file.error(("ray",), "the matrix holds no image", "Add 'ray', 'apps' or 'operator', or exclude less.")
     _refuse_shared_tags(file, images)
     beside_the_first = (image for image in images if image.repository == images[0].repository)
-    return Plan(tuple(images), next((image for image in beside_the_first if _spells(image, "latest")), images[0]))
+    return Plan(
+        tuple(images), next((image for image in beside_the_first if _spells(image, "latest")), images[0]), file.tags
+    )
 
 
 def _spells(image: Image, tag: str) -> bool:

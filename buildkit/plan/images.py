@@ -54,10 +54,6 @@ class Image:
         """What the release record says of it, beyond what every image has."""
         return {}
 
-    def retagged(self, spellings: tuple[str, ...]) -> "Image | None":
-        """The image under the tags of `--tag`; None if its kind has fixed ones."""
-        return None
-
 
 @dataclass(frozen=True)
 class RayImage(Image):

@@ -62,7 +62,12 @@ SUITES = {
 def _settings(contents: Contents) -> dict[str, object]:
     """What the matrix sets for a check. Another setting makes it another check."""
     own = {f"own-{check.name}": check.model_dump(mode="json") for check in contents.checks}
-    return {"elf-machine": contents.allow_foreign, "size-budget": contents.size_budget_mb, **own}
+    return {
+        "elf-machine": contents.allow_foreign,
+        "size-budget": contents.size_budget_mb,
+        "secrets": contents.files,
+        **own,
+    }
 
 
 def checks_of(image: Image) -> Suite:

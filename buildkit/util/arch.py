@@ -22,3 +22,14 @@ def normalize(text: str) -> str:
 def manylinux(glibc: str) -> str:
     """The newest kind of wheel that runs on this glibc, among those that uv has a name for."""
     return f"manylinux_2_{min(int(glibc.split('.')[1]), 40)}"
+
+
+def marker_environment(arch: str, python: str) -> dict[str, str]:
+    """What Python's markers see in an image."""
+    return {
+        "python_version": ".".join(python.split(".")[:2]),
+        "python_full_version": python if python.count(".") == 2 else f"{python}.99",
+        "platform_machine": MACHINE[arch],
+        "platform_system": "Linux",
+        "sys_platform": "linux",
+    }

@@ -24,12 +24,14 @@ RUN --mount=from=base,target=/target,rw --mount=type=secret,id=ca --mount=type=s
     sh /steps/online.sh sh /steps/system_layer.sh $TARGETARCH
 
 # The image's Python version for the build platform: it compiles the bytecode.
-FROM tools AS twin
+FROM tools AS interpreter
 COPY conda.txt /lock/
 ARG BUILDARCH
 RUN --mount=type=cache,id=ray-buildkit,target=/cache --mount=type=secret,id=ca --mount=type=secret,id=env \
     sh /steps/online.sh python3 /steps/install_conda.py /lock/conda.txt $BUILDARCH /opt/ray
 COPY steps/bytecode.py steps/python_layer.py steps/wheel_layer.py steps/launcher.py /steps/
+
+FROM interpreter AS twin
 ARG TARGETARCH
 
 FROM twin AS python

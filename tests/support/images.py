@@ -36,6 +36,7 @@ class Link:
 class Moded:
     content: object
     mode: int
+    uid: int = 0
 
 
 def elf(arch, kind=2):
@@ -54,7 +55,8 @@ def tar(members):
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for path, content in members.items():
             info = tarfile.TarInfo(path)
-            info.mode, content = (content.mode, content.content) if isinstance(content, Moded) else (0o755, content)
+            member = content if isinstance(content, Moded) else Moded(content, 0o755)
+            content, info.mode, info.uid = member.content, member.mode, member.uid
             data = content.encode() if isinstance(content, str) else content
             if isinstance(data, bytes):
                 info.size = len(data)

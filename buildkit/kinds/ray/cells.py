@@ -107,7 +107,7 @@ def ray_images(file: MatrixFile, ray: Ray) -> Iterator[RayImage]:
             contents=contents[flavor],
             python=python,
             flavor=flavor,
-            extras=tuple(sorted(set(ray.extras))),
+            extras=tuple(sorted(set(contents[flavor].extras))),
             java=ray.java,
             wheels=ray.wheels.get(version, ()),
             resolve_as_of=ray.resolve_as_of,

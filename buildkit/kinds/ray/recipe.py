@@ -1,54 +1,168 @@
-"""The layers of an image with Ray."""
+"""The layers of an image with Ray, one for each rate of change, so that the matrix shares them."""
+
+import json
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 
 from buildkit.kinds import templating
 from buildkit.kinds.own_template import PROJECT
 from buildkit.kinds.protocol import Context, Recipe
+from buildkit.kinds.ray.sources import Sources
+from buildkit.lock import entries, files, router
+from buildkit.lock.entries import Entry
 from buildkit.lock.files import AnyLock
 from buildkit.lock.inputs import RayLock
+from buildkit.lock.pyproject import PythonProject
 from buildkit.lock.workspace import Workspace
-from buildkit.plan.images import RayImage
+from buildkit.plan.images import Image, RayImage
+from buildkit.util import versions
 from buildkit.util.arch import manylinux
 
 _STEPS = ("system_layer.sh", "bytecode.py", "python_layer.py", "wheel_layer.py", "launcher.py")
+_SOURCE_STEPS = ("origins.py", "build_sources.py", "source_layer.py")
+_COMPILER = ("gcc", "g++", "libc6-dev", "make")
+_SETTINGS = (
+    'mkdir -p /out/etc/profile.d "/out$1" && printf %s "$2" >/out/etc/profile.d/zz-path.sh'
+    ' && python3 /steps/seal.py "$1"'
+)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A layer of Python packages, as the templates see it."""
+
+    name: str
+    list: str | None
+    """Its lock's list, as in requirements-LIST.txt."""
+    contexts: tuple[str, ...] = ()
+    version: str = ""
+    """For a folder that would ask git for its version."""
+    options: str = ""
+    app: str | None = None
+    """The context of the application, whose files go to `workdir`."""
+    workdir: str | None = None
 
 
 def wheel_layers(locked: AnyLock) -> list[str]:
-    """The layers of Python packages that a lock has lists for."""
+    """The layers of wheels that a lock has lists for."""
     return [name for name in ("dependencies", "ray", "extra") if f"requirements-{name}.txt" in locked.lists]
 
 
-def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
-    """One layer for each rate of change, so that the matrix shares them."""
-    contents = image.contents
-    wheels = {arch: wheel["path"] for arch, wheel in lock.inputs["wheels"].items()}
-    copied = (*wheels.values(), *contents.files)
-    layers = ["system", *(["apt"] if contents.apt else []), "python", *wheel_layers(lock)]
-    recipe = Recipe(
-        files=templating.steps(templating.COMMON_STEPS + _STEPS),
-        contexts={PROJECT: Context(lambda: project.root, copied)} if copied else {},
-        layers=(*layers, *(["files"] if contents.files else [])),
-        runs_on_target=bool(contents.apt),
-        sealed=not contents.apt,
-    )
-    labels = {
+def _contexts_in(lock: RayLock, name: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each.context for each in lock.entries([f"requirements-{name}.txt"]) if each.context))
+
+
+def _located_layers(lock: RayLock) -> dict[str, Layer]:
+    """The layers with wheels that the default index may lack."""
+    return {
+        name: Layer(name, name, _contexts_in(lock, name))
+        for name in wheel_layers(lock)
+        if "find_links" in lock.inputs or any(entry.origin for entry in lock.entries([f"requirements-{name}.txt"]))
+    }
+
+
+def _source_layers(image: Image, lock: RayLock, app: Entry | None) -> list[Layer]:
+    version = str(versions.parse(image.version) or "0") if app else ""
+    found = []
+    if files.SOURCE in lock.lists:
+        found.append(Layer("source", "source", _contexts_in(lock, "source")))
+    if files.COMPILED in lock.lists:
+        has_app = app is not None and app.context in _contexts_in(lock, "compiled")
+        found.append(Layer("compiled", "compiled", _contexts_in(lock, "compiled"), version if has_app else ""))
+    if app or files.PROJECT in lock.lists:
+        listed, workdir = "project" if files.PROJECT in lock.lists else None, image.contents.workdir
+        options = f"--project --workdir {shlex.quote(str(workdir))}" if app else "--project"
+        found.append(
+            Layer("app", listed, _contexts_in(lock, "project"), version, options, app.context if app else None, workdir)
+        )
+    return found
+
+
+def _settings(image: Image) -> list[str]:
+    """The command that makes the working folder, and puts `path` back after /etc/profile has reset PATH."""
+    path, workdir = image.contents.path, image.contents.workdir
+    profile = f'export PATH={shlex.quote(":".join(path))}:"$PATH"\n' if path else ""
+    return ["sh", "-c", _SETTINGS, "sh", workdir or "/home/ray", profile] if path or workdir else []
+
+
+def _labels(image: Image, ray: RayImage, lock: RayLock) -> dict[str, str]:
+    apart = ",".join(f"{name}={'/'.join(both)}" for name, both in lock.differences().items())
+    return {
         "org.opencontainers.image.title": "Ray",
         "org.opencontainers.image.version": image.version,
         "org.opencontainers.image.base.name": image.base,
         "io.ray.ray-version": lock.resolved["ray"],
         "io.ray-buildkit.image": image.id,
         "io.ray-buildkit.python": lock.resolved["python"],
-        "io.ray-buildkit.extras": ",".join(image.extras),
-        **contents.labels,
+        "io.ray-buildkit.extras": ",".join(ray.extras),
+        **({"io.ray-buildkit.differences": apart} if apart else {}),
     }
-    return templating.with_dockerfile(
-        recipe,
-        "ray.Dockerfile.j2",
-        project,
-        image,
-        lock,
-        wheels=wheels,
-        wheel_layers=wheel_layers(lock),
-        manylinux=manylinux(lock.resolved["glibc"]),
-        uses_project=bool(copied),
-        labels=labels,
+
+
+def _steps(*, is_plain: bool) -> dict[str, str]:
+    found = templating.steps(templating.COMMON_STEPS + _STEPS)
+    if is_plain:
+        return found
+    shared = (Path(str(module.__file__)) for module in (entries, router))
+    return found | templating.steps(_SOURCE_STEPS) | {f"steps/{path.name}": path.read_text("utf-8") for path in shared}
+
+
+def ray_recipe(
+    project: Workspace,
+    ray: RayImage,
+    lock: RayLock,
+    *,
+    under: Image | None = None,
+    app: PythonProject | None = None,
+    labels: Mapping[str, str] | None = None,
+) -> Recipe:
+    """Of a Ray image; or of the image that it lies `under`, with an `app` as its last layer."""
+    image, contents, sources = under or ray, ray.contents, Sources(project, ray, app)
+    own = None
+    if app:
+        own = Entry(app.name, origin={"folder": Path(os.path.relpath(app.folder, project.root.resolve())).as_posix()})
+    located = {each.context: each for each in (*lock.entries(), *([own] if own else [])) if each.context}
+    contexts = {name: sources.of(entry) for name, entry in located.items()}
+    wheels = {arch: wheel["path"] for arch, wheel in lock.inputs["wheels"].items()}
+    if copied := (*wheels.values(), *contents.files):
+        contexts[PROJECT] = Context(lambda: project.root, copied, contents.ignore)
+
+    built, settings = _source_layers(image, lock, own), _settings(image)
+    from_elsewhere = _located_layers(lock)
+    upper = ["python", *wheel_layers(lock), *(layer.name for layer in built if layer.name != "app")]
+    upper += ["files"] if contents.files else []
+    upper += [layer.name for layer in built if layer.name == "app"]
+    recipe = Recipe(
+        files=_steps(is_plain=not (built or from_elsewhere)),
+        contexts=contexts,
+        layers=("system", *(["apt"] if contents.apt else []), *(["settings"] if settings else []), *upper),
+        runs_on_target=bool(contents.apt) or files.COMPILED in lock.lists,
+        sealed=not contents.apt,
+        secrets=sources.secrets,
     )
+    values = {
+        "wheels": wheels,
+        "wheel_layers": wheel_layers(lock),
+        "located": from_elsewhere,
+        "source_layers": built,
+        "upper_layers": upper,
+        "compiler": {*_COMPILER, *contents.build_apt, *contents.apt},
+        "settings": settings,
+        "workdir": contents.workdir,
+        "named_contexts": {name: _place(entry) for name, entry in located.items()},
+        "manylinux": manylinux(lock.resolved["glibc"]),
+        "uses_project": bool(copied),
+        "needs_root": bool(contents.apt) or (project.root / "templates" / "ray.Dockerfile.j2").is_file(),
+        "labels": {**_labels(image, ray, lock), **(labels or {}), **contents.labels},
+    }
+    return templating.with_dockerfile(recipe, "ray.Dockerfile.j2", project, image, lock, **values)
+
+
+def _place(entry: Entry) -> str:
+    """For the Dockerfile's head."""
+    if "commit" in entry.origin:
+        return f"commit {entry.origin['commit']} of {entry.name}"
+    return f"what {json.dumps(entry.origin.get('file') or entry.origin['folder'])} holds, beside the matrix"

@@ -16,7 +16,7 @@ from buildkit.results import Check, Result, failures
 from buildkit.smoke.control_plane import ControlPlanes
 from buildkit.smoke.emulator import require_emulator
 from buildkit.smoke.lab import BACKGROUND, Lab, LoadedImage
-from buildkit.smoke.ray import autoscaler_checks, node_checks, shell_checks
+from buildkit.smoke.ray import app_checks, autoscaler_checks, node_checks, shell_checks
 from buildkit.smoke.ray.node_checks import ClusterMember
 from buildkit.smoke.ray.nodes import Cluster
 from buildkit.smoke.ray.shell_checks import Shell
@@ -36,6 +36,7 @@ def standard_checks(expected: Contents) -> list[Check[Any]]:
         node_checks.node_start,
         *node_checks.PROBES,
         *node_checks.TASKS,
+        app_checks.app_serves,
         *node_checks.INIT,
         node_checks.node_stays_up,
     ]
@@ -94,7 +95,9 @@ class _Run:
 
     def work(self) -> bool:
         done = self.do([node_checks.task], self.member) and self.do(node_checks.TASKS[1:], self.member)
-        return done and all(tasks.together(*self.calls(node_checks.FULL if self.full else ())))
+        done = done and all(tasks.together(*self.calls(node_checks.FULL if self.full else ())))
+        # Last, since whoever starts Serve decides where its proxies run, and level full needs one on each node.
+        return done and self.do([app_checks.app_serves], self.member)
 
     def stays_up(self) -> None:
         """This may be asked again later, but a failure stands."""

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 from seal import OUT, PREFIX, set_times, under
 
@@ -15,13 +16,14 @@ for path in sys.stdin.read().splitlines():
 """
 
 
-def compile_all() -> None:
+def compile_all(*more: Path) -> None:
     """Sources get their final times first. Bytecode is then valid, and an edit in a derived image still counts."""
     set_times()
     sources = sorted(
         f"/{path.relative_to(OUT)}\n"
         for path in under(OUT)
-        if path.suffix == ".py" and "lib" in path.parts and "tests" not in path.parts and path.is_file()
+        if path.suffix == ".py" and "tests" not in path.parts and path.is_file()
+        if "lib" in path.parts or any(folder in path.parents for folder in more)
     )
     command = [str(PREFIX / "bin" / "python"), "-S", "-B", "-W", "ignore", "-c", COMPILE]
     environment = {**os.environ, "PYTHONHASHSEED": "0"}

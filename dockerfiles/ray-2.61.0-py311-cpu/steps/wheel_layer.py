@@ -48,10 +48,17 @@ parser.add_argument("manylinux")
 parser.add_argument("--ray", action="store_true", help="this is Ray's own layer")
 parser.add_argument("--java", action="store_true")
 parser.add_argument("--wheels", help="a folder to take the wheels from, instead of the index")
+parser.add_argument("--located", action="store_true", help="some come from other places than the default index")
 arguments = parser.parse_args()
 
 local = ["--no-index", f"--find-links={arguments.wheels}"] if arguments.wheels else []
-install(arguments.requirements, f"{MACHINES[arguments.arch]}-{arguments.manylinux}", local)
+machine = MACHINES[arguments.arch]
+if arguments.located:
+    from origins import install_wheels  # only such a list's stage has this file
+
+    install_wheels(Path(arguments.requirements), machine, arguments.manylinux, ROOT, local)
+else:
+    install(arguments.requirements, f"{machine}-{arguments.manylinux}", local)
 if arguments.ray:
     finish_ray(arguments.java)
 compile_all()

@@ -1,0 +1,62 @@
+"""The build contexts of packages that the builder does not download: files, folders and git commits."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildkit.errors import BadInput
+from buildkit.kinds.protocol import Context
+from buildkit.lock import indexes
+from buildkit.lock.entries import Entry
+from buildkit.lock.inputs import wanted_by
+from buildkit.lock.pyproject import PythonProject
+from buildkit.lock.wanted import Wanted
+from buildkit.lock.workspace import Workspace
+from buildkit.plan.images import RayImage
+
+# What tools leave in a project's folder, whether or not an ignore file says so.
+_LEFTOVERS = (".venv/", "__pycache__/", "*.egg-info/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/")
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Finds them for one image."""
+
+    project: Workspace
+    image: RayImage
+    app: PythonProject | None
+
+    def _wanted(self) -> Wanted:
+        wanted = wanted_by(self.project.root, self.image, self.app)
+        if self.app:
+            self.app.lend_locked(wanted, self.project.mirrors.python)
+        return wanted
+
+    def secrets(self) -> dict[str, str]:
+        return {"indexes": indexes.secret(self._wanted(), self.project.mirrors.python)}
+
+    def of_folder(self, folder: Path) -> Context:
+        """A project, under its own ignore files and those of its workspace and of the matrix's folder."""
+        root = self.project.root.resolve()
+        above = {PythonProject(folder).workspace.folder, root} & set(folder.parents)
+        # The matrix is no part of the code, and may hold a login.
+        ours = (f"/{self.project.file.path.name}", "/matrix.schema.json") if folder == root else ()
+        ignore = (*_LEFTOVERS, *ours, *self.image.contents.ignore)
+        # Named as well, so that an ignore file that leaves it out is an error.
+        needed = ("pyproject.toml",) if (folder / "pyproject.toml").is_file() else ()
+        return Context(lambda: folder, (".", *needed), ignore, gitignore=True, above=tuple(sorted(above)))
+
+    def of(self, entry: Entry) -> Context:
+        root = self.project.root.resolve()
+        if "folder" in entry.origin:
+            return self.of_folder((root / entry.origin["folder"]).resolve())
+        if "file" in entry.origin:
+            path = root / entry.origin["file"]
+            return Context(lambda: path.parent, (path.name,), dockerignore=False)
+        return Context(lambda: self._checkout(entry), ignore=("/.dockerignore",), dockerignore=False)
+
+    def _checkout(self, entry: Entry) -> Path:
+        url = indexes.downloads(self._wanted()).get(entry.origin["git"])
+        if url is None:
+            raise BadInput(f"nothing says any more where {entry.name} is.", "Run `ray-buildkit lock --upgrade`.")
+        folder, _ = self.project.sources.checkout(url, entry.origin["commit"])
+        return folder
