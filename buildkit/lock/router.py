@@ -130,7 +130,10 @@ class Router:
 
         with Server(("127.0.0.1", 0), Handler) as server:
             # uv asks an explicit index for nothing, but it learns the login.
-            known = (f"[[index]]\nurl = {json.dumps(index.url)}\nexplicit = true\n" for index in self.indexes.values())
+            known = (
+                f'[[index]]\nname = "known-{number}"\nurl = {json.dumps(index.url)}\nexplicit = true\n'
+                for number, index in enumerate(self.indexes.values())
+            )
             (folder / "uv.toml").write_text("".join(known), "utf-8")
             threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
             try:
