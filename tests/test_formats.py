@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from buildkit import lock
-from buildkit.build import render
+from buildkit.build import ownership, render
 from buildkit.build.project import Project
 from buildkit.errors import BadInput
 from buildkit.oci import manifests
@@ -137,3 +137,14 @@ def test_earlier_results_still_count_for_the_checks_that_have_not_changed(releas
             still_open = {check.name for check in suite.unsettled(receipt.evidence, "standard")}
             assert "entrypoint" in still_open
             assert not still_open & {"bytecode", "task", "probe-gcs", "init-live-head", "size-budget"}
+
+
+def test_format_2_opens_whole(tmp_path):
+    shutil.copytree(ROOT / "tests/data/format-2", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "state").rename(tmp_path / ".ray-buildkit")
+    project, target = Project(tmp_path / "matrix.yaml"), "app-greeter-arm64"
+    receipt, (image,) = project.receipts.get(target), project.plan.images
+    assert receipt.to_json() == json.loads(project.receipts.path(target).read_text())
+    assert "task" not in {check.name for check in checks_of(image).unsettled(receipt.evidence, "standard")}
+    assert [entry.origin for entry in lock.current(project, image).entries() if entry.origin] == [{"folder": "."}]
+    assert ownership.read(project.folder(image)).matrices == ["matrix.yaml"]
