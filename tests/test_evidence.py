@@ -11,7 +11,7 @@ from buildkit.results import Result
 from buildkit.smoke.suite import checks_of
 from tests.support import images
 from tests.support.images import ray_layer
-from tests.support.tools import cli, plan_of
+from tests.support.tools import cli, cli_json, failed, plan_of
 
 RAY = "ray: {versions: 2.61.0, python: 3.12, MORE}"
 TARGET = plan_of(RAY.replace("MORE", "")).select()[0]
@@ -71,12 +71,20 @@ def test_a_failure_outlives_other_builds_of_the_target_and_a_published_pass(stor
     assert SUITE.objection(SUITE.inherit(receipts.evidence(TARGET.id, digest), published), "standard") == "failed task"
 
 
+def auditable(project, target, python="3.12.13"):
+    """An untested receipt for a small image that passes the audit."""
+    image = images.make(project.store, target.arch, ray_layer(target.arch, python), User="1000", Cmd=["/bin/bash"])
+    return Receipt(
+        target.id, project.receipts.get(target.id).fingerprint, image, Manifest.read(project.store, image).layers
+    )
+
+
 @pytest.mark.services
 def test_a_failure_at_standard_holds_the_tags_at_quick(project, prefix):
-    target = project.plan.select()[0]
-    receipt = project.receipts.get(target.id)
-    project.save(replace(receipt, smoke=images.evidence(target, receipt.image.digest, task="failed")))
-    assert "task" in cli("smoke", "--level", "quick", status=1).stdout
+    for target in project.plan.select():
+        receipt = auditable(project, target)
+        project.save(replace(receipt, smoke=images.evidence(target, receipt.image.digest, task="failed")))
+    assert list(failed(cli_json("smoke", "--level", "quick", "--force", status=1)["results"])) == ["task"]
     assert "smoke --level standard" in cli("publish", "--level", "quick", status=1).stderr
     assert Registries().repository(f"{prefix}/ray").tags() == []
 
@@ -85,19 +93,9 @@ def test_a_failure_at_standard_holds_the_tags_at_quick(project, prefix):
 @pytest.mark.parametrize(("python", "status"), [("3.12.13", 0), ("3.12.15", 1)])
 def test_architectures_from_two_machines_are_compared_before_their_tags_move(project, tmp_path, python, status):
     for target in project.plan.select():
-        layer = ray_layer(target.arch, python if target.arch == "arm64" else "3.12.13")
-        image = images.make(project.store, target.arch, layer, User="1000", Cmd=["/bin/bash"])
+        receipt = auditable(project, target, python if target.arch == "arm64" else "3.12.13")
         alone = [result for result in images.evidence(target, "d").results if not result.check.startswith("halves-")]
-        smoke = checks_of(target.image).add(None, image.digest, alone)
-        project.save(
-            Receipt(
-                target.id,
-                project.receipts.get(target.id).fingerprint,
-                image,
-                Manifest.read(project.store, image).layers,
-                smoke=smoke,
-            )
-        )
+        project.save(replace(receipt, smoke=checks_of(target.image).add(None, receipt.image.digest, alone)))
     cli("publish", "--stage")
     given = project.receipts.folder.rename(tmp_path / "given")
     cli("prune", "--all")
