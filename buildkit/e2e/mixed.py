@@ -5,6 +5,7 @@ from copy import deepcopy
 from buildkit.e2e.kubectl import Kubectl, Object
 from buildkit.e2e.view import label, name_of
 from buildkit.kuberay.pods import AGENT_PORT
+from buildkit.smoke.ray.nodes import QUIET
 
 _ARCH_LABEL = "kubernetes.io/arch"
 # Under QEMU, Python is over ten times slower than Ray's timeouts allow for.
@@ -12,9 +13,7 @@ _EMULATED_ENV = {
     "RAY_agent_register_timeout_ms": "900000",
     "RAY_worker_register_timeout_seconds": "900",
     "RAY_raylet_start_wait_time_s": "600",
-    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
-    "LOG_NAME_UPDATE_INTERVAL_S": "30",
-    "REPORTER_UPDATE_INTERVAL_MS": "30000",
+    **QUIET,
 }
 _FIXED_PORTS = {"dashboard-agent-grpc-port": "52366", "runtime-env-agent-port": "52367"}
 # The raylet waits a fixed 15 s for its agent's port file, and then aborts. So the file is written for it, by a
