@@ -5,6 +5,7 @@ from copy import deepcopy
 from buildkit.e2e.kubectl import Kubectl, Object
 from buildkit.e2e.view import label, name_of
 from buildkit.kuberay.pods import AGENT_PORT
+from buildkit.smoke.lab import ARM_CPU
 from buildkit.smoke.ray.nodes import QUIET
 
 _ARCH_LABEL = "kubernetes.io/arch"
@@ -48,7 +49,7 @@ def emulated_group(like: Object, arch: str, image: str) -> Object:
     """One worker that runs this image under QEMU, with the aids that Ray needs there."""
     group = _one_worker(like, arch)
     group["rayStartParams"] |= _FIXED_PORTS
-    env = _EMULATED_ENV | ({"QEMU_CPU": "neoverse-n1"} if arch == "arm64" else {})
+    env = _EMULATED_ENV | ({"QEMU_CPU": ARM_CPU} if arch == "arm64" else {})
     variables = [{"name": name, "value": value} for name, value in env.items()]
     group["template"]["spec"]["containers"][0] |= {"image": image, "args": [_PORT_FILE], "env": variables}
     return group
