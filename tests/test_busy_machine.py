@@ -8,16 +8,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from buildkit.docker.engine import EngineError, Info
+from buildkit.docker.engine import Engine, EngineError, Info
 from buildkit.errors import NotReady
 from buildkit.release import conditions, doctor
+from buildkit.release.pipeline import Pipeline
 from buildkit.results import Result, not_run
 from buildkit.smoke import attempts, pressure
 from buildkit.smoke.lab import last_words
 from buildkit.smoke.suite import Definition, Run
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
-from tests.support.tools import COMMAND, run
+from tests.support.tools import COMMAND, cli, run
 
 CALM, STARVED = 0.5, 10.0
 
@@ -152,6 +153,21 @@ def test_doctor_names_what_an_engine_says_of_itself(check, trouble, status, mend
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     assert check.judge(engine_with(**trouble)).status == status
     assert check.run(engine_with(**mended), "machine", "static").remedy == ""
+
+
+@pytest.mark.services
+def test_too_little_memory_for_ray_stops_a_release_before_it_builds(project, monkeypatch):
+    monkeypatch.setattr(Pipeline, "engine", engine_with(memory=2 << 30))
+    assert "colima start --cpu 4 --memory 8" in cli("release", "--force", "--arch", "amd64", status=3).stderr
+
+
+@pytest.mark.services
+@pytest.mark.engine
+def test_a_builders_options_are_read(engine, tmp_path, monkeypatch):
+    """It is never started, so no image is pulled for it."""
+    monkeypatch.setenv("BUILDX_CONFIG", str(tmp_path))
+    run("docker", "buildx", "create", "--name", "ray", "--driver", "docker-container", "--driver-opt", "network=none")
+    assert (Engine("ray").driver, Engine("ray").driver_options) == ("docker-container", {"network": "none"})
 
 
 @pytest.mark.services

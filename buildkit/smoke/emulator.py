@@ -19,7 +19,7 @@ NEEDS_AMD64 = (
     "Test amd64 on an amd64 machine: run `release --stage --arch ARCH` on each kind, then `publish --receipts`. "
     "Or set `architectures: [arm64]`, or accept the audit alone with --level quick."
 )
-_STARTING = ("node-start", "probe-raylet")
+_STARTING = ("node-start", "probe-raylet", "node-stays-up", "init-closed-port", "init-live-head")
 _UNKNOWN_INSTRUCTION = re.compile(r"Illegal instruction|SIGILL|status 132\b", re.I)
 
 
