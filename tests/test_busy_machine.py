@@ -25,9 +25,11 @@ CALM, STARVED = 0.5, 10.0
 
 @contextmanager
 def busy_loops(count, seconds):
+    """Each in a session of its own: Linux may schedule a whole session as one task."""
+    command = ["timeout", str(seconds), "sh", "-c", "while :; do :; done"]
     with ExitStack() as stack:
         for _ in range(count):
-            loop = stack.enter_context(subprocess.Popen(["timeout", str(seconds), "sh", "-c", "while :; do :; done"]))
+            loop = stack.enter_context(subprocess.Popen(command, start_new_session=True))
             stack.callback(loop.terminate)
         yield
 
