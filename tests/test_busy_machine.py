@@ -124,7 +124,7 @@ def test_the_fatal_line_is_quoted_and_not_the_stack_after_it():
     fatal = "[2026-01-05 10:00:00,123 C 77 77] (raylet) node_manager.cc:3500:  "
     boilerplate = (
         "An unexpected system state has occurred. You have likely discovered a bug in Ray. Please report this "
-        "issue and we'll work with you to fix it, with a script to reproduce the issue. "
+        "issue and we'll work with you to fix it. "
     )
     log = "Some Ray subprocesses exited\n--- ended with status 1\n{}Check failed: no port file\n*** StackTrace\nmain\n"
     assert last_words(log.format(fatal + boilerplate)) == f"{fatal}Check failed: no port file"

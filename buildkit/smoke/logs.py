@@ -8,7 +8,7 @@ _RAY_FATAL = r"^\[[0-9 :,-]+ [CF] [0-9]+ [0-9]+\] .*[a-z]"
 SHOW_FATAL = f"grep -ahE -m 1 '{_RAY_FATAL}' /tmp/ray/session_latest/logs/*.{{out,err}} 2>/dev/null"
 """A shell command that prints those lines from Ray's own log files."""
 _FATAL = re.compile(rf"{_RAY_FATAL}|^(panic|fatal error): |^F\d{{4}} [\d:.]+ ")
-_BOILERPLATE = re.compile(r"An unexpected system state has occurred\..*?reproduce the issue\.\s*")
+_BOILERPLATE = re.compile(r"An unexpected system state has occurred\..*?to fix it\.\s*")
 
 
 def _lines(output: str) -> list[str]:
