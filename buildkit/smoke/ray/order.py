@@ -16,7 +16,7 @@ from buildkit.results import Check, Result, failures
 from buildkit.smoke.control_plane import ControlPlanes
 from buildkit.smoke.emulator import require_emulator
 from buildkit.smoke.lab import BACKGROUND, Lab, LoadedImage
-from buildkit.smoke.ray import app_checks, autoscaler_checks, node_checks, shell_checks
+from buildkit.smoke.ray import app_checks, autoscaler_checks, extra_checks, node_checks, shell_checks
 from buildkit.smoke.ray.node_checks import ClusterMember
 from buildkit.smoke.ray.nodes import Cluster
 from buildkit.smoke.ray.shell_checks import Shell
@@ -24,6 +24,8 @@ from buildkit.util import tasks
 
 # With less, the autoscaler's dozen nodes wait until the first cluster is gone.
 _MEMORY_TO_OVERLAP = 12e9
+_OF_EXTRAS = (extra_checks.extras_import, extra_checks.extras_untested)
+_FULL = (*node_checks.FULL, extra_checks.extras_emulated)
 
 
 def standard_checks(expected: Contents) -> list[Check[Any]]:
@@ -32,10 +34,12 @@ def standard_checks(expected: Contents) -> list[Check[Any]]:
         *shell_checks.PREREQUISITES,
         shell_checks.default_extra,
         shell_checks.cli_commands,
+        *_OF_EXTRAS,
         *map(shell_checks.own, expected.checks),
         node_checks.node_start,
         *node_checks.PROBES,
         *node_checks.TASKS,
+        *extra_checks.NATIVE,
         app_checks.app_serves,
         *node_checks.INIT,
         node_checks.node_stays_up,
@@ -44,7 +48,7 @@ def standard_checks(expected: Contents) -> list[Check[Any]]:
 
 def full_checks() -> list[Check[Any]]:
     """Those that level full adds."""
-    return [*node_checks.FULL, *autoscaler_checks.CHECKS]
+    return [*_FULL, *autoscaler_checks.CHECKS]
 
 
 class _Run:
@@ -81,8 +85,8 @@ class _Run:
         """Without Ray on PATH this check would fail too, and name the wrong cause."""
         return self.results[shell_checks.path_exec.name].status == "passed" and self.do([check], self.shell)
 
-    def own_checks(self) -> bool:
-        return self.do(self.own, self.shell)
+    def imports_and_own_checks(self) -> bool:
+        return self.do([*_OF_EXTRAS, *self.own], self.shell)
 
     def start(self, cluster: Cluster) -> None:
         self.member = ClusterMember(self.loaded, cluster, cluster.start(self.loaded, restricted=self.loaded.emulated))
@@ -97,7 +101,8 @@ class _Run:
         done = self.do([node_checks.task], self.member) and self.do(node_checks.TASKS[1:], self.member)
         done = done and all(tasks.together(*self.calls(node_checks.FULL if self.full else ())))
         # Last, since whoever starts Serve decides where its proxies run, and level full needs one on each node.
-        return done and self.do([app_checks.app_serves], self.member)
+        last = [*extra_checks.NATIVE, app_checks.app_serves, *([extra_checks.extras_emulated] if self.full else [])]
+        return done and self.do(last, self.member)
 
     def stays_up(self) -> None:
         """This may be asked again later, but a failure stands."""
@@ -117,7 +122,7 @@ class _Run:
 
     def report(self) -> list[Result]:
         """Every check of the level, in a fixed order; one that did not run says why."""
-        planned = [*standard_checks(self.loaded.scanned.source.expected), *(node_checks.FULL if self.full else ())]
+        planned = [*standard_checks(self.loaded.scanned.source.expected), *(_FULL if self.full else ())]
         broken = [result.check for result in failures(self.results.values())]
         reason = f"not run, because {broken[0]} failed" if broken else self.obstacle
         where = (self.loaded.target, self.loaded.mode)
@@ -134,7 +139,7 @@ def _lead(run: _Run, cluster: Cluster, head_known: threading.Event, *, tested: b
     finally:
         head_known.set()
     if has_head and tested:
-        tasks.together(run.own_checks, *run.calls(node_checks.INIT), *([run.work] if run.healthy else []))
+        tasks.together(run.imports_and_own_checks, *run.calls(node_checks.INIT), *([run.work] if run.healthy else []))
 
 
 def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event) -> None:
@@ -148,7 +153,7 @@ def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event
         return all(tasks.together(lambda: run.await_start() and run.probes() and run.work(), *inits))
 
     if run.prepare():
-        tasks.together(in_cluster, lambda: run.commands() and run.own_checks())
+        tasks.together(in_cluster, lambda: run.commands() and run.imports_and_own_checks())
 
 
 def run(

@@ -1,0 +1,70 @@
+"""Each extra's check, against an image that has the extra and one in which it is broken."""
+
+import pytest
+
+from buildkit.audit import ScannedImage, lookup
+from buildkit.kuberay.pods import RAYLET_PROBE
+from buildkit.matrix.model import Contents
+from buildkit.oci.registry import Registries
+from buildkit.smoke.lab import Lab
+from buildkit.smoke.ray import extra_checks
+from buildkit.smoke.ray.node_checks import ClusterMember
+from buildkit.smoke.ray.nodes import Cluster
+from buildkit.smoke.ray.shell_checks import Shell
+from tests.support import images
+from tests.support.builds import built
+from tests.support.images import SITE
+from tests.support.tools import cli, cli_json, failed
+
+pytestmark = [pytest.mark.services, pytest.mark.engine]
+BROKEN = "raise ImportError('broken on purpose')"
+
+
+def checked(engine, logs, reference):
+    """check -> result, for the extras' checks alone, on one head."""
+    (source,) = lookup.in_registry(reference, Contents(), Registries())
+    with Lab(engine, logs) as lab:
+        loaded, cluster = lab.load(ScannedImage.read(source)), Cluster(lab, patient=False)
+        head = ClusterMember(loaded, cluster, cluster.start(loaded))
+        assert head.node.wait_until_started() and head.node.probe(RAYLET_PROBE, 60)
+        results = [check.run(head, "t", "native") for check in extra_checks.NATIVE]
+        shell = Shell(loaded, head.node.container)
+        results += [
+            check.run(shell, "t", "native") for check in (extra_checks.extras_import, extra_checks.extras_untested)
+        ]
+    return {result.check: result for result in results}
+
+
+def test_extras_that_are_broken_or_only_claimed_are_rejected(released, engine, native, tmp_path):
+    members = {
+        f"{SITE}/{path}.py": BROKEN for path in ("ray/job_submission/__init__", "fastapi/__init__", "uvloop/__init__")
+    }
+    members[f"{SITE}/ray/util/client/server/__main__.py"] = members[f"{SITE}/ray/util/client/worker.py"] = BROKEN
+    labels = {"io.ray-buildkit.extras": "all"}
+    results = checked(engine, tmp_path, released.variant(native, members, Labels=labels))
+    untested = results.pop("extras-untested")
+    assert (untested.status, "all" in untested.detail) == ("warned", True)
+    assert {name: result.status for name, result in results.items()} == dict.fromkeys(results, "failed")
+
+
+@pytest.mark.long
+def test_every_extra_is_used(engine, native, prefix, tmp_path):
+    ray = "{versions: 2.61.0, python: 3.12, extras: [default, serve, data, train, tune, rllib, client]}"
+    project = built(tmp_path, ray, top=f"architectures: {native}")
+    reference = images.push(project.store, f"{prefix}/ray:all", project.receipts.all()[0].image)
+    assert [result for result in checked(engine, tmp_path, reference).values() if result.status != "passed"] == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("version", "bad"), [("2.56.0", "protobuf==7.35.1"), ("2.56.1", "fastapi==0.140.0")])
+def test_a_release_gets_versions_that_work_and_no_tag_with_one_that_does_not(tmp_path, prefix, native, version, bad):
+    path = tmp_path / "matrix.yaml"
+    matrix = f"architectures: {native}\nray:\n  versions: {version}\n  python: 3.12\n  extras: [default, serve]\n"
+    path.write_text(matrix)
+    cli("release", "-f", path, "--registry", f"{prefix}/sound")
+
+    path.write_text(f"{matrix}  pip: {bad}\n")
+    assert "is locked as you asked" in cli("lock", "-f", path).stderr
+    (image,) = cli_json("release", "-f", path, "--registry", prefix, status=1)["images"]
+    assert list(failed(image["targets"][0]["results"])) == ["extra-serve"]
+    assert Registries().repository(f"{prefix}/ray").tags() == []
