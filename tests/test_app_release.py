@@ -126,7 +126,13 @@ def test_a_workspace_from_its_lock_to_its_tags(tmp_path, prefix, proxy, native, 
         source = folder / "services/greeter/src/greeter/api.py"
         source.write_text(source.read_text().replace("Hello", "Howdy"))
         repository = Registries().repository(f"{prefix}/greeter")
-        cli("build")
+        loaded = cli_json("build", "--load")["loaded"]
+        try:
+            said = run("docker", "run", "--rm", "--network=none", loaded[0], "cat", "src/greeter/api.py").stdout
+        finally:
+            run("docker", "image", "rm", *loaded)
+        assert ("Howdy" in said, len(loaded)) == (True, 2 * len(architectures))
+        assert cli_json("check", ".ray-buildkit/release/rayservice-app-greeter.yaml")["results"] == []
         for receipt in project.receipts.all():
             assert [layer.annotations["name"] for layer in receipt.layers if not repository.has_blob(layer)] == ["app"]
             log = (project.logs / f"{receipt.target}.build.log").read_text()

@@ -1,9 +1,11 @@
 """`e2e` on a real node, under the example operator."""
 
 import json
+import shutil
 
 import pytest
 
+from buildkit.oci.registry import Registries
 from tests.support.builds import RAY
 from tests.support.kubernetes import EXAMPLE, OPERATOR, TOKEN, manifest, outcomes
 from tests.support.tools import cli_json, run
@@ -57,3 +59,13 @@ def test_an_operator_that_crashes_is_the_only_result(released, native):
     (result,) = cli_json("e2e", RAY, "-f", matrix, "--operator-image", broken, status=1)["results"]
     assert result["check"] == "operator-ready"
     assert "exec format error" in result["detail"]
+
+
+@pytest.mark.parametrize("operator", ["crashing", pytest.param("sound", marks=pytest.mark.long)])
+def test_release_lets_the_tags_wait_for_it(released, native, prefix, tmp_path, operator):
+    matrix = shutil.copytree(released.project.root, tmp_path / "copy") / "matrix.yaml"
+    broken = ["--operator-image", released.variant(native, {"manager": b"not a program"}, OPERATOR)]
+    options, status = (broken, 1) if operator == "crashing" else ([], 0)
+    (image,) = cli_json("release", "--e2e", RAY, "-f", matrix, "--registry", prefix, *options, status=status)["images"]
+    assert outcomes(image["e2e"])["operator-ready"] == ("failed" if status else "passed")
+    assert len(Registries().repository(f"{prefix}/ray").tags()) == (0 if status else 16)

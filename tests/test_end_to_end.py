@@ -32,6 +32,12 @@ def test_an_independent_client_sees_the_tested_digests(released, image, name):
     assert crane_list(f"{reference}-aarch64") == {"arm64": tested["arm64"]}
 
 
+def test_the_deploy_files_pass_check(released):
+    handed = sorted((released.project.state / "release").glob(f"*-{RAY}.yaml"))
+    assert [path.name.partition("-")[0] for path in handed] == ["raycluster", "values"]
+    assert cli_json("check", *handed)["results"] == []
+
+
 def test_both_halves_really_ran(released, native):
     for target in released.record["images"][0]["targets"]:
         arch = target["platform"].removeprefix("linux/")

@@ -6,6 +6,8 @@
 #   REGISTRY              host/prefix to publish to. The default is this repository on ghcr.io.
 #   REGISTRY_HOST, REGISTRY_USER and the secret REGISTRY_PASSWORD: the login, for any other registry.
 #
+# For a private package index, add UV_INDEX_<NAME>_USERNAME and _PASSWORD under `env` below, from secrets.
+#
 # Disk: a hosted runner promises 14 GB. A build job needs about three times the unpacked size of its image: the
 # builder, the store and the test's engine each hold a copy. A CUDA base with PyTorch does not fit. Build those
 # on a runner with 50 GB or more (set `runs-on` of the job `build`), or delete the runner's unused SDKs first.

@@ -18,7 +18,8 @@ def _show_problems(run: Invocation, problems: Mapping[str, str]) -> None:
 @command(selects=True)
 @options.force
 @options.building
-def build(run: Invocation, **values: Any) -> bool:
+@click.option("--load", is_flag=True, help="Also put each image into the local engine, under its repository and tags.")
+def build(run: Invocation, load: bool, **values: Any) -> bool:
     """Build targets with buildx, into the local store.
 
     \b
@@ -26,13 +27,14 @@ def build(run: Invocation, **values: Any) -> bool:
       ray-buildkit build
       ray-buildkit build --arch arm64 default
     """
-    from buildkit.release import steps
+    from buildkit.release import loading, steps
     from buildkit.release.pipeline import Options, Pipeline
 
     pipeline = Pipeline(run.project, Options(**values))
     with run.project.exclusive():
         needed, problems = steps.build(pipeline, run.targets)
         done = list(filter(None, map(pipeline.receipt, run.targets)))
+        loaded = loading.load(pipeline, run.targets) if load else []
     _show_problems(run, problems)
     built = {target.id for target in needed}
     if run.json:
@@ -46,7 +48,7 @@ def build(run: Invocation, **values: Any) -> bool:
             }
             for r in done
         ]
-        output.document({"targets": listed, "problems": problems})
+        output.document({"targets": listed, "problems": problems, "loaded": loaded})
     elif done:
         rows = (
             (
@@ -58,6 +60,8 @@ def build(run: Invocation, **values: Any) -> bool:
             for r in done
         )
         output.table(("Target", "Size", "Built", "Digest"), rows)
+        for name in loaded:
+            click.echo(f"Loaded {name}")
     return not problems
 
 

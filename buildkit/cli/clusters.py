@@ -59,12 +59,7 @@ def check(run: Invocation, paths: tuple[str, ...], offline: bool, junit: Path | 
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="Test the Ray resources or Helm values in this file.",
 )
-@click.option("--operator-image", metavar="REF", help="Use this operator, not the matrix's.")
-@click.option(
-    "--chart",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The operator's chart, with ray-cluster beside it, or its CRDs. Default: those of its source.",
-)
+@options.operator
 @click.option("--context", metavar="NAME", help="Test in a new namespace of this cluster, under its own operator.")
 @options.junit
 def e2e(

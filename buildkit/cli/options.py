@@ -209,3 +209,11 @@ building = combine(
         help="How many images are in work at once.",
     ),
 )
+operator = combine(
+    click.option("--operator-image", metavar="REF", help="Use this operator, not the matrix's."),
+    click.option(
+        "--chart",
+        type=click.Path(exists=True, file_okay=False, path_type=Path),
+        help="The operator's chart, with ray-cluster beside it, or its CRDs. Default: those of its source.",
+    ),
+)

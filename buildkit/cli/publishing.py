@@ -1,6 +1,7 @@
 """publish, verify and release."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -110,6 +111,7 @@ def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy", su
 
 
 @command(selects=True)
+@options.tag
 @_publishing
 @options.receipts
 @click.option(
@@ -141,6 +143,7 @@ def publish(run: Invocation, receipts: Path | None, summary: Path | None, **valu
 
 
 @command(selects=True)
+@options.tag
 @options.receipts
 @options.junit
 def verify(run: Invocation, receipts: Path | None, junit: Path | None) -> bool:
@@ -162,8 +165,13 @@ def verify(run: Invocation, receipts: Path | None, junit: Path | None) -> bool:
 @options.level
 @options.force
 @options.building
+@options.tag
 @_publishing
-def release(run: Invocation, summary: Path | None, **values: Any) -> bool:
+@click.option("--e2e", is_flag=True, help="Let the tags wait until each image has run under the operator, as in `e2e`.")
+@options.operator
+def release(
+    run: Invocation, summary: Path | None, e2e: bool, operator_image: str | None, chart: Path | None, **values: Any
+) -> bool:
     """Lock, render, build, smoke, publish and verify, skipping what is current.
 
     \b
@@ -175,6 +183,14 @@ def release(run: Invocation, summary: Path | None, **values: Any) -> bool:
     from buildkit.release.pipeline import Options, Pipeline
 
     policy = _policy(values)
+    if (operator_image or chart) and not e2e:
+        raise click.UsageError("--operator-image and --chart go with --e2e.")
+    if e2e and policy.stage:
+        raise click.UsageError("--e2e holds tags back, and --stage writes none. Run `e2e` beside it.")
+    if e2e:
+        from buildkit.e2e import Options as E2eOptions
+
+        policy = replace(policy, e2e=E2eOptions(operator_image, chart))
     with run.project.exclusive():
         return _finish(
             run, steps.release(Pipeline(run.project, Options(**values)), run.targets, policy), policy, summary

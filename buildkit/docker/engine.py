@@ -238,8 +238,21 @@ class Engine:
     def saving(self, image: str) -> AbstractContextManager[IO[bytes]]:
         return self._piped("save", image, writing=False)
 
+    def inside(self, container: str) -> list[str]:
+        """The start of a command line that runs in a container."""
+        return self._command("exec", "-i", container)
+
+    def feeding(self, container: str, *command: str) -> AbstractContextManager[IO[bytes]]:
+        """The standard input of a command in a container."""
+        return self._piped("exec", "-i", container, *command, writing=True)
+
     def has_image(self, image: str) -> bool:
         return self._call("image", "inspect", "--format", "{{.Id}}", image, timeout=60).code == 0
+
+    def tag(self, image: str, name: str) -> None:
+        done = self._call("image", "tag", image, name, timeout=60)
+        if done.code != 0:
+            raise EngineError(f"Docker could not tag {name}: {done.output.strip()}", "Run `ray-buildkit doctor`.")
 
     def remove_image(self, image: str) -> None:
         self._call("image", "rm", image, timeout=120, interruptible=False)

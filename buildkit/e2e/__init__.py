@@ -8,9 +8,9 @@ from pathlib import Path
 from buildkit.audit import lookup
 from buildkit.build import render
 from buildkit.build.project import Project
+from buildkit.docker.engine import Engine
 from buildkit.e2e import sites
 from buildkit.e2e.manifests import Manifest
-from buildkit.e2e.node import NodeEngine
 from buildkit.e2e.operator import Charts
 from buildkit.e2e.session import InContext, OnNode, native_half
 from buildkit.e2e.subjects import Subject
@@ -23,7 +23,7 @@ from buildkit.results import Result
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
 
-__all__ = ["Options", "preflight", "run", "run_image", "run_manifest"]
+__all__ = ["Options", "own_operator", "preflight", "run", "run_image", "run_manifest"]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,8 @@ class Options:
     arch: str | None = None
 
 
-def _own_operator(project: Project | None) -> Image | None:
+def own_operator(project: Project | None) -> Image | None:
+    """The matrix's."""
     return next((image for image in project.plan.images if image.suite == "operator"), None) if project else None
 
 
@@ -55,7 +56,7 @@ def preflight(project: Project | None, options: Options) -> None:
     elif options.chart and not (charts.operator or charts.crds):
         remedy = "Name the folder of the kuberay-operator chart, a checkout of KubeRay, or a folder of CRDs."
         raise BadInput(f"{options.chart} holds no operator's chart and no CRDs.", remedy)
-    elif _own_operator(project) is None and not (options.operator_image and options.chart):
+    elif own_operator(project) is None and not (options.operator_image and options.chart):
         raise BadInput(
             "there is no operator to test with: the matrix has none.",
             "Add `operator` to the matrix, or give `e2e` both --operator-image and --chart, or --context.",
@@ -78,10 +79,10 @@ def _session(project: Project | None, options: Options, progress: Progress) -> I
     if options.context:
         yield InContext(charts, logs, progress, options.context)
         return
-    engine, name = NodeEngine(), options.operator_image
+    engine, name = Engine(), options.operator_image
     with ExitStack() as stack:
         sources = stack.enter_context(lookup.anywhere(name, Contents(), engine)) if name else []
-        if project and (own := _own_operator(project)):
+        if project and (own := own_operator(project)):
             sources = sources or lookup.in_store(project, own.id)
             charts = charts if options.chart else _charts_of_source(project, own)
         operator = native_half("the operator's image", sources, engine)

@@ -3,10 +3,9 @@
 import io
 import tarfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
 
 from buildkit.audit import ImageSource
 from buildkit.docker.engine import Engine
@@ -23,23 +22,11 @@ _BOOT_SECONDS = 180
 _NO_NODE = "It needs an engine that is not rootless and allows privileged containers. Or use --context."
 
 
-class NodeEngine(Engine):
-    """An engine that can also keep a command's two outputs apart, and stream to its input."""
-
-    def inside(self, container: str) -> list[str]:
-        """The start of a command line that runs in a container."""
-        return self._command("exec", "-i", container)
-
-    def feeding(self, container: str, *command: str) -> AbstractContextManager[IO[bytes]]:
-        """The standard input of a command in a container."""
-        return self._piped("exec", "-i", container, *command, writing=True)
-
-
 @dataclass(frozen=True)
 class Node:
     """A node that is running."""
 
-    engine: NodeEngine
+    engine: Engine
     container: Container
 
     def kubectl(self, namespace: str) -> Kubectl:
@@ -84,7 +71,7 @@ def _boot(node: Node) -> None:
 
 
 @contextmanager
-def started(engine: NodeEngine, image: str, logs: Path) -> Iterator[Node]:
+def started(engine: Engine, image: str, logs: Path) -> Iterator[Node]:
     """A node that is ready for Pods. It is removed, with all that is in it, however the block ends."""
     with Lab(engine, logs) as lab:
         container = lab.supervise(

@@ -9,10 +9,10 @@ from pathlib import Path
 from shutil import rmtree
 
 from buildkit.audit import ImageSource, lookup
+from buildkit.docker.engine import Engine
 from buildkit.e2e import manifests, node, node_image, operator, order, sites
 from buildkit.e2e.checks import Deployment
 from buildkit.e2e.manifests import Manifest
-from buildkit.e2e.node import NodeEngine
 from buildkit.e2e.operator import Charts
 from buildkit.e2e.sites import Site
 from buildkit.e2e.subjects import Subject
@@ -76,7 +76,7 @@ class InContext(Session):
 class OnNode(Session):
     """Tests on a throwaway node, a new one each time."""
 
-    engine: NodeEngine
+    engine: Engine
     operator: ImageSource
     base: str
     """What the node's image is built on."""
@@ -126,7 +126,7 @@ class OnNode(Session):
             return self._run(manifest.name, images, lambda site, say: manifests.run(site, manifest))
 
 
-def native_half(name: str, sources: list[ImageSource], engine: NodeEngine) -> ImageSource:
+def native_half(name: str, sources: list[ImageSource], engine: Engine) -> ImageSource:
     """The half that the node runs."""
     native = engine.info.arch
     for source in sources:

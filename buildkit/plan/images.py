@@ -36,8 +36,13 @@ class Image:
 
     @property
     def home_tag(self) -> str:
-        """The tag under which an earlier release of this image is looked for."""
+        """The most exact."""
         return next(iter(self.tag_platforms))
+
+    @property
+    def home_tags(self) -> tuple[str, ...]:
+        """Those under which an earlier release of this image is looked for."""
+        return (self.home_tag,)
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -79,7 +84,7 @@ class RayImage(Image):
 
     @property
     def facts(self) -> dict[str, str]:
-        return {"python": self.python, "flavor": self.flavor}
+        return {"python": self.python, "flavor": self.flavor, "extras": ",".join(self.extras)}
 
 
 @dataclass(frozen=True)

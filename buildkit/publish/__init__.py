@@ -14,6 +14,7 @@ from buildkit.publish import lists
 from buildkit.publish.changes import Change, holds_newer, holds_same, left_behind, plan_changes
 from buildkit.publish.supply import Signer
 from buildkit.publish.upload import Uploader
+from buildkit.results import Result
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
 
@@ -32,6 +33,9 @@ class Outcome:
     written: list[str] = field(default_factory=list)
     not_ready: bool = False
     """Whether the problem is only that this machine could not run a check."""
+    ray_version: str | None = None
+    """As its lock has it."""
+    e2e: list[Result] = field(default_factory=list)
 
     @property
     def digest(self) -> str | None:

@@ -68,7 +68,8 @@ def proof_tag(fingerprint: str) -> str:
 
 def published_receipt(repository: Repository, target: Target, fingerprint: str) -> Receipt | None:
     """A receipt for a target that is published already, from these very inputs."""
-    home = _receipt_under(repository, target.image.home_tag, target, fingerprint)
+    at_home = (_receipt_under(repository, tag, target, fingerprint) for tag in target.image.home_tags)
+    home = next(filter(None, at_home), None)
     aside = _receipt_under(repository, proof_tag(fingerprint), target, fingerprint)
     # Of two digests from the same inputs, the one that the tag holds counts.
     return aside if home is None or (aside and aside.image == home.image) else home

@@ -240,6 +240,7 @@ class Pipeline:
                 objections.append(f"{target.id} was built from other inputs")
             else:
                 outcome.receipts[target.arch] = receipt
+        outcome.ray_version = self.inputs(image).lock.resolved.get("ray")
         outcome.problem = "; ".join([*objections, *self.objections(outcome, alone=True)]) or None
         shown = [result for r in outcome.receipts.values() for result in suite.shown(r.evidence, self.options.level)]
         outcome.not_ready = bool(not_run(shown)) and not (objections or failures(shown))

@@ -11,9 +11,11 @@ import jinja2
 from buildkit import __version__
 from buildkit.build.receipts import Receipt
 from buildkit.kinds.templating import TEMPLATES
+from buildkit.kuberay import deploy
+from buildkit.kuberay.deploy import Deployable
 from buildkit.publish import Outcome
 from buildkit.results import LEVELS, failures
-from buildkit.util import files
+from buildkit.util import files, versions
 
 FORMAT = 1
 
@@ -58,9 +60,11 @@ def _image(outcome: Outcome) -> dict[str, Any]:
         "version": image.version,
         "kind": image.kind,
         **image.facts,
+        **({"ray": outcome.ray_version} if outcome.ray_version else {}),
         "digest": outcome.digest,
         "problem": outcome.problem,
         "targets": [_target(arch, receipt) for arch, receipt in outcome.receipts.items()],
+        "e2e": [result.to_json() for result in outcome.e2e],
         "changes": [change.to_json() | {"written": change.tag in outcome.written} for change in outcome.changes],
     }
 
@@ -77,12 +81,33 @@ def make(outcomes: Sequence[Outcome], *, dry_run: bool = False) -> dict[str, Any
     }
 
 
+def _deployable(image: Mapping[str, Any]) -> Deployable:
+    """A record of an earlier release has no more than `version` to tell its Ray by."""
+    return Deployable(
+        image["id"],
+        image["repository"],
+        image["changes"][0]["tag"],
+        image["digest"],
+        image.get("ray") or versions.release_of(image["version"]),
+        has_serve="serve" in image.get("extras", ""),
+        serve=image.get("serve"),
+        architectures=tuple(target["platform"].removeprefix("linux/") for target in image["targets"]),
+    )
+
+
+def deploy_files(image: Mapping[str, Any]) -> dict[str, str]:
+    """What deploys a published image of the record, by file name."""
+    if "python" in image:
+        return deploy.files(_deployable(image))
+    # The chart joins repository and tag with a colon, so the digest rides on the tag.
+    repository, tag = json.dumps(image["repository"]), json.dumps(f"{image['changes'][0]['tag']}@{image['digest']}")
+    values = f"# For KubeRay's kuberay-operator chart.\nimage:\n  repository: {repository}\n  tag: {tag}\n"
+    return {f"values-{image['id']}.yaml": values}
+
+
 def helm_values(image: Mapping[str, Any]) -> str:
-    """Both of KubeRay's charts join repository and tag with a colon, so the digest rides on the tag."""
-    chart = "ray-cluster" if "python" in image else "kuberay-operator"
-    pinned = f"{image['changes'][0]['tag']}@{image['digest']}"
-    repository, tag = json.dumps(image["repository"]), json.dumps(pinned)
-    return f"# For KubeRay's {chart} chart.\nimage:\n  repository: {repository}\n  tag: {tag}\n"
+    """Those for KubeRay's ray-cluster chart, or for its kuberay-operator chart."""
+    return deploy_files(image)[f"values-{image['id']}.yaml"]
 
 
 def html(record: Mapping[str, Any]) -> str:
@@ -111,4 +136,5 @@ def write(folder: Path, record: Mapping[str, Any]) -> None:
     files.write_atomic(folder / "report.html", html(record))
     for image in record["images"]:
         if image["digest"] and not image["problem"] and not record["dry_run"]:
-            files.write_atomic(folder / f"values-{image['id']}.yaml", helm_values(image))
+            for name, text in deploy_files(image).items():
+                files.write_atomic(folder / name, text)

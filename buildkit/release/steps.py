@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from buildkit import lock
+from buildkit import kinds, lock
 from buildkit.build import receipts, render
 from buildkit.build.receipts import Receipt
 from buildkit.errors import BadInput, Failure
@@ -12,13 +13,16 @@ from buildkit.plan import by_image
 from buildkit.plan.images import Target
 from buildkit.publish import Outcome, Publisher, lists, supply
 from buildkit.publish.supply import Signer
-from buildkit.release import destination, doctor
+from buildkit.release import destination, doctor, rehearsal
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.pipeline import Pipeline
 from buildkit.release.verifying import verify_image
 from buildkit.results import Result, failures
 from buildkit.smoke.suite import checks_of
 from buildkit.util import tasks
+
+if TYPE_CHECKING:
+    from buildkit.e2e import Options as E2eOptions
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,8 @@ class Policy:
     """Upload the selected targets by digest, and leave the tags to a later job."""
     overwrite: bool = False
     signer: Signer | None = None
+    e2e: "E2eOptions | None" = None
+    """With these, `release` lets tags wait until each image has run under an operator."""
 
 
 def read_receipts(folder: Path) -> dict[str, Receipt]:
@@ -151,12 +157,16 @@ def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> li
     """Lock, render, build, smoke, publish and verify, skipping what is current."""
     project = pipeline.project
     policy = _with_signer_ready(pipeline, policy)
-    images = [image for image, _ in by_image(targets)]
+    beside = rehearsal.prepare(pipeline, policy.e2e) if policy.e2e else []
+    images = [image for image, _ in by_image([*targets, *beside])]
+    for warning in kinds.warnings(images):
+        project.progress.warn(warning)
     lock.update(project, images)
     render.write(project, images)
     targets = _at_a_registry(pipeline, targets, policy)
 
-    to_build = [target for target in targets if pipeline.options.force or not pipeline.is_built(target)]
+    is_at_hand = pipeline.is_stored if policy.e2e else pipeline.is_built  # a node takes its images from the store
+    to_build = [target for target in targets if pipeline.options.force or not is_at_hand(target)]
     to_test = [target for target in targets if pipeline.level_to_run(target)]
     to_work = [*to_build, *to_test]
     if to_work:
@@ -169,6 +179,9 @@ def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> li
     outcomes = _outcomes(pipeline, targets, problems, policy, None)
     if policy.stage:
         return outcomes
+    if policy.e2e:
+        _, unbuilt = build(pipeline, beside)
+        rehearsal.run(pipeline, outcomes, policy.e2e, unbuilt)
     _tag(pipeline, outcomes, policy)
 
     def confirm(outcome: Outcome) -> None:

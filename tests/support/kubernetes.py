@@ -65,7 +65,7 @@ class OwnCluster:
 @contextmanager
 def own_cluster(project, folder, operator_source, charts):
     """A node with an operator. Its kubectl and helm are on PATH, and KUBECONFIG leads to it alone."""
-    engine = node.NodeEngine()
+    engine = node.Engine()
     image = node_image.ensure(engine, project.matrix.base, project.mirrors, folder, project.progress)
     with node.started(engine, image, folder) as running, pytest.MonkeyPatch.context() as patch:
         operator.install(running, operator_source, charts)

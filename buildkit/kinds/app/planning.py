@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -44,6 +45,12 @@ class AppImage(Image):
         return PythonProject(self.folder)
 
     @property
+    def home_tags(self) -> tuple[str, ...]:
+        """Under --tag too, its version may hold this very build."""
+        own, *_ = chain(*tags.split([self.version], self.architectures))
+        return tuple(dict.fromkeys([*super().home_tags, own]))
+
+    @property
     def key(self) -> tuple[str, ...]:
         return ("apps", self.name)
 
@@ -53,7 +60,7 @@ class AppImage(Image):
 
     @property
     def facts(self) -> dict[str, str]:
-        return {"python": self.below.python, "ray": self.below.version}
+        return {"python": self.python, "extras": ",".join(self.extras), **({"serve": self.serve} if self.serve else {})}
 
     # A project's templates see these on every image that has Ray.
     @property
