@@ -12,7 +12,7 @@ import pytest
 
 from buildkit.audit import ScannedImage, lookup
 from buildkit.build.project import Project
-from buildkit.lock.conda import Conda
+from buildkit.lock.interpreter import interpreter
 from buildkit.matrix.model import Contents
 from buildkit.oci.registry import Registries
 from buildkit.smoke.lab import Lab
@@ -80,7 +80,7 @@ def workspace(folder, registry, architectures, monkeypatch):
         monkeypatch.setenv("UV_INDEX_TEAM_USERNAME", USER)
         monkeypatch.setenv("UV_INDEX_TEAM_PASSWORD", PASSWORD)
         monkeypatch.chdir(folder)
-        run(sys.executable, "-m", "uv", "lock", "--python", Conda(None).interpreter("3.12"))
+        run(sys.executable, "-m", "uv", "lock", "--python", interpreter("3.12"))
         yield
 
 
@@ -149,6 +149,24 @@ def test_a_workspace_from_its_lock_to_its_tags(tmp_path, prefix, proxy, native, 
     pyproject = folder / "libs/shared/pyproject.toml"
     pyproject.write_text(pyproject.read_text().replace("dependencies = []", 'dependencies = ["tomli"]'))
     assert "uv.lock is out of date" in cli("release", status=2).stderr
+
+
+def test_init_in_a_folder_of_scripts_gives_an_image_and_its_secret_holds_the_tags(
+    tmp_path, prefix, native, monkeypatch
+):
+    """As `uv init` and `uv add` leave it: no build system, and a lock of its own."""
+    pyproject = '[project]\nname = "scripts"\nversion = "0.3.0"\nrequires-python = ">=3.12"\ndependencies = ["tomli"]\n'
+    monkeypatch.chdir(put(tmp_path, {"pyproject.toml": pyproject, "main.py": "", ".env": "TOKEN=1"}))
+    run(sys.executable, "-m", "uv", "lock", "--python", interpreter("3.12"))
+    cli("init", "--registry", prefix, "--arch", native)
+    assert "failed secrets: anyone who can pull it can read /home/ray/app/.env" in cli("release", status=1).stderr
+
+    put(tmp_path, {".gitignore": ".env\n"})
+    cli("release", "--level", "quick")
+    project = Project(tmp_path / "matrix.yaml")
+    scanned = images.scanned(project.store, project.receipts.all()[0].image)
+    assert ("tomli" in scanned.packages, scanned.setting("WorkingDir")) == (True, "/home/ray/app")
+    assert {"main.py", ".env", "matrix.yaml", "dockerfiles"} & set(scanned.fs.names("/home/ray/app")) == {"main.py"}
 
 
 def steps_that_ran(log):

@@ -84,11 +84,11 @@ def test_a_private_name_is_never_asked_of_the_default_index(lock, public, tmp_pa
 
 def test_an_extra_index_of_a_requirements_file_comes_first_and_a_refusal_is_final(lock, public, tmp_path, monkeypatch):
     public.files |= wheel("mine", "9.0")
-    with Index(wheel("mine", "1.0") | wheel("click", "7.0"), ("me", "secret"), hashes=False) as team:
+    with Index(wheel("mine", "1.0") | wheel("click", "7.0"), ("me", "hunter2"), hashes=False) as team:
         put(tmp_path, {"r.txt": f"--extra-index-url {team.url}\nmine\n"})
         lock(3, requirements="r.txt")
         assert "mine" not in public.asked
-        put(tmp_path, {"netrc": "machine 127.0.0.1 login me password secret"})
+        put(tmp_path, {"netrc": "machine 127.0.0.1 login me password hunter2"})
         monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
         locked = lock(requirements="r.txt")
     assert (locked.pins()["mine"], locked.pins()["click"], list(origins(locked))) == ("1.0", "8.0", ["mine"])
@@ -136,6 +136,41 @@ def test_a_gpu_flavor_whose_arm64_has_no_cuda_is_warned_of(public, tmp_path):
     path = locked_project(tmp_path, "  pip: torch\n  flavors: [cpu, cu128]\n")
     shutil.copytree(tmp_path / "dockerfiles" / RAY, tmp_path / "dockerfiles" / RAY.replace("cpu", "cu128"))
     assert re.findall(r"(\w+): arm64 gets no CUDA", cli("lock", "-f", path).stderr) == ["cu128"]
+
+
+def test_images_of_one_ray_and_python_get_one_patch(public, tmp_path):
+    """conda-forge's newest patch for amd64 alone may be newer than the one that both architectures have."""
+    path = locked_project(tmp_path, "  flavors: [cpu, cu128]\n  exclude: [{flavor: cu128, arch: arm64}]\n")
+    path.write_text(path.read_text().replace("python: 3.12", "python: 3.12.12"))
+    put(tmp_path, {"pyproject.toml": '[project]\nname = "own"\nversion = "1"\n'})
+    path.write_text(path.read_text() + "apps: {own: {python: 3.12, architectures: amd64}}\n")
+    cli("lock", "app-own")
+    assert files.read(tmp_path / "dockerfiles/app-own")[0].resolved["python"] == "3.12.12"
+
+    path.write_text(path.read_text().replace("3.12.12", "3.12"))
+    cli("lock", "--upgrade")
+    patches = [files.read(folder)[0].resolved["python"] for folder in (tmp_path / "dockerfiles").iterdir()]
+    assert (len(patches), len(set(patches))) == (3, 1)
+    assert "3.12.12" not in patches
+
+
+def test_known_bad_versions_are_kept_out_unless_they_are_asked_for(public, tmp_path):
+    for machine in ("x86_64", "aarch64"):
+        (data,) = wheel("ray", "2.56.0", "protobuf", machine=machine).values()
+        public.files[f"ray-2.56.0-cp312-none-manylinux2014_{machine}.whl"] = data
+    public.files |= wheel("protobuf", "6.0") | wheel("protobuf", "7.0")
+    for more, version in (("", "6.0"), (", pip: protobuf==7.0", "7.0")):
+        put(tmp_path, {"matrix.yaml": f"ray: {{versions: 2.56.0, python: 3.12, extras: serve{more}}}"})
+        assert ("needs protobuf<7" in cli("lock").stderr) == bool(more)
+        assert files.read(tmp_path / "dockerfiles/ray-2.56.0-py312-cpu")[0].pins()["protobuf"] == version
+
+
+@pytest.mark.long
+def test_ray_2_9_locks_with_an_sdist_and_a_later_wheel(tmp_path, engine):
+    put(tmp_path, {"matrix.yaml": "ray: {versions: 2.9.3, python: '3.10'}"})
+    cli("lock", "-f", tmp_path / "matrix.yaml")
+    locked = files.read(tmp_path / "dockerfiles/ray-2.9.3-py310-cpu")[0]
+    assert ("gpustat" in locked.pins([files.SOURCE]), "psutil" in locked.pins([files.DEPENDENCIES])) == (True, True)
 
 
 def test_git_files_urls_folders_links_and_constraints(lock, public, tmp_path):

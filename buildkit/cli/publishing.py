@@ -99,7 +99,7 @@ def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy", su
             sum(len(outcome.written) for outcome in outcomes),
             sum(change.action == "kept" for change in changes),
         )
-        click.echo(f"Report, record and Helm values: {folder}")
+        click.echo(f"Report, record and deploy files: {folder}")
         output.table(("Image and digest", "Size and smoke result", "Tags"), map(_image_row, made["images"]))
         click.echo(
             f"Images in {run.project.matrix.registry}: {len(outcomes) - len(failed)} succeeded, {len(failed)} failed. "

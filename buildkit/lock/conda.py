@@ -1,13 +1,9 @@
 """Python, Go and the test control plane, from conda-forge."""
 
 import asyncio
-import os
-import sys
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock
 from packaging.version import Version as PythonVersion
 from rattler import (
     Gateway,
@@ -16,11 +12,9 @@ from rattler import (
     RepoDataRecord,
     Subdir,
     Version,
-    VirtualPackage,
-    install,
     solve,
 )
-from rattler.exceptions import GatewayError, InstallerError, SolverError
+from rattler.exceptions import GatewayError, SolverError
 from rattler.package import BuildString
 
 from buildkit.errors import BadInput, NotReady
@@ -103,23 +97,6 @@ class Conda:
             f"conda-forge has no Python {wanted} common to {' and '.join(architectures)} ({have}).",
             f'Choose another version, or add under ray.exclude:  - {{python: "{wanted}"}}',
         )
-
-    def interpreter(self, minor: str) -> str:
-        """That Python on this machine, for uv to check a project's lock and run build backends with."""
-        if minor == f"{sys.version_info.major}.{sys.version_info.minor}":
-            return sys.executable
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ray-buildkit" / f"python-{minor}"
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder.with_name(f"{folder.name}.lock")):
-            if not (folder / ".installed").exists():
-                specs, system = [f"python {minor}.* *_cp*"], VirtualPackage.detect()
-                try:
-                    records = _awaited(solve([self._channel], specs, self._gateway, virtual_packages=system))
-                    _awaited(install(records, folder, show_progress=False))
-                except (GatewayError, InstallerError, SolverError) as error:
-                    raise self._unreachable(error) from None
-                (folder / ".installed").touch()
-        return str(folder / "bin" / "python")
 
     def go(self, minimum: str, glibc: str) -> tuple[str, Solution]:
         """The newest Go, for each architecture that a builder may have."""

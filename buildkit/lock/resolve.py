@@ -15,6 +15,7 @@ from buildkit.lock.conda import Conda, listing
 from buildkit.lock.files import BaseInputs, BaseResolved, Lock
 from buildkit.lock.index import RayIndex
 from buildkit.lock.inputs import RayInputs, RayLock, RayResolved
+from buildkit.lock.interpreter import interpreter
 from buildkit.lock.packages import Packages
 from buildkit.lock.pyproject import PythonProject
 from buildkit.lock.wheels import Resolver
@@ -76,9 +77,11 @@ class Locker:
         packages = Packages(self.project, image, inputs, old if is_same_day else None, app)
         resolver = Resolver(image.id, python, base["glibc"], self.project.mirrors.variables())
         if packages.has_own:
-            resolver = replace(resolver, interpreter=self.conda.interpreter(versions.python_minor(python)))
+            resolver = replace(
+                resolver, interpreter=interpreter(versions.python_minor(python), self.project.mirrors.conda)
+            )
         lists = {files.CONDA: python_list, **packages.lists(resolver, as_of)}
-        (ray,) = {entry.version for entry in entries.parse(lists[files.RAY])}
+        ray = entries.parse(lists[files.RAY])[0].version
         resolved: RayResolved = {**base, "python": python, "ray": ray, "as_of": as_of.isoformat() if as_of else None}
         self.upgrading.discard(image.id)
         return Lock(inputs, resolved, lists)
