@@ -10,10 +10,10 @@ from buildkit.build import render
 from buildkit.build.project import Project
 from buildkit.docker.engine import Engine
 from buildkit.e2e import sites
+from buildkit.e2e.images import ImageUnderTest
 from buildkit.e2e.manifests import Manifest
 from buildkit.e2e.operator import Charts
-from buildkit.e2e.session import InContext, OnNode, native_half
-from buildkit.e2e.subjects import Subject
+from buildkit.e2e.session import InContext, OnNode, native_source
 from buildkit.errors import BadInput
 from buildkit.matrix import Matrix
 from buildkit.matrix.model import Contents
@@ -85,7 +85,7 @@ def _session(project: Project | None, options: Options, progress: Progress) -> I
         if project and (own := own_operator(project)):
             sources = sources or lookup.in_store(project, own.id)
             charts = charts if options.chart else _charts_of_source(project, own)
-        operator = native_half("the operator's image", sources, engine)
+        operator = native_source("the operator's image", sources, engine)
         yield OnNode(charts, logs, progress, engine, operator, matrix.base, Mirrors.choose(matrix.indexes))
 
 
@@ -95,7 +95,7 @@ def run(project: Project, images: Sequence[Image], options: Options) -> list[Res
     for image in images:
         if image.suite == "ray":
             reference = lookup.parse(f"{image.repository}:{next(iter(image.tag_platforms))}")
-            subjects.append(Subject(image.id, image.id, reference, lookup.in_store(project, image.id)))
+            subjects.append(ImageUnderTest(image.id, image.id, reference, lookup.in_store(project, image.id)))
     if not subjects:
         return []
     with _session(project, options, project.progress) as session:
@@ -110,7 +110,9 @@ def run_image(project: Project | None, name: str, options: Options, progress: Pr
             sources = stack.enter_context(lookup.anywhere(name, Contents(), session.engine))
         else:
             sources = lookup.in_registry(name, Contents(), Registries())
-        return session.test_image(Subject(name, reference.path.rpartition("/")[2], reference, sources), options.arch)
+        return session.test_image(
+            ImageUnderTest(name, reference.path.rpartition("/")[2], reference, sources), options.arch
+        )
 
 
 def run_manifest(project: Project | None, path: Path, options: Options, progress: Progress) -> list[Result]:

@@ -27,7 +27,7 @@ class Deployment:
     site: Site
     image: Deployable
     emulated: Mapping[str, str]
-    """On the throwaway node, the name of each half that is not native, by architecture."""
+    """On the throwaway node, the name of the image of each architecture that is not native."""
 
     @property
     def cluster(self) -> Workload:
@@ -54,7 +54,7 @@ def task(deployment: Deployment) -> Verdict:
     return passed(f"a task on the worker returned {proofs.run_task(deployment.cluster, worker)}")
 
 
-@check("cross-arch", f"`ray-buildkit smoke` tells more about that half. {READ_LOGS}")
+@check("cross-arch", f"`ray-buildkit smoke` tells more about that architecture. {READ_LOGS}")
 def cross_arch(deployment: Deployment) -> Verdict:
     """A worker of the other architecture joins the head."""
     site, image, view = deployment.site, deployment.image, deployment.cluster.look()

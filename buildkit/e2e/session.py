@@ -12,10 +12,10 @@ from buildkit.audit import ImageSource, lookup
 from buildkit.docker.engine import Engine
 from buildkit.e2e import manifests, node, node_image, operator, order, sites
 from buildkit.e2e.checks import Deployment
+from buildkit.e2e.images import ImageUnderTest
 from buildkit.e2e.manifests import Manifest
 from buildkit.e2e.operator import Charts
 from buildkit.e2e.sites import Site
-from buildkit.e2e.subjects import Subject
 from buildkit.errors import BadInput
 from buildkit.matrix.model import Contents
 from buildkit.oci.reference import Reference
@@ -60,7 +60,7 @@ class InContext(Session):
             say("remove the namespace")
         return results
 
-    def test_image(self, subject: Subject, arch: str | None) -> list[Result]:
+    def test_image(self, subject: ImageUnderTest, arch: str | None) -> list[Result]:
         """The cluster pulls it from its registry."""
         subject = subject.only({arch}) if arch else subject
         image = subject.deployable(subject.published_digest())
@@ -100,11 +100,11 @@ class OnNode(Session):
             self._keep_logs(site, target, results)
         return results
 
-    def test_image(self, subject: Subject, arch: str | None) -> list[Result]:
-        """The files name the native half by its digest, as no list exists before a release. It is always the head."""
+    def test_image(self, subject: ImageUnderTest, arch: str | None) -> list[Result]:
+        """The files name the native image by its digest, as no list exists before a release. It is always the head."""
         native = self.engine.info.arch
         if (own := subject.source(native)) is None:
-            return order.not_run(subject.target, f"the node is {native}, and no such half is at hand for the head")
+            return order.not_run(subject.target, f"the node is {native}, and no image for it is at hand for the head")
         subject = subject.only({native, arch}) if arch else subject
         names = {each.arch: replace(subject.reference, digest=each.descriptor.digest) for each in subject.sources}
         image = subject.deployable(own.descriptor.digest)
@@ -122,14 +122,14 @@ class OnNode(Session):
             images = {}
             for name in manifest.images:
                 found = stack.enter_context(lookup.anywhere(name, Contents(), self.engine))
-                images[Reference.parse(name)] = native_half(name, found, self.engine)
+                images[Reference.parse(name)] = native_source(name, found, self.engine)
             return self._run(manifest.name, images, lambda site, say: manifests.run(site, manifest))
 
 
-def native_half(name: str, sources: list[ImageSource], engine: Engine) -> ImageSource:
-    """The half that the node runs."""
+def native_source(name: str, sources: list[ImageSource], engine: Engine) -> ImageSource:
+    """The architecture that the node runs."""
     native = engine.info.arch
     for source in sources:
         if source.arch == native:
             return source
-    raise BadInput(f"{name} has no {native} half, which the node needs.", f"Build it for {native}, or use --context.")
+    raise BadInput(f"{name} has no {native}, which the node needs.", f"Build it for {native}, or use --context.")

@@ -9,7 +9,7 @@ import pytest
 
 from buildkit.audit import lookup
 from buildkit.e2e import node, node_image, operator
-from buildkit.e2e.subjects import Subject
+from buildkit.e2e.images import ImageUnderTest
 from buildkit.matrix.model import Contents
 from buildkit.oci.reference import Reference
 from buildkit.oci.registry import Registries
@@ -46,7 +46,7 @@ class OwnCluster:
     def offer(self, name):
         """Stand in for a pull from the registry, which the node cannot reach. The image's pinned name."""
         reference = Reference.parse(name)
-        subject = Subject(name, "ray", reference, lookup.in_registry(name, Contents(), Registries()))
+        subject = ImageUnderTest(name, "ray", reference, lookup.in_registry(name, Contents(), Registries()))
         pinned = f"{name}@{subject.published_digest()}"
         self.node.load(subject.source(self.node.engine.info.arch), Reference.parse(pinned))
         return pinned

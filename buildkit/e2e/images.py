@@ -12,7 +12,7 @@ from buildkit.oci.registry import Registries
 
 
 @dataclass(frozen=True)
-class Subject:
+class ImageUnderTest:
     """A Ray image, under the name that it is or will be published with."""
 
     target: str
@@ -23,11 +23,11 @@ class Subject:
     """One for each architecture."""
 
     def source(self, arch: str) -> ImageSource | None:
-        """Its half for this architecture."""
+        """Its image for this architecture."""
         return next((source for source in self.sources if source.arch == arch), None)
 
-    def only(self, architectures: set[str]) -> "Subject":
-        """Without its other halves."""
+    def only(self, architectures: set[str]) -> "ImageUnderTest":
+        """Without its other architectures."""
         if not (kept := [source for source in self.sources if source.arch in architectures]):
             raise BadInput(f"{self.target} has no {' or '.join(sorted(architectures))}.", "Leave --arch out.")
         return replace(self, sources=kept)
@@ -49,7 +49,7 @@ class Subject:
         )
 
     def published_digest(self) -> str:
-        """What a real cluster can pull. It must hold the very halves that are to be tested."""
+        """What a real cluster can pull. It must hold the very images that are to be tested."""
         repository = Registries().repository(self.reference)
         root = repository.resolve(self.reference.selector)
         held = images_of(repository, root) if root else {}
