@@ -19,6 +19,7 @@ def path(tmp_path, monkeypatch):
         shutil.copytree(ROOT / "dockerfiles" / name, tmp_path / "dockerfiles" / name)
         (tmp_path / "dockerfiles" / name / "generated.json").unlink()
     shutil.copytree(ROOT / "examples/operator", tmp_path / "src")
+    (tmp_path / "matrix.schema.json").write_text('{"$defs": {}}')
     return locked_project(tmp_path)
 
 

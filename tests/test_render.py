@@ -94,6 +94,7 @@ def test_a_project_extends_or_replaces_a_template(tmp_path):
         '{% extends "ray-buildkit/ray.Dockerfile.j2" %}\n{% block user %}\nRUN echo {{ image.flavor }}\n{% endblock %}'
     )
     assert "USER 1000:100\nRUN echo cpu\nCMD" in dockerfile(path)
+    assert "FROM base\nUSER root\n" in dockerfile(path)
     project = Project(path)
     assert render.recipe_of(project, project.plan.images[0]).runs_on_target
 

@@ -16,7 +16,7 @@ def is_unmarked(project: Project, image: Image) -> bool:
 
 def _from_the_matrix(dockerfile: str) -> list[str]:
     copies = [line for line in dockerfile.splitlines() if f"--from={own_template.PROJECT}" in line]
-    return copies + own_template.last_stage(dockerfile)
+    return copies + [line for line in own_template.last_stage(dockerfile) if line != "USER root"]  # which it lacked
 
 
 def _was_all_hashed(image: Image, inputs: Inputs) -> bool:

@@ -149,7 +149,8 @@ class Packages:
     def _with_folders(self, solution: Solution, python: str) -> Solution:
         whole = {arch: dict(packages) for arch, packages in solution.items()}
         for folder in self._folders:
-            name = folder.name or PythonProject(Path(folder.path or "")).name or Path(folder.path or "").name
+            assert folder.path and self._app
+            name = folder.name or self._app.locked_name(folder.path)
             for arch in whole:
                 if not folder.marker or Marker(folder.marker).evaluate(marker_environment(arch, python)):
                     whole[arch][name] = Choice("", (), {"folder": str(folder.path)}, is_wheel=False)

@@ -11,7 +11,7 @@ from typing import Any
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidName, canonicalize_name
 
 from buildkit.errors import BadInput
 from buildkit.lock import locations
@@ -67,7 +67,11 @@ class PythonProject:
 
     @property
     def name(self) -> str:
-        return canonicalize_name(self.field("name"))
+        """Empty if it states none, or none that a package may have."""
+        try:
+            return canonicalize_name(self.field("name"), validate=True)
+        except InvalidName:
+            return ""
 
     @property
     def is_package(self) -> bool:
@@ -134,6 +138,14 @@ class PythonProject:
             if package.get("name") == name and (not markers or any(Marker(m).evaluate(environment) for m in markers)):
                 return str(package.get("version"))
         return None
+
+    def locked_name(self, folder: Path) -> str:
+        """The name that its uv.lock gives the package in a folder."""
+        for package in self.locked:
+            place = package["source"].get("editable") or package["source"].get("directory")
+            if place and (self.workspace.folder / place).resolve() == folder.resolve():
+                return canonicalize_name(package["name"], validate=True)
+        raise BadInput(f"{self.uv_lock} does not name {folder}.", "Run `uv lock`.")
 
     def digest(self) -> str:
         """Changes when its dependencies may have, and not with an edit of its code."""

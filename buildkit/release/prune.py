@@ -26,7 +26,7 @@ def _is_matrix(path: Path) -> bool:
     try:
         found = matrix.load(path).matrix
     except BadInput:
-        return "matrix" in path.name  # it may only be half edited
+        return "matrix" in path.name and path.suffix != ".json"  # it may only be half edited
     return bool(found.model_fields_set)
 
 

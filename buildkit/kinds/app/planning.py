@@ -155,7 +155,7 @@ def app_image(file: MatrixFile, name: str, app: App) -> AppImage:
     matrix, project = file.matrix, PythonProject((file.path.parent / app.project).resolve())
     entry = _Entry(file, name, app, project)
     if not project.name:
-        lacks = "no name under [project]" if project.document else "no pyproject.toml"
+        lacks = "no valid name under [project]" if project.document else "no pyproject.toml"
         raise entry.error("project", f"{project.folder} has {lacks}", "Correct 'project', or run `uv init` there.")
     if not PATH.fullmatch(app.repository or name):
         raise entry.error("repository", "its name is no repository's", "Give the app a 'repository'.")

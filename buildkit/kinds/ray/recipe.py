@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from buildkit.kinds import templating
@@ -155,10 +156,12 @@ def ray_recipe(
         "named_contexts": {name: _place(entry) for name, entry in located.items()},
         "manylinux": manylinux(lock.resolved["glibc"]),
         "uses_project": bool(copied),
-        "needs_root": bool(contents.apt) or (project.root / "templates" / "ray.Dockerfile.j2").is_file(),
         "labels": {**_labels(image, ray, lock), **(labels or {}), **contents.labels},
     }
-    return templating.with_dockerfile(recipe, "ray.Dockerfile.j2", project, image, lock, **values)
+    render = partial(templating.with_dockerfile, recipe, "ray.Dockerfile.j2", project, image, lock, **values)
+    # A base may end with another user. Saying USER changes the digest, so only an image with a RUN does.
+    plain = render(needs_root=False)
+    return render(needs_root=True) if plain.runs_on_target else plain
 
 
 def _place(entry: Entry) -> str:
