@@ -150,7 +150,8 @@ def test_a_derived_image_can_install_system_packages_and_compile_an_extension(re
 def test_audit_needs_no_docker(released, tmp_path):
     reference = f"{released.project.matrix.registry}/ray:2.61.0"
     results = json.loads(run(*COMMAND, "audit", "--json", reference, env={"PATH": ""}, cwd=tmp_path).stdout)["results"]
-    assert {result["status"] for result in results if result["check"] != "size-budget"} == {"passed"}
+    others = {result["check"]: result.get("reason") for result in results if result["status"] != "passed"}
+    assert others == {"size-budget": "does not apply", "secrets": "does not apply"}
     assert {result["target"] for result in results} == {f"{reference} (amd64)", f"{reference} (arm64)"}
 
 

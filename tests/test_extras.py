@@ -18,6 +18,11 @@ from tests.support.tools import cli, cli_json, failed
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 BROKEN = "raise ImportError('broken on purpose')"
+BROKEN_FOR_DRIVERS = """
+import sys
+if sys.orig_argv[1:2] == ["-c"]:
+    sys.modules.update(dict.fromkeys(["ray.job_submission", "fastapi", "ray.util.client.worker"]))
+"""
 
 
 def checked(engine, logs, reference):
@@ -36,10 +41,7 @@ def checked(engine, logs, reference):
 
 
 def test_extras_that_are_broken_or_only_claimed_are_rejected(released, engine, native, tmp_path):
-    members = {
-        f"{SITE}/{path}.py": BROKEN for path in ("ray/job_submission/__init__", "fastapi/__init__", "uvloop/__init__")
-    }
-    members[f"{SITE}/ray/util/client/server/__main__.py"] = members[f"{SITE}/ray/util/client/worker.py"] = BROKEN
+    members = {f"{SITE}/sitecustomize.py": BROKEN_FOR_DRIVERS, f"{SITE}/watchfiles/__init__.py": BROKEN}
     labels = {"io.ray-buildkit.extras": "all"}
     results = checked(engine, tmp_path, released.variant(native, members, Labels=labels))
     untested = results.pop("extras-untested")

@@ -5,7 +5,15 @@ import pytest
 from buildkit.util.redact import redact, with_escaped_login, without_login
 from tests.support.tools import cli
 
-LOGINS = ["me:hunter2", "me@corp.example:hunter2", "hunter2", "me:hun@ter2", "me:hun/ter2", "me:hun#ter2"]
+LOGINS = [
+    "me:hunter2",
+    "me@corp.example:hunter2",
+    "hunter2",
+    "me:hun@ter2",
+    "me:hun/ter2",
+    "me:hun#ter2",
+    "me@corp.example:h/t@2",
+]
 
 
 @pytest.mark.parametrize("login", LOGINS)

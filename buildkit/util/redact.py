@@ -3,8 +3,11 @@
 import re
 from urllib.parse import quote, unquote
 
-# People paste passwords unescaped, so a login may hold '@', and after its ':' also '/' or '#'.
-_LOGIN = re.compile(r"(?<=://)(?:[^\s/]*@|[^\s/:\[]*:(?!\d*(?:[/\s'\")]|$))[^\s]*@)")
+# People paste logins unescaped, so one may hold '@', and after its ':' also '/' or '#'.
+_USER_AND_PASSWORD = r"[^\s/]*:[^\s/]*@"
+_WITH_A_SLASH = r"[^\s/:\[]*:(?!\d*(?:[/\s'\")]|$))\S*?@(?:[^\s/]*@)?"  # the ':' is not that of a port
+_TOKEN_ALONE = r"[^\s/]*@"
+_LOGIN = re.compile(rf"(?<=://)(?:{_USER_AND_PASSWORD}|{_WITH_A_SLASH}|{_TOKEN_ALONE})")
 _BARE_LOGIN = re.compile(r"(?<![^\s'\"(=])[^\s/:'\"(=]+:(?!//)[^\s/]+@(?!sha256)(?=[\w-]+[.:/])")
 _QUERY_SECRET = re.compile(r"(?i)([?&][\w-]*(?:token|password|secret|signature|key)=)[^\s&'\"]+")
 _SHORTEST_SECRET = 6  # a shorter one would also match words and numbers
