@@ -224,8 +224,11 @@ def use_rllib(address: str) -> Any:
 def use_client(head: str) -> Any:
     """From a process that is no part of the cluster."""
     program = "import ray, sys; ray.init(sys.argv[1]); print(ray.get(ray.put(42)))"
-    said = subprocess.run([sys.executable, "-c", program, f"ray://{head}:10001"], stdout=subprocess.PIPE, check=True)
-    return int(said.stdout.split()[-1])
+    for _ in range(3):  # a sound head's first connection can fail after 40 s, for a cause not yet known
+        said = subprocess.run([sys.executable, "-c", program, f"ray://{head}:10001"], stdout=subprocess.PIPE)
+        if said.returncode == 0:
+            return int(said.stdout.split()[-1])
+    sys.exit("three tries failed")
 
 
 def create_actors(count: str, seconds_apart: str) -> None:
