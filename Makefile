@@ -9,7 +9,7 @@ INSTALLED := .venv/installed
 # The Docker engine that answers, or else a private one.
 ENGINE := scripts/sandbox auto
 
-.PHONY: images smoke-arm64 test test-fast test-long lint bench generate clean
+.PHONY: images smoke-arm64 test test-fast test-long lint bench sweep generate clean
 
 images: $(INSTALLED)
 	@set -f; $(ENGINE) $(BIN)/ray-buildkit release $(ARGS) $$ONLY
@@ -37,6 +37,9 @@ lint: $(INSTALLED)
 # Always the private engine: a cold build starts by emptying the builder's cache.
 bench: $(INSTALLED)
 	scripts/sandbox run $(BIN)/python -m benchmarks $(ARGS)
+
+sweep: $(INSTALLED)
+	$(ENGINE) $(BIN)/python -m benchmarks.sweep $(ARGS)
 
 # The committed files that are made from the source.
 generate: $(INSTALLED)
