@@ -44,6 +44,8 @@ __all__ = [
     "audit_image",
     "build",
     "lock",
+    "outdated",
+    "patch",
     "plan",
     "publish",
     "release",
@@ -61,10 +63,29 @@ def plan(project: Project, globs: Sequence[str] = (), *, arch: str | None = None
     return [image for image, _ in by_image(project.plan.select(globs, arch))]
 
 
-def lock(project: Project, globs: Sequence[str] = (), *, upgrade: bool = False) -> Update:
-    """Lock what is not current, or with `upgrade` everything afresh."""
+def lock(
+    project: Project, globs: Sequence[str] = (), *, upgrade: bool = False, upgrade_packages: Sequence[str] = ()
+) -> Update:
+    """Lock what is not current, or with `upgrade` everything afresh. `upgrade_packages` then moves just those."""
     with project.exclusive():
-        return _locks.update(project, plan(project, globs), upgrade=upgrade)
+        update = _locks.update(project, plan(project, globs), upgrade=upgrade)
+        if upgrade_packages:
+            update.moved |= _locks.upgrade_packages(project, plan(project, globs), upgrade_packages).moved
+        return update
+
+
+def outdated(project: Project, globs: Sequence[str] = ()) -> Update:
+    """What `patch` would move."""
+    with project.exclusive():
+        return _locks.outdated(project, plan(project, globs))
+
+
+def patch(project: Project, globs: Sequence[str] = ()) -> Update:
+    """Move the locks, and raise the revision of each Ray image that changed."""
+    with project.exclusive():
+        update = _locks.patch(project, plan(project, globs))
+        _renderer.write(project, [image for image in plan(project, globs) if image.id in update.moved])
+        return update
 
 
 def render(project: Project, globs: Sequence[str] = ()) -> list[Path]:

@@ -57,6 +57,10 @@ class Project(Workspace):
         images = tuple(map(self.at_destination, self.plan.images))
         self.plan = replace(self.plan, images=images, default=self.at_destination(self.plan.default))
 
+    def replan(self) -> None:
+        self.plan = kinds.make_plan(self.file)
+        self.move_registry(self.matrix.registry.partition("/")[0])
+
     def at_destination(self, image: Image) -> Image:
         """An image that was planned before `move_registry`, as it is planned now."""
         if not image.repository.startswith(f"{self.named_registry}/"):

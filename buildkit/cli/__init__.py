@@ -3,7 +3,7 @@
 import click
 
 from buildkit import __version__
-from buildkit.cli import checking, clusters, generating, machine, publishing
+from buildkit.cli import checking, clusters, generating, machine, patching, publishing
 from buildkit.cli.options import Group
 
 
@@ -35,6 +35,8 @@ for command in (
     publishing.publish,
     publishing.verify,
     publishing.release,
+    patching.outdated,
+    patching.patch,
     clusters.check,
     clusters.e2e,
     machine.doctor,

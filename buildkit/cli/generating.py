@@ -1,6 +1,7 @@
 """plan, lock and render: from the matrix to dockerfiles/."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,7 @@ import click
 
 from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
+from buildkit.cli.patching import moved_json, moved_lines
 
 if TYPE_CHECKING:
     from buildkit.plan.images import Image, Target
@@ -72,38 +74,57 @@ def plan(run: Invocation, github_matrix: str | None) -> None:
             )
 
 
+def _revision(_context: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not re.fullmatch(r"next|[0-9]{1,6}", value):
+        raise click.BadParameter("give a whole number, or next.")
+    return value
+
+
 @command(selects=True)
 @click.option("--check", is_flag=True, help="Change nothing; fail if a lock is not of this matrix.")
 @click.option("--upgrade", is_flag=True, help="Resolve afresh, and print what moved.")
-def lock(run: Invocation, check: bool, upgrade: bool) -> bool:
-    """Pin Python, wheels and Go for all architectures together.
+@click.option(
+    "--upgrade-package",
+    metavar="NAME",
+    multiple=True,
+    help="Move this past the date limit, and only what it forces: a Python package, apt:NAME, python, go or base.",
+)
+@click.option("--revision", metavar="N|next", callback=_revision, help="Also give the Ray images this revision.")
+def lock(run: Invocation, check: bool, upgrade: bool, upgrade_package: tuple[str, ...], revision: str | None) -> bool:
+    """Pin Python, wheels, system packages and Go for all architectures together.
 
     \b
     Examples:
       ray-buildkit lock
       ray-buildkit lock --upgrade 'ray-2.61.0-*'
+      ray-buildkit lock --upgrade-package urllib3 --revision next
     """
     from buildkit import lock as locks
 
-    if check and upgrade:
-        raise click.UsageError("Give either --check or --upgrade.")
+    if check + upgrade + bool(upgrade_package) > 1 or (check and revision):
+        raise click.UsageError("Give either --check or --upgrade or --upgrade-package; --check takes no --revision.")
     if check:
         return _report_drift(run, locks.drift(run.project, run.images), "lock")
     with run.project.exclusive():
-        update = locks.update(run.project, run.images, upgrade=upgrade)
+        update, revised = locks.update(run.project, run.images, upgrade=upgrade), run.images
+        if upgrade_package:
+            update.moved |= locks.upgrade_packages(run.project, run.images, upgrade_package).moved
+            revised = [image for image in run.images if update.moved.get(image.id) and image.revision is not None]
+        if revision and revised:
+            update.revisions = locks.revise(run.project, revised, None if revision == "next" else int(revision))
     if run.json:
-        moved = {
-            image: {name: {"from": a, "to": b} for name, (a, b) in names.items()}
-            for image, names in update.moved.items()
-        }
-        output.document({"locked": moved, "newer_ray": update.newer_ray})
+        output.document({"locked": moved_json(update), "newer_ray": update.newer_ray, "revisions": update.revisions})
         return True
     for image, names in update.moved.items():
-        click.echo(f"Locked {image}" + ("; nothing moved." if upgrade and not names else ":" if names else "."))
-        for name, (before, after) in names.items():
-            click.echo(f"  {name}: {before or 'absent'} -> {after or 'absent'}")
-    if not update.moved:
+        was_asked = upgrade or upgrade_package
+        click.echo(f"Locked {image}" + ("; nothing moved." if was_asked and not names else ":" if names else "."))
+        click.echo(moved_lines(names), nl=False)
+    for image, number in update.revisions.items():
+        click.echo(f"{image} is at revision {number}.")
+    if not (update.moved or update.revisions):
         click.echo("The locks are current.")
+    if upgrade_package and revised and not revision:
+        click.echo(f"If that is published, give it a revision: ray-buildkit lock --revision next {revised[0].id}")
     if upgrade:
         click.echo(f"Newer Ray releases with wheels for every cell: {', '.join(update.newer_ray) or 'none'}.")
     return True

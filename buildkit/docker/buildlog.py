@@ -18,6 +18,10 @@ _CAUSES = {
     r"temporary failure|could not resolve|dns error|no such host|network is unreachable": (
         "Build steps cannot reach the network. Set https_proxy, or RAY_BUILDKIT_BUILD_NETWORK=host."
     ),
+    r"locked system packages": (
+        "The mirror has dropped or changed a locked version, or the base is not the one that was locked. "
+        "Run `ray-buildkit patch`, or `lock --upgrade-package apt:NAME` to move one package."
+    ),
     r"unable to locate package|has no installation candidate|version '.*' for '.*' was not found": (
         "The base's distribution has no such package. Correct the entry under 'apt'."
     ),

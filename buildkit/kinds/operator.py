@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from buildkit.kinds.protocol import Context, Recipe
 from buildkit.lock.files import CONDA, BaseInputs, BaseResolved, Lock
+from buildkit.lock.moves import GO
 from buildkit.matrix import MatrixFile
 from buildkit.matrix.model import Contents
 from buildkit.plan import architectures_of, tags
@@ -94,7 +95,7 @@ class OperatorKind:
         kept = old if old and without_login(old.inputs["source"]) == inputs["source"] else None
         source = locker.project.sources.get(image, kept.resolved["commit"] if kept else None)
         base = locker.base(image, old)
-        if old and CONDA in old.lists and source.builds_with(old.resolved["go"]):
+        if old and CONDA in old.lists and source.builds_with(old.resolved["go"]) and not locker.moves.has(GO):
             go, packages = old.resolved["go"], old.lists[CONDA]
         else:
             go, solution = locker.conda.go(source.go, base["glibc"])

@@ -73,6 +73,7 @@ def with_dockerfile(
     values = {
         "image": image,
         "lock": lock.resolved,
+        "lists": list(lock.lists),
         "base": f"{image.base}@{pin}" if pin and "@" not in image.base else image.base,
         "platforms": ",".join(f"linux/{arch}" for arch in image.architectures),
         "epoch": EPOCH,

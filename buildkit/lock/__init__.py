@@ -1,15 +1,17 @@
-"""Pin Python, wheels and Go for all of an image's architectures together."""
+"""Pin Python, wheels, system packages and Go for all of an image's architectures together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from buildkit.errors import BadInput
-from buildkit.lock import files
+from buildkit.errors import BadInput, suggest
+from buildkit.lock import files, moves
 from buildkit.lock.files import AnyLock
+from buildkit.lock.moves import Moves
 from buildkit.plan.images import Image
 
 if TYPE_CHECKING:
+    from buildkit.lock.resolve import Locker
     from buildkit.lock.workspace import Workspace
 
 
@@ -30,6 +32,8 @@ class Update:
     moved: dict[str, dict[str, tuple[str | None, str | None]]] = field(default_factory=dict)
     """For each image that was locked: name -> (old version, new version). Empty for a first lock."""
     newer_ray: list[str] = field(default_factory=list)
+    revisions: dict[str, int] = field(default_factory=dict)
+    """The new revision of each image that got one."""
 
 
 def stored(project: "Workspace", image: Image) -> tuple[AnyLock | None, list[str]]:
@@ -48,6 +52,8 @@ def inspect(project: "Workspace", image: Image) -> State:
         kept = {name: text for name, text in lock.lists.items() if name not in edited}
         return State(inputs, replace(lock, lists=kept), f"has a missing or edited {edited[0]}")
     changed = [key for key in {**inputs, **lock.inputs} if lock.inputs.get(key) != inputs.get(key)]
+    if lock.resolved.get("apt", sorted(image.contents.apt)) != sorted(image.contents.apt):
+        changed.append("apt")
     return State(inputs, lock, f"was locked with another '{changed[0]}'" if changed else None)
 
 
@@ -64,23 +70,111 @@ def current(project: "Workspace", image: Image) -> AnyLock:
     return state.lock
 
 
+def _moved(before: AnyLock | None, after: AnyLock) -> dict[str, tuple[str | None, str | None]]:
+    old, new = (before or after).versions(), after.versions()
+    return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}
+
+
+def _revision(lock: AnyLock | None) -> int:
+    return int(lock.resolved.get("revision", 0)) if lock else 0
+
+
+def _at_revision(lock: AnyLock, number: int) -> AnyLock:
+    rest = {key: value for key, value in lock.resolved.items() if key != "revision"}
+    return replace(lock, resolved=rest | ({"revision": number} if number else {}))
+
+
+def _resolved(
+    locker: "Locker", work: Sequence[tuple[Image, State]], *, afresh: bool = False
+) -> Iterator[tuple[Image, State, AnyLock]]:
+    """Each image's new lock, at the revision that it had."""
+    project = locker.project
+    locker.require_wheels([image for image, _ in work])
+    for image, state in work:
+        with project.progress.step(f"lock {image.id}"):
+            lock = project.kind(image).resolve(locker, image, state.inputs, None if afresh else state.lock)
+        yield image, state, _at_revision(lock, _revision(state.lock))
+
+
+def _locker(project: "Workspace", upgrading: Sequence[Image], moving: Moves = moves.NOTHING) -> "Locker":
+    from buildkit.lock.resolve import Locker  # the solvers take half a second to import
+
+    return Locker(project, [image.id for image in upgrading], moving)
+
+
 def update(project: "Workspace", images: Sequence[Image], *, upgrade: bool = False) -> Update:
     """Lock what is not current, or with `upgrade` everything, from scratch."""
     work = [(image, state) for image in images if (state := inspect(project, image)).drift or upgrade]
     outcome = Update()
     if not work:
         return outcome
-    from buildkit.lock.resolve import Locker  # the solvers take half a second to import
-
-    locker = Locker(project, [image.id for image in images if upgrade])
-    locker.require_wheels([image for image, _ in work])
-    for image, state in work:
-        with project.progress.step(f"lock {image.id}"):
-            lock = project.kind(image).resolve(locker, image, state.inputs, None if upgrade else state.lock)
-            files.write(project.folder(image), lock)
-        before, after = (state.lock or lock).versions(), lock.versions()
-        names = sorted(name for name in before | after if before.get(name) != after.get(name))
-        outcome.moved[image.id] = {name: (before.get(name), after.get(name)) for name in names}
+    locker = _locker(project, images if upgrade else ())
+    for image, state, lock in _resolved(locker, work, afresh=upgrade):
+        files.write(project.folder(image), lock)
+        outcome.moved[image.id] = _moved(state.lock, lock)
     if upgrade:
         outcome.newer_ray = locker.newer_ray()
     return outcome
+
+
+def upgrade_packages(project: "Workspace", images: Sequence[Image], names: Sequence[str]) -> Update:
+    """Move these pins past the date limit, and only what they force. An image that has none of them is left alone."""
+    held = {image.id: current(project, image).versions() for image in images}
+    moving, known = Moves.of(names), {moves.BASE, *(name for each in held.values() for name in each)}
+    if "ray" in moving.names:
+        raise BadInput("Ray's version is the matrix's to say.", "Change it there.")
+    for name in sorted(moving.names - known):
+        raise BadInput(f"no selected lock has a package '{name}'.", suggest(name, sorted(known)))
+    chosen = [image for image in images if moving.names & {moves.BASE, *held[image.id]}]
+    moves_python = moving.has(moves.PYTHON) or moving.has_any(moves.CONDA)
+    locker, outcome = _locker(project, chosen if moves_python else (), moving), Update()
+    for image, state, lock in _resolved(locker, [(image, inspect(project, image)) for image in chosen]):
+        outcome.moved[image.id] = _moved(state.lock, lock)
+        if outcome.moved[image.id]:
+            files.write(project.folder(image), lock)
+    return outcome
+
+
+def _patched(project: "Workspace", images: Sequence[Image]) -> tuple[Update, dict[str, AnyLock]]:
+    """What a patch would move, and the locks that it would write."""
+    for image in images:
+        current(project, image)
+    locker, outcome, locks = _locker(project, images, moves.EVERYTHING), Update(), {}
+    for image, state, lock in _resolved(locker, [(image, inspect(project, image)) for image in images]):
+        if moved := _moved(state.lock, lock):
+            outcome.moved[image.id], locks[image.id] = moved, lock
+            if image.revision is not None:
+                outcome.revisions[image.id] = _revision(lock) + 1
+                locks[image.id] = _at_revision(lock, outcome.revisions[image.id])
+    outcome.newer_ray = locker.newer_ray()
+    return outcome, locks
+
+
+def outdated(project: "Workspace", images: Sequence[Image]) -> Update:
+    """What `patch` would do. An image in which nothing would move is not listed."""
+    return _patched(project, images)[0]
+
+
+def patch(project: "Workspace", images: Sequence[Image]) -> Update:
+    """Move every pin as far as Ray, the matrix and the known problems allow, and raise the revisions.
+
+    Nothing is written until every image has resolved.
+    """
+    outcome, locks = _patched(project, images)
+    for image in images:
+        if image.id in locks:
+            files.write(project.folder(image), locks[image.id])
+    project.replan()
+    return outcome
+
+
+def revise(project: "Workspace", images: Sequence[Image], number: int | None = None) -> dict[str, int]:
+    """Give the locks this revision, or each its next one, and move no pin."""
+    locks = [(image, current(project, image)) for image in images if image.revision is not None]
+    if not locks:
+        raise BadInput("only Ray images have revisions, and none is selected.", "Raise the version of an app instead.")
+    given = {image.id: _revision(lock) + 1 if number is None else number for image, lock in locks}
+    for image, lock in locks:
+        files.write(project.folder(image), _at_revision(lock, given[image.id]))
+    project.replan()
+    return given

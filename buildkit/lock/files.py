@@ -4,7 +4,9 @@ The lists are separate files so that a build step depends on its own list alone.
 """
 
 import hashlib
+import json
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -19,7 +21,7 @@ from buildkit.lock.entries import Entry, parse
 from buildkit.util import files
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 
-FORMAT = 2
+FORMAT = 3
 LOCK = "lock.json"
 CONDA = "conda.txt"
 DEPENDENCIES = "requirements-dependencies.txt"
@@ -29,7 +31,10 @@ SOURCE = "requirements-source.txt"
 COMPILED = "requirements-compiled.txt"
 PROJECT = "requirements-project.txt"
 PYTHON_LISTS = (DEPENDENCIES, RAY, EXTRA, SOURCE, COMPILED, PROJECT)
-LISTS = (CONDA, *PYTHON_LISTS)
+SYSTEM = "system.txt"
+APT = "apt.txt"
+LISTS = (CONDA, SYSTEM, APT, *PYTHON_LISTS)
+_SINCE_FORMAT_3 = {SYSTEM, "revision", "undated", "packing"}
 _RELOCK = "Restore it from version control, or delete it and run `ray-buildkit lock`."
 
 
@@ -44,6 +49,16 @@ class BaseResolved(TypedDict):
 
     base_digest: str | None
     glibc: str
+
+
+@dataclass(frozen=True, order=True)
+class SystemPackage:
+    """One line of a list of system packages."""
+
+    arch: str
+    name: str
+    version: str
+    sha256: str
 
 
 Asked = TypeVar("Asked", bound=Mapping[str, Any], covariant=True)
@@ -73,6 +88,25 @@ class Lock(Generic[Asked, Found]):
         one, other = (self.pins(arch=arch) for arch in ARCHITECTURES)
         return {name: (version, other[name]) for name, version in one.items() if other.get(name, version) != version}
 
+    def system_packages(self) -> list[SystemPackage]:
+        """Those that the image adds to its base. None, in a lock that was made without them."""
+        return [SystemPackage(*line.split()) for name in (SYSTEM, APT) for line in self._lines(name)]
+
+    def _lines(self, name: str) -> list[str]:
+        return self.lists.get(name, "").splitlines()
+
+    def _native_versions(self) -> dict[str, str]:
+        """System packages, and the libraries that come with Python."""
+        found: dict[str, dict[str, str]] = defaultdict(dict)
+        for package in self.system_packages():
+            found[f"apt:{package.name}"][package.arch] = package.version
+        for arch, path, _ in map(str.split, self._lines(CONDA)):
+            file_name = path.rpartition("/")[2].removesuffix(".conda").removesuffix(".tar.bz2")
+            name, version, build = file_name.rsplit("-", 2)
+            if arch in self.inputs.get("architectures", ()):
+                found[f"conda:{name}"][arch] = f"{version} {build}"
+        return {name: " / ".join(dict.fromkeys(each[arch] for arch in sorted(each))) for name, each in found.items()}
+
     def versions(self) -> dict[str, str]:
         """Everything that an upgrade can move."""
         tools = {key: self.resolved.get(key) for key in ("python", "go", "commit", "base_digest")}
@@ -80,7 +114,8 @@ class Lock(Generic[Asked, Found]):
         commits = {
             each.name: f"{each.version} at {each.origin['commit']}" for each in self.entries() if "git" in each.origin
         }
-        return {key: value for key, value in tools.items() if value} | self.pins() | apart | commits
+        pinned = {key: value for key, value in tools.items() if value}
+        return pinned | self._native_versions() | self.pins() | apart | commits
 
 
 AnyLock = Lock[Mapping[str, Any], Mapping[str, Any]]
@@ -90,16 +125,20 @@ def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def _format_of(lock: AnyLock) -> int:
+    """The lowest that holds it, so that an earlier release still reads what it could have written."""
+    if _SINCE_FORMAT_3 & {*lock.lists, *lock.resolved}:
+        return 3
+    is_plain = lock.lists.keys() <= {CONDA, DEPENDENCIES, RAY, EXTRA}
+    return 1 if is_plain and not any(each.origin for each in lock.entries()) else 2
+
+
 def write(folder: Path, lock: AnyLock) -> None:
     """The lists go first, so that a lock that was cut short reads as edited."""
     for name, text in lock.lists.items():
         files.write_atomic(folder / name, text)
     hashes = {name: _hash(text) for name, text in lock.lists.items()}
-    # A lock of wheels from the default index is written as it always was.
-    is_plain = lock.lists.keys() <= {CONDA, DEPENDENCIES, RAY, EXTRA} and not any(
-        each.origin for each in lock.entries()
-    )
-    document = {"format": 1 if is_plain else FORMAT, "inputs": lock.inputs, "resolved": lock.resolved, "lists": hashes}
+    document = {"format": _format_of(lock), "inputs": lock.inputs, "resolved": lock.resolved, "lists": hashes}
     files.write_json(folder / LOCK, document)
     for name in set(LISTS) - lock.lists.keys():
         (folder / name).unlink(missing_ok=True)
@@ -133,3 +172,12 @@ def typed(folder: Path, lock: AnyLock, inputs: type, resolved: type) -> AnyLock:
 @cache
 def _adapter(shape: type) -> TypeAdapter[Any]:
     return TypeAdapter(shape)
+
+
+def revision(folder: Path) -> int:
+    """That of the lock in a folder. A lock that cannot be read is refused by whatever uses its pins."""
+    try:
+        found = json.loads((folder / LOCK).read_bytes())["resolved"]["revision"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return 0
+    return found if type(found) is int and found > 0 else 0

@@ -3,9 +3,10 @@
 import os
 import re
 from pathlib import Path
-from typing import NotRequired
+from typing import Annotated, NotRequired
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from buildkit.errors import BadInput
@@ -53,6 +54,11 @@ class RayResolved(BaseResolved):
     python: str
     ray: str
     as_of: str | None
+    undated: NotRequired[list[str]]
+    """Packages that were moved past that day."""
+    apt: NotRequired[list[str]]
+    """The matrix's entries that the system packages were resolved for. Absent if those are not locked."""
+    revision: NotRequired[Annotated[int, Field(ge=0, strict=True)]]
 
 
 RayLock = Lock[RayInputs, RayResolved]

@@ -15,6 +15,7 @@ from buildkit.kuberay import known_problems
 from buildkit.lock import advice, files, indexes, layers, locations, uvlock
 from buildkit.lock.inputs import RayInputs, RayLock, wanted_by
 from buildkit.lock.locations import Location
+from buildkit.lock.moves import NOTHING, Moves
 from buildkit.lock.pyproject import PythonProject
 from buildkit.lock.router import DEFAULT
 from buildkit.lock.sdists import Sdists
@@ -30,8 +31,15 @@ class Packages:
     """One image's resolution. `old` is the lock to keep pins from."""
 
     def __init__(
-        self, project: Workspace, image: RayImage, inputs: RayInputs, old: RayLock | None, app: PythonProject | None
+        self,
+        project: Workspace,
+        image: RayImage,
+        inputs: RayInputs,
+        old: RayLock | None,
+        app: PythonProject | None,
+        moves: Moves = NOTHING,
     ) -> None:
+        self._moves = moves
         self._project, self._image, self._inputs, self._old, self._app = project, image, inputs, old, app
         self._wanted = wanted_by(project.root, image, app)
         self._sdists = Sdists(image.contents.compile)
@@ -99,14 +107,25 @@ class Packages:
         return {arch: [*beside, f"{name} @ {path.as_uri()}"] for arch, path in paths.items()}
 
     def _old_pins(self, names: Sequence[str]) -> dict[str, dict[str, str]]:
-        return {arch: self._old.pins(names, arch) if self._old else {} for arch in self._image.architectures}
+        kept = None if self._moves.everything else self._old
+        return {arch: kept.pins(names, arch) if kept else {} for arch in self._image.architectures}
 
     def _solve_ray(self, resolver: Resolver, as_of: date | None) -> Solution:
         """These are public names, so an index that no package is tied to is not asked for them."""
         resolver = replace(resolver, constraints=[each.allowed for each in self._known])
         with resolver.router.passing_over_untied() if resolver.router else nullcontext():
             prefer = self._old_pins([files.DEPENDENCIES])
+            if self._moves.wheels:  # with no date limit, nothing else would hold these where they are
+                prefer = self._held_back(resolver, prefer)
             return self._sdists.solve(resolver, self._ray_lines(), prefer, as_of, prefer_binary=True)
+
+    def _held_back(self, resolver: Resolver, prefer: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+        """With Ray's own versions of the packages that the user's entries moved to another list."""
+        if not (self.has_own and self._old and (day := self._old.resolved["as_of"])):
+            return prefer
+        as_before = replace(resolver, upgraded=())
+        core = self._sdists.solve(as_before, self._ray_lines(), prefer, date.fromisoformat(day), prefer_binary=True)
+        return {arch: {name: choice.version for name, choice in own.items()} for arch, own in core.items()}
 
     def _solve_all(self, resolver: Resolver, core: Solution) -> Solution:
         """The user's entries have no date limit. Ray's own dependencies move only where these force it."""

@@ -8,16 +8,18 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from buildkit.errors import BadInput
-from buildkit.lock import entries, files
+from buildkit.errors import BadInput, NotReady
+from buildkit.lock import entries, files, moves
 from buildkit.lock.base import OLDEST_GLIBC
 from buildkit.lock.conda import Conda, listing
 from buildkit.lock.files import BaseInputs, BaseResolved, Lock
 from buildkit.lock.index import RayIndex
 from buildkit.lock.inputs import RayInputs, RayLock, RayResolved
 from buildkit.lock.interpreter import interpreter
+from buildkit.lock.moves import NOTHING, Moves
 from buildkit.lock.packages import Packages
 from buildkit.lock.pyproject import PythonProject
+from buildkit.lock.system import SystemPackages
 from buildkit.lock.wheels import Resolver
 from buildkit.lock.workspace import Workspace
 from buildkit.plan import architectures_of
@@ -28,10 +30,14 @@ from buildkit.util import versions
 class Locker:
     """`old` is the lock to keep pins from: all that the changed inputs allow stays as it was."""
 
-    def __init__(self, project: Workspace, upgrading: Iterable[str] = ()) -> None:
+    def __init__(self, project: Workspace, upgrading: Iterable[str] = (), moving: Moves = NOTHING) -> None:
         self.upgrading = set(upgrading)
         """The images whose locks are about to be replaced, and so bind no other."""
+        self.moves = moving
         self.project = project
+        self._system = SystemPackages(project)
+        self._patches: dict[str, str] = {}
+        """The Python of each image that this run has locked, whether or not that was written."""
         self.index = RayIndex(project.mirrors.python)
 
     @cached_property
@@ -56,9 +62,9 @@ class Locker:
 
     def base(self, image: Image, old: Lock[BaseInputs, BaseResolved] | None) -> BaseResolved:
         """Pin the image's base."""
-        if old and old.inputs["base"] == image.base:
-            return {"base_digest": old.resolved["base_digest"], "glibc": old.resolved["glibc"]}
         bases = self.project.bases
+        if old and old.inputs["base"] == image.base and not self._may_move_base(image):
+            return {"base_digest": old.resolved["base_digest"], "glibc": old.resolved["glibc"]}
         base = bases.find(image.base)
         bases.require(base, set(image.architectures))
         glibc = bases.glibc(image.base)
@@ -68,23 +74,76 @@ class Locker:
             )
         return {"base_digest": base.root.digest if base.root and not base.stand_in else None, "glibc": glibc}
 
+    def _may_move_base(self, image: Image) -> bool:
+        """A stand-in says nothing of the base that it stands for."""
+        if not self.moves.has(moves.BASE):
+            return False
+        found = self.project.bases.find(image.base)
+        if found.root is None:
+            remedy = "Check the network and `docker login`, or set RAY_BUILDKIT_BASE_MIRROR."
+            raise NotReady(f"cannot tell whether the base {image.base} has moved: {found.problem}", remedy)
+        return not found.stand_in
+
     def ray(self, image: RayImage, inputs: RayInputs, old: RayLock | None, app: PythonProject | None = None) -> RayLock:
         """Pin Python and all Python packages, with those of an `app` if there is one."""
         base = self.base(image, old)
         python, python_list = self._python(image, inputs, old, base["glibc"])
+        system = self._system_lists(image, old, base)
         as_of = self._as_of(image)
         is_same_day = old and old.inputs["resolve_as_of"] == inputs["resolve_as_of"]
-        packages = Packages(self.project, image, inputs, old if is_same_day else None, app)
+        kept = old if is_same_day else None
+        undated = kept.resolved.get("undated", []) if kept and kept.inputs["ray"] == inputs["ray"] else []
+        # A patch keeps to a date that the matrix itself has set. A package that is named passes that one too.
+        is_unlimited = bool(self.moves.wheels) or (self.moves.everything and not image.resolve_as_of)
+
+        packages = Packages(self.project, image, inputs, kept, app, self.moves)
         resolver = Resolver(image.id, python, base["glibc"], self.project.mirrors.variables())
+        resolver = replace(resolver, undated=undated, upgraded=self.moves.wheels)
         if packages.has_own:
             resolver = replace(
                 resolver, interpreter=interpreter(versions.python_minor(python), self.project.mirrors.conda)
             )
-        lists = {files.CONDA: python_list, **packages.lists(resolver, as_of)}
+        lists = {files.CONDA: python_list, **system, **packages.lists(resolver, None if is_unlimited else as_of)}
         ray = entries.parse(lists[files.RAY])[0].version
-        resolved: RayResolved = {**base, "python": python, "ray": ray, "as_of": as_of.isoformat() if as_of else None}
+        day = as_of.isoformat() if as_of else None
+        resolved = RayResolved(base_digest=base["base_digest"], glibc=base["glibc"], python=python, ray=ray, as_of=day)
+        lock = Lock(inputs, resolved, lists)
+        if is_unlimited and as_of:
+            before = kept.pins() if kept else {}
+            undated = sorted({*undated, *(name for name, pin in lock.pins().items() if before.get(name) != pin)})
+        if undated:
+            resolved["undated"] = undated
+        if system:
+            resolved["apt"] = sorted(image.contents.apt)
         self.upgrading.discard(image.id)
-        return Lock(inputs, resolved, lists)
+        self._patches[image.id] = python
+        return lock
+
+    def _system_lists(self, image: RayImage, old: RayLock | None, base: BaseResolved) -> dict[str, str]:
+        own, is_locked = sorted(image.contents.apt), old is not None and "apt" in old.resolved
+        is_same_base = bool(
+            old
+            and (old.inputs["base"], old.resolved["base_digest"]) == (image.base, base["base_digest"])
+            and old.inputs["architectures"] == list(image.architectures)
+        )
+        if old and is_same_base and not self.moves.has_any(moves.APT):
+            if not is_locked:  # locking them now would change an image that nobody asked to change
+                return {}
+            lists = {name: text for name, text in old.lists.items() if name in (files.SYSTEM, files.APT)}
+            if old.resolved["apt"] == own and files.SYSTEM in lists and (files.APT in lists or not own):
+                return lists
+
+        found = self.project.bases.find(image.base, base["base_digest"])
+        if obstacle := self._system.obstacle(found):
+            if is_locked or self.moves:
+                raise NotReady(f"{image.id}: system packages cannot be resolved, as {obstacle.cause}", obstacle.remedy)
+            self.project.progress.note(
+                f"{image.id}: its system packages are not locked, as {obstacle.cause.rstrip('.')}. "
+                "`ray-buildkit patch` locks them later."
+            )
+            return {}
+        prefer = [each for each in old.system_packages() if not self.moves.has(moves.APT + each.name)] if old else []
+        return self._system.lists(found, image.architectures, own, prefer)
 
     def _python(self, image: RayImage, inputs: RayInputs, old: RayLock | None, glibc: str) -> tuple[str, str]:
         """The patch and its list. Images of one Ray and Python get the same, since their nodes join one cluster."""
@@ -93,7 +152,8 @@ class Locker:
         is_as_before = all(
             old and old.inputs.get(key) == inputs.get(key) for key in ("python", "architectures", "base")
         )
-        if old and is_as_before and files.CONDA in old.lists:
+        may_move = self.moves.has(moves.PYTHON) or self.moves.has_any(moves.CONDA)
+        if old and is_as_before and files.CONDA in old.lists and not may_move:
             python, packages = old.resolved["python"], old.lists[files.CONDA]
         else:
             python, packages = self._new_python(image, peers, list(others.values()), glibc)
@@ -108,6 +168,8 @@ class Locker:
         """What the matrix pins for it, else what its lock does."""
         if peer.python != versions.python_minor(peer.python):
             return peer.python
+        if peer.id in self._patches:
+            return self._patches[peer.id]
         lock = None if peer.id in self.upgrading else files.read(self.project.folder(peer))[0]
         patch = str(lock.resolved.get("python")) if lock else ""
         return patch if patch.startswith(f"{peer.python}.") else None

@@ -55,7 +55,7 @@ class Sdists:
                 # Ray 2.9 needs psutil, which got its first wheel for arm64 some months later.
                 if as_of is None or self.held.keys() <= set(resolver.undated):
                     raise self._explained(error) from None
-                resolver = replace(resolver, undated=tuple(self.held))
+                resolver = replace(resolver, undated=(*resolver.undated, *self.held))
                 continue
             if not native:
                 return solution

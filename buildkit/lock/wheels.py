@@ -65,6 +65,8 @@ class Resolver:
     """pyproject.toml files whose dependencies are wanted too."""
     undated: Collection[str] = ()
     """Packages that the date limit does not hold for."""
+    upgraded: Collection[str] = ()
+    """Packages that get their newest version, even if others must move for it."""
     may_differ: Collection[str] = field(default_factory=frozenset)
     """Packages that markers give each architecture its own version of."""
 
@@ -126,6 +128,7 @@ class Resolver:
             for name, listed in texts.items():
                 (folder / name).write_text("\n".join(listed), "utf-8")
             limits = ["--constraints=limits.in", "--overrides=overrides.in", *self._date_limit(as_of)]
+            limits += [f"--upgrade-package={name}" for name in self.upgraded]
             self._uv(arch, folder, "wanted.in", *map(str, self.projects), *limits, "--output-file=pins.txt")
             self._uv(arch, folder, "pins.txt", "--no-deps", "--output-file=pylock.toml")
             return uv.read_pylock(folder / "pylock.toml", self.router)

@@ -26,12 +26,17 @@ class Workspace(ABC):
         self.dockerfiles = self.root / "dockerfiles"
         self.state = Path(os.environ.get("RAY_BUILDKIT_STATE") or self.root / ".ray-buildkit").absolute()
         self.mirrors = Mirrors.choose(self.matrix.indexes)
+        self.builder = os.environ.get("RAY_BUILDKIT_BUILDER") or None
+        """The buildx builder that resolves system packages."""
         self.bases = Bases(progress)
         self.sources = Sources(self.root, self.state / "sources")
 
     @abstractmethod
     def kind(self, image: Image) -> Locking:
         """The image's kind."""
+
+    def replan(self) -> None:  # noqa: B027 - only a project has tags to bring up to date
+        """Called after a revision has changed."""
 
     def folder(self, image: Image) -> Path:
         """Where an image's lock and Dockerfile are."""

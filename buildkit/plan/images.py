@@ -1,10 +1,11 @@
 """An image is one cell of the matrix; a target is an image on one architecture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import ClassVar
 
 from buildkit.matrix.model import Contents
+from buildkit.plan.tags import AARCH64, is_moving, revised
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Image:
     tags: tuple[str, ...]
     aarch64_tags: tuple[str, ...]
     contents: Contents
+    revision: int | None = field(default=None, kw_only=True)
+    """Its lock's; None for a kind that has no revisions."""
 
     @property
     def targets(self) -> tuple["Target", ...]:
@@ -42,7 +45,13 @@ class Image:
     @property
     def home_tags(self) -> tuple[str, ...]:
         """Those under which an earlier release of this image is looked for."""
+        if self.revision == 0 and not is_moving(self.home_tag):
+            return (self.home_tag, revised(self.home_tag, 0))
         return (self.home_tag,)
+
+    def is_fixed(self, tag: str) -> bool:
+        """Whether the tag names the image's revision, and so never changes."""
+        return self.revision is not None and tag.removesuffix(AARCH64).endswith(f"-r{self.revision}")
 
     @property
     def key(self) -> tuple[str, ...]:

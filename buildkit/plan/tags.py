@@ -49,3 +49,14 @@ def split(spellings: Sequence[str], architectures: Sequence[str]) -> tuple[tuple
 def twin(tag: str) -> str:
     """The same tag with -aarch64, or without it."""
     return tag.removesuffix(AARCH64) if tag.endswith(AARCH64) else tag + AARCH64
+
+
+def revised(tag: str, revision: int) -> str:
+    """An exact tag with -rN, which stands before -aarch64."""
+    plain = tag.removesuffix(AARCH64)
+    return f"{plain}-r{revision}{tag.removeprefix(plain)}"
+
+
+def with_revision(spellings: Sequence[str], revision: int) -> tuple[str, ...]:
+    """From revision 1 on, each exact spelling comes with -rN too, and those are the most exact."""
+    return (*(revised(tag, revision) for tag in spellings if revision and not is_moving(tag)), *spellings)

@@ -1,6 +1,7 @@
-"""Receipts -> tags. Content goes first, then exact tags, then moving ones; each tag is written once."""
+"""Receipts -> tags. Content goes first, then revisions, exact tags and moving ones; each tag is written once."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from buildkit.build.receipts import Receipt
@@ -11,7 +12,7 @@ from buildkit.oci.transport import RegistryError, is_transient
 from buildkit.plan import tags
 from buildkit.plan.images import Image
 from buildkit.publish import lists
-from buildkit.publish.changes import Change, holds_newer, holds_same, left_behind, plan_changes
+from buildkit.publish.changes import Change, Rule, holds_newer, holds_same, left_behind, plan_changes
 from buildkit.publish.supply import Signer
 from buildkit.publish.upload import Uploader
 from buildkit.results import Result
@@ -19,6 +20,10 @@ from buildkit.util import tasks
 from buildkit.util.progress import Progress
 
 UNSEEN = "does not exist yet, or this account may not see it. Asking for more would create it."
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 @dataclass
@@ -67,7 +72,7 @@ class Publisher:
         self.refuse_overwrites(outcomes)
         self._each(self._check_rights, outcomes)
         self._each(self._upload, outcomes)
-        for step in (self._refuse_rivals, self._write_exact, self._write_moving, self._record):
+        for step in (self._refuse_rivals, self._write_fixed, self._write_exact, self._write_moving, self._record):
             self._each(step, outcomes)
 
     def _each(self, step: Callable[[Outcome, Repository], None], outcomes: Sequence[Outcome]) -> None:
@@ -83,17 +88,22 @@ class Publisher:
         outcome.changes = plan_changes(repository, outcome.image, outcome.receipts)
 
     def refuse_overwrites(self, outcomes: Sequence[Outcome]) -> None:
-        taken = [
-            f"{outcome.image.repository}:{change.tag}"
-            for outcome in outcomes
-            for change in outcome.changes
-            if change.action == "moving" and not tags.is_moving(change.tag)
-        ]
-        if taken and not self.overwrite:
-            more = f" and {len(taken) - 3} more" if len(taken) > 3 else ""
+        taken: dict[str, list[str]] = defaultdict(list)
+        for outcome in outcomes:
+            for change in outcome.changes:
+                if change.action == "moving":
+                    taken[change.rule].append(f"{outcome.image.repository}:{change.tag}")
+        if taken["fixed"]:
             raise Failure(
-                f"{', '.join(taken[:3])}{more}: published already, with other content. No tag was moved.",
-                "`publish --dry-run` shows the digests. To replace them, pass --overwrite.",
+                f"{_some(taken['fixed'])}: published already, and a revision never changes. No tag was moved.",
+                "Bring this checkout up to date if it is behind. Then run `ray-buildkit lock --revision next`.",
+            )
+        if taken["exact"] and not self.overwrite:
+            has_revisions = any(outcome.image.revision is not None for outcome in outcomes)
+            raise Failure(
+                f"{_some(taken['exact'])}: published already, with other content. No tag was moved.",
+                "`publish --dry-run` shows the digests. To replace them, pass --overwrite."
+                + ("\nTo keep a Ray image's as -r0, run `ray-buildkit lock --revision next`." if has_revisions else ""),
             )
 
     def _check_rights(self, outcome: Outcome, repository: Repository) -> None:
@@ -101,7 +111,11 @@ class Publisher:
             self.uploader.require_rights(repository)
 
     def _upload(self, outcome: Outcome, repository: Repository) -> None:
-        wanted = {change.digest: change.data for change in outcome.changes if change.action != "kept"}
+        wanted = {
+            change.digest: change.data
+            for change in outcome.changes
+            if change.action != "kept" and not change.is_earlier
+        }
         with self.progress.step(f"upload {outcome.image.id}"):
             self.uploader.ensure(repository, [entry for data in wanted.values() for entry in manifests.entries(data)])
             if self.signer is None:
@@ -115,35 +129,43 @@ class Publisher:
     def _refuse_rivals(self, outcome: Outcome, repository: Repository) -> None:
         """The upload took time, in which another publisher may have taken a version tag."""
         for change in outcome.changes:
-            if change.writes and not tags.is_moving(change.tag):
+            if change.writes:
                 self._refuse_rival(repository, change)
 
     def _refuse_rival(self, repository: Repository, change: Change) -> None:
-        held = None if self.overwrite else repository.resolve(change.tag)
+        is_guarded = change.rule == "fixed" or (change.rule == "exact" and not self.overwrite)
+        held = repository.resolve(change.tag) if is_guarded else None
         if held and not holds_same(repository, held, change.data):
+            otherwise = "pass --overwrite" if change.rule == "exact" else "run `ray-buildkit lock --revision next`"
             raise Failure(
                 f"{repository.name}:{change.tag} was published by someone else during this run, with other content.",
-                "`publish --dry-run` shows the digests. To replace it, pass --overwrite.",
+                f"`publish --dry-run` shows the digests. To replace it, {otherwise}.",
             )
 
+    def _write(self, outcome: Outcome, repository: Repository, *rules: Rule) -> Iterator[str]:
+        """Write the tags under these rules, yielding each."""
+        for index, change in enumerate(outcome.changes):
+            if not change.writes or change.rule not in rules:
+                continue
+            self._refuse_rival(repository, change)
+            if change.rule != "fixed":
+                held = repository.resolve(change.tag)  # another publisher may have moved it forward meanwhile
+                if holds_newer(repository, outcome.image, change.tag, held):
+                    outcome.changes[index] = replace(change, action="kept", before=held.digest if held else None)
+                    continue
+            repository.push_manifest(change.data, manifests.INDEX, change.tag)
+            yield change.tag
+
+    def _write_fixed(self, outcome: Outcome, repository: Repository) -> None:
+        outcome.written.extend(self._write(outcome, repository, "fixed"))
+
     def _write_exact(self, outcome: Outcome, repository: Repository) -> None:
-        for change in outcome.changes:
-            if change.writes and not tags.is_moving(change.tag):
-                self._refuse_rival(repository, change)
-                repository.push_manifest(change.data, manifests.INDEX, change.tag)
-                outcome.written.append(change.tag)
+        outcome.written.extend(self._write(outcome, repository, "exact", "follows"))
 
     def _write_moving(self, outcome: Outcome, repository: Repository) -> None:
-        for index, change in enumerate(outcome.changes):
-            if not change.writes or not tags.is_moving(change.tag):
-                continue
-            held = repository.resolve(change.tag)  # another publisher may have moved it forward meanwhile
-            if holds_newer(repository, outcome.image, change.tag, held):
-                outcome.changes[index] = Change(change.tag, "kept", held.digest if held else None, change.data)
-                continue
-            repository.push_manifest(change.data, manifests.INDEX, change.tag)
-            outcome.written.append(change.tag)
-            if warning := left_behind(repository, outcome.image, change.tag):
+        for tag in self._write(outcome, repository, "moving"):
+            outcome.written.append(tag)
+            if warning := left_behind(repository, outcome.image, tag):
                 self.progress.warn(f"{repository.name}:{warning}.")
         if unwritten := [change.tag for change in outcome.changes if change.action == "kept" and not change.before]:
             twin = tags.twin(unwritten[0])

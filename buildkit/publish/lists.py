@@ -16,6 +16,8 @@ _FINGERPRINT = "io.ray-buildkit.fingerprint"
 _SUITE = "io.ray-buildkit.smoke.suite"
 _LEVEL = "io.ray-buildkit.smoke.level"
 _CHECKS = "io.ray-buildkit.smoke.checks"
+_REVISION = "io.ray-buildkit.revision"
+_IMAGE = "io.ray-buildkit.image"
 _KIND = "io.ray-buildkit.attachment"
 
 
@@ -30,7 +32,36 @@ def make(image: Image, receipts: Sequence[Receipt]) -> bytes:
         images.append(replace(receipt.image, annotations=proof))
         for kind, entry in sorted(receipt.attachments.items()):
             attachments.append(replace(entry, annotations={**entry.annotations, _KIND: kind}))
-    return manifests.make_list(images + attachments, {_VERSION: image.version})
+    revision = {_REVISION: str(image.revision), _IMAGE: image.id} if image.revision else {}
+    return manifests.make_list(images + attachments, {_VERSION: image.version, **revision})
+
+
+def _stated(data: bytes) -> Mapping[str, str]:
+    return manifests.decode(data, manifests.digest_of(data)).get("annotations") or {}
+
+
+def _revision_in(data: bytes) -> int:
+    number = str(_stated(data).get(_REVISION, ""))
+    return int(number) if number.isdecimal() else 0
+
+
+def _labels(repository: Repository, root: Descriptor) -> Mapping[str, str]:
+    for child in manifests.images_of(repository, root).values():
+        return (Manifest.read(repository, child).read_config(repository).get("config") or {}).get("Labels") or {}
+    return {}
+
+
+def revision_of(repository: Repository, root: Descriptor | None, image: Image) -> int | None:
+    """The revision of this image that a tag holds. None if it holds another image, or what another tool wrote."""
+    if root is None or image.revision is None or not root.is_list:
+        return None
+    data = repository.manifest(root)
+    stated = _stated(data)
+    if _FINGERPRINT.encode() not in data or stated.get(_VERSION) != image.version:
+        return None
+    # A short spelling passes to another image when the matrix changes its default Python.
+    owner = stated.get(_IMAGE) or _labels(repository, root).get(_IMAGE, image.id)
+    return _revision_in(data) if owner == image.id else None
 
 
 def children(data: bytes) -> list[tuple[str, str]]:
@@ -45,20 +76,18 @@ def _attached(data: bytes) -> set[tuple[str | None, str | None]]:
 
 def serves_as(published: bytes, wanted: bytes) -> bool:
     """The same images, with every kind of attachment. Provenance differs from build to build; that is no change."""
-    return children(published) == children(wanted) and _attached(published) >= _attached(wanted)
+    is_whole = children(published) == children(wanted) and _attached(published) >= _attached(wanted)
+    return is_whole and _revision_in(published) >= _revision_in(wanted)
 
 
 def version_of(repository: Repository, root: Descriptor) -> str | None:
     """The version that a tag holds, also where another tool wrote it."""
-    stated: Mapping[str, str] = manifests.decode(repository.manifest(root), root.digest).get("annotations") or {}
+    stated = _stated(repository.manifest(root))
     if _VERSION in stated and _FINGERPRINT.encode() in repository.manifest(root):
         return stated[_VERSION]
-    for child in manifests.images_of(repository, root).values():
-        labels = (Manifest.read(repository, child).read_config(repository).get("config") or {}).get("Labels") or {}
-        # An image inherits Ubuntu's own version label.
-        inherited = labels.get("org.opencontainers.image.ref.name") == "ubuntu"
-        return labels.get("io.ray.ray-version") or (None if inherited else labels.get(_VERSION))
-    return None
+    labels = _labels(repository, root)
+    inherited = labels.get("org.opencontainers.image.ref.name") == "ubuntu"  # which has a version label of its own
+    return labels.get("io.ray.ray-version") or (None if inherited else labels.get(_VERSION))
 
 
 def proof_tag(fingerprint: str) -> str:

@@ -48,6 +48,7 @@ class Pipeline:
     def __init__(self, project: Project, options: Options) -> None:
         self.project = project
         self.options = options
+        project.builder = options.builder or project.builder
         self.uploader = Uploader(project.store)
         self._inputs: dict[str, Inputs] = {}
         self._reviewed: set[str] = set()

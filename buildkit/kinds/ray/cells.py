@@ -1,10 +1,12 @@
 """The Ray images of a matrix: one for each version, Python and flavor."""
 
+import re
 from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
 from buildkit.errors import suggest
+from buildkit.lock import files
 from buildkit.matrix import MatrixFile
 from buildkit.matrix.model import Contents, Ray
 from buildkit.plan import architectures_of, tags
@@ -32,6 +34,8 @@ def _check_ray(file: MatrixFile, ray: Ray) -> None:
     if ray.default_gpu and ray.default_gpu not in ray.flavors:
         cause = f"default_gpu '{ray.default_gpu}' is not a flavor"
         raise file.error(("ray", "default_gpu"), cause, suggest(ray.default_gpu, ray.flavors))
+    for name in filter(re.compile(r"(.*-)?r\d+").fullmatch, ray.flavors):
+        raise file.error(("ray", "flavors", name), f"the flavor {name} would read as a revision", "Rename it.")
     for version in ray.wheels.keys() - set(ray.versions):
         raise file.error(("ray", "wheels", version), f"{version} is not in 'versions'", "List it there too.")
     for index, version in enumerate(ray.versions):
@@ -95,9 +99,12 @@ def ray_images(file: MatrixFile, ray: Ray) -> Iterator[RayImage]:
             default_python=versions.python_minor(python) == default_python,
             default_gpu=flavor == ray.default_gpu,
         )
-        plain, aarch64 = tags.split(spellings, architectures)
+        name = f"ray-{version}-{tags.python_tag(python)}-{flavor}"
+        revision = files.revision(file.path.parent / "dockerfiles" / name)
+        plain, aarch64 = tags.split(tags.with_revision(spellings, revision), architectures)
         yield RayImage(
-            id=f"ray-{version}-{tags.python_tag(python)}-{flavor}",
+            id=name,
+            revision=revision,
             repository=f"{file.matrix.registry}/{ray.repository}",
             version=version,
             base=ray.flavors[flavor].base or file.matrix.base,

@@ -111,6 +111,11 @@ def _steps(*, is_plain: bool) -> dict[str, str]:
     return found | templating.steps(_SOURCE_STEPS) | {f"steps/{path.name}": path.read_text("utf-8") for path in shared}
 
 
+def _system_steps(lock: RayLock) -> dict[str, str]:
+    by_list = {files.SYSTEM: "system_pins.sh", files.APT: "apt_layer.sh"}
+    return templating.steps(step for name, step in by_list.items() if name in lock.lists)
+
+
 def ray_recipe(
     project: Workspace,
     ray: RayImage,
@@ -136,12 +141,14 @@ def ray_recipe(
     upper = ["python", *wheel_layers(lock), *(layer.name for layer in built if layer.name != "app")]
     upper += ["files"] if contents.files else []
     upper += [layer.name for layer in built if layer.name == "app"]
+    # A lock has no list for entries that the base or the system layer holds already.
+    has_apt = files.APT in lock.lists if files.SYSTEM in lock.lists else bool(contents.apt)
     recipe = Recipe(
-        files=_steps(is_plain=not (built or from_elsewhere)),
+        files=_steps(is_plain=not (built or from_elsewhere)) | _system_steps(lock),
         contexts=contexts,
-        layers=("system", *(["apt"] if contents.apt else []), *(["settings"] if settings else []), *upper),
-        runs_on_target=bool(contents.apt) or files.COMPILED in lock.lists,
-        sealed=not contents.apt,
+        layers=("system", *(["apt"] if has_apt else []), *(["settings"] if settings else []), *upper),
+        runs_on_target=has_apt or files.COMPILED in lock.lists,
+        sealed=not has_apt,
         secrets=sources.secrets,
     )
     values = {

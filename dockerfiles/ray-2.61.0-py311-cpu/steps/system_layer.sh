@@ -11,7 +11,13 @@ apt() {
     -o Acquire::Retries=3 -o Acquire::Languages=none -o Acquire::GzipIndexes=false "$@"
 }
 apt update
-apt install --download-only --no-install-recommends --no-upgrade bash wget ca-certificates libstdc++6
+set -- --no-upgrade bash wget ca-certificates libstdc++6
+if [ -e /lock/system.txt ]; then
+  . /steps/system_pins.sh
+  download /lock/system.txt "$arch" /tmp/apt/archives apt "$@"
+else
+  apt install --download-only --no-install-recommends "$@"
+fi
 
 set -- /tmp/apt/archives/*.deb
 if [ -e "$1" ]; then

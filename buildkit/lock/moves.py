@@ -1,0 +1,47 @@
+"""Which of a lock's pins may move, though the matrix asks for what it did before."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from packaging.utils import canonicalize_name
+
+BASE, PYTHON, GO = "base_digest", "python", "go"
+APT, CONDA = "apt:", "conda:"
+
+
+@dataclass(frozen=True)
+class Moves:
+    """Names are those of `Lock.versions`."""
+
+    names: frozenset[str] = frozenset()
+    everything: bool = False
+
+    @classmethod
+    def of(cls, typed: Iterable[str]) -> "Moves":
+        """From names as a user types them."""
+        return cls(frozenset(map(_spelt, typed)))
+
+    def __bool__(self) -> bool:
+        return self.everything or bool(self.names)
+
+    def has(self, name: str) -> bool:
+        return self.everything or name in self.names
+
+    def has_any(self, prefix: str) -> bool:
+        return self.everything or any(name.startswith(prefix) for name in self.names)
+
+    @property
+    def wheels(self) -> list[str]:
+        """The Python packages that are named."""
+        return sorted(name for name in self.names - {BASE, PYTHON, GO} if not name.startswith((APT, CONDA)))
+
+
+def _spelt(name: str) -> str:
+    name = name.strip().lower()
+    if name in ("base", BASE):
+        return BASE
+    return name if name.startswith((APT, CONDA)) else canonicalize_name(name)
+
+
+NOTHING = Moves()
+EVERYTHING = Moves(everything=True)
