@@ -66,5 +66,6 @@ def take(project: Project, image: Image) -> Inputs:
         # By its content: the registry that it comes from differs between machines.
         "base": base.root.digest if base.root else pin or image.base,
         "export": [project.matrix.compression, project.matrix.provenance, recipe.sealed],
+        **({"packed": True} if recipe.packed else {}),
     }
     return Inputs(locked, base, contexts, files.hash_value(given), recipe, folder)

@@ -13,6 +13,7 @@ from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import BadInput, Failure
 from buildkit.kinds.protocol import Recipe
 from buildkit.oci.manifests import Descriptor, Manifest
+from buildkit.oci.packing import Packer
 from buildkit.oci.reference import Reference
 from buildkit.plan.images import Target
 
@@ -26,6 +27,8 @@ class Options:
     cache: str | None = None
     """`gha`, or a repository that holds one cache reference a target."""
     no_cache: bool = False
+    afresh: bool = False
+    """Take no layer from the store, which may be damaged."""
 
 
 def _caches(cache: str | None, target: Target) -> tuple[dict[str, str] | None, dict[str, str] | None]:
@@ -49,9 +52,15 @@ def _layer_names(recipe: Recipe, count: int) -> list[str]:
     return ["base"] * (count - len(recipe.layers)) + list(recipe.layers)
 
 
+def _is_packed_here(project: Project, recipe: Recipe) -> bool:
+    return recipe.packed and project.matrix.compression == "gzip"
+
+
 def _oci_output(project: Project, recipe: Recipe, folder: Path) -> dict[str, str]:
     output = {"type": "oci", "tar": "false", "dest": str(folder), "oci-mediatypes": "true"}
     output |= {"oci-artifact": "false", "compression": project.matrix.compression}
+    if _is_packed_here(project, recipe):
+        output["compression"] = "uncompressed"
     if not recipe.sealed:
         output["rewrite-timestamp"] = "true"
     if project.matrix.compression == "zstd":
@@ -78,8 +87,11 @@ def build(project: Project, engine: Engine, target: Target, inputs: Inputs, opti
         if engine.exports_oci:
             output = _oci_output(project, inputs.recipe, scratch)
             request = replace(request, output=output, provenance=project.matrix.provenance)
+            packer = Packer(store) if _is_packed_here(project, inputs.recipe) else None
+            if packer and not options.afresh:
+                packer.spare(scratch)
             run_logged(engine, request, target.id, project.logs, project.progress)
-            found = store.take_layout(scratch)
+            found = (packer or store).take_layout(scratch)
         else:
             found = _through_classic_store(project, engine, target, request)
     image = next((entry for entry in found if not entry.is_attachment), None)

@@ -49,6 +49,8 @@ class Recipe:
     """Whether a step runs on the target platform, so that the other architecture needs QEMU."""
     sealed: bool = True
     """Whether every layer gives its files a fixed time. If not, BuildKit rewrites them, which is slow."""
+    packed: bool = False
+    """Whether we gzip its layers, and not BuildKit. That gives other digests, so an older lock keeps the older way."""
     customised: bool = False
     """Whether a project's own template has changed the Dockerfile, which may then copy any file beside it."""
     secrets: Callable[[], Mapping[str, str]] = dict

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, NotRequired
+from typing import Annotated, Final, Literal, NotRequired
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from pydantic import Field
@@ -18,6 +18,8 @@ from buildkit.plan import tags
 from buildkit.plan.images import RayImage
 from buildkit.util import files
 from buildkit.util.arch import MACHINE
+
+PACKING: Final = 2
 
 
 class LocalWheel(TypedDict):
@@ -58,6 +60,8 @@ class RayResolved(BaseResolved):
     """Packages that were moved past that day."""
     apt: NotRequired[list[str]]
     """The matrix's entries that the system packages were resolved for. Absent if those are not locked."""
+    packing: NotRequired[Literal[2]]
+    """How the layers are made. Without it they are as in release 0.1.0, so that such a lock keeps its digests."""
     revision: NotRequired[Annotated[int, Field(ge=0, strict=True)]]
 
 

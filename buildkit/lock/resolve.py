@@ -14,7 +14,7 @@ from buildkit.lock.base import OLDEST_GLIBC
 from buildkit.lock.conda import Conda, listing
 from buildkit.lock.files import BaseInputs, BaseResolved, Lock
 from buildkit.lock.index import RayIndex
-from buildkit.lock.inputs import RayInputs, RayLock, RayResolved
+from buildkit.lock.inputs import PACKING, RayInputs, RayLock, RayResolved
 from buildkit.lock.interpreter import interpreter
 from buildkit.lock.moves import NOTHING, Moves
 from buildkit.lock.packages import Packages
@@ -113,6 +113,8 @@ class Locker:
             undated = sorted({*undated, *(name for name, pin in lock.pins().items() if before.get(name) != pin)})
         if undated:
             resolved["undated"] = undated
+        if old is None or "packing" in old.resolved or self.moves.everything:
+            resolved["packing"] = PACKING
         if system:
             resolved["apt"] = sorted(image.contents.apt)
         self.upgrading.discard(image.id)

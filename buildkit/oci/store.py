@@ -82,6 +82,10 @@ class Store:
         """Move in what buildx exported to a scratch folder; return its manifests, with lists opened up."""
         for blob in (folder / "blobs" / "sha256").iterdir():
             blob.replace(self._blobs / blob.name)
+        return self.exported(folder)
+
+    def exported(self, folder: Path) -> list[Descriptor]:
+        """The manifests that a layout's index names, with lists opened up."""
         found = []
         for entry in manifests.entries((folder / "index.json").read_bytes()):
             found += manifests.entries(self.manifest(entry)) if entry.is_list else [entry]

@@ -129,7 +129,7 @@ class Pipeline:
 
     def build(self, image: Image, targets: Sequence[Target]) -> None:
         """Build the targets from one snapshot of the image's inputs."""
-        options = builder.Options(self.options.cache, self.options.no_cache)
+        options = builder.Options(self.options.cache, self.options.no_cache, self.options.force)
         for target in targets:
             with self._builds:
                 tasks.checkpoint()

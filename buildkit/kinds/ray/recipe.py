@@ -15,7 +15,7 @@ from buildkit.kinds.ray.sources import Sources
 from buildkit.lock import entries, files, router
 from buildkit.lock.entries import Entry
 from buildkit.lock.files import AnyLock
-from buildkit.lock.inputs import RayLock
+from buildkit.lock.inputs import PACKING, RayLock
 from buildkit.lock.pyproject import PythonProject
 from buildkit.lock.workspace import Workspace
 from buildkit.plan.images import Image, RayImage
@@ -149,10 +149,13 @@ def ray_recipe(
         layers=("system", *(["apt"] if has_apt else []), *(["settings"] if settings else []), *upper),
         runs_on_target=has_apt or files.COMPILED in lock.lists,
         sealed=not has_apt,
+        packed=lock.resolved.get("packing") == PACKING,
         secrets=sources.secrets,
     )
     values = {
         "wheels": wheels,
+        # What is compiled here may link to libpython, which no manylinux wheel may.
+        "lean": recipe.packed and files.COMPILED not in lock.lists,
         "wheel_layers": wheel_layers(lock),
         "located": from_elsewhere,
         "source_layers": built,

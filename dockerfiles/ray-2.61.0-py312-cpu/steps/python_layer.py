@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from bytecode import compile_all
@@ -34,6 +35,10 @@ def trim() -> None:
     doomed += [path for path in ROOT.glob("include/*") if not path.name.startswith("python")]
     doomed += [path for path in ROOT.glob("lib/pkgconfig/*") if not path.name.startswith("python")]
     doomed += [path for path in ROOT.glob("share/terminfo/*/*") if not path.name.startswith(TERMINALS)]
+    if "--lean" in sys.argv:
+        # bin/python holds the whole interpreter; libpython is a second copy, for programs that embed it.
+        doomed += ROOT.glob("lib/libpython3*")
+        doomed += [] if any(ROOT.glob("lib/python3*/lib-dynload/_zstd*")) else ROOT.glob("lib/libzstd*")
     for path in doomed:
         remove(path)
     for path in list(under(ROOT)):
