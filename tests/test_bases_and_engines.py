@@ -5,12 +5,7 @@ import json
 import pytest
 
 from buildkit.build.project import Project
-from buildkit.lock.base import Bases
-from buildkit.oci import manifests
-from buildkit.oci.manifests import Manifest
-from buildkit.oci.registry import Registries
-from buildkit.util.progress import Progress
-from tests.support import images
+from tests.support import apt, images
 from tests.support.builds import need_sandbox, tiny_operator
 from tests.support.images import Link
 from tests.support.tools import COMMAND, ROOT, cli, cli_json, run
@@ -23,13 +18,7 @@ RAY = "ray: {versions: 2.61.0, python: 3.12, extras: [default]}\n"
 
 def derived_base(store, reference, arch, members, parent="debian:trixie-slim", **config):
     """Push a base with one more layer and other settings."""
-    base = Bases(Progress()).find(parent)
-    repository = Registries().repository(base.reference)
-    image = manifests.images_of(repository, base.root)[arch]
-    for blob in Manifest.read(repository, image).blobs:
-        store.add(blob.media_type, b"".join(repository.blob(blob)))
-    store.add(image.media_type, repository.manifest(image))
-    return images.push(store, reference, images.make(store, arch, members, parent=image, **config))
+    return images.push(store, reference, apt.derived(store, arch, members, parent, **config))
 
 
 def test_the_build_tools_use_neither_the_bases_python_nor_its_user(tmp_path, store, prefix, native):

@@ -1,14 +1,16 @@
 """`e2e` on a real node, under the example operator."""
 
 import json
+import secrets
 import shutil
 
 import pytest
 
 from buildkit.oci.registry import Registries
+from tests.support import images
 from tests.support.builds import RAY
 from tests.support.kubernetes import EXAMPLE, OPERATOR, TOKEN, manifest, outcomes
-from tests.support.tools import cli_json, run
+from tests.support.tools import cli_json, failed, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 
@@ -69,3 +71,42 @@ def test_release_lets_the_tags_wait_for_it(released, native, prefix, tmp_path, o
     (image,) = cli_json("release", "--e2e", RAY, "-f", matrix, "--registry", prefix, *options, status=status)["images"]
     assert outcomes(image["e2e"])["operator-ready"] == ("failed" if status else "passed")
     assert len(Registries().repository(f"{prefix}/ray").tags()) == (0 if status else 16)
+
+
+def results_of(released, *halves):
+    registry = released.project.matrix.registry
+    image = images.push(released.project.store, f"{registry}/ray:{secrets.token_hex(4)}", *halves)
+    chosen = ("--operator-image", f"{registry}/operator:v0.1.0", "--chart", EXAMPLE)
+    return cli_json("e2e", "--image", image, *chosen, status=1)["results"]
+
+
+def with_layer(released, arch, members):
+    return images.make(released.project.store, arch, members, parent=released.half(arch))
+
+
+@pytest.mark.long
+def test_a_cluster_that_is_ready_but_runs_no_task_is_rejected(released, native):
+    breaks_drivers = "import sys; sys.argv[:1] == ['-'] and sys.modules.update(ray=None)\n"
+    results = results_of(released, with_layer(released, native, {f"{images.SITE}/broken.pth": breaks_drivers}))
+    assert (outcomes(results)["cluster-ready"], list(failed(results))) == ("passed", ["task"])
+
+
+@pytest.mark.long
+def test_a_worker_that_cannot_join_or_come_back_is_rejected(released, native, foreign):
+    launcher = released.read(native, "/opt/ray/bin/ray").decode()
+    only_the_first_worker = """
+    if "start" in sys.argv and (address := next((word[10:] for word in sys.argv if word.startswith("--address=")), "")):
+        import ray
+        if len(ray._raylet.GcsClient(address=address).get_all_node_info()) > 1:
+            sys.exit("a worker has been here before")
+    from ray.scripts"""
+    own = with_layer(
+        released, native, {"opt/ray/bin/ray": launcher.replace("\n    from ray.scripts", only_the_first_worker)}
+    )
+    other = with_layer(
+        released, foreign, {"opt/ray/bin/ray": '#!/bin/sh\n[ "$1" = health-check ] || ! echo "Error: no raylet"\n'}
+    )
+    found = failed(results_of(released, own, other))
+    assert found.keys() == {"cross-arch", "worker-replaced"}
+    assert "no raylet" in found["cross-arch"]
+    assert "a worker has been here before" in found["worker-replaced"]

@@ -10,7 +10,7 @@ from buildkit.errors import NotReady
 
 @command()
 def init(run: Invocation) -> None:
-    """Write a starter matrix, Makefile and release workflow. Nothing is overwritten.
+    """Write a starter matrix, a Makefile, and workflows that release and patch. Nothing is overwritten.
 
     \b
     Example:

@@ -31,7 +31,7 @@ def _show(run: Invocation, update: "Update", key: str, ending: str) -> None:
         return
     for image, names in update.moved.items():
         revision = update.revisions.get(image)
-        how = f"revision {revision}" if revision else "has no revisions: raise its version to publish this"
+        how = f"revision {revision}" if revision else "no revisions: publish it under a new version, or --overwrite"
         click.echo(f"{image} ({how}):\n{moved_lines(names)}", nl=False)
     click.echo(ending if update.moved else "Nothing is out of date.")
     if update.newer_ray:

@@ -11,6 +11,7 @@ from buildkit.matrix.values import registry_prefix
 from buildkit.util import files
 
 _RAYS = ("2.61.0", "2.58.2", "2.54.0", "2.49.2", "2.44.1", "2.41.0")  # for a project that only sets bounds
+_WORKFLOWS = ("release.yml", "patch.yml")
 _STARTERS = Path(__file__).parent.parent / "templates" / "init"
 
 
@@ -41,7 +42,7 @@ def write(matrix: Path, registry: str | None, arch: str | None) -> dict[Path, bo
         matrix: starter.replace("[amd64, arm64]", f"[{arch}]") if arch else starter,
         root / "matrix.schema.json": json.dumps(json_schema(), indent=2) + "\n",
         root / "Makefile": (_STARTERS / "Makefile").read_text("utf-8"),
-        root / ".github" / "workflows" / "release.yml": (_STARTERS / "release.yml").read_text("utf-8"),
+        **{root / ".github/workflows" / name: (_STARTERS / name).read_text("utf-8") for name in _WORKFLOWS},
     }
     is_new = {path: not (path.exists() or path.is_symlink()) for path in contents}
     for path in filter(is_new.get, contents):

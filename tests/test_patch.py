@@ -1,0 +1,140 @@
+"""Moving locks forward: --upgrade-package, outdated and patch, against the real indexes and apt."""
+
+from dataclasses import replace
+
+import pytest
+
+from buildkit.build.project import Project
+from buildkit.lock import files
+from buildkit.oci.registry import Registries
+from tests.support import apt, images
+from tests.support.builds import RAY, need_sandbox, tiny_operator
+from tests.support.tools import cli, cli_json, crane_list, locked_project
+
+pytestmark = [pytest.mark.services, pytest.mark.engine]
+OLD = "ray-2.44.1-py312-cpu"
+
+
+@pytest.fixture(autouse=True)
+def _here(tmp_path, monkeypatch, engine):
+    monkeypatch.chdir(tmp_path)
+
+
+def lock_of(folder, image=RAY):
+    return files.read(folder / "dockerfiles" / image)[0]
+
+
+def on_disk(folder):
+    return {path: path.read_bytes() for path in (folder / "dockerfiles").rglob("*") if path.is_file()}
+
+
+def test_one_package_moves_alone_and_a_patch_moves_the_rest_once(tmp_path, native):
+    matrix = tmp_path / "matrix.yaml"
+    matrix.write_text(f"architectures: {native}\nray:\n  versions: 2.44.1\n  python: 3.12\n")
+    cli("lock")
+    assert {"wget", "ca-certificates"} <= {each.name for each in lock_of(tmp_path, OLD).system_packages()}
+    assert "Did you mean 'urllib3'?" in cli("lock", "--upgrade-package", "urlib3", status=2).stderr
+    assert "matrix" in cli("lock", "--upgrade-package", "ray", status=2).stderr
+
+    moved = cli_json("lock", "--upgrade-package", "URLlib3")["locked"][OLD]
+    assert (list(moved), moved["urllib3"]["from"]) == (["urllib3"], "2.3.0")
+
+    before = on_disk(tmp_path)
+    rest = cli_json("outdated", "--exit-code", status=1)["outdated"][OLD]
+    assert on_disk(tmp_path) == before
+    assert {"aiohttp", "requests"} <= rest.keys()
+    assert not {"ray", "urllib3"} & rest.keys()
+    patched = cli_json("patch")
+    assert (patched["patched"][OLD], patched["revisions"]) == (rest, {OLD: 1})
+
+    after, pins = on_disk(tmp_path), lock_of(tmp_path, OLD).pins()
+    assert (cli_json("patch")["patched"], on_disk(tmp_path)) == ({}, after)
+    matrix.write_text(matrix.read_text() + "  pip: tomli\n")
+    assert list(cli_json("lock")["locked"][OLD]) == ["tomli"]
+    assert lock_of(tmp_path, OLD).pins().items() >= pins.items()
+    assert cli_json("plan")["images"][0]["tags"][0] == "2.44.1-py312-cpu-r1"
+
+
+def test_a_patch_moves_go_and_the_base_and_gives_an_operator_no_revision(tmp_path, store, prefix):
+    def push_base(text):
+        status = {"var/lib/dpkg/status": "Package: libc6\nVersion: 2.36-9\n", "etc/issue": text}
+        return images.push(store, f"{prefix}/base:1", *(images.make(store, a, status) for a in ("amd64", "arm64")))
+
+    tiny_operator(tmp_path, prefix, more=f"base: {push_base('one')}\n")
+    cli("lock")
+    lock = lock_of(tmp_path, "operator-v1.0.0")
+    files.write(tmp_path / "dockerfiles/operator-v1.0.0", replace(lock, resolved=lock.resolved | {"go": "1.22.1"}))
+    push_base("two")
+    assert list(cli_json("lock", "--upgrade-package", "go")["locked"]["operator-v1.0.0"]) == ["go"]
+    patched = cli_json("patch")
+    assert (list(patched["patched"]["operator-v1.0.0"]), patched["revisions"]) == (["base_digest"], {})
+
+
+def test_with_no_engine_outdated_cannot_tell_and_a_first_lock_says_what_it_lacks(tmp_path, monkeypatch, native):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
+    locked_project(tmp_path)
+    before = on_disk(tmp_path)
+    assert "system packages cannot be resolved" in cli("patch", status=3).stderr
+    assert on_disk(tmp_path) == before
+    (tmp_path / "matrix.yaml").write_text(f"architectures: {native}\nray: {{versions: 2.61.0, python: 3.11}}")
+    assert "its system packages are not locked" in cli("lock").stderr
+
+
+def test_a_new_system_package_is_shown_patched_and_uploaded_alone(tmp_path, store, prefix, native):
+    need_sandbox()
+    with apt.repository(tmp_path / "apt") as repository:
+        repository.offer("libgreeting", "1:1.0-1")
+        repository.offer("greeter", "1.0", depends="libgreeting")
+        base = repository.base(store, f"{prefix}/base:1", native)
+        (tmp_path / "matrix.yaml").write_text(
+            f"registry: {prefix}\narchitectures: {native}\nbase: {base}\n"
+            "ray: {versions: 2.61.0, python: 3.12, extras: [], apt: greeter}"
+        )
+        cli("lock")
+        cli("patch")
+        cli("lock", "--revision", "1")
+        cli("release", "--level", "quick")
+
+        repository.offer("libgreeting", "1:1.0-2")
+        assert cli_json("outdated")["outdated"] == {RAY: {"apt:libgreeting": {"from": "1:1.0-1", "to": "1:1.0-2"}}}
+        assert cli_json("patch")["revisions"] == {RAY: 2}
+        cli("build")
+        project, published = Project(tmp_path / "matrix.yaml"), Registries().repository(f"{prefix}/ray")
+        receipt = project.receipts.get(f"{RAY}-{native}")
+        assert [layer.annotations["name"] for layer in receipt.layers if not published.has_blob(layer)] == ["apt"]
+        assert images.read(project.store, receipt.image, "/usr/share/libgreeting") == b"1:1.0-2"
+
+
+@pytest.mark.long
+def test_a_version_that_the_mirror_has_dropped_names_patch(tmp_path, store, prefix, native):
+    need_sandbox()
+    with apt.repository(tmp_path / "apt") as repository:
+        repository.offer("wget", "99.0")
+        base = repository.base(store, f"{prefix}/base:1", native)
+        (tmp_path / "matrix.yaml").write_text(
+            f"architectures: {native}\nbase: {base}\nray: {{versions: 2.61.0, python: 3.12, extras: []}}"
+        )
+        cli("lock")
+        cli("render")
+        repository.offer("wget", "99.0", text="another content")
+        assert "has other content" in cli("build", status=1).stderr
+        repository.offer("wget", "99.1")
+        said = cli("build", status=1).stderr
+        assert all(part in said for part in ("'99.0' for 'wget' was not found", "ray-buildkit patch")), said
+        assert list(cli_json("lock", "--upgrade-package", "apt:wget")["locked"][RAY]) == ["apt:wget"]
+        cli("render")
+        cli("build")
+
+
+@pytest.mark.long
+def test_last_years_ray_is_patched_and_published_as_a_revision(tmp_path, prefix):
+    (tmp_path / "matrix.yaml").write_text(f"registry: {prefix}\nray: {{versions: 2.44.1, python: 3.12}}")
+    cli("release")
+    first = crane_list(f"{prefix}/ray:2.44.1")
+    assert list(cli_json("lock", "--upgrade-package", "urllib3")["locked"][OLD]) == ["urllib3"]
+    assert "aiohttp" in cli("outdated").stdout
+    cli("patch")
+    cli("release")
+    assert crane_list(f"{prefix}/ray:2.44.1-r0") == first
+    assert crane_list(f"{prefix}/ray:2.44.1") == crane_list(f"{prefix}/ray:2.44.1-r1") != first
+    assert cli_json("patch")["patched"] == {}
