@@ -9,8 +9,9 @@ from tests.support.tools import ROOT
 
 PACKAGE = ROOT / "buildkit"
 ORDER = [
-    *("__main__", "cli", "api", "release", "publish", "e2e", "smoke", "check", "audit", "build", "kinds", "lock"),
-    *("plan", "matrix", "kuberay", "docker", "oci", "results", "util", "errors", "__init__", "_moved"),
+    *("__main__", "cli", "api", "release", "publish", "e2e", "smoke", "check", "scan", "diff", "audit", "build"),
+    *("kinds", "lock", "plan", "matrix", "kuberay", "docker", "oci", "results", "util"),
+    *("errors", "__init__", "_moved"),
 ]
 SOURCES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text())

@@ -1,0 +1,22 @@
+"""Other people's text, written so that it stays text: on a terminal, and in a line or a table cell of Markdown."""
+
+import re
+
+_MARKUP = re.compile(r"[\\`*_~\[\]<>&|$]")
+
+
+def printable(value: str) -> str:
+    """With line breaks and control characters spelt out."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in value)
+
+
+def text(value: str) -> str:
+    """As running text."""
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", printable(value))
+
+
+def code(value: str) -> str:
+    """As code, in which GitHub also makes no link and notifies nobody. Nothing stays nothing."""
+    if re.search(r"[`|<]", value):
+        return f"<code>{text(value)}</code>"
+    return value and f"`{printable(value)}`"
