@@ -153,6 +153,25 @@ class Indexes(Section):
     go: v.Url | None = Field(None, description="A Go module proxy.")
 
 
+class ScanException(Section):
+    """A finding that is accepted for a time."""
+
+    id: v.AdvisoryId = Field(description="The advisory, by its id or an alias.")
+    reason: v.Reason = Field(description="Why it is accepted.")
+    until: v.Day = Field(description="The last day on which it is, in UTC.")
+    package: v.Line | None = Field(None, description="Only in this package.")
+    images: Many[v.Line] = Field((), description="Only in the images or targets that these globs match.")
+
+
+class Scan(Section):
+    """Which known vulnerabilities fail a scan."""
+
+    fail_on: v.Severity = Field("high", description="The lowest severity that fails.")
+    fail_unfixed: bool = Field(True, description="Whether a finding fails although it has no fix.")
+    max_database_age_days: int = Field(5, ge=1, le=36500, description="With an older database, a scan cannot run.")
+    exceptions: Many[ScanException] = Field((), description="Findings that are accepted for a time.")
+
+
 class Matrix(Section):
     """The whole file."""
 
@@ -166,6 +185,7 @@ class Matrix(Section):
     ray: Ray | None = Field(None, description="The Ray images.")
     apps: dict[v.Name, App] = Field({}, description="Application images, by name.")
     operator: Operator | None = Field(None, description="The operator image.")
+    scan: Scan = Field(Scan(), description="Which known vulnerabilities fail a scan.")
 
 
 def json_schema() -> dict[str, Any]:

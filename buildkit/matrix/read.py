@@ -23,6 +23,8 @@ _SECTIONS: dict[str | int, type[BaseModel]] = {
     "apps": model.App,
     "extra_indexes": model.ExtraIndex,
     "serve_request": model.ServeRequest,
+    "scan": model.Scan,
+    "exceptions": model.ScanException,
 }
 _EXAMPLE = "example-operator"
 _PLAIN_WORDS = {

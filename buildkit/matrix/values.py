@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from datetime import date
 from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar
 
@@ -13,6 +14,7 @@ from buildkit.oci.reference import PATH, Reference
 from buildkit.util import arch, versions
 
 T = TypeVar("T")
+SEVERITIES = ("negligible", "low", "medium", "high", "critical")
 
 
 def _as_list(value: Any) -> Any:
@@ -102,6 +104,19 @@ def _copy_destination(text: str) -> str:
     return _copy_path(text)
 
 
+def _reason(text: str) -> str:
+    if not text.strip():
+        raise ValueError("this is empty. Say why the finding cannot harm you.")
+    return _one_line(" ".join(text.split()))
+
+
+def _day(value: Any) -> Any:
+    """pydantic would take a number for seconds since 1970."""
+    if isinstance(value, str) and not re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+        raise ValueError(f"{value!r} is not a day. Write it like 2027-01-31.")
+    return value
+
+
 _Scalar = WithJsonSchema({"type": ["string", "number"]})
 _AnyScalar = WithJsonSchema({"type": ["string", "number", "boolean", "null"]})
 
@@ -142,3 +157,10 @@ ImportPath = Annotated[
     str, AfterValidator(_matching(r"\w+(\.\w+)*[:.]\w+", "an import path. Write it like 'shop.api:app'"))
 ]
 UrlPath = Annotated[str, AfterValidator(_matching(r"/[!-~]*", "a URL's path. Start it with /"))]
+Severity = Annotated[
+    str,
+    AfterValidator(_matching("|".join(SEVERITIES), f"a severity. Choose from: {', '.join(SEVERITIES)}", lower=True)),
+]
+AdvisoryId = Annotated[str, AfterValidator(_matching(r"\w+-[\w.:-]+", "an advisory's id. Write it like CVE-2026-1234"))]
+Reason = Annotated[str, AfterValidator(_reason)]
+Day = Annotated[date, BeforeValidator(_day)]

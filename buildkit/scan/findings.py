@@ -1,0 +1,62 @@
+"""One known vulnerability in one package."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from buildkit.matrix.values import SEVERITIES
+from buildkit.scan import sbom
+
+_INSIDE = re.compile(r"-packages/([^/]+)/.+/")
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the scanner matched."""
+
+    id: str
+    aliases: tuple[str, ...]
+    severity: str
+    """One of `SEVERITIES`, or `unknown`."""
+    fixed_in: tuple[str, ...]
+    package: str
+    version: str
+    kind: str
+    """grype's word: python, deb, go-module, binary, java-archive. It has none for conda."""
+    package_id: str
+    path: str
+    source_version: str = ""
+    """Of a Debian package's source, where that differs."""
+
+    @classmethod
+    def from_match(cls, match: Mapping[str, Any], packages: Mapping[str, Mapping[str, Any]]) -> "Finding":
+        """An advisory that is not rated takes the highest rating of its aliases."""
+        advisory, artifact, related = match["vulnerability"], match["artifact"], match["relatedVulnerabilities"] or ()
+        severity = advisory.get("severity", "").lower()
+        if severity not in SEVERITIES:
+            rated = {other.get("severity", "").lower() for other in related} & set(SEVERITIES)
+            severity = max(rated, key=SEVERITIES.index, default="unknown")
+        return cls(
+            advisory["id"],
+            tuple(sorted({other["id"] for other in related} - {advisory["id"]})),
+            severity,
+            tuple(advisory["fix"]["versions"] or ()),
+            artifact["name"],
+            artifact["version"],
+            artifact["type"],
+            artifact["id"],
+            sbom.path_of(packages.get(artifact["id"], {})),
+            next((source.get("version", "") for source in artifact.get("upstreams") or ()), ""),
+        )
+
+    @property
+    def inside(self) -> str | None:
+        """The Python package that brings this copy along, as Ray does aiohttp."""
+        found = _INSIDE.search(self.path)
+        return found[1] if found else None
+
+    @property
+    def rank(self) -> int:
+        """Higher is worse. One that nobody has rated is below all others."""
+        return SEVERITIES.index(self.severity) if self.severity in SEVERITIES else -1
