@@ -11,6 +11,7 @@ from buildkit import lock as _locks
 from buildkit.build import render as _renderer
 from buildkit.build.project import Project
 from buildkit.build.receipts import Receipt
+from buildkit.diff import Diff
 from buildkit.errors import BadInput, BuildkitError, Failure, NotReady
 from buildkit.lock import Update
 from buildkit.plan import by_image
@@ -18,8 +19,11 @@ from buildkit.plan.images import Image, Target
 from buildkit.publish import Outcome
 from buildkit.publish.supply import Signer
 from buildkit.release import steps as _steps
+from buildkit.release.comparing import diff_images as _diff_images
 from buildkit.release.external import audit_image, smoke_image
 from buildkit.release.pipeline import Options, Pipeline
+from buildkit.release.reviewed import Reviewed
+from buildkit.release.scanning import scan_targets as _scan_targets
 from buildkit.release.steps import Policy
 from buildkit.release.verifying import verify_image
 from buildkit.results import Result
@@ -28,6 +32,7 @@ from buildkit.util.progress import Progress
 __all__ = [
     "BadInput",
     "BuildkitError",
+    "Diff",
     "Failure",
     "Image",
     "NotReady",
@@ -38,11 +43,13 @@ __all__ = [
     "Project",
     "Receipt",
     "Result",
+    "Reviewed",
     "Signer",
     "Target",
     "Update",
     "audit_image",
     "build",
+    "diff",
     "lock",
     "outdated",
     "patch",
@@ -50,6 +57,7 @@ __all__ = [
     "publish",
     "release",
     "render",
+    "scan",
     "smoke",
     "smoke_image",
     "verify",
@@ -114,9 +122,22 @@ def smoke(
         return _steps.smoke(Pipeline(project, options), project.plan.select(globs, arch))
 
 
+def scan(
+    project: Project, globs: Sequence[str] = (), *, arch: str | None = None, fail_on: str | None = None
+) -> list[Result]:
+    """Look for known vulnerabilities in built or published targets. `fail_on` replaces the matrix's threshold."""
+    with project.exclusive():
+        return _scan_targets(Pipeline(project, _OPTIONS), project.plan.select(globs, arch), fail_on)
+
+
+def diff(before: str, after: str, project: Project | None = None, *, arch: str | None = None) -> Diff:
+    """Compare two images, each in a registry or, with a project, built and named by its id."""
+    return _diff_images(before, after, project, arch=arch)
+
+
 def publish(
     project: Project, globs: Sequence[str] = (), *, options: Options = _OPTIONS, policy: Policy = _POLICY
-) -> list[Outcome]:
+) -> list[Reviewed]:
     """Publish what has passed. An image that was held back has a `problem`."""
     with project.exclusive():
         return _steps.publish(Pipeline(project, options), project.plan.select(globs), policy)
@@ -130,7 +151,7 @@ def verify(project: Project, globs: Sequence[str] = ()) -> list[Result]:
 
 def release(
     project: Project, globs: Sequence[str] = (), *, options: Options = _OPTIONS, policy: Policy = _POLICY
-) -> list[Outcome]:
+) -> list[Reviewed]:
     """All of the above, skipping what is current. An image that was held back has a `problem`."""
     with project.exclusive():
         return _steps.release(Pipeline(project, options), project.plan.select(globs), policy)

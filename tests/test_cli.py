@@ -92,4 +92,4 @@ def test_the_record_report_and_helm_values(tmp_path):
     assert not re.search(r"<script|<link|src=", page)
     assert [path.name for path in tmp_path.glob("values-*")] == ["values-operator-v1.0.0.yaml"]
     assert f'tag: "v1.0.0@{good.digest}"' in (tmp_path / "values-operator-v1.0.0.yaml").read_text()
-    assert "**Failed:** <script>/" in record.markdown(json.loads((tmp_path / "release.json").read_text()))
+    assert "**Failed:** &#60;script&#62;&#124;" in record.markdown(json.loads((tmp_path / "release.json").read_text()))

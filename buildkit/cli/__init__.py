@@ -3,7 +3,7 @@
 import click
 
 from buildkit import __version__
-from buildkit.cli import checking, clusters, generating, machine, patching, publishing
+from buildkit.cli import checking, clusters, generating, inspecting, machine, patching, publishing
 from buildkit.cli.options import Group
 
 
@@ -32,6 +32,8 @@ for command in (
     checking.build,
     checking.smoke,
     checking.audit,
+    inspecting.scan,
+    inspecting.diff,
     publishing.publish,
     publishing.verify,
     publishing.release,

@@ -21,6 +21,9 @@ _publishing = options.combine(
     click.option("--stage", is_flag=True, help="Upload passed targets by digest, and leave the tags to a later job."),
     click.option("--overwrite", is_flag=True, help="Allow a published version tag to change."),
     click.option("--sbom", is_flag=True, help="Attach an SPDX document to each architecture. Needs syft."),
+    click.option(
+        "--scan", is_flag=True, help="Let the tags wait until each image has passed `scan`. Needs grype and syft."
+    ),
     click.option("--sign", is_flag=True, help="Sign each list by its digest. Needs cosign."),
     click.option("--sign-key", metavar="KEY", help="With --sign: cosign's key. Without one, signing is keyless."),
     click.option(
@@ -42,7 +45,9 @@ def _policy(values: dict[str, Any]) -> "Policy":
             "--no-transparency-log needs --sign-key: a keyless signature is verified through the log."
         )
     signer = Signer(key, not private) if sign or key else None
-    return Policy(values.pop("dry_run"), values.pop("stage"), values.pop("overwrite"), signer)
+    if values["scan"] and values["stage"]:
+        raise click.UsageError("--scan holds tags back, and --stage writes none. Give it to the job that publishes.")
+    return Policy(values.pop("dry_run"), values.pop("stage"), values.pop("overwrite"), signer, scan=values.pop("scan"))
 
 
 def _short(digest: str | None) -> str:
@@ -81,11 +86,11 @@ def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy", su
             run.progress.warn(f"the summary could not be written to {summary}: {error.strerror}.")
     failed = [image for image in made["images"] if image["problem"]]
     for image in failed:
-        for target in image["targets"]:
-            for result in target["results"]:
-                if result["remedy"] and result["status"] != "warned":
-                    what = f"{result['target']} {result.get('reason') or 'failed'} {result['check']}"
-                    run.progress.note(f"{what}: {result['detail']}\n  Remedy: {result['remedy']}")
+        smoke = [result for target in image["targets"] for result in target["results"]]
+        for result in [*smoke, *image["scan"]]:
+            if result["remedy"] and result["status"] != "warned":
+                what = f"{result['target']} {result.get('reason') or 'failed'} {result['check']}"
+                run.progress.note(f"{what}: {result['detail']}\n  Remedy: {result['remedy']}")
         run.progress.note(f"Error: {image['id']}: {image['problem']}")
     if run.json:
         output.document(made)

@@ -2,8 +2,10 @@
 
 import json
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from buildkit.build.receipts import Receipt
+from buildkit.errors import Failure
 from buildkit.oci import manifests
 from buildkit.oci.manifests import Content, Descriptor, Manifest
 from buildkit.oci.registry import Repository
@@ -23,9 +25,8 @@ def holds_github_event(content: Content, provenance: Descriptor) -> bool:
     return any(b'"github_event_payload"' in statement for statement in statements)
 
 
-def with_sbom(store: Store, content: Content, receipt: Receipt) -> Receipt:
-    """Attach an SPDX document in the way that BuildKit does, which needs no referrers API."""
-    digest = receipt.image.digest
+def make_sbom(store: Store, content: Content, receipt: Receipt) -> dict[str, Any]:
+    """An SPDX document of a built target."""
     with store.scratch() as folder:
         with (folder / "image.tar").open("wb") as archive:
             write_archive(content, receipt.image, "ray-buildkit.invalid/sbom:latest", archive)
@@ -35,7 +36,7 @@ def with_sbom(store: Store, content: Content, receipt: Receipt) -> Receipt:
             "--output=spdx-json",
             f"--source-name={receipt.target}",
         ]
-        document = json.loads(
+        document: dict[str, Any] = json.loads(
             programs.run(
                 "syft",
                 "scan",
@@ -45,11 +46,26 @@ def with_sbom(store: Store, content: Content, receipt: Receipt) -> Receipt:
                 TMPDIR=str(folder),
             )
         )
+    return document
+
+
+def read_sbom(content: Content, attachment: Descriptor) -> dict[str, Any]:
+    """The SPDX document that `with_sbom` attached."""
+    for layer in Manifest.read(content, attachment).layers:
+        statement = manifests.decode(b"".join(content.blob(layer)), layer.digest)
+        if statement.get("predicateType") == _SPDX:
+            return dict(statement["predicate"])
+    raise Failure(f"{attachment.digest} holds no SPDX document.", "Run `ray-buildkit release --force --sbom`.")
+
+
+def with_sbom(store: Store, content: Content, receipt: Receipt) -> Receipt:
+    """Attach an SPDX document in the way that BuildKit does, which needs no referrers API."""
+    digest = receipt.image.digest
     statement = {
         "_type": "https://in-toto.io/Statement/v0.1",
         "predicateType": _SPDX,
         "subject": [{"name": receipt.target, "digest": {"sha256": digest.removeprefix("sha256:")}}],
-        "predicate": document,
+        "predicate": make_sbom(store, content, receipt),
     }
     layer = replace(
         store.add(_STATEMENT, manifests.encode(statement)), annotations={"in-toto.io/predicate-type": _SPDX}

@@ -8,16 +8,21 @@ from typing import Any
 
 import jinja2
 
-from buildkit import __version__
+from buildkit import __version__, scan
 from buildkit.build.receipts import Receipt
+from buildkit.diff import view
 from buildkit.kinds.templating import TEMPLATES
 from buildkit.kuberay import deploy
 from buildkit.kuberay.deploy import Deployable
 from buildkit.publish import Outcome
+from buildkit.release.reviewed import Reviewed
 from buildkit.results import LEVELS, failures
 from buildkit.util import files, versions
+from buildkit.util import markdown as md
 
 FORMAT = 1
+# GitHub limits the body of a pull request to 65,536 characters.
+_MOST_SUMMARY_ROWS, _MOST_FINDINGS = 60, 15
 
 
 def smoke_summary(receipt: Receipt) -> str:
@@ -52,7 +57,7 @@ def _target(arch: str, receipt: Receipt) -> dict[str, Any]:
     }
 
 
-def _image(outcome: Outcome) -> dict[str, Any]:
+def _image(outcome: Reviewed) -> dict[str, Any]:
     image = outcome.image
     return {
         "id": image.id,
@@ -65,7 +70,9 @@ def _image(outcome: Outcome) -> dict[str, Any]:
         "problem": outcome.problem,
         "targets": [_target(arch, receipt) for arch, receipt in outcome.receipts.items()],
         "e2e": [result.to_json() for result in outcome.e2e],
+        "scan": [result.to_json() for result in outcome.scan],
         "changes": [change.to_json() | {"written": change.tag in outcome.written} for change in outcome.changes],
+        "diff": outcome.diff.to_json() if outcome.diff else None,
     }
 
 
@@ -77,7 +84,7 @@ def make(outcomes: Sequence[Outcome], *, dry_run: bool = False) -> dict[str, Any
         "ray_buildkit": __version__,
         "created": created,
         "dry_run": dry_run,
-        "images": list(map(_image, outcomes)),
+        "images": [_image(Reviewed.of(outcome)) for outcome in outcomes],
     }
 
 
@@ -116,7 +123,22 @@ def html(record: Mapping[str, Any]) -> str:
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    return environment.get_template("report.html.j2").render(record)
+    return environment.get_template("report.html.j2").render(record, view=view)
+
+
+def _findings(image: Mapping[str, Any]) -> list[str]:
+    """The scan of an image in Markdown. What is alike on all architectures stands once."""
+    rows = dict.fromkeys(
+        f"| {md.text(result['check'])} | {result.get('reason') or result['status']} | {md.text(result['detail'])} |"
+        for result in sorted(image.get("scan", ()), key=lambda result: result["check"] != scan.SUMMARY)
+    )
+    if not rows:
+        return []
+    lines = ["", f"### Scan of {md.code(image['id'])}", "", "| Check | Result | Detail |", "|---|---|---|"]
+    lines += list(rows)[:_MOST_FINDINGS]
+    if len(rows) > _MOST_FINDINGS:
+        lines += ["", f"And {len(rows) - _MOST_FINDINGS} more, which the report has."]
+    return lines
 
 
 def markdown(record: Mapping[str, Any]) -> str:
@@ -125,8 +147,13 @@ def markdown(record: Mapping[str, Any]) -> str:
     for image in record["images"]:
         sizes = "<br>".join(f"{t['platform']}: {t['size'] / 1e6:.0f} MB, {t['smoke']}" for t in image["targets"])
         tags = ", ".join(f"`{change['tag']}` {change['action']}" for change in image["changes"])
-        problem = image["problem"] and "**Failed:** " + " ".join(image["problem"].replace("|", "/").split())
+        problem = image["problem"] and "**Failed:** " + md.text(" ".join(image["problem"].split()))
         lines.append(f"| {image['id']} | `{image['digest'] or 'none'}` | {sizes} | {problem or tags} |")
+    for image in record["images"]:
+        lines += _findings(image)
+        if image.get("diff"):
+            lines += ["", f"### What changes in {md.code(image['id'])}", ""]
+            lines += view.markdown(image["diff"], _MOST_SUMMARY_ROWS).splitlines()
     return "\n".join(lines) + "\n"
 
 

@@ -13,9 +13,10 @@ from buildkit.plan import by_image
 from buildkit.plan.images import Target
 from buildkit.publish import Outcome, Publisher, lists, supply
 from buildkit.publish.supply import Signer
-from buildkit.release import destination, doctor, rehearsal
+from buildkit.release import comparing, destination, doctor, rehearsal, scanning
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.pipeline import Pipeline
+from buildkit.release.reviewed import Reviewed
 from buildkit.release.verifying import verify_image
 from buildkit.results import Result, failures
 from buildkit.smoke.suite import checks_of
@@ -36,6 +37,8 @@ class Policy:
     signer: Signer | None = None
     e2e: "E2eOptions | None" = None
     """With these, `release` lets tags wait until each image has run under an operator."""
+    scan: bool = False
+    """Let tags wait until each image has passed a scan for known vulnerabilities."""
 
 
 def read_receipts(folder: Path) -> dict[str, Receipt]:
@@ -82,11 +85,11 @@ def _outcomes(
     problems: Mapping[str, str],
     policy: Policy,
     given: Mapping[str, Receipt] | None,
-) -> list[Outcome]:
+) -> list[Reviewed]:
     """Tags need every architecture of an image, however few were selected."""
     outcomes = []
     for image, own in by_image(targets):
-        outcome = pipeline.outcome(image, own if policy.stage else image.targets, given)
+        outcome = Reviewed.of(pipeline.outcome(image, own if policy.stage else image.targets, given))
         outcome.problem = problems.get(image.id) or (outcome.problem and f"{outcome.problem}. None of its tags moved.")
         outcomes.append(outcome)
         for receipt in outcome.receipts.values():
@@ -106,11 +109,14 @@ def _complete(pipeline: Pipeline, outcome: Outcome) -> None:
         outcome.problem = str(error)
 
 
-def _tag(pipeline: Pipeline, outcomes: Sequence[Outcome], policy: Policy) -> None:
+def _tag(pipeline: Pipeline, outcomes: Sequence[Reviewed], policy: Policy) -> None:
     for outcome in outcomes:
         if not outcome.problem:
             _complete(pipeline, outcome)
+    if policy.scan:
+        scanning.hold_back(pipeline, outcomes)
     publisher(pipeline, policy).publish(outcomes, dry_run=policy.dry_run)
+    comparing.add_diffs(pipeline.project, outcomes)
 
 
 def build(pipeline: Pipeline, targets: Sequence[Target]) -> tuple[list[Target], dict[str, str]]:
@@ -142,7 +148,7 @@ def smoke(pipeline: Pipeline, targets: Sequence[Target]) -> list[Result]:
 
 def publish(
     pipeline: Pipeline, targets: Sequence[Target], policy: Policy, given: Mapping[str, Receipt] | None = None
-) -> list[Outcome]:
+) -> list[Reviewed]:
     """Publish what has passed. `given` holds other machines' receipts, to use instead of the project's."""
     policy = _with_signer_ready(pipeline, policy)
     targets = _at_a_registry(pipeline, targets, policy)
@@ -153,10 +159,12 @@ def publish(
     return outcomes
 
 
-def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Outcome]:
+def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Reviewed]:
     """Lock, render, build, smoke, publish and verify, skipping what is current."""
     project = pipeline.project
     policy = _with_signer_ready(pipeline, policy)
+    if policy.scan and not policy.stage:
+        scanning.warn_early(pipeline)
     beside = rehearsal.prepare(pipeline, policy.e2e) if policy.e2e else []
     images = [image for image, _ in by_image([*targets, *beside])]
     for warning in kinds.warnings(images):
