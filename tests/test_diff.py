@@ -175,6 +175,8 @@ def test_a_long_diff_is_cut_in_the_summary_and_whole_in_the_report(store):
     assert "p099" not in record.markdown(made)
     assert "And 40 more" in record.markdown(made)
     assert "p099" in record.html(made)
+    of_many_images = record.markdown(made | {"images": made["images"] * 40})
+    assert (len(of_many_images) < 65_536, of_many_images.count("And 80 more")) == (True, 40)
 
 
 @pytest.fixture

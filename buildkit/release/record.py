@@ -21,8 +21,8 @@ from buildkit.util import files, versions
 from buildkit.util import markdown as md
 
 FORMAT = 1
-# GitHub limits the body of a pull request to 65,536 characters.
-_MOST_SUMMARY_ROWS, _MOST_FINDINGS = 60, 15
+_LONGEST_SUMMARY = 60_000  # GitHub limits the body of a pull request to 65,536 characters
+_ROW_LIMITS = (60, 20, 5, 1)
 
 
 def smoke_summary(receipt: Receipt) -> str:
@@ -126,7 +126,7 @@ def html(record: Mapping[str, Any]) -> str:
     return environment.get_template("report.html.j2").render(record, view=view)
 
 
-def _findings(image: Mapping[str, Any]) -> list[str]:
+def _findings(image: Mapping[str, Any], most_rows: int) -> list[str]:
     """The scan of an image in Markdown. What is alike on all architectures stands once."""
     rows = dict.fromkeys(
         f"| {md.text(result['check'])} | {result.get('reason') or result['status']} | {md.text(result['detail'])} |"
@@ -135,14 +135,13 @@ def _findings(image: Mapping[str, Any]) -> list[str]:
     if not rows:
         return []
     lines = ["", f"### Scan of {md.code(image['id'])}", "", "| Check | Result | Detail |", "|---|---|---|"]
-    lines += list(rows)[:_MOST_FINDINGS]
-    if len(rows) > _MOST_FINDINGS:
-        lines += ["", f"And {len(rows) - _MOST_FINDINGS} more, which the report has."]
+    lines += list(rows)[:most_rows]
+    if len(rows) > most_rows:
+        lines += ["", f"And {len(rows) - most_rows} more, which the report has."]
     return lines
 
 
-def markdown(record: Mapping[str, Any]) -> str:
-    """The summary of a CI job."""
+def _summary(record: Mapping[str, Any], most_rows: int) -> str:
     lines = ["| Image | Digest | Architectures | Tags |", "|---|---|---|---|"]
     for image in record["images"]:
         sizes = "<br>".join(f"{t['platform']}: {t['size'] / 1e6:.0f} MB, {t['smoke']}" for t in image["targets"])
@@ -150,11 +149,20 @@ def markdown(record: Mapping[str, Any]) -> str:
         problem = image["problem"] and "**Failed:** " + md.text(" ".join(image["problem"].split()))
         lines.append(f"| {image['id']} | `{image['digest'] or 'none'}` | {sizes} | {problem or tags} |")
     for image in record["images"]:
-        lines += _findings(image)
+        lines += _findings(image, most_rows)
         if image.get("diff"):
             lines += ["", f"### What changes in {md.code(image['id'])}", ""]
-            lines += view.markdown(image["diff"], _MOST_SUMMARY_ROWS).splitlines()
+            lines += view.markdown(image["diff"], most_rows).splitlines()
     return "\n".join(lines) + "\n"
+
+
+def markdown(record: Mapping[str, Any]) -> str:
+    """The summary of a CI job, or a pull request's body. Findings and diffs get as many rows as fit into one."""
+    for most_rows in _ROW_LIMITS:
+        summary = _summary(record, most_rows)
+        if len(summary) <= _LONGEST_SUMMARY:
+            break
+    return summary
 
 
 def write(folder: Path, record: Mapping[str, Any]) -> None:
