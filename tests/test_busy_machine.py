@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import subprocess
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
@@ -178,7 +179,14 @@ def test_a_builders_options_are_read(engine, tmp_path, monkeypatch):
 def test_beside_20_busy_loops_a_sound_image_never_fails_and_a_broken_one_never_passes(released, native, tmp_path):
     sound = released.variant(native, Labels={})
     broken = released.variant(native, {"opt/ray/lib/python3.12/site-packages/ray/core/src/ray/raylet/.wh.raylet": ""})
-    with busy_loops(20, 3000):
-        for image in (sound, sound, sound, broken):
-            done = run(*COMMAND, "smoke", "--image", image, "--json", status=None, cwd=tmp_path)
-            assert done.returncode in ((0, 3) if image == sound else (1, 3)), json.loads(done.stdout)
+
+    def smoke(image):
+        folder = tmp_path / secrets.token_hex(4)
+        folder.mkdir()
+        return run(*COMMAND, "smoke", "--image", image, "--json", status=None, cwd=folder)
+
+    with busy_loops(20, 3000):  # side by side, since one after the other they take half an hour
+        *of_sound, of_broken = tasks.each(smoke, [sound, sound, sound, broken])
+    for done in of_sound:
+        assert done.returncode in (0, 3), json.loads(done.stdout)
+    assert of_broken.returncode in (1, 3), json.loads(of_broken.stdout)

@@ -128,12 +128,13 @@ class Pipeline:
             self.project.bases.require(self.inputs(image).base, wanted)
 
     def build(self, image: Image, targets: Sequence[Target]) -> None:
-        """Build the targets from one snapshot of the image's inputs."""
+        """Build the targets side by side, from one snapshot of the image's inputs."""
         options = builder.Options(self.options.cache, self.options.no_cache, self.options.force)
-        for target in targets:
-            with self._builds:
-                tasks.checkpoint()
-                builder.build(self.project, self.engine, target, self.inputs(image), options)
+        engine, inputs = self.engine, self.inputs(image)
+        with self._builds:
+            tasks.each(
+                lambda target: builder.build(self.project, engine, target, inputs, options), targets, self.options.jobs
+            )
 
     @contextmanager
     def _no_builds(self) -> Iterator[None]:
