@@ -29,6 +29,7 @@ EXTRAS = ("default", "serve", "data")
 MATRIX = """\
 version: 1
 architectures: [{arch}]
+compression: zstd  # quicker to write and to load, and the files are the same
 ray:
   versions: ["{ray}"]
   python: ["{python}"]
