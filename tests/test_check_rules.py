@@ -130,6 +130,11 @@ REFUSED = [
         cluster(group(NEW), authOptions={"mode": "disabled"}),
         cluster(group(NEW, env=[NO_AUTH]), authOptions={"mode": "disabled"}),
     ),
+    (
+        "token-without-mode",
+        cluster(group("registry.example/ray:2.60.1", env=[TOKEN])),
+        cluster(group("registry.example/ray:2.60.1", env=[TOKEN, TOKEN_MODE])),
+    ),
     ("token-required", cluster(group(NEW, env=[TOKEN]), worker(NEW)), cluster(group(NEW), worker(NEW), **AUTH)),
     (
         "token-required",

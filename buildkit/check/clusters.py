@@ -101,6 +101,9 @@ def _setup(spec: Any, container: Any, *, is_head: bool) -> frozenset[str]:
         "autoscaler-v2": is_head and asks_for_v2(spec, container) and is_true(spec, "enableInTreeAutoscaling"),
         "probes": any(not probe or "healthz" in str(probe) for probe in probes),  # KubeRay adds what is missing
         "no-token": lacks_token(spec, container),
+        "no-mode": bool(TOKEN_VARIABLES & variables(container).keys())
+        and "RAY_AUTH_MODE" not in variables(container)
+        and dig(spec, "authOptions", "mode") != "token",
         "small-head": is_head and memory is not None and memory <= _SMALL_HEAD_BYTES,
     }
     return frozenset(word for word, holds in true.items() if holds)

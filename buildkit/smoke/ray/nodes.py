@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from buildkit.kuberay import known_problems
 from buildkit.kuberay.pods import AGENT_PORT
 from buildkit.smoke.lab import RESTRICTED, Container, Lab, LoadedImage
 from buildkit.util import tasks
@@ -92,6 +93,8 @@ class Cluster:
     ) -> Node:
         """The first node is the head, under the login shell of KubeRay up to v1.3; workers get the later shell."""
         is_head = self.head is None
+        if is_head and any(each.when == "no-mode" for each in known_problems.of(loaded.scanned.ray_version or "")):
+            self.env["RAY_AUTH_MODE"] = "token"
         words = [
             *(["--head", "--dashboard-host=0.0.0.0"] if is_head else [f"--address={self.address}"]),
             *("--block", f"--dashboard-agent-listen-port={AGENT_PORT}", "--metrics-export-port=8080"),
