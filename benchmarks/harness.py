@@ -2,17 +2,27 @@
 
 import json
 import os
+import secrets
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from buildkit.build.project import Project
+from buildkit.build.receipts import Receipt
+
 ROOT = Path(__file__).parent.parent
-TOOLKIT = [sys.executable, "-m", "buildkit"]
+EARLIER = "5d904ef"
+RAY = "ray-2.61.0-py312-cpu"
+ARCHS = ("amd64", "arm64")
+Figures = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -26,10 +36,10 @@ class Run:
         return json.loads(self.output)
 
 
-def timed(*command: object, cwd: Path = ROOT) -> Run:
+def timed(*command: object, cwd: Path = ROOT, env: Mapping[str, str] | None = None) -> Run:
     with tempfile.TemporaryFile("w+") as output:
         started = time.monotonic()
-        process = subprocess.Popen(list(map(str, command)), cwd=cwd, stdout=output)
+        process = subprocess.Popen(list(map(str, command)), cwd=cwd, stdout=output, env={**os.environ, **(env or {})})
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.monotonic() - started
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -39,12 +49,68 @@ def timed(*command: object, cwd: Path = ROOT) -> Run:
         return Run(round(seconds, 2), round(usage.ru_maxrss / 1024, 1), output.read())
 
 
-def toolkit(folder: Path, *arguments: object) -> Run:
-    return timed(*TOOLKIT, *arguments, "--json", cwd=folder)
+@dataclass(frozen=True)
+class Toolkit:
+    """One version of ray-buildkit."""
+
+    name: str
+    source: Path
+
+    def __call__(self, folder: Path, *arguments: object) -> Run:
+        command = [sys.executable, "-P", "-m", "buildkit", *arguments, "--json"]
+        return timed(*command, cwd=folder, env={"PYTHONPATH": str(self.source)})
+
+    def project(self, folder: Path, extras: str = "default", more: str = "") -> Path:
+        """Ray 2.61.0 and the example operator, locked and rendered."""
+        shutil.copytree(self.source / "examples/operator", folder / "operator")
+        (folder / "matrix.yaml").write_text(
+            f"registry: {new_prefix()}\noperator: {{version: v0.1.0, source: operator}}\n"
+            f"{more}ray:\n  versions: 2.61.0\n  python: 3.12\n  extras: [{extras}]\n"
+        )
+        self(folder, "lock")
+        self(folder, "render")
+        return folder
+
+
+NOW = Toolkit("now", ROOT)
+
+
+@cache
+def both(top: Path) -> tuple[Toolkit, Toolkit]:
+    """This checkout, and the commit that it is measured against."""
+    folder = top / EARLIER
+    folder.mkdir()
+    timed("git", "archive", "--output", top / "earlier.tar", EARLIER)
+    timed("tar", "--extract", "--file", top / "earlier.tar", cwd=folder)
+    timed(sys.executable, "-m", "compileall", "-q", folder / "buildkit", ROOT / "buildkit")
+    return NOW, Toolkit(EARLIER, folder)
+
+
+def in_turns(ways: Mapping[str, Callable[[], float]], rounds: Mapping[str, int]) -> dict[str, float]:
+    """The median seconds of each way. They take turns, so that a slow minute of the machine meets them all."""
+    seconds: dict[str, list[float]] = {name: [] for name in ways}
+    for turn in range(max(rounds.values())):
+        for name, way in ways.items():
+            if turn < rounds[name]:
+                seconds[name].append(way())
+                print(f"{name}: {seconds[name][-1]} s", file=sys.stderr, flush=True)
+    return {name: round(statistics.median(each), 2) for name, each in seconds.items()}
+
+
+def against_earlier(seconds: Mapping[str, float]) -> Figures:
+    return {"seconds": dict(seconds), "ratio": round(seconds[NOW.name] / seconds[EARLIER], 2)}
+
+
+def new_prefix() -> str:
+    return f"localhost:5000/bench-{secrets.token_hex(3)}"
+
+
+def receipts(folder: Path) -> dict[str, Receipt]:
+    return {receipt.target: receipt for receipt in Project(folder / "matrix.yaml").receipts.all()}
 
 
 def go_cold() -> None:
-    """Empty the builder's cache: layers, and downloads too. The base image stays, for both sides alike."""
+    """Empty the builder's cache: layers, and downloads too. The base image stays, for all sides alike."""
     timed("docker", "buildx", "prune", "--all", "--force")
 
 
