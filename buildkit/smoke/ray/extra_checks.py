@@ -65,6 +65,8 @@ def _natively(name: str) -> Callable[[ClusterMember], Verdict]:
 
 _REMEDY = "A dependency's version is the usual cause: the detail names the module. Pin a working one under 'pip'."
 NATIVE = tuple(Check(f"extra-{name}", _REMEDY, _natively(name)) for name in _EXTRAS)
+ALONE = tuple(each for each in NATIVE if each.name == "extra-data")
+"""For a head that no worker has joined yet: from 2.58, Ray Data looks for a node's files on other nodes too."""
 
 
 @check("extras-import", "A wheel for this architecture is broken, or lacks a library. Add that under 'apt'.")

@@ -101,7 +101,8 @@ class _Run:
         done = self.do([node_checks.task], self.member) and self.do(node_checks.TASKS[1:], self.member)
         done = done and all(tasks.together(*self.calls(node_checks.FULL if self.full else ())))
         # Last, since whoever starts Serve decides where its proxies run, and level full needs one on each node.
-        last = [*extra_checks.NATIVE, app_checks.app_serves, *([extra_checks.extras_emulated] if self.full else [])]
+        extras = (check for check in extra_checks.NATIVE if check.name not in self.results)
+        last = [*extras, app_checks.app_serves, *([extra_checks.extras_emulated] if self.full else [])]
         return done and self.do(last, self.member)
 
     def stays_up(self) -> None:
@@ -136,6 +137,8 @@ def _lead(run: _Run, cluster: Cluster, head_known: threading.Event, *, tested: b
             run.start(cluster)
             has_head = run.await_start()
         run.healthy = has_head and run.probes()
+        if run.healthy and tested:
+            run.do(extra_checks.ALONE, run.member)
     finally:
         head_known.set()
     if has_head and tested:

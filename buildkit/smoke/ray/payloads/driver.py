@@ -160,14 +160,13 @@ def use_serve(address: str) -> Any:
 
 
 def use_data(address: str) -> Any:
-    """Nodes share no folder. A local:// path pins reads and writes, but from 2.58 not the listing of files."""
+    """Nodes share no folder. With several, Ray Data's older reader is used, which keeps a local:// path to one."""
 
     def round_trip() -> Any:
         import ray.data
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        ray.data.DataContext.get_current().scheduling_strategy = here
+        if len(ray.nodes()) > 1:
+            ray.data.DataContext.get_current().use_datasource_v2 = False
         folder = f"local://{tempfile.mkdtemp()}"
         ray.data.from_items([{"n": 20}, {"n": 22}], override_num_blocks=1).write_parquet(
             folder, ray_remote_args=options
