@@ -29,6 +29,7 @@ QUIET = {
     "LOG_NAME_UPDATE_INTERVAL_S": "30",
     "REPORTER_UPDATE_INTERVAL_MS": "30000",
 }
+_FEW_PROCESSES = {"RAY_DATA_PARQUET_FOOTER_NUM_ACTORS": "1"}  # not eight, to read one file
 # The raylet waits a fixed 15 s for its agent's port file, and then aborts. So the file is written for it.
 _PORT_FILE = f"""(until session=$(compgen -G '/tmp/ray/session_2*'); do sleep 1; done
 printf {AGENT_PORT} >"$session/dashboard_agent_listen_port_$RAY_OVERRIDE_NODE_ID_FOR_TESTING") & """
@@ -73,7 +74,7 @@ class Cluster:
 
     def __init__(self, lab: Lab, *, patient: bool) -> None:
         self.lab = lab
-        self.env = {"RAY_AUTH_TOKEN": secrets.token_hex(32), **(_PATIENT | QUIET if patient else {})}
+        self.env = {"RAY_AUTH_TOKEN": secrets.token_hex(32), **_FEW_PROCESSES, **(_PATIENT | QUIET if patient else {})}
         self.head: Node | None = None
 
     @property
