@@ -1,6 +1,7 @@
 """Static checks, each against a small image that it rejects."""
 
 import gzip
+import random
 import secrets
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ import pytest
 import zstandard
 
 from buildkit import audit
-from buildkit.audit import ImageSource, ScannedImage, filesystem
+from buildkit.audit import ImageSource, ScannedImage, filesystem, remembered
 from buildkit.errors import Failure
 from buildkit.matrix.model import Contents
 from buildkit.oci import manifests
@@ -208,3 +209,22 @@ def test_a_platform_must_have_one_plain_entry(store, prefix, tmp_path, monkeypat
         repository = Registries().repository(reference)
         repository.push_manifest(manifests.make_list([repository.resolve("1")], {}), manifests.INDEX, "1")
     assert defect in failed(cli_json("audit", reference, status=1)["results"])["platform"]
+
+
+def test_a_remembered_layer_reads_the_same_and_is_still_held_to_its_digest(store, monkeypatch):
+    members = images.ray_layer("arm64") | {
+        "opt": None,
+        "large": random.Random(1).randbytes(2 << 20),
+        "bin/x": "#!/\xff",
+    }
+    (layer,) = Manifest.read(store, images.make(store, "arm64", members)).layers
+    first = remembered.scan(store, layer)
+    monkeypatch.setattr(filesystem, "scan", None)
+    again = remembered.scan(store, layer)
+    assert (again, again.folders, again.diff_id) == (first, first.folders, first.diff_id)
+
+    store.path(layer.digest).write_bytes(bytes(layer.size))
+    with pytest.raises(Failure, match="corrupt"):
+        remembered.scan(store, layer)
+    store.prune([])
+    assert not store.note("scanned", layer.digest).exists()

@@ -9,7 +9,7 @@ from buildkit.lock import files
 from buildkit.oci.registry import Registries
 from tests.support import apt, images
 from tests.support.builds import RAY, need_sandbox, tiny_operator
-from tests.support.tools import cli, cli_json, crane_list, locked_project
+from tests.support.tools import cli, cli_json, locked_project
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 OLD = "ray-2.44.1-py312-cpu"
@@ -80,6 +80,7 @@ def test_with_no_engine_outdated_cannot_tell_and_a_first_lock_says_what_it_lacks
     assert "its system packages are not locked" in cli("lock").stderr
 
 
+@pytest.mark.long
 def test_a_new_system_package_is_shown_patched_and_uploaded_alone(tmp_path, store, prefix, native):
     need_sandbox()
     with apt.repository(tmp_path / "apt") as repository:
@@ -126,15 +127,20 @@ def test_a_version_that_the_mirror_has_dropped_names_patch(tmp_path, store, pref
         cli("build")
 
 
-@pytest.mark.long
-def test_last_years_ray_is_patched_and_published_as_a_revision(tmp_path, prefix):
-    (tmp_path / "matrix.yaml").write_text(f"registry: {prefix}\nray: {{versions: 2.44.1, python: 3.12}}")
-    cli("release")
-    first = crane_list(f"{prefix}/ray:2.44.1")
-    assert list(cli_json("lock", "--upgrade-package", "urllib3")["locked"][OLD]) == ["urllib3"]
-    assert "aiohttp" in cli("outdated").stdout
-    cli("patch")
-    cli("release")
-    assert crane_list(f"{prefix}/ray:2.44.1-r0") == first
-    assert crane_list(f"{prefix}/ray:2.44.1") == crane_list(f"{prefix}/ray:2.44.1-r1") != first
-    assert cli_json("patch")["patched"] == {}
+def test_the_matrixs_packages_are_locked_with_their_dependencies(tmp_path, store, prefix, native):
+    need_sandbox()
+    with apt.repository(tmp_path / "apt") as repository:
+        repository.offer("libgreeting", "1:1.0-1")
+        repository.offer("greeter", "1.0", depends="libgreeting")
+        base = repository.base(store, f"{prefix}/base:1", native)
+        matrix = tmp_path / "matrix.yaml"
+        matrix.write_text(
+            f"architectures: {native}\nbase: {base}\nray: {{versions: 2.61.0, python: 3.12, apt: [greeter]}}"
+        )
+        cli("lock")
+        own = [line.split()[:3] for line in lock_of(tmp_path).lists[files.APT].splitlines()]
+        assert own == [[native, "greeter", "1.0"], [native, "libgreeting", "1:1.0-1"]]
+
+        matrix.write_text(matrix.read_text().replace("[greeter]", "[greeter, absent]"))
+        assert "another 'apt'" in cli("lock", "--check", status=1).stdout
+        assert "Correct the entry under 'apt'" in cli("lock", status=2).stderr

@@ -117,7 +117,9 @@ def test_a_tag_of_another_image_or_tool_needs_overwrite(store, tmp_path, prefix)
 
 
 @pytest.mark.services
-def test_release_from_a_checkout_of_revision_0_needs_no_build_and_leaves_revision_1(project, tmp_path, prefix):
+def test_release_from_a_checkout_of_revision_0_leaves_revision_1_and_a_roll_back_needs_no_build(
+    project, tmp_path, prefix
+):
     cli("release")
     later = images.fill(Project(at_revision(tmp_path, 1, prefix)))
     later.file.path.write_text(later.file.path.read_text() + "  env: {PATCHED: 'yes'}\n")
@@ -129,6 +131,9 @@ def test_release_from_a_checkout_of_revision_0_needs_no_build_and_leaves_revisio
     (image,) = cli_json("release", "-f", at_revision(tmp_path, 0, prefix))["images"]
     assert everything(f"{prefix}/ray") == before
     assert image["digest"] == before["2.61.0-r0"] != before["2.61.0"]
+
+    cli("release", "-f", at_revision(tmp_path, 2, prefix))
+    assert crane_list(f"{prefix}/ray:2.61.0") == crane_list(f"{prefix}/ray:2.61.0-r0")
 
 
 @pytest.mark.services

@@ -9,7 +9,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from buildkit.audit import filesystem
+from buildkit.audit import remembered
 from buildkit.audit.filesystem import File, FileSystem
 from buildkit.matrix.model import Contents
 from buildkit.oci.manifests import Content, Descriptor, Manifest
@@ -48,7 +48,7 @@ class ScannedImage:
     def read(cls, source: ImageSource) -> "ScannedImage":
         content = source.content
         manifest = Manifest.read(content, source.descriptor)
-        stack = tasks.each(lambda layer: filesystem.scan(content, layer), manifest.layers, limit=2)
+        stack = tasks.each(lambda layer: remembered.scan(content, layer), manifest.layers, limit=2)
         return cls(source, manifest, manifest.read_config(content), FileSystem(stack))
 
     @property

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
-from urllib.request import url2pathname
 
 from packaging.markers import InvalidMarker, Marker
 from packaging.utils import canonicalize_name
@@ -78,7 +77,7 @@ class Location:
         if "://" in place and not place.startswith("file://"):
             raise ValueError(f"{place} cannot be locked. Give a git+https, git+ssh or https URL, or a path.")
         if place.startswith("file:"):
-            place = url2pathname(urlsplit(place).path)
+            place = unquote(urlsplit(place).path)
         path = Path(os.path.normpath(folder / place))
         if not path.exists():
             raise ValueError(f"{path} does not exist. Correct the path.")

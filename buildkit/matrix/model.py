@@ -15,7 +15,7 @@ DEFAULT_REGISTRY = "localhost:5000"
 class Section(BaseModel):
     """A mapping in the matrix."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -69,6 +69,7 @@ class Contents(Section):
     build_apt: Many[v.AptEntry] = Field((), description="System packages for that step alone.")
     ignore: Many[v.Line] = Field((), description="What not to copy, in .gitignore's syntax.")
     path: Many[v.ImageFolder] = Field((), description="Folders to put before PATH, under every kind of shell.")
+    libpython: bool = Field(False, description="Keep Python's shared library, for programs that embed Python.")
     workdir: v.ImageFolder | None = Field(None, description="The working folder.")
 
 
@@ -102,7 +103,7 @@ class Ray(Contents):
     default_python: v.PythonVersion | None = Field(None, description="The one that tags may leave out.")
     extras: Many[v.Name] = Field(("default",), description="Ray's extras. KubeRay needs 'default'.")
     flavors: Annotated[dict[v.Name, Flavor], BeforeValidator(_named_flavors)] = Field(
-        {"cpu": Flavor()}, description="Variants of each image, by name."
+        {"cpu": Flavor.model_construct()}, description="Variants of each image, by name."
     )
     default_gpu: v.Name | None = Field(None, description="The flavor that also answers to 'gpu'.")
     exclude: Many[Exclude] = Field((), description="Cells to leave out.")
@@ -181,11 +182,11 @@ class Matrix(Section):
     base: v.ImageName = Field("debian:trixie-slim", description="A Debian or Ubuntu image.")
     compression: Literal["gzip", "zstd"] = Field("gzip", description="zstd needs containerd 1.5.")
     provenance: bool = Field(True, description="Keep build provenance in the manifest lists.")
-    indexes: Indexes = Field(Indexes(), description="Mirrors of the package indexes.")
+    indexes: Indexes = Field(Indexes.model_construct(), description="Mirrors of the package indexes.")
     ray: Ray | None = Field(None, description="The Ray images.")
     apps: dict[v.Name, App] = Field({}, description="Application images, by name.")
     operator: Operator | None = Field(None, description="The operator image.")
-    scan: Scan = Field(Scan(), description="Which known vulnerabilities fail a scan.")
+    scan: Scan = Field(Scan.model_construct(), description="Which known vulnerabilities fail a scan.")
 
 
 def json_schema() -> dict[str, Any]:

@@ -33,6 +33,10 @@ class Store:
     def path(self, digest: str) -> Path:
         return self._blobs / digest.removeprefix("sha256:")
 
+    def note(self, topic: str, digest: str) -> Path:
+        """Where to keep what has been worked out about a blob. `prune` removes it with the blob."""
+        return self.root / "notes" / topic / digest.removeprefix("sha256:")
+
     def manifest(self, descriptor: Descriptor) -> bytes:
         return b"".join(self.blob(descriptor))
 
@@ -144,6 +148,9 @@ class Store:
         if not dry_run:
             for path in unneeded:
                 path.unlink()
+            for note in self.root.glob("notes/*/*"):
+                if self.path(note.name) not in needed:
+                    note.unlink()
             rmtree(self.root / "scratch", ignore_errors=True)
         return freed
 

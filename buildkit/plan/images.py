@@ -7,6 +7,8 @@ from typing import ClassVar
 from buildkit.matrix.model import Contents
 from buildkit.plan.tags import AARCH64, is_moving, revised
 
+_REVISIONS_SEARCHED = 20
+
 
 @dataclass(frozen=True)
 class Image:
@@ -45,9 +47,12 @@ class Image:
     @property
     def home_tags(self) -> tuple[str, ...]:
         """Those under which an earlier release of this image is looked for."""
-        if self.revision == 0 and not is_moving(self.home_tag):
-            return (self.home_tag, revised(self.home_tag, 0))
-        return (self.home_tag,)
+        plain = next(tag for tag in self.tag_platforms if not self.is_fixed(tag))
+        if self.revision is None or is_moving(plain):
+            return (self.home_tag,)
+        # A roll-back gives an earlier revision's images a new number.
+        numbers = range(self.revision, -1, -1)[:_REVISIONS_SEARCHED]
+        return tuple(dict.fromkeys([self.home_tag, plain, *(revised(plain, number) for number in numbers)]))
 
     def is_fixed(self, tag: str) -> bool:
         """Whether the tag names the image's revision, and so never changes."""

@@ -155,7 +155,7 @@ def ray_recipe(
     values = {
         "wheels": wheels,
         # What is compiled here may link to libpython, which no manylinux wheel may.
-        "lean": recipe.packed and files.COMPILED not in lock.lists,
+        "lean": recipe.packed and not (contents.libpython or files.COMPILED in lock.lists),
         "wheel_layers": wheel_layers(lock),
         "located": from_elsewhere,
         "source_layers": built,
