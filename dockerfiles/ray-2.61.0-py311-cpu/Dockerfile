@@ -37,7 +37,7 @@ ARG TARGETARCH
 FROM twin AS python
 RUN --mount=type=cache,id=ray-buildkit,target=/cache --mount=type=secret,id=ca --mount=type=secret,id=env \
     sh /steps/online.sh python3 /steps/install_conda.py /lock/conda.txt $TARGETARCH /out/opt/ray --runs-at /opt/ray \
-    && python3 /steps/python_layer.py
+    && python3 /steps/python_layer.py --lean
 
 FROM twin AS dependencies
 COPY requirements-dependencies.txt /lock/
