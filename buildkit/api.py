@@ -22,7 +22,6 @@ from buildkit.release import steps as _steps
 from buildkit.release.comparing import diff_images as _diff_images
 from buildkit.release.external import audit_image, smoke_image
 from buildkit.release.pipeline import Options, Pipeline
-from buildkit.release.reviewed import Reviewed
 from buildkit.release.scanning import scan_targets as _scan_targets
 from buildkit.release.steps import Policy
 from buildkit.release.verifying import verify_image
@@ -43,7 +42,6 @@ __all__ = [
     "Project",
     "Receipt",
     "Result",
-    "Reviewed",
     "Signer",
     "Target",
     "Update",
@@ -137,7 +135,7 @@ def diff(before: str, after: str, project: Project | None = None, *, arch: str |
 
 def publish(
     project: Project, globs: Sequence[str] = (), *, options: Options = _OPTIONS, policy: Policy = _POLICY
-) -> list[Reviewed]:
+) -> list[Outcome]:
     """Publish what has passed. An image that was held back has a `problem`."""
     with project.exclusive():
         return _steps.publish(Pipeline(project, options), project.plan.select(globs), policy)
@@ -151,7 +149,7 @@ def verify(project: Project, globs: Sequence[str] = ()) -> list[Result]:
 
 def release(
     project: Project, globs: Sequence[str] = (), *, options: Options = _OPTIONS, policy: Policy = _POLICY
-) -> list[Reviewed]:
+) -> list[Outcome]:
     """All of the above, skipping what is current. An image that was held back has a `problem`."""
     with project.exclusive():
         return _steps.release(Pipeline(project, options), project.plan.select(globs), policy)

@@ -15,7 +15,6 @@ from buildkit.diff import Side, view
 from buildkit.oci import manifests
 from buildkit.oci.manifests import Manifest
 from buildkit.release import record
-from buildkit.release.reviewed import Reviewed
 from tests.support import images
 from tests.support.builds import RAY
 from tests.support.images import SITE
@@ -155,7 +154,7 @@ def test_configuration_is_compared_key_by_key_and_shows_no_secret(store):
 @pytest.mark.parametrize("text", [HOSTILE, "*a* _b_ [c](d) &amp; \\"])
 def test_text_from_an_image_stays_text_in_markdown_and_html(store, text):
     found = compared(store, images.make(store, "amd64"), images.make(store, "amd64", Labels={text: text}))
-    outcome = replace(Reviewed.of(images.operator_outcome(store, "registry.example")), diff=found, problem=text)
+    outcome = replace(images.operator_outcome(store, "registry.example"), diff=found, problem=text)
     made = record.make([outcome])
     tokens = MarkdownIt("commonmark").enable("table").parse(record.markdown(made))
     cells = [token.children for token in tokens if token.type == "inline"]
@@ -171,7 +170,7 @@ def test_text_from_an_image_stays_text_in_markdown_and_html(store, text):
 def test_a_long_diff_is_cut_in_the_summary_and_whole_in_the_report(store):
     many = {path: text for number in range(100) for path, text in wheel(f"p{number:03}", "1").items()}
     found = compared(store, images.make(store, "amd64"), images.make(store, "amd64", many))
-    made = record.make([replace(Reviewed.of(images.operator_outcome(store, "registry.example")), diff=found)])
+    made = record.make([replace(images.operator_outcome(store, "registry.example"), diff=found)])
     assert "p099" not in record.markdown(made)
     assert "And 40 more" in record.markdown(made)
     assert "p099" in record.html(made)

@@ -148,3 +148,19 @@ def test_format_2_opens_whole(tmp_path):
     assert "task" not in {check.name for check in checks_of(image).unsettled(receipt.evidence, "standard")}
     assert [entry.origin for entry in lock.current(project, image).entries() if entry.origin] == [{"folder": "."}]
     assert ownership.read(project.folder(image)).matrices == ["matrix.yaml"]
+
+
+def test_format_3_opens_whole(tmp_path):
+    shutil.copytree(ROOT / "tests/data/format-3", tmp_path, dirs_exist_ok=True)
+    project = Project(tmp_path / "matrix.yaml")
+    (image,) = project.plan.images
+    locked = lock.current(project, image)
+    assert (image.home_tag, locked.resolved["packing"]) == ("2.61.0-py312-cpu-r2", 2)
+    assert {each.arch for each in locked.system_packages() if each.name == "wget"} == {"amd64", "arm64"}
+    assert "COPY system.txt" in render.rendered(project, image)["Dockerfile"]
+
+
+def test_a_lock_of_format_1_keeps_its_way_of_making_layers(project):
+    recipe = render.recipe_of(project, project.plan.images[0])
+    assert not recipe.packed
+    assert not [word for word in ("--lean", "system.txt") if word in recipe.dockerfile]

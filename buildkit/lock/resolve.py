@@ -140,7 +140,7 @@ class Locker:
             if is_locked or self.moves:
                 raise NotReady(f"{image.id}: system packages cannot be resolved, as {obstacle.cause}", obstacle.remedy)
             self.project.progress.note(
-                f"{image.id}: its system packages are not locked, as {obstacle.cause.rstrip('.')}. "
+                f"{image.id}: its system packages are not locked, as {obstacle.cause}\n"
                 "`ray-buildkit patch` locks them later."
             )
             return {}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from buildkit.build.receipts import Receipt
+from buildkit.diff import Diff
 from buildkit.errors import Failure
 from buildkit.oci import manifests
 from buildkit.oci.registry import Registries, Repository
@@ -41,6 +42,9 @@ class Outcome:
     ray_version: str | None = None
     """As its lock has it."""
     e2e: list[Result] = field(default_factory=list)
+    scan: list[Result] = field(default_factory=list)
+    diff: Diff | None = None
+    """Against what its tag held."""
 
     @property
     def digest(self) -> str | None:

@@ -9,8 +9,8 @@ from buildkit.diff import Diff, Side
 from buildkit.errors import BadInput, BuildkitError, Failure, suggest
 from buildkit.oci.manifests import images_of
 from buildkit.oci.registry import Registries
+from buildkit.publish import Outcome
 from buildkit.publish.changes import Change
-from buildkit.release.reviewed import Reviewed
 from buildkit.util.arch import ARCHITECTURES
 
 _BY_TAG = "Name an image in a registry with its tag or digest."
@@ -44,7 +44,7 @@ def diff_images(before: str, after: str, project: Project | None = None, *, arch
     return diff.compare(old, new, project)
 
 
-def _against_tag(project: Project, outcome: Reviewed, change: Change) -> Diff:
+def _against_tag(project: Project, outcome: Outcome, change: Change) -> Diff:
     repository = project.registries.repository(outcome.image.repository)
     held = repository.resolve(str(change.before))
     if held is None:
@@ -58,7 +58,7 @@ def _against_tag(project: Project, outcome: Reviewed, change: Change) -> Diff:
     return diff.compare(Side(f"{name}@{change.before}", old), Side(f"{name}@{change.digest}", new), project)
 
 
-def add_diffs(project: Project, outcomes: Sequence[Reviewed]) -> None:
+def add_diffs(project: Project, outcomes: Sequence[Outcome]) -> None:
     """Compare each image with what the first of its tags that moves held before. A diff never fails a release."""
     for outcome in outcomes:
         change = next((change for change in outcome.changes if change.action == "moving" and change.before), None)

@@ -15,7 +15,6 @@ from buildkit.kinds.templating import TEMPLATES
 from buildkit.kuberay import deploy
 from buildkit.kuberay.deploy import Deployable
 from buildkit.publish import Outcome
-from buildkit.release.reviewed import Reviewed
 from buildkit.results import LEVELS, failures
 from buildkit.util import files, versions
 from buildkit.util import markdown as md
@@ -57,7 +56,7 @@ def _target(arch: str, receipt: Receipt) -> dict[str, Any]:
     }
 
 
-def _image(outcome: Reviewed) -> dict[str, Any]:
+def _image(outcome: Outcome) -> dict[str, Any]:
     image = outcome.image
     return {
         "id": image.id,
@@ -84,7 +83,7 @@ def make(outcomes: Sequence[Outcome], *, dry_run: bool = False) -> dict[str, Any
         "ray_buildkit": __version__,
         "created": created,
         "dry_run": dry_run,
-        "images": [_image(Reviewed.of(outcome)) for outcome in outcomes],
+        "images": [_image(outcome) for outcome in outcomes],
     }
 
 

@@ -8,10 +8,9 @@ from buildkit.errors import BadInput, Failure, NotReady, suggest
 from buildkit.matrix.values import SEVERITIES
 from buildkit.oci.manifests import Content, Descriptor
 from buildkit.plan.images import Target
-from buildkit.publish import supply
+from buildkit.publish import Outcome, supply
 from buildkit.release import local_registry
 from buildkit.release.pipeline import Pipeline
-from buildkit.release.reviewed import Reviewed
 from buildkit.results import Result, failures, not_run
 from buildkit.scan.sbom import Sbom
 
@@ -78,7 +77,7 @@ def _problem(results: Sequence[Result]) -> str | None:
     return None
 
 
-def hold_back(pipeline: Pipeline, outcomes: Sequence[Reviewed]) -> None:
+def hold_back(pipeline: Pipeline, outcomes: Sequence[Outcome]) -> None:
     """Give a problem to each image that has a failing finding, or that could not be scanned."""
     project = pipeline.project
     ready = [outcome for outcome in outcomes if not outcome.problem]

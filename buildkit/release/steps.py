@@ -16,7 +16,6 @@ from buildkit.publish.supply import Signer
 from buildkit.release import comparing, destination, doctor, rehearsal, scanning
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.pipeline import Pipeline
-from buildkit.release.reviewed import Reviewed
 from buildkit.release.verifying import verify_image
 from buildkit.results import Result, failures
 from buildkit.smoke.suite import checks_of
@@ -85,11 +84,11 @@ def _outcomes(
     problems: Mapping[str, str],
     policy: Policy,
     given: Mapping[str, Receipt] | None,
-) -> list[Reviewed]:
+) -> list[Outcome]:
     """Tags need every architecture of an image, however few were selected."""
     outcomes = []
     for image, own in by_image(targets):
-        outcome = Reviewed.of(pipeline.outcome(image, own if policy.stage else image.targets, given))
+        outcome = pipeline.outcome(image, own if policy.stage else image.targets, given)
         outcome.problem = problems.get(image.id) or (outcome.problem and f"{outcome.problem}. None of its tags moved.")
         outcomes.append(outcome)
         for receipt in outcome.receipts.values():
@@ -109,7 +108,7 @@ def _complete(pipeline: Pipeline, outcome: Outcome) -> None:
         outcome.problem = str(error)
 
 
-def _tag(pipeline: Pipeline, outcomes: Sequence[Reviewed], policy: Policy) -> None:
+def _tag(pipeline: Pipeline, outcomes: Sequence[Outcome], policy: Policy) -> None:
     for outcome in outcomes:
         if not outcome.problem:
             _complete(pipeline, outcome)
@@ -148,7 +147,7 @@ def smoke(pipeline: Pipeline, targets: Sequence[Target]) -> list[Result]:
 
 def publish(
     pipeline: Pipeline, targets: Sequence[Target], policy: Policy, given: Mapping[str, Receipt] | None = None
-) -> list[Reviewed]:
+) -> list[Outcome]:
     """Publish what has passed. `given` holds other machines' receipts, to use instead of the project's."""
     policy = _with_signer_ready(pipeline, policy)
     targets = _at_a_registry(pipeline, targets, policy)
@@ -159,7 +158,7 @@ def publish(
     return outcomes
 
 
-def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Reviewed]:
+def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Outcome]:
     """Lock, render, build, smoke, publish and verify, skipping what is current."""
     project = pipeline.project
     policy = _with_signer_ready(pipeline, policy)
