@@ -3,8 +3,10 @@
 import json
 import os
 import secrets
+import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -19,6 +21,7 @@ from buildkit.smoke.lab import last_words
 from buildkit.smoke.suite import Definition, Run
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
+from tests.support.builds import RAY
 from tests.support.tools import COMMAND, cli, run
 
 CALM, STARVED = 0.5, 10.0
@@ -119,6 +122,7 @@ def test_busy_loops_are_measured_and_doctor_names_them(monkeypatch):
     with busy_loops(8 * os.cpu_count(), 20), pressure.Gauge() as gauge:
         assert conditions.load.judge(None).status == "warned"
         assert tasks.poll(lambda: gauge.worst >= pressure.STARVED, 10)
+    assert tasks.poll(lambda: conditions.load.judge(None).status == "passed", 10)
 
 
 def test_the_fatal_line_is_quoted_and_not_the_stack_after_it():
@@ -162,6 +166,16 @@ def test_doctor_names_what_an_engine_says_of_itself(check, trouble, status, mend
 def test_too_little_memory_for_ray_stops_a_release_before_it_builds(project, monkeypatch):
     monkeypatch.setattr(Pipeline, "engine", engine_with(memory=2 << 30))
     assert "colima start --cpu 4 --memory 8" in cli("release", "--force", "--arch", "amd64", status=3).stderr
+
+
+@pytest.mark.services
+@pytest.mark.engine
+def test_with_too_little_memory_level_quick_still_works(released, engine, native, tmp_path, monkeypatch):
+    matrix = shutil.copytree(released.project.root, tmp_path / "copy") / "matrix.yaml"
+    monkeypatch.setattr(Engine, "info", replace(engine.info, memory=2 << 30))
+    smoke = ("smoke", RAY, "--force", "--arch", native, "-f", matrix)
+    assert "--level quick" in cli(*smoke, status=3).stderr
+    cli(*smoke, "--level", "quick")
 
 
 @pytest.mark.services

@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from buildkit.build.project import Project
 from buildkit.oci import layers, manifests
 from buildkit.oci.manifests import Manifest
 from buildkit.oci.registry import Registries
 from buildkit.smoke.lab import DEADLINE_LABEL
 from buildkit.util import settings, tasks
+from tests.support import images
 from tests.support.builds import RAY, without_qemu
 from tests.support.tools import COMMAND, cli, cli_json, crane_list, program, run
 
@@ -199,3 +201,21 @@ def test_doctor_finds_this_machine_ready_and_says_what_another_lacks(released, t
     said = run(*COMMAND, "doctor", cwd=tmp_path, env={"DOCKER_HOST": f"unix://{tmp_path}/none"}, status=3).stdout
     assert all(word in said for word in ("no Docker engine answers", "Linux", "Docker Desktop", "Colima"))
     assert not list(Path(tmp_path).iterdir())
+
+
+def test_an_older_lock_gets_gzip_layers_from_a_cache_that_holds_them_plain(released, native, tmp_path):
+    matrix = (
+        shutil.copytree(released.project.root, tmp_path / "copy", ignore=shutil.ignore_patterns(".ray-buildkit"))
+        / "matrix.yaml"
+    )
+    path = matrix.parent / "dockerfiles" / RAY / "lock.json"
+    document = json.loads(path.read_text())
+    del document["resolved"]["packing"]
+    path.write_text(json.dumps(document))
+    cli("render", "-f", matrix)
+    cli("build", RAY, "--arch", native, "-f", matrix)
+    project = Project(matrix)
+    receipt = project.receipts.get(f"{RAY}-{native}")
+    assert {layer.media_type.rpartition("+")[2] for layer in receipt.layers} == {"gzip"}
+    assert images.scanned(project.store, receipt.image).which("/opt/ray/lib/libpython3.so")
+    assert not images.scanned(released.project.store, released.half(native)).which("/opt/ray/lib/libpython3.so")

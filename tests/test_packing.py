@@ -5,6 +5,7 @@ import json
 import random
 
 import pytest
+import zstandard
 
 from buildkit.oci import layers, manifests
 from buildkit.oci.manifests import Manifest
@@ -16,32 +17,34 @@ TAR = images.tar({"large": random.Random(1).randbytes(5 << 20) + bytes(5 << 20),
 BASE = gzip.compress(images.tar({"base": "text"}), mtime=0)
 
 
-def export(folder):
+def export(folder, kind, data):
     """As buildx does, leaving a blob alone whose file is there."""
     layout = Store(folder)
 
-    def add(media_type, data):
-        known = manifests.Descriptor.of(media_type, data)
-        return known if layout.path(known.digest).exists() else layout.add(media_type, data)
+    def add(media_type, blob):
+        known = manifests.Descriptor.of(media_type, blob)
+        return known if layout.path(known.digest).exists() else layout.add(media_type, blob)
 
-    config = add(manifests.CONFIG, b'{"architecture": "arm64"}')
+    config = add(
+        manifests.CONFIG, manifests.encode({"rootfs": {"diff_ids": ["sha256:base", manifests.digest_of(TAR)]}})
+    )
     image = add(
         manifests.MANIFEST,
-        manifests.make_manifest(config, [add(f"{manifests.LAYER}+gzip", BASE), add(manifests.LAYER, TAR)]),
+        manifests.make_manifest(config, [add(f"{manifests.LAYER}+gzip", BASE), add(manifests.LAYER + kind, data)]),
     )
     about = {"subject": [{"name": "image", "digest": {"sha256": image.digest[7:]}}], "predicate": {"by": "buildkit"}}
     statement = add("application/vnd.in-toto+json", manifests.encode(about))
     provenance = add(manifests.MANIFEST, manifests.make_manifest(add(manifests.CONFIG, b"{}"), [statement])).to_json()
     provenance["annotations"] = {manifests.REFERENCE_TYPE: "attestation", manifests.REFERENCE_DIGEST: image.digest}
     (folder / "index.json").write_text(json.dumps({"manifests": [image.to_json(), provenance]}))
-    return layout.path(manifests.digest_of(TAR)).stat().st_size
+    return layout.path(manifests.digest_of(data)).stat().st_size
 
 
-def pack(store):
+def pack(store, kind="", data=TAR):
     with store.scratch() as folder:
-        Packer(store).spare(folder)
-        sent = export(folder)
-        return sent, *Packer(store).take_layout(folder)
+        Packer(store, 1).spare(folder)
+        sent = export(folder, kind, data)
+        return sent, *Packer(store, 1).take_layout(folder)
 
 
 def test_a_layer_reads_back_whole_and_the_provenance_names_the_new_image(store):
@@ -67,3 +70,8 @@ def test_a_layer_is_sent_again_only_if_the_store_has_lost_it(store, loss):
     sent, again, _ = pack(store)
     assert (sent, again) == (0 if loss == "none" else len(TAR), image)
     assert store.holds(again)
+
+
+@pytest.mark.parametrize(("kind", "compress"), [("+gzip", gzip.compress), ("+zstd", zstandard.compress)])
+def test_the_digest_does_not_depend_on_how_the_builders_cache_held_a_layer(store, tmp_path, kind, compress):
+    assert pack(store, kind, compress(TAR))[1] == pack(Store(tmp_path / "other"))[1]

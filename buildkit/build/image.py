@@ -42,7 +42,8 @@ def _caches(cache: str | None, target: Target) -> tuple[dict[str, str] | None, d
         except ValueError:
             raise BadInput(f"--cache {cache} is not a repository.", "Give gha, or host/name with no tag.") from None
     # A cache that cannot be written must not fail a release.
-    return source, source | {"mode": "max", "ignore-error": "true", "image-manifest": "true", "oci-mediatypes": "true"}
+    export = {"mode": "max", "ignore-error": "true", "image-manifest": "true", "oci-mediatypes": "true"}
+    return source, source | export | {"compression": "gzip", "force-compression": "true"}  # plain layers too
 
 
 def _layer_names(recipe: Recipe, count: int) -> list[str]:
@@ -61,10 +62,10 @@ def _oci_output(project: Project, recipe: Recipe, folder: Path) -> dict[str, str
     output |= {"oci-artifact": "false", "compression": project.matrix.compression}
     if _is_packed_here(project, recipe):
         output["compression"] = "uncompressed"
+    else:  # or a layer from the builder's cache would keep whatever compression it first had
+        output["force-compression"] = "true"
     if not recipe.sealed:
         output["rewrite-timestamp"] = "true"
-    if project.matrix.compression == "zstd":
-        output["force-compression"] = "true"
     return output
 
 
@@ -87,8 +88,9 @@ def build(project: Project, engine: Engine, target: Target, inputs: Inputs, opti
         if engine.exports_oci:
             output = _oci_output(project, inputs.recipe, scratch)
             request = replace(request, output=output, provenance=project.matrix.provenance)
-            packer = Packer(store) if _is_packed_here(project, inputs.recipe) else None
-            if packer and not options.afresh:
+            packer = None
+            if _is_packed_here(project, inputs.recipe):
+                packer = Packer(store, project.bases.layer_count(inputs.base, target.arch), afresh=options.afresh)
                 packer.spare(scratch)
             run_logged(engine, request, target.id, project.logs, project.progress)
             found = (packer or store).take_layout(scratch)

@@ -85,6 +85,12 @@ class Bases:
                 "Choose a base that has each of the image's architectures, and the builder's own.",
             )
 
+    def layer_count(self, base: Base, arch: str) -> int | None:
+        """None if its registry could not tell."""
+        repository = self._registries.repository(base.reference)
+        image = images_of(repository, base.root).get(arch) if base.root else None
+        return len(Manifest.read(repository, image).layers) if image else None
+
     def glibc(self, name: str) -> str:
         base = self.find(name)
         if base.reference not in self._glibc:

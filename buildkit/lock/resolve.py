@@ -136,16 +136,16 @@ class Locker:
                 return lists
 
         found = self.project.bases.find(image.base, base["base_digest"])
-        if obstacle := self._system.obstacle(found):
+        prefer = [each for each in old.system_packages() if not self.moves.has(moves.APT + each.name)] if old else []
+        try:
+            return self._system.lists(found, image.architectures, own, prefer)
+        except NotReady as error:
             if is_locked or self.moves:
-                raise NotReady(f"{image.id}: system packages cannot be resolved, as {obstacle.cause}", obstacle.remedy)
+                raise NotReady(f"{image.id}: system packages cannot be resolved: {error.cause}", error.remedy) from None
             self.project.progress.note(
-                f"{image.id}: its system packages are not locked, as {obstacle.cause}\n"
-                "`ray-buildkit patch` locks them later."
+                f"{image.id}: its system packages are not locked: {error.cause}\n`ray-buildkit patch` locks them later."
             )
             return {}
-        prefer = [each for each in old.system_packages() if not self.moves.has(moves.APT + each.name)] if old else []
-        return self._system.lists(found, image.architectures, own, prefer)
 
     def _python(self, image: RayImage, inputs: RayInputs, old: RayLock | None, glibc: str) -> tuple[str, str]:
         """The patch and its list. Images of one Ray and Python get the same, since their nodes join one cluster."""

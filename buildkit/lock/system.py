@@ -50,23 +50,16 @@ class SystemPackages:
     def _engine(self) -> Engine:
         return Engine(self._project.builder)
 
-    def obstacle(self, base: Base) -> NotReady | None:
-        """What keeps this machine from resolving them."""
-        if base.root is None:
-            return NotReady(f"the base cannot be looked up: {base.problem}", "Check the network and `docker login`.")
-        try:
-            _ = self._engine.info, self._engine.buildx_version
-        except NotReady as error:
-            return error
-        return None
-
     def lists(
         self, base: Base, architectures: Sequence[str], own: Sequence[str], prefer: Iterable[SystemPackage]
     ) -> dict[str, str]:
         """What apt would add to the base: for Ray, and then for the matrix's `own` entries.
 
-        A version in `prefer` stays for as long as the mirror has it.
+        A version in `prefer` stays for as long as the mirror has it. Raises NotReady if this machine cannot tell.
         """
+        if base.root is None:
+            raise NotReady(f"the base cannot be looked up: {base.problem}", "Check the network and `docker login`.")
+        _ = self._engine.info, self._engine.buildx_version
         pinned = {entry.partition("=")[0] for entry in own if "=" in entry}
         kept = tuple(package for package in prefer if package.name not in pinned)
         question = (base.pinned, tuple(architectures), tuple(own), kept)

@@ -45,6 +45,11 @@ def _decompressed(raw: "io.BufferedReader[ChunkReader]") -> IO[bytes]:
     return raw
 
 
+def unpacked(content: Content, layer: Descriptor) -> IO[bytes]:
+    """A layer's tar."""
+    return _decompressed(io.BufferedReader(ChunkReader(content.blob(layer)), CHUNK))
+
+
 def absolute(name: str) -> str:
     """A member's name as a path in the image."""
     return "/" + posixpath.normpath("/" + name).lstrip("/")

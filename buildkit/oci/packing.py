@@ -11,13 +11,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 import deflate
 
-from buildkit.oci import manifests
+from buildkit.oci import layers, manifests
 from buildkit.oci.manifests import Descriptor, Manifest
 from buildkit.oci.store import Store
-from buildkit.util import files, tasks
+from buildkit.util import files
 
 # These two decide every digest.
 _MEMBER_BYTES = 4 << 20
@@ -26,11 +27,10 @@ _WORKERS = min(os.cpu_count() or 1, 8)
 _GZIP = manifests.LAYER + "+gzip"
 
 
-def _members(path: Path) -> Iterator[bytes]:
+def _members(plain: IO[bytes]) -> Iterator[bytes]:
     pending: deque[Future[bytearray]] = deque()
-    with path.open("rb") as plain, ThreadPoolExecutor(_WORKERS) as pool:
+    with ThreadPoolExecutor(_WORKERS) as pool:
         while piece := plain.read(_MEMBER_BYTES):
-            tasks.checkpoint()
             pending.append(pool.submit(deflate.gzip_compress, piece, _LEVEL))
             if len(pending) > _WORKERS:
                 yield bytes(pending.popleft().result())
@@ -40,11 +40,16 @@ def _members(path: Path) -> Iterator[bytes]:
 class Packer:
     """Remembers what each tar became, so that a layer is exported and compressed once."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, base_layers: int | None, *, afresh: bool = False) -> None:
+        """The base's layers stay as they are. If their number is not known, so does each that is compressed."""
+        self._base_layers = base_layers
+        self._afresh = afresh
         self._store = store
         self._notes = store.root / "packed"
 
     def _known(self, digest: str) -> Descriptor | None:
+        if self._afresh:
+            return None
         try:
             packed, size = (self._notes / digest.removeprefix("sha256:")).read_text("ascii").split()
             is_whole = self._store.path(packed).stat().st_size == int(size)
@@ -59,26 +64,28 @@ class Packer:
         for note in self._notes.glob("[!.]*"):
             if self._known(note.name):
                 (blobs / note.name).touch()
-            else:
+            elif not self._afresh:
                 note.unlink(missing_ok=True)
 
-    def _pack(self, layer: Descriptor, layout: Path) -> Descriptor:
-        plain, checksum = layout / "blobs" / "sha256" / layer.digest.removeprefix("sha256:"), hashlib.sha256()
-        if plain.stat().st_size == 0 and (known := self._known(layer.digest)):
+    def _pack(self, exported: Store, layer: Descriptor, diff_id: str) -> Descriptor:
+        """The builder gives a layer from its cache in whatever compression it first had, so the tar decides."""
+        if known := self._known(diff_id):
             return known
-        with (layout / "packed").open("wb") as out:
+        checksum, partial = hashlib.sha256(), exported.root / "packed"
+        with layers.unpacked(exported, layer) as plain, partial.open("wb") as out:
             for member in _members(plain):
                 checksum.update(member)
                 out.write(member)
         digest = f"sha256:{checksum.hexdigest()}"
-        size = (layout / "packed").replace(self._store.path(digest)).stat().st_size
-        files.write_atomic(self._notes / plain.name, f"{digest} {size}")
-        plain.unlink()
-        plain.touch()
+        size = partial.replace(self._store.path(digest)).stat().st_size
+        files.write_atomic(self._notes / diff_id.removeprefix("sha256:"), f"{digest} {size}")
         return Descriptor(_GZIP, digest, size)
 
+    def _is_new(self, index: int, layer: Descriptor) -> bool:
+        return layer.media_type == manifests.LAYER or (self._base_layers is not None and index >= self._base_layers)
+
     def take_layout(self, layout: Path) -> list[Descriptor]:
-        """As `Store.take_layout`, with every plain layer compressed, and the provenance made to name the result."""
+        """As `Store.take_layout`, with the new layers compressed, and the provenance made to name the result."""
         exported = Store(layout)
         found = exported.exported(layout)
         images = {entry.digest: self._image(exported, entry) for entry in found if not entry.is_attachment}
@@ -87,16 +94,13 @@ class Packer:
 
     def _image(self, exported: Store, image: Descriptor) -> Descriptor:
         manifest = Manifest.read(exported, image)
-        layers = []
-        for layer in manifest.layers:
-            if layer.media_type == manifests.LAYER:
-                layers.append(self._pack(layer, exported.root))
-            else:
-                layers.append(layer)
-                if exported.path(layer.digest).exists():  # a base may hold one layer twice
-                    exported.path(layer.digest).replace(self._store.path(layer.digest))
+        diff_ids, packed = manifest.read_config(exported)["rootfs"]["diff_ids"], []
+        for index, (layer, diff_id) in enumerate(zip(manifest.layers, diff_ids, strict=True)):
+            packed.append(self._pack(exported, layer, diff_id) if self._is_new(index, layer) else layer)
+        for layer in set(packed).intersection(manifest.layers):
+            exported.path(layer.digest).replace(self._store.path(layer.digest))
         config = self._store.add(manifest.config.media_type, exported.manifest(manifest.config))
-        made = self._store.add(manifests.MANIFEST, manifests.make_manifest(config, layers))
+        made = self._store.add(manifests.MANIFEST, manifests.make_manifest(config, packed))
         return replace(made, platform=image.platform)
 
     def _attachment(self, exported: Store, entry: Descriptor, images: dict[str, Descriptor]) -> Descriptor:
