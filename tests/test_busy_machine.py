@@ -153,6 +153,9 @@ def engine_with(**changes):
         (conditions.limits, {"limits_cpu": False}, "warned", {}),
         (conditions.provenance, {}, "warned", {"driver_options": {"provenance-add-gha": "false"}}),
         (conditions.provenance, {}, "warned", {"buildx_version": "0.29.1-desktop.1"}),
+        (conditions.provenance, {"buildx_version": "0.0.0+unknown"}, "warned", {"driver": "docker"}),
+        (doctor.buildx, {"buildx_version": "0.0.0+unknown"}, "skipped", {}),
+        (doctor.buildx, {"buildx_version": "0.12.1"}, "failed", {}),
         (doctor.emulated_ray, {"arch": "arm64"}, "warned", {}),
     ],
 )

@@ -13,6 +13,8 @@ from buildkit.smoke.lab import MAPPED_UID
 from buildkit.util import settings, trust
 
 _LEAST_MEMORY_GB, _COMFORTABLE_MEMORY_GB = 2.5, 3.5
+NO_VERSION = "0.0.0"
+"""What some builds of buildx say, such as conda-forge's."""
 _ADDS_EVENT_FROM = Version("0.30")
 
 
@@ -64,6 +66,7 @@ def provenance(engine: Engine) -> Verdict:
         adds = Version(engine.buildx_version.partition("-")[0]) >= _ADDS_EVENT_FROM
     except InvalidVersion:
         adds = True
+    adds = adds or engine.buildx_version.startswith(NO_VERSION)
     if adds and engine.driver_options.get("provenance-add-gha") != "false":
         return warned("this builder puts the workflow's event, with its e-mail addresses and inputs, into provenance")
     return passed("the workflow's event stays out of it")

@@ -20,7 +20,7 @@ from buildkit.release import conditions, destination
 from buildkit.release.conditions import memory as memory
 from buildkit.release.destination import push_rights as push_rights
 from buildkit.release.pipeline import Pipeline
-from buildkit.results import Check, Result, Verdict, check, failed, failures, passed, skipped, warned
+from buildkit.results import Check, Result, Verdict, cannot_tell, check, failed, failures, passed, skipped, warned
 from buildkit.smoke.emulator import INSTALL_QEMU, NEEDS_AMD64
 from buildkit.smoke.suite import SUITES
 from buildkit.util import processes, settings
@@ -49,6 +49,8 @@ def engine_version(engine: Engine) -> Verdict:
 
 @check("buildx", INSTALL_BUILDX)
 def buildx(engine: Engine) -> Verdict:
+    if engine.buildx_version.startswith(conditions.NO_VERSION):
+        return cannot_tell("this buildx does not state its version; 0.13 or newer is needed")
     return (passed if _number(engine.buildx_version) >= Version("0.13") else failed)(f"buildx {engine.buildx_version}")
 
 
