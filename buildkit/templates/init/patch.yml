@@ -112,7 +112,8 @@ jobs:
         run: |
           proposal=$RUNNER_TEMP/proposal title="Patch the images' locks"
           git switch --create "$BRANCH"
-          git apply --index --include='dockerfiles/*' "$proposal/locks.diff"
+          git apply --include='dockerfiles/*' "$proposal/locks.diff"
+          git add dockerfiles
           git -c user.name='github-actions[bot]' -c user.email='github-actions[bot]@users.noreply.github.com' \
             commit --message "$title"
           gh auth setup-git
