@@ -1,7 +1,7 @@
 """One root error, and one kind of it per exit status. The CLI catches them once."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from buildkit.util.redact import redact
 
@@ -40,3 +40,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.lower(), known, n=1):
         return f"Did you mean '{close[0]}'?"
     return f"Choose from: {', '.join(known[:24])}{', ...' if len(known) > 24 else ''}."
+
+
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    """For a message: the first names, and how many more there are."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

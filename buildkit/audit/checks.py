@@ -9,6 +9,7 @@ from buildkit.audit import claims
 from buildkit.audit.entrypoint import entrypoint
 from buildkit.audit.scanned import ScannedImage
 from buildkit.audit.secrets import secrets
+from buildkit.errors import first_few
 from buildkit.plan import tags
 from buildkit.results import Verdict, cannot_tell, check, could_not_run, failed, passed, skipped, warned
 from buildkit.util import versions
@@ -27,7 +28,7 @@ Pair = tuple[ScannedImage, ScannedImage]
 
 
 def _some(items: Sequence[str]) -> str:
-    return ", ".join(items[:5]) + (f" and {len(items) - 5} more" if len(items) > 5 else "")
+    return first_few(items, 5)
 
 
 @check("platform", "Build with --platform, and give ARG TARGETARCH no default value. List each platform once.")

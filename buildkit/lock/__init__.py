@@ -126,8 +126,7 @@ def upgrade_packages(project: "Workspace", images: Sequence[Image], names: Seque
     for name in sorted(moving.names - known):
         raise BadInput(f"no selected lock has a package '{name}'.", suggest(name, sorted(known)))
     chosen = [image for image in images if moving.names & {moves.BASE, *held[image.id]}]
-    moves_python = moving.has(moves.PYTHON) or moving.has_any(moves.CONDA)
-    locker, outcome = _locker(project, chosen if moves_python else (), moving), Update()
+    locker, outcome = _locker(project, chosen if moving.has_python else (), moving), Update()
     for image, state, lock in _resolved(locker, [(image, inspect(project, image)) for image in chosen]):
         outcome.moved[image.id] = _moved(state.lock, lock)
         if outcome.moved[image.id]:

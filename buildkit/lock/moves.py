@@ -31,6 +31,11 @@ class Moves:
         return self.everything or any(name.startswith(prefix) for name in self.names)
 
     @property
+    def has_python(self) -> bool:
+        """Python and its libraries are solved together, so naming one moves them all."""
+        return self.has(PYTHON) or self.has_any(CONDA)
+
+    @property
     def wheels(self) -> list[str]:
         """The Python packages that are named."""
         return sorted(name for name in self.names - {BASE, PYTHON, GO} if not name.startswith((APT, CONDA)))

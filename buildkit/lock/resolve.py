@@ -154,8 +154,7 @@ class Locker:
         is_as_before = all(
             old and old.inputs.get(key) == inputs.get(key) for key in ("python", "architectures", "base")
         )
-        may_move = self.moves.has(moves.PYTHON) or self.moves.has_any(moves.CONDA)
-        if old and is_as_before and files.CONDA in old.lists and not may_move:
+        if old and is_as_before and files.CONDA in old.lists and not self.moves.has_python:
             python, packages = old.resolved["python"], old.lists[files.CONDA]
         else:
             python, packages = self._new_python(image, peers, list(others.values()), glibc)

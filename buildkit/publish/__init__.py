@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from buildkit.build.receipts import Receipt
 from buildkit.diff import Diff
-from buildkit.errors import Failure
+from buildkit.errors import Failure, first_few
 from buildkit.oci import manifests
 from buildkit.oci.registry import Registries, Repository
 from buildkit.oci.transport import RegistryError, is_transient
@@ -21,10 +21,6 @@ from buildkit.util import tasks
 from buildkit.util.progress import Progress
 
 UNSEEN = "does not exist yet, or this account may not see it. Asking for more would create it."
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 @dataclass
@@ -99,13 +95,13 @@ class Publisher:
                     taken[change.rule].append(f"{outcome.image.repository}:{change.tag}")
         if taken["fixed"]:
             raise Failure(
-                f"{_some(taken['fixed'])}: published already, and a revision never changes. No tag was moved.",
+                f"{first_few(taken['fixed'])}: published already, and a revision never changes. No tag was moved.",
                 "Bring this checkout up to date if it is behind. Then run `ray-buildkit lock --revision next`.",
             )
         if taken["exact"] and not self.overwrite:
             has_revisions = any(outcome.image.revision is not None for outcome in outcomes)
             raise Failure(
-                f"{_some(taken['exact'])}: published already, with other content. No tag was moved.",
+                f"{first_few(taken['exact'])}: published already, with other content. No tag was moved.",
                 "`publish --dry-run` shows the digests. To replace them, pass --overwrite."
                 + ("\nTo keep a Ray image's as -r0, run `ray-buildkit lock --revision next`." if has_revisions else ""),
             )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from buildkit import scan
 from buildkit.build.receipts import Receipt
-from buildkit.errors import BadInput, Failure, NotReady, suggest
+from buildkit.errors import BadInput, Failure, NotReady, first_few, suggest
 from buildkit.matrix.values import SEVERITIES
 from buildkit.oci.manifests import Content, Descriptor
 from buildkit.plan.images import Target
@@ -13,8 +13,6 @@ from buildkit.release import local_registry
 from buildkit.release.pipeline import Pipeline
 from buildkit.results import Result, failures, not_run
 from buildkit.scan.sbom import Sbom
-
-_MOST_NAMED = 3
 
 
 def _holder(pipeline: Pipeline, target: Target, entry: Descriptor) -> Content | None:
@@ -70,8 +68,7 @@ def warn_early(pipeline: Pipeline) -> None:
 
 def _problem(results: Sequence[Result]) -> str | None:
     if names := list(dict.fromkeys(result.check for result in failures(results) if result.check != scan.SUMMARY)):
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        return f"the scan found {', '.join(names[:_MOST_NAMED])}{more}. None of its tags moved."
+        return f"the scan found {first_few(names)}. None of its tags moved."
     if unscanned := not_run(results):
         return f"the scan could not run: {unscanned[0].detail} None of its tags moved."
     return None
