@@ -157,7 +157,7 @@ def test_format_3_opens_whole(tmp_path):
     locked = lock.current(project, image)
     assert (image.home_tag, locked.resolved["packing"]) == ("2.61.0-py312-cpu-r2", 2)
     assert {each.arch for each in locked.system_packages() if each.name == "wget"} == {"amd64", "arm64"}
-    assert "COPY system.txt" in render.rendered(project, image)["Dockerfile"]
+    assert "source=system.txt" in render.rendered(project, image)["Dockerfile"]
 
 
 def test_a_lock_of_format_1_keeps_its_way_of_making_layers(project):

@@ -1,4 +1,4 @@
-"""Compressing the plain layers of an exported layout."""
+"""Compressing the layers of an exported layout."""
 
 import gzip
 import json
@@ -61,14 +61,16 @@ def test_a_layer_reads_back_whole_and_the_provenance_names_the_new_image(store):
 
 
 @pytest.mark.parametrize("loss", ["none", "pruned", "truncated"])
-def test_a_layer_is_sent_again_only_if_the_store_has_lost_it(store, loss):
-    _, image, _ = pack(store)
+@pytest.mark.parametrize(("kind", "compress"), [("", bytes), ("+zstd", zstandard.compress)])
+def test_a_layer_is_sent_again_only_if_the_store_has_lost_it(store, loss, kind, compress):
+    data = compress(TAR)
+    _, image, _ = pack(store, kind, data)
     if loss == "pruned":
         store.prune([])
     elif loss == "truncated":
         store.path(Manifest.read(store, image).layers[1].digest).write_bytes(b"half")
-    sent, again, _ = pack(store)
-    assert (sent, again) == (0 if loss == "none" else len(TAR), image)
+    sent, again, _ = pack(store, kind, data)
+    assert (sent, again) == (0 if loss == "none" else len(data), image)
     assert store.holds(again)
 
 

@@ -60,8 +60,8 @@ def _is_packed_here(project: Project, recipe: Recipe) -> bool:
 def _oci_output(project: Project, recipe: Recipe, folder: Path) -> dict[str, str]:
     output = {"type": "oci", "tar": "false", "dest": str(folder), "oci-mediatypes": "true"}
     output |= {"oci-artifact": "false", "compression": project.matrix.compression}
-    if _is_packed_here(project, recipe):
-        output["compression"] = "uncompressed"
+    if _is_packed_here(project, recipe):  # only for the way here: it costs less than to store and send plain tars
+        output |= {"compression": "zstd", "compression-level": "1"}
     else:  # or a layer from the builder's cache would keep whatever compression it first had
         output["force-compression"] = "true"
     if not recipe.sealed:

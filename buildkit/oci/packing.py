@@ -1,4 +1,4 @@
-"""Compress the layers that buildx exported as plain tars. libdeflate is three times as fast as its gzip, and smaller.
+"""Gzip the layers that buildx exported as quick zstd. libdeflate is three times as fast as its gzip, and smaller.
 
 A layer becomes a series of gzip members, as in eStargz, so that all cores work and memory stays flat.
 """
@@ -25,6 +25,7 @@ _MEMBER_BYTES = 4 << 20
 _LEVEL = 7
 _WORKERS = min(os.cpu_count() or 1, 8)
 _GZIP = manifests.LAYER + "+gzip"
+_ZSTD = manifests.LAYER + "+zstd"
 
 
 def _members(plain: IO[bytes]) -> Iterator[bytes]:
@@ -41,7 +42,7 @@ class Packer:
     """Remembers what each tar became, so that a layer is exported and compressed once."""
 
     def __init__(self, store: Store, base_layers: int | None, *, afresh: bool = False) -> None:
-        """The base's layers stay as they are. If their number is not known, so does each that is compressed."""
+        """The base's layers stay as they are. If their number is not known, so does each in gzip."""
         self._base_layers = base_layers
         self._afresh = afresh
         self._store = store
@@ -58,7 +59,7 @@ class Packer:
         return Descriptor(_GZIP, packed, int(size)) if is_whole else None
 
     def spare(self, layout: Path) -> None:
-        """buildx does not send a blob whose file is there already, so each known tar gets an empty one."""
+        """buildx does not send a blob whose file is there already, so each known one gets an empty file."""
         blobs = layout / "blobs" / "sha256"
         blobs.mkdir(parents=True)
         for note in self._notes.glob("[!.]*"):
@@ -67,22 +68,26 @@ class Packer:
             elif not self._afresh:
                 note.unlink(missing_ok=True)
 
-    def _pack(self, exported: Store, layer: Descriptor, diff_id: str) -> Descriptor:
+    def _packed(self, exported: Store, layer: Descriptor, diff_id: str) -> Descriptor:
         """The builder gives a layer from its cache in whatever compression it first had, so the tar decides."""
-        if known := self._known(diff_id):
-            return known
+        packed = self._known(diff_id) or self._pack(exported, layer)
+        for digest in (diff_id, *([layer.digest] if layer.media_type == _ZSTD else [])):
+            files.write_atomic(self._notes / digest.removeprefix("sha256:"), f"{packed.digest} {packed.size}")
+        return packed
+
+    def _pack(self, exported: Store, layer: Descriptor) -> Descriptor:
         checksum, partial = hashlib.sha256(), exported.root / "packed"
         with layers.unpacked(exported, layer) as plain, partial.open("wb") as out:
             for member in _members(plain):
                 checksum.update(member)
                 out.write(member)
         digest = f"sha256:{checksum.hexdigest()}"
-        size = partial.replace(self._store.path(digest)).stat().st_size
-        files.write_atomic(self._notes / diff_id.removeprefix("sha256:"), f"{digest} {size}")
-        return Descriptor(_GZIP, digest, size)
+        return Descriptor(_GZIP, digest, partial.replace(self._store.path(digest)).stat().st_size)
 
     def _is_new(self, index: int, layer: Descriptor) -> bool:
-        return layer.media_type == manifests.LAYER or (self._base_layers is not None and index >= self._base_layers)
+        if self._base_layers is None:
+            return layer.media_type in (manifests.LAYER, _ZSTD)
+        return layer.media_type == manifests.LAYER or index >= self._base_layers
 
     def take_layout(self, layout: Path) -> list[Descriptor]:
         """As `Store.take_layout`, with the new layers compressed, and the provenance made to name the result."""
@@ -96,7 +101,7 @@ class Packer:
         manifest = Manifest.read(exported, image)
         diff_ids, packed = manifest.read_config(exported)["rootfs"]["diff_ids"], []
         for index, (layer, diff_id) in enumerate(zip(manifest.layers, diff_ids, strict=True)):
-            packed.append(self._pack(exported, layer, diff_id) if self._is_new(index, layer) else layer)
+            packed.append(self._packed(exported, layer, diff_id) if self._is_new(index, layer) else layer)
         for layer in set(packed).intersection(manifest.layers):
             exported.path(layer.digest).replace(self._store.path(layer.digest))
         config = self._store.add(manifest.config.media_type, exported.manifest(manifest.config))

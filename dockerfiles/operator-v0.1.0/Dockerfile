@@ -10,11 +10,13 @@ ARG BASE=debian:trixie-slim
 FROM scratch AS source
 
 # Every stage below that runs something starts from this one, on the build platform.
-FROM --platform=$BUILDPLATFORM ${BASE} AS tools
+FROM --platform=$BUILDPLATFORM ${BASE} AS build-base
 # Whatever user and Python the base has, these steps are root and use the distribution's own.
 USER 0:0
 ENV PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH PYTHONPATH=/tools PYTHONHOME= PYTHONSAFEPATH= PYTHONNOUSERSITE=1
 COPY steps/online.sh steps/tools.sh steps/tools.txt /steps/
+
+FROM build-base AS tools
 RUN --mount=type=secret,id=ca --mount=type=secret,id=env sh /steps/online.sh sh /steps/tools.sh
 COPY steps/install_conda.py steps/seal.py /steps/
 

@@ -9,19 +9,27 @@ ARG BASE=debian:trixie-slim
 FROM ${BASE} AS base
 
 # Every stage below that runs something starts from this one, on the build platform.
-FROM --platform=$BUILDPLATFORM ${BASE} AS tools
+FROM --platform=$BUILDPLATFORM ${BASE} AS build-base
 # Whatever user and Python the base has, these steps are root and use the distribution's own.
 USER 0:0
 ENV PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH PYTHONPATH=/tools PYTHONHOME= PYTHONSAFEPATH= PYTHONNOUSERSITE=1
 COPY steps/online.sh steps/tools.sh steps/tools.txt /steps/
+
+FROM build-base AS tools
 RUN --mount=type=secret,id=ca --mount=type=secret,id=env sh /steps/online.sh sh /steps/tools.sh
 COPY steps/install_conda.py steps/seal.py /steps/
+
+# This needs none of the tools, so it runs while they are installed.
+FROM build-base AS system-debs
+ARG TARGETARCH
+RUN --mount=from=base,target=/target,rw --mount=source=steps/system_layer.sh,target=/steps/system_layer.sh \
+    --mount=type=secret,id=ca --mount=type=secret,id=env sh /steps/online.sh sh /steps/system_layer.sh $TARGETARCH fetch
 
 FROM tools AS system
 COPY steps/system_layer.sh /steps/
 ARG TARGETARCH
-RUN --mount=from=base,target=/target,rw --mount=type=secret,id=ca --mount=type=secret,id=env \
-    sh /steps/online.sh sh /steps/system_layer.sh $TARGETARCH
+RUN --mount=from=base,target=/target,rw --mount=from=system-debs,source=/debs,target=/debs \
+    sh /steps/online.sh sh /steps/system_layer.sh $TARGETARCH install
 
 # The image's Python version for the build platform: it compiles the bytecode.
 FROM tools AS interpreter
@@ -40,13 +48,13 @@ RUN --mount=type=cache,id=ray-buildkit,target=/cache --mount=type=secret,id=ca -
     && python3 /steps/python_layer.py --lean
 
 FROM twin AS dependencies
-COPY requirements-dependencies.txt /lock/
 RUN --mount=type=cache,id=ray-buildkit,target=/cache --mount=type=secret,id=ca --mount=type=secret,id=env \
-    sh /steps/online.sh python3 /steps/wheel_layer.py /lock/requirements-dependencies.txt $TARGETARCH manylinux_2_40
+    --mount=source=requirements-dependencies.txt,target=/lock/requirements-dependencies.txt \
+    sh /steps/online.sh python3 /steps/wheel_layer.py /lock/requirements-dependencies.txt $TARGETARCH manylinux_2_40 --lean
 
 FROM twin AS ray
-COPY requirements-ray.txt /lock/
 RUN --mount=type=cache,id=ray-buildkit,target=/cache --mount=type=secret,id=ca --mount=type=secret,id=env \
+    --mount=source=requirements-ray.txt,target=/lock/requirements-ray.txt \
     sh /steps/online.sh python3 /steps/wheel_layer.py /lock/requirements-ray.txt $TARGETARCH manylinux_2_40 --ray
 
 # One layer for each rate of change, so that the matrix shares them.

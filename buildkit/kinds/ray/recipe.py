@@ -103,8 +103,10 @@ def _labels(image: Image, ray: RayImage, lock: RayLock) -> dict[str, str]:
     }
 
 
-def _steps(*, is_plain: bool) -> dict[str, str]:
+def _steps(*, is_plain: bool, packed: bool) -> dict[str, str]:
     found = templating.steps(templating.COMMON_STEPS + _STEPS)
+    if not packed:  # an older lock keeps its digest, so not a byte of this file may change
+        (found["steps/launcher.py"],) = templating.steps(["first_launcher.py"]).values()
     if is_plain:
         return found
     shared = (Path(str(module.__file__)) for module in (entries, router))
@@ -143,19 +145,20 @@ def ray_recipe(
     upper += [layer.name for layer in built if layer.name == "app"]
     # A lock has no list for entries that the base or the system layer holds already.
     has_apt = files.APT in lock.lists if files.SYSTEM in lock.lists else bool(contents.apt)
+    packed = lock.resolved.get("packing") == PACKING
     recipe = Recipe(
-        files=_steps(is_plain=not (built or from_elsewhere)) | _system_steps(lock),
+        files=_steps(is_plain=not (built or from_elsewhere), packed=packed) | _system_steps(lock),
         contexts=contexts,
         layers=("system", *(["apt"] if has_apt else []), *(["settings"] if settings else []), *upper),
         runs_on_target=has_apt or files.COMPILED in lock.lists,
         sealed=not has_apt,
-        packed=lock.resolved.get("packing") == PACKING,
+        packed=packed,
         secrets=sources.secrets,
     )
     values = {
         "wheels": wheels,
         # What is compiled here may link to libpython, which no manylinux wheel may.
-        "lean": recipe.packed and not (contents.libpython or files.COMPILED in lock.lists),
+        "lean": packed and not (contents.libpython or files.COMPILED in lock.lists),
         "wheel_layers": wheel_layers(lock),
         "located": from_elsewhere,
         "source_layers": built,

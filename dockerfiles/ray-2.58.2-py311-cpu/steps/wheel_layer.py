@@ -23,6 +23,21 @@ def install(requirements: str, platform: str, local: list[str]) -> None:
     (ROOT / ".lock").unlink(missing_ok=True)
 
 
+def drop_windows_programs() -> None:
+    """pip and virtualenv each hold distlib's launchers for Windows."""
+    for record in ROOT.glob("lib/python3*/site-packages/*.dist-info/RECORD"):
+        if not record.parent.name.startswith(("pip-", "distlib-")):
+            continue
+        kept = []
+        for line in record.read_text().splitlines(keepends=True):
+            name = line.partition(",")[0]
+            if name.endswith(".exe"):
+                (record.parent.parent / name).unlink()
+            else:
+                kept.append(line)
+        record.write_text("".join(kept))
+
+
 def finish_ray(java: bool) -> None:
     """Drop what only Java workers and front-end developers use, and put our launcher in."""
     site = next(ROOT.glob("lib/python3*/site-packages"))
@@ -47,6 +62,7 @@ parser.add_argument("arch", choices=MACHINES)
 parser.add_argument("manylinux")
 parser.add_argument("--ray", action="store_true", help="this is Ray's own layer")
 parser.add_argument("--java", action="store_true")
+parser.add_argument("--lean", action="store_true", help="drop what Linux cannot run")
 parser.add_argument("--wheels", help="a folder to take the wheels from, instead of the index")
 parser.add_argument("--located", action="store_true", help="some come from other places than the default index")
 arguments = parser.parse_args()
@@ -61,5 +77,7 @@ else:
     install(arguments.requirements, f"{machine}-{arguments.manylinux}", local)
 if arguments.ray:
     finish_ray(arguments.java)
+if arguments.lean:
+    drop_windows_programs()
 compile_all()
 seal(PREFIX)

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from seal import OUT, PREFIX, set_times, staged, under
+from seal import OUT, PREFIX, names_under, set_times
 
 PYTHON = str(PREFIX / "bin" / "python")
 CACHE = Path("/cache/bytecode")
@@ -36,10 +36,9 @@ def compile_once(sources: list[str], version: str) -> None:
     """The architectures mostly have the same sources, so the second takes the first one's bytecode."""
     key = hashlib.sha256(f"{version}{COMPILE}".encode())
     for source in sources:
-        key.update(os.fsencode(source) + hashlib.sha256(staged(Path(source)).read_bytes()).digest())
+        with open(f"{OUT}{source}", "rb") as stream:
+            key.update(os.fsencode(source) + hashlib.sha256(stream.read()).digest())
     kept = CACHE / key.hexdigest()
-    tag = version.split()[0]
-    outputs = [path.parent / "__pycache__" / f"{path.stem}.{tag}.pyc" for path in map(staged, map(Path, sources))]
     CACHE.mkdir(exist_ok=True)
     with kept.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -49,19 +48,22 @@ def compile_once(sources: list[str], version: str) -> None:
             return
         compile_shard(sources)
         with zipfile.ZipFile(kept.with_suffix(".part"), "w") as archive:
-            for path in filter(Path.exists, outputs):  # a source with a syntax error has none
-                archive.write(path, path.relative_to(OUT))
+            for folder, name in map(os.path.split, sources):
+                output = f"{folder}/__pycache__/{name[:-3]}.{version.split()[0]}.pyc"
+                if os.path.exists(f"{OUT}{output}"):  # a source with a syntax error has none
+                    archive.write(f"{OUT}{output}", output)
         kept.with_suffix(".part").rename(kept)
 
 
 def compile_all(*more: Path) -> None:
     """Sources get their final times first. Bytecode is then valid, and an edit in a derived image still counts."""
     set_times()
+    folders = tuple(f"{folder}/" for folder in more)
     lines = sorted(
-        f"/{path.relative_to(OUT)}\n"
-        for path in under(OUT)
-        if path.suffix == ".py" and "tests" not in path.parts and path.is_file()
-        if "lib" in path.parts or any(folder in path.parents for folder in more)
+        f"{path.removeprefix(str(OUT))}\n"
+        for path in names_under(OUT)
+        if path.endswith(".py") and not path.endswith("/.py") and "/tests/" not in path and os.path.isfile(path)
+        if "/lib/" in path or path.startswith(folders)
     )
     shards = [[line[:-1] for line in lines[index::SHARDS]] for index in range(SHARDS)]
     work: Callable[[list[str]], None] = compile_shard

@@ -1,25 +1,31 @@
 # Add wget, CA certificates and the user ray to the base at /target, and put the changes in /out.
 # The build platform's apt and dpkg do the work, so dpkg's database is true and no foreign code runs.
+# system_layer.sh ARCH [fetch|install]: without the second word, it does both.
 set -eu
-arch=$1
+arch=$1 part=${2:-both}
 touch /tmp/start
-mkdir -p /tmp/apt/lists/partial /tmp/apt/archives/partial /out
 apt() {
   apt-get -qq -o Dir::Etc=/target/etc/apt -o Dir::State::status=/target/var/lib/dpkg/status \
-    -o Dir::State::Lists=/tmp/apt/lists -o Dir::Cache=/tmp/apt -o APT::Sandbox::User=root \
-    -o APT::Architecture="$arch" -o APT::Architectures="$arch" \
+    -o Dir::State::Lists=/tmp/apt/lists -o Dir::Cache=/tmp/apt -o Dir::Cache::archives=/debs \
+    -o APT::Sandbox::User=root -o APT::Architecture="$arch" -o APT::Architectures="$arch" \
     -o Acquire::Retries=3 -o Acquire::Languages=none -o Acquire::GzipIndexes=false "$@"
 }
-apt update
-set -- --no-upgrade bash wget ca-certificates libstdc++6
-if [ -e /lock/system.txt ]; then
-  . /steps/system_pins.sh
-  download /lock/system.txt "$arch" /tmp/apt/archives apt "$@"
-else
-  apt install --download-only --no-install-recommends "$@"
+if [ "$part" != install ]; then
+  mkdir -p /tmp/apt/lists/partial /debs/partial
+  apt update
+  set -- --no-upgrade bash wget ca-certificates libstdc++6
+  if [ -e /lock/system.txt ]; then
+    . /steps/system_pins.sh
+    download /lock/system.txt "$arch" /debs apt "$@"
+  else
+    apt install --download-only --no-install-recommends "$@"
+  fi
+  rm -r /tmp/apt
 fi
+[ "$part" != fetch ] || exit 0
 
-set -- /tmp/apt/archives/*.deb
+mkdir -p /out
+set -- /debs/*.deb
 if [ -e "$1" ]; then
   dpkg --root=/target --force-script-chrootless --force-architecture --force-depends --force-unsafe-io \
     --log=/dev/null --path-exclude='/usr/share/doc/*' --path-include='/usr/share/doc/*/copyright' \
