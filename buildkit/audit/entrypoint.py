@@ -32,7 +32,7 @@ def _program(scanned: ScannedImage, name: str) -> tuple[str, File]:
         file = _runnable(scanned, name)
         if file.program:
             return name, file
-        words = file.data[2:].decode(errors="replace").replace("\t", " ").split(" ")
+        words = file.data[2:].partition(b"\n")[0].decode(errors="replace").replace("\t", " ").split(" ")
         if not (words := [word for word in words if word]):
             raise Rejected(f"{name} is neither a Linux program nor a script")
         if words[-1].endswith("\r"):

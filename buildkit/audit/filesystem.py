@@ -11,8 +11,10 @@ from buildkit.audit import elf
 from buildkit.oci import layers
 from buildkit.oci.manifests import Content, Descriptor
 
-# Small files that tell versions, and libc, which tells what programs may ask of it.
-_KEPT = re.compile(r"/(ray/_version\.py|patchlevel\.h|libc\.so\.6|libc-2\.\d+\.so|var/lib/dpkg/status|etc/passwd)$")
+# Small files that tell versions; libc, which tells what programs may ask of it; and the usual command.
+_KEPT = re.compile(
+    r"/(ray/_version\.py|patchlevel\.h|libc\.so\.6|libc-2\.\d+\.so|var/lib/dpkg/status|etc/passwd|bin/bash)$"
+)
 _LARGEST_KEPT = 8 << 20
 _LARGEST_READ = 128 << 20
 # The armour with a body, also inside JSON; code that only mentions the armour has none.
@@ -99,7 +101,9 @@ def scan(content: Content, layer: Descriptor) -> Changes:
 
 
 def read(content: Content, file: File) -> bytes:
-    """A whole file, by streaming its layer again. Empty if it is too large to hold."""
+    """A whole file, by streaming its layer again unless it is a kept program. Empty if it is too large to hold."""
+    if file.program and file.data:
+        return file.data
     found = [b""]
 
     def visit(member: tarfile.TarInfo, stream: IO[bytes] | None) -> None:

@@ -55,25 +55,21 @@ def absolute(name: str) -> str:
     return "/" + posixpath.normpath("/" + name).lstrip("/")
 
 
-class _Hashing:
-    """Hashes what is read through it."""
-
-    def __init__(self, stream: IO[bytes]) -> None:
-        self._stream = stream
-        self.checksum = hashlib.sha256()
-
-    def read(self, size: int) -> bytes:
-        data = self._stream.read(size)
-        self.checksum.update(data)
-        return data
-
-
 def walk(content: Content, layer: Descriptor, visit: Callable[[tarfile.TarInfo, IO[bytes] | None], None]) -> str:
     """Call `visit` with each member, and with its content if it is a regular file. Return the layer's diff ID."""
     raw = io.BufferedReader(ChunkReader(content.blob(layer)), CHUNK)
+    checksum = hashlib.sha256()
+
+    def hashed() -> Iterator[bytes]:
+        """In large chunks: each one lets other threads run, and taking the turn back is slow."""
+        stream = _decompressed(raw)
+        while chunk := stream.read(CHUNK):
+            checksum.update(chunk)
+            yield chunk
+
     try:
-        plain = _Hashing(_decompressed(raw))
-        with tarfile.open(None, "r|", cast(IO[bytes], plain), 1 << 16) as archive:
+        plain = io.BufferedReader(ChunkReader(hashed()))
+        with tarfile.open(None, "r|", plain, 1 << 16) as archive:
             while member := archive.next():
                 visit(member, archive.extractfile(member) if member.isreg() else None)
                 archive.members.clear()  # type: ignore[attr-defined]  # or it would keep them all
@@ -85,4 +81,4 @@ def walk(content: Content, layer: Descriptor, visit: Callable[[tarfile.TarInfo, 
         ) from error
     while raw.read(CHUNK):  # the digest is checked at the end of the stream
         pass
-    return f"sha256:{plain.checksum.hexdigest()}"
+    return f"sha256:{checksum.hexdigest()}"
