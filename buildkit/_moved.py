@@ -65,7 +65,10 @@ _NAMES = {
     },
     "smoke.control_plane": {"Planes": "smoke.control_plane:ControlPlanes"},
     "smoke.lab": {"Subject": "smoke.lab:LoadedImage"},
-    "smoke.ray.node_checks": {"Trial": "smoke.ray.node_checks:ClusterMember"},
+    "smoke.ray.node_checks": {
+        "Trial": "smoke.ray.node_checks:ClusterMember",
+        **{name: f"smoke.ray.init_checks:{name}" for name in ("INIT", "init_closed_port", "init_live_head")},
+    },
 }
 
 # Arguments and fields, old -> new; and by module, the functions, methods and classes that had one of them.

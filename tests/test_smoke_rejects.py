@@ -7,16 +7,16 @@ import pytest
 from buildkit.audit import ScannedImage, lookup
 from buildkit.matrix.model import Check, Contents
 from buildkit.oci.registry import Registries
-from buildkit.smoke.lab import Lab, emulator_env
+from buildkit.smoke.lab import LAST_TESTED, Lab, emulator_env
 from buildkit.smoke.operator import checks as operator_checks
-from buildkit.smoke.ray import node_checks, shell_checks
+from buildkit.smoke.ray import init_checks, node_checks, shell_checks
 from buildkit.smoke.ray.node_checks import ClusterMember
-from buildkit.smoke.ray.nodes import Cluster
+from buildkit.smoke.ray.nodes import Cluster, Node
 from buildkit.smoke.ray.shell_checks import Shell
 from buildkit.util import tasks
 from tests.support import images
 from tests.support.builds import built, without_qemu
-from tests.support.tools import ROOT, cli, cli_json, failed
+from tests.support.tools import ROOT, cli, cli_json, failed, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 SITE = "opt/ray/lib/python3.12/site-packages"
@@ -143,9 +143,40 @@ if "health-check" in sys.argv:
         head = ClusterMember(subject, cluster, cluster.start(subject))
         for count, status in ((0, "passed"), (1, "warned"), (3, "failed")):
             cluster.env["CRASHES"] = str(count)
-            for result in tasks.each(lambda check: check.run(head, "t", "native"), node_checks.INIT):
+            for result in tasks.each(lambda check: check.run(head, "t", "native"), init_checks.INIT):
                 assert result.status == status
                 assert ("status 134" in result.detail) == ("heap trouble" in result.detail) == bool(count)
+
+
+@pytest.mark.parametrize("live_status", [0, 1])
+def test_an_emulated_health_check_is_judged_by_its_status_and_forked_only_when_right(
+    released, engine, foreign, tmp_path, live_status
+):
+    members = {
+        f"{SITE}/ray/__init__.py": "",
+        **launcher(f'print("as process", os.getpid()); sys.exit({live_status} if ":6379" in sys.argv[-1] else 1)'),
+    }
+    candidate = lookup.in_registry(released.variant(foreign, members), Contents(), Registries())[0]
+    with Lab(engine, tmp_path) as lab:
+        subject, cluster = lab.load(ScannedImage.read(candidate)), Cluster(lab, patient=True)
+        cluster.head = Node(lab.run(subject, "head", ["sleep", "infinity"]), subject, True, 0)
+        head = ClusterMember(subject, cluster, cluster.head)
+        closed, live = (check.run(head, "t", "emulated") for check in init_checks.INIT)
+        lab.keep_logs()
+    assert (closed.status, closed.metrics["peak_mib"] > 1) == ("passed", True)
+    assert (live.status, "status 1" in live.detail) == (("failed", True) if live_status else ("passed", False))
+    assert len(list(tmp_path.glob("*init-container.log"))) == 1 + live_status
+
+
+def test_only_the_last_tested_image_stays_in_the_engine(released, native):
+    def ids(*options):
+        return set(run("docker", "image", "ls", "--quiet", "--no-trunc", *options).stdout.split())
+
+    others = ids() - ids(LAST_TESTED)
+    for name in ("first", "second"):
+        rejected(released.variant(native, {"usr/bin/.wh.wget": ""}, Labels={"name": name}))
+        assert f'"name": "{name}"' in run("docker", "image", "inspect", f"{LAST_TESTED}:{native}").stdout
+        assert ids() - ids(LAST_TESTED) == others
 
 
 def test_a_missing_emulator_is_the_machines_fault(released, foreign):
@@ -181,8 +212,8 @@ def test_the_remaining_checks_reject_an_image_that_starts_but_misbehaves(release
             (node_checks.restricted, head, "Read-only file system"),
             (node_checks.node_start, unstartable, "Read-only file system"),
             (node_checks.cross_arch, corrupting, "an object changed"),
-            (node_checks.init_closed_port, head, "status 0"),
-            (node_checks.init_live_head, head, "status 1"),
+            (init_checks.init_closed_port, head, "status 0"),
+            (init_checks.init_live_head, head, "status 1"),
             (shell_checks.own(Check(name="a", imports="absent")), shell, "No module named 'absent'"),
             (shell_checks.own(Check(name="b", command="exit 7")), shell, "status 7"),
         ]

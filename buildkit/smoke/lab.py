@@ -2,7 +2,9 @@
 
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +21,8 @@ from buildkit.util import files, tasks
 
 DEADLINE_LABEL = "io.ray-buildkit.deadline"
 LIFETIME = 1800
+LAST_TESTED = "ray-buildkit.invalid/last-tested"
+"""Tagged by architecture. While it is in the engine, the next image's load passes over the layers that they share."""
 # For work that may take what CPU the nodes leave over.
 BACKGROUND: dict[str, Any] = {"cpu_shares": 256}
 RESTRICTED = {"read_only": True, "cap_drop": ["ALL"], "security_options": ["no-new-privileges"]}
@@ -73,7 +77,9 @@ class Container:
 
     def require(self, command: Sequence[str], timeout: float, what: str, stdin: bytes = b"") -> str:
         """The output of a command that must succeed."""
-        outcome = self.execute(command, timeout, stdin)
+        return self.require_success(self.execute(command, timeout, stdin), timeout, what)
+
+    def require_success(self, outcome: Outcome, timeout: float, what: str) -> str:
         if outcome.code != 0:
             self.require_running()
             how = f"took more than {timeout:.0f} s" if outcome.code is None else f"ended with status {outcome.code}"
@@ -141,6 +147,16 @@ class Lab:
         self.engine.remove("volume", self._volumes)
         for image in self._images:
             self.engine.remove_image(image)
+
+    @contextmanager
+    def keeping(self, all_loaded: Sequence[LoadedImage]) -> Iterator[None]:
+        """These become the last tested. Removing those before them takes a while, so the block runs meanwhile."""
+        names = {f"{LAST_TESTED}:{loaded.scanned.arch}": loaded.image for loaded in all_loaded}
+        with ThreadPoolExecutor(1) as pool:
+            pool.map(self.engine.remove_image, names)
+            yield
+        for name, image in names.items():
+            self.engine.tag(image, name)
 
     def load(self, scanned: ScannedImage) -> LoadedImage:
         """Put exactly the audited digest into the engine, under a name that no registry has."""

@@ -78,7 +78,8 @@ class Tester:
             say("load")
             loaded = tasks.each(lab.load, [scanned for scanned in siblings if scanned.arch in needed])
             run = Run(lab, loaded, tested, self.level, planes, crds, say)
-            results = attempts.judge(definition, run, self.alone, self.progress)
+            with lab.keeping(loaded if definition.holds_ray else ()):
+                results = attempts.judge(definition, run, self.alone, self.progress)
         if failures(results):
             self.progress.warn(f"{name} failed; its containers' logs are in {logs}")
         elif not_run(results) and logs.exists():

@@ -1,36 +1,21 @@
-"""Checks of a running node, and of the init container that workers start with."""
+"""Checks of a running node."""
 
 import json
-import re
 import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from buildkit.kuberay import pods
-from buildkit.results import Rejected, Verdict, check, could_not_run, failed, passed, skipped, warned
-from buildkit.smoke.lab import BACKGROUND, LoadedImage, last_words
-from buildkit.smoke.ray.driver import drive, wheel
+from buildkit.results import Rejected, Verdict, check, failed, passed, skipped
+from buildkit.smoke.lab import BACKGROUND, LoadedImage
+from buildkit.smoke.ray.driver import drive, payload, wheel
 from buildkit.smoke.ray.nodes import Cluster, Node
 from buildkit.util import tasks, versions
 from buildkit.util.arch import MACHINE
 
 SETTLE_SECONDS = 25
 _SEE_LOGS = "Read the node's logs, which are kept. A missing library or an import error is the usual cause."
-
-# The body of KubeRay's wait-gcs-ready loop, tried $2 times, and then the container's own memory figures.
-# That loop outlives a crash, and sound images have one now and then, so a crash earns up to three tries.
-_INIT_LOOP = """
-for ((try = 1; ; try++)); do
-  timeout "$3" ray health-check --address "$1" >/dev/shm/said 2>&1; code=$?
-  ((code == 0 || code == 137 || try >= (code > 128 ? 3 : $2))) && break
-  ((code > 128)) && echo "crashed with status $code: $(tail -n 3 /dev/shm/said | tr '\\n' ' ')"
-  sleep 5
-done
-tail -n 3 /dev/shm/said; cd /sys/fs/cgroup
-echo "code=$code peak=$(cat memory.peak memory/memory.max_usage_in_bytes 2>/dev/null)"
-cat memory.events memory/memory.oom_control 2>/dev/null; true
-"""
 
 
 @dataclass
@@ -61,6 +46,19 @@ class ClusterMember:
     @cached_property
     def task(self) -> Any:
         return self.drive("task", self.node.container.address)
+
+    @property
+    def closed_port(self) -> str:
+        return f"{self.head.container.address}:1"
+
+    @cached_property
+    def forked_health_checks(self) -> str:
+        """What payloads/health_checks.py says of the closed port and the live head."""
+        command = ["python", "-c", payload("health_checks"), self.closed_port, self.cluster.address]
+        env = self.cluster.env | {"RAY_py_gcs_connect_timeout_s": "5"}  # not 30, for the closed port
+        container = self.cluster.lab.run(self.loaded, "init container", command, env, **BACKGROUND)
+        container.finish(self.loaded.patience(60))
+        return container.logs()
 
 
 @check("node-start", _SEE_LOGS)
@@ -150,56 +148,6 @@ def node_stays_up(member: ClusterMember) -> Verdict:
     return passed(f"healthy {age:.0f} s after it started")
 
 
-def _init_container(member: ClusterMember, address: str, *, live: bool) -> Verdict:
-    loaded, started = member.loaded, time.monotonic()
-    if not (loaded.emulated or member.cluster.lab.engine.info.limits_cpu):
-        return could_not_run("this engine cannot limit a container's CPU; `ray-buildkit doctor` has the remedy")
-    seconds = loaded.patience(120)
-    command = ["/bin/bash", "-c", _INIT_LOOP, "init", address, "3" if live else "1", f"{seconds:.0f}"]
-    limits = BACKGROUND if loaded.emulated else pods.INIT_LIMITS
-    container = member.cluster.lab.run(loaded, "init container", command, member.cluster.env, **limits)
-    state, said = container.finish(3 * seconds + 60), container.logs()
-    figures = re.search(r"code=(\d+) peak=(\d*)", said)
-    if state.oom_killed or re.search(r"^oom_kill [1-9]", said, re.M):
-        return failed(f"OOM-killed: `ray health-check` needs more than {pods.INIT_MEMORY_MIB}Mi", headroom_mib=0)
-    if not figures or int(figures[1]) >= 124 or (figures[1] == "0") != live:
-        how = f"status {figures[1]}" if figures else "no end"
-        return failed(f"`ray health-check` gave {how}: {last_words(said.partition('code=')[0])}")
-    verdict = _init_figures(loaded, figures[2], time.monotonic() - started)
-    if crash := re.search(r"^crashed with status .*", said, re.M):
-        return warned(f"{verdict.detail}, after a try that {last_words(crash[0])}", **verdict.metrics)
-    return verdict
-
-
-def _init_figures(loaded: LoadedImage, peak_bytes: str, took: float) -> Verdict:
-    if not peak_bytes:
-        return passed(f"{took:.0f} s; this kernel does not report peak memory")
-    peak = round(int(peak_bytes) / 2**20, 1)
-    if loaded.emulated:
-        return passed(f"peak {peak:.0f} MiB, {took:.0f} s (emulated, without limits: neither counts)", peak_mib=peak)
-    headroom = round(pods.INIT_MEMORY_MIB - peak, 1)
-    return passed(
-        f"peak {peak:.0f} MiB, {headroom:.0f} MiB to spare, {took:.0f} s at 200m", peak_mib=peak, headroom_mib=headroom
-    )
-
-
-_INIT_REMEDY = (
-    "KubeRay fixes wait-gcs-ready at 256Mi: keep `ray health-check` from importing Serve and pandas. "
-    "A rare crash only delays a worker, since KubeRay tries again."
-)
-
-
-@check("init-closed-port", _INIT_REMEDY)
-def init_closed_port(member: ClusterMember) -> Verdict:
-    return _init_container(member, f"{member.head.container.address}:1", live=False)
-
-
-@check("init-live-head", _INIT_REMEDY)
-def init_live_head(member: ClusterMember) -> Verdict:
-    member.head.container.require_running()
-    return _init_container(member, member.cluster.address, live=True)
-
-
 @check("job", "Read the job's logs and dashboard_JobHead.log in the kept logs.")
 def job(member: ClusterMember) -> Verdict:
     """An agent that serves a job's logs is a Ray driver, and so fails under QEMU. The job answers in a file."""
@@ -238,5 +186,4 @@ def runtime_env(member: ClusterMember) -> Verdict:
 
 PROBES = (probe_raylet, probe_gcs, probe_http)
 TASKS = (task, cross_arch, restricted)
-INIT = (init_closed_port, init_live_head)
 FULL = (job, serve, runtime_env)

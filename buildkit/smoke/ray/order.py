@@ -16,7 +16,7 @@ from buildkit.results import Check, Result, failures
 from buildkit.smoke.control_plane import ControlPlanes
 from buildkit.smoke.emulator import require_emulator
 from buildkit.smoke.lab import BACKGROUND, Lab, LoadedImage
-from buildkit.smoke.ray import app_checks, autoscaler_checks, extra_checks, node_checks, shell_checks
+from buildkit.smoke.ray import app_checks, autoscaler_checks, extra_checks, init_checks, node_checks, shell_checks
 from buildkit.smoke.ray.node_checks import ClusterMember
 from buildkit.smoke.ray.nodes import Cluster
 from buildkit.smoke.ray.shell_checks import Shell
@@ -41,7 +41,7 @@ def standard_checks(expected: Contents) -> list[Check[Any]]:
         *node_checks.TASKS,
         *extra_checks.NATIVE,
         app_checks.app_serves,
-        *node_checks.INIT,
+        *init_checks.INIT,
         node_checks.node_stays_up,
     ]
 
@@ -105,6 +105,12 @@ class _Run:
         last = [*extras, app_checks.app_serves, *([extra_checks.extras_emulated] if self.full else [])]
         return done and self.do(last, self.member)
 
+    def init_containers(self) -> bool:
+        """Under emulation they share a process, so they take turns to ask for its answer."""
+        if self.loaded.emulated:
+            return self.do(init_checks.INIT, self.member)
+        return all(tasks.together(*self.calls(init_checks.INIT)))
+
     def stays_up(self) -> None:
         """This may be asked again later, but a failure stands."""
         check = node_checks.node_stays_up
@@ -142,7 +148,7 @@ def _lead(run: _Run, cluster: Cluster, head_known: threading.Event, *, tested: b
     finally:
         head_known.set()
     if has_head and tested:
-        tasks.together(run.imports_and_own_checks, *run.calls(node_checks.INIT), *([run.work] if run.healthy else []))
+        tasks.together(run.imports_and_own_checks, run.init_containers, *([run.work] if run.healthy else []))
 
 
 def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event) -> None:
@@ -152,8 +158,7 @@ def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event
             run.obstacle = f"not run, because the head to join, on {lead.loaded.scanned.arch}, failed"
             return False
         run.start(cluster)
-        inits = run.calls(node_checks.INIT)
-        return all(tasks.together(lambda: run.await_start() and run.probes() and run.work(), *inits))
+        return all(tasks.together(lambda: run.await_start() and run.probes() and run.work(), run.init_containers))
 
     if run.prepare():
         tasks.together(in_cluster, lambda: run.commands() and run.imports_and_own_checks())

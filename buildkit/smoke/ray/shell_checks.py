@@ -1,13 +1,17 @@
 """Checks that need the image, but no running Ray."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
+from buildkit.docker.engine import Outcome
 from buildkit.matrix import model
 from buildkit.results import Check, Verdict, check, failed, passed
 from buildkit.smoke.lab import Container, LoadedImage
 from buildkit.smoke.ray.driver import payload
+from buildkit.smoke.ray.extras import compiled_modules
 
 _DEFAULT_EXTRA = ("aiohttp", "aiohttp_cors", "grpc", "opencensus", "prometheus_client")
+_COMMANDS_LOADED = "The commands have loaded."  # as payloads/commands.py says it
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,22 @@ class Shell:
 
     def require(self, command: list[str], what: str) -> str:
         return self.container.require(command, self.loaded.patience(90), what)
+
+    @cached_property
+    def _imports(self) -> Outcome:
+        """One process for two checks, since most modules are the same."""
+        scanned = self.loaded.scanned
+        commands = ["ray.dashboard.modules.job.cli", *(["ray.serve.scripts"] if scanned.has_serve else [])]
+        lists = (",".join(commands), ",".join(compiled_modules(scanned)))
+        return self.container.execute(["python", "-c", payload("commands"), *lists], self.loaded.patience(180))
+
+    def require_commands(self) -> None:
+        if _COMMANDS_LOADED not in self._imports.output:
+            self.container.require_success(self._imports, self.loaded.patience(180), "loading Ray's commands")
+
+    def require_compiled_modules(self) -> None:
+        what = "importing the extras' compiled modules"
+        self.container.require_success(self._imports, self.loaded.patience(180), what)
 
 
 def _resolves(shell: Shell, prefix: list[str], how: str) -> Verdict:
@@ -58,9 +78,8 @@ def default_extra(shell: Shell) -> Verdict:
 
 @check("cli-commands", "Add a missing module under 'pip'. Keep Ray's dependencies as of its release, as `lock` does.")
 def cli_commands(shell: Shell) -> Verdict:
+    shell.require_commands()
     has_serve = shell.loaded.scanned.has_serve
-    modules = ["ray.dashboard.modules.job.cli", *(["ray.serve.scripts"] if has_serve else [])]
-    shell.require(["python", "-c", payload("commands"), *modules], "loading Ray's commands")
     return passed("job and serve load" if has_serve else "job loads; the extra 'serve' is not installed")
 
 
