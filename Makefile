@@ -51,6 +51,7 @@ generate: $(INSTALLED)
 clean:
 	scripts/sandbox stop
 	-@docker rm --force ray-buildkit-registry >/dev/null 2>&1 || true
+	-@docker image rm $(addprefix ray-buildkit.invalid/last-tested:,amd64 arm64) >/dev/null 2>&1 || true
 	rm -rf .ray-buildkit
 
 $(INSTALLED): pyproject.toml

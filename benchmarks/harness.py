@@ -7,9 +7,8 @@ import shutil
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,6 +16,8 @@ from typing import Any
 
 from buildkit.build.project import Project
 from buildkit.build.receipts import Receipt
+from buildkit.docker.engine import Engine
+from buildkit.smoke.lab import LAST_TESTED
 
 ROOT = Path(__file__).parent.parent
 EARLIER = "5d904ef"
@@ -28,7 +29,6 @@ Figures = dict[str, Any]
 @dataclass(frozen=True)
 class Run:
     seconds: float
-    peak_mib: float
     output: str
 
     @property
@@ -37,16 +37,12 @@ class Run:
 
 
 def timed(*command: object, cwd: Path = ROOT, env: Mapping[str, str] | None = None) -> Run:
-    with tempfile.TemporaryFile("w+") as output:
-        started = time.monotonic()
-        process = subprocess.Popen(list(map(str, command)), cwd=cwd, stdout=output, env={**os.environ, **(env or {})})
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        output.seek(0)
-        if process.returncode:
-            sys.exit(f"{command} failed:\n{output.read()}")
-        return Run(round(seconds, 2), round(usage.ru_maxrss / 1024, 1), output.read())
+    started = time.monotonic()
+    environment = {**os.environ, **(env or {})}
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        sys.exit(f"{command} failed:\n{done.stdout}")
+    return Run(round(time.monotonic() - started, 2), done.stdout)
 
 
 @dataclass(frozen=True)
@@ -56,8 +52,8 @@ class Toolkit:
     name: str
     source: Path
 
-    def __call__(self, folder: Path, *arguments: object) -> Run:
-        command = [sys.executable, "-P", "-m", "buildkit", *arguments, "--json"]
+    def __call__(self, folder: Path, *arguments: object, through: Sequence[str] = ()) -> Run:
+        command = [*through, sys.executable, "-P", "-m", "buildkit", *arguments, "--json"]
         return timed(*command, cwd=folder, env={"PYTHONPATH": str(self.source)})
 
     def project(self, folder: Path, extras: str = "default", more: str = "") -> Path:
@@ -109,8 +105,15 @@ def receipts(folder: Path) -> dict[str, Receipt]:
     return {receipt.target: receipt for receipt in Project(folder / "matrix.yaml").receipts.all()}
 
 
+def unload() -> None:
+    """Take from the engine the layers that the last smoke test left."""
+    for arch in ARCHS:
+        Engine().remove_image(f"{LAST_TESTED}:{arch}")
+
+
 def go_cold() -> None:
-    """Empty the builder's cache: layers, and downloads too. The base image stays, for all sides alike."""
+    """Empty the builder's cache too: layers and downloads. The base image stays, for all sides alike."""
+    unload()
     timed("docker", "buildx", "prune", "--all", "--force")
 
 

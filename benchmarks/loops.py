@@ -2,6 +2,7 @@
 
 import shutil
 import statistics
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -17,9 +18,14 @@ from benchmarks.harness import (
     go_cold,
     in_turns,
     new_prefix,
+    timed,
+    unload,
 )
 from buildkit.build.project import Project
 from tests.support import images
+
+# The least that any command which reads a matrix must do.
+_LIBRARIES = "import click, pydantic, ruamel.yaml\nclass One(pydantic.BaseModel): key: int = pydantic.Field(1)"
 
 
 def plan(top: Path) -> Figures:
@@ -27,6 +33,7 @@ def plan(top: Path) -> Figures:
         return toolkit(toolkit.source, "plan").seconds
 
     ways = {each.name: partial(seconds, each) for each in both(top)}
+    ways["libraries alone"] = lambda: timed(sys.executable, "-c", _LIBRARIES).seconds
     figures, large = against_earlier(in_turns(ways, dict.fromkeys(ways, 9))), top / "plan"
     large.mkdir()
     for targets in (2000, 8000):
@@ -56,8 +63,9 @@ def noop_release(top: Path) -> Figures:
 
 def smoke(top: Path) -> Figures:
     def seconds(toolkit: Toolkit) -> float:
-        folder = toolkit.project(top / f"smoke-{toolkit.name}", "default, serve")
+        folder = _default_matrix(toolkit, top / f"smoke-{toolkit.name}")
         toolkit(folder, "build", RAY)
+        unload()
         return toolkit(folder, "smoke", RAY).seconds
 
     return against_earlier({each.name: seconds(each) for each in both(top)})

@@ -126,6 +126,13 @@ def test_the_image_holds_nothing_of_the_build(released, foreign):
     }
 
 
+def test_no_program_for_windows_is_left_or_listed(released, foreign):
+    scanned = images.scanned(released.project.store, released.half(foreign))
+    assert not [path for path, _ in scanned.fs.files("/opt/ray") if path.endswith(".exe")]
+    record = released.read(foreign, f"{scanned.site}/pip-{scanned.packages['pip']}.dist-info/RECORD")
+    assert (b"pip/__init__.py," in record, b".exe," in record) == (True, False)
+
+
 def test_a_derived_image_can_install_system_packages_and_compile_an_extension(released, engine, native, tmp_path):
     (tmp_path / "twice.c").write_text(
         '#include <Python.h>\nstatic PyModuleDef module = {PyModuleDef_HEAD_INIT, "twice"};\n'

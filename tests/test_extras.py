@@ -12,7 +12,7 @@ from buildkit.smoke.ray.node_checks import ClusterMember
 from buildkit.smoke.ray.nodes import Cluster
 from buildkit.smoke.ray.shell_checks import Shell
 from tests.support import images
-from tests.support.builds import built
+from tests.support.builds import RAY, built
 from tests.support.images import SITE
 from tests.support.tools import cli, cli_json, failed
 
@@ -55,6 +55,24 @@ def test_every_extra_is_used(engine, native, prefix, tmp_path):
     project = built(tmp_path, ray, top=f"architectures: {native}")
     reference = images.push(project.store, f"{prefix}/ray:all", project.receipts.all()[0].image)
     assert [result for result in checked(engine, tmp_path, reference).values() if result.status != "passed"] == []
+
+
+@pytest.mark.long
+def test_under_emulation_an_extra_is_used_and_one_that_is_only_claimed_is_rejected(engine, native, foreign, tmp_path):
+    project = built(tmp_path, "{versions: 2.61.0, python: 3.12, extras: [default, data]}")
+    with Lab(engine, tmp_path) as lab:
+        halves = (project.receipts.get(f"{RAY}-{arch}").image for arch in (native, foreign))
+        head, worker = (lab.load(images.scanned(project.store, half)) for half in halves)
+        cluster = Cluster(lab, patient=True)
+        assert cluster.start(head).wait_until_started()
+        member = ClusterMember(worker, cluster, cluster.start(worker, restricted=True))
+        assert member.node.wait_until_started() and member.node.probe(RAYLET_PROBE, 300)
+        sound = extra_checks.extras_emulated.run(member, "t", "emulated")
+        assert (sound.status, sound.detail) == ("passed", "Parquet was written and read back")
+
+        worker.scanned.labels["io.ray-buildkit.extras"] = "default,rllib"
+        claimed = extra_checks.extras_emulated.run(member, "t", "emulated")
+        assert (claimed.status, "gymnasium" in claimed.detail) == ("failed", True)
 
 
 @pytest.mark.long

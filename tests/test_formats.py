@@ -139,6 +139,15 @@ def test_earlier_results_still_count_for_the_checks_that_have_not_changed(releas
             assert not still_open & {"bytecode", "task", "probe-gcs", "init-live-head", "size-budget"}
 
 
+def test_an_earlier_lock_keeps_what_decides_its_digest(tmp_path):
+    shutil.copytree(ROOT / "tests/data/format-1-released", tmp_path, dirs_exist_ok=True)
+    project = Project(tmp_path / "matrix.yaml")
+    image = project.plan.images[0]
+    rendered = render.rendered(project, image)
+    assert rendered["steps/launcher.py"] == (project.folder(image) / "steps/launcher.py").read_text()
+    assert "--lean" not in rendered["Dockerfile"]
+
+
 def test_format_2_opens_whole(tmp_path):
     shutil.copytree(ROOT / "tests/data/format-2", tmp_path, dirs_exist_ok=True)
     (tmp_path / "state").rename(tmp_path / ".ray-buildkit")
