@@ -10,7 +10,8 @@ from buildkit.results import Rejected
 from buildkit.smoke.control_plane import PODS, RAYCLUSTERS, ControlPlane
 from buildkit.smoke.lab import Lab, LoadedImage
 from buildkit.smoke.ray.driver import drive
-from buildkit.smoke.ray.nodes import QUIET, Cluster, Node
+from buildkit.smoke.ray.emulation import QUIET
+from buildkit.smoke.ray.nodes import Cluster, Node
 from buildkit.util import tasks
 
 T = TypeVar("T")
