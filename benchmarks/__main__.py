@@ -14,8 +14,8 @@ from buildkit.util import files
 
 RESULTS = Path(__file__).with_name("results.json")
 MEASURES = (
-    *(loops.plan, loops.noop_release, loops.one_more_package, large.large_layer, loops.edited_line),
-    *(loops.smoke, launcher.launcher, builds.cold_builds, loops.make_images),
+    *(launcher.launcher, large.large_layer, builds.cold_builds),
+    *(loops.plan, loops.noop_release, loops.one_more_package, loops.edited_line, loops.smoke, loops.make_images),
 )
 
 by_name = {measure.__name__: measure for measure in MEASURES}
