@@ -44,6 +44,9 @@ def compile_once(sources: list[str], version: str) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if kept.exists():
             with zipfile.ZipFile(kept) as archive:
+                # zipfile fails if another shard makes a folder just before it does.
+                for folder in set(map(os.path.dirname, archive.namelist())):
+                    (OUT / folder).mkdir(exist_ok=True)
                 archive.extractall(OUT)
             return
         compile_shard(sources)
