@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,15 @@ from buildkit.smoke.lab import Container, last_words
 
 _PAYLOADS = Path(__file__).with_name("payloads")
 _MARK = "RESULT "
+_OWN_IMPORT = re.compile(r"^from \.\w+ import .*\n", re.M)
 
 
 def payload(name: str) -> str:
-    """The text of a program in payloads/."""
-    return (_PAYLOADS / f"{name}.py").read_text("utf-8")
+    """The text of a program in payloads/. A folder's files are joined, less their imports of each other."""
+    if not (folder := _PAYLOADS / name).is_dir():
+        return (_PAYLOADS / f"{name}.py").read_text("utf-8")
+    parts = sorted(folder.glob("*.py"), key=lambda path: (path.stem == "main", path))
+    return "".join(_OWN_IMPORT.sub("", path.read_text("utf-8")) for path in parts)
 
 
 def wheel() -> tuple[str, bytes]:
@@ -30,7 +35,7 @@ def wheel() -> tuple[str, bytes]:
 
 
 def drive(container: Container, action: str, *arguments: str, timeout: float) -> Any:
-    """Call a function of payloads/driver.py as a Ray driver."""
+    """Call a function of payloads/driver/ as a Ray driver."""
     output = container.require(["python", "-c", payload("driver"), action, *arguments], timeout, f"the {action} test")
     for line in output.splitlines():
         if line.startswith(_MARK):
