@@ -38,15 +38,20 @@ class Inputs:
 
 def inputs_of(project: Project, image: Image) -> Inputs:
     """Refuses an image whose generated folder is not what the matrix says."""
-    if stale := render.drift(project, [image]):
+    locked = lock.current(project, image)
+    recipe = project.kind(image).recipe(project, image, locked)
+    if stale := render.differences(project.folder(image), render.generated(recipe)):
         raise BadInput(f"{next(iter(stale))} is not what the matrix gives.", "Run `ray-buildkit render`.")
-    return take(project, image)
+    return _snapshot(project, image, locked, recipe)
 
 
 def take(project: Project, image: Image) -> Inputs:
     """Snapshot the image's recipe. The copies last as long as the project's scratch folder."""
     locked = lock.current(project, image)
-    recipe = project.kind(image).recipe(project, image, locked)
+    return _snapshot(project, image, locked, project.kind(image).recipe(project, image, locked))
+
+
+def _snapshot(project: Project, image: Image, locked: AnyLock, recipe: Recipe) -> Inputs:
     pin = locked.resolved["base_digest"]
     base = project.bases.find(image.base, pin)
 
