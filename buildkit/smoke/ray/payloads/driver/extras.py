@@ -109,7 +109,7 @@ def use_rllib(address: str) -> Any:
 def use_client(head: str) -> Any:
     """From a process that is no part of the cluster."""
     program = "import ray, sys; ray.init(sys.argv[1]); print(ray.get(ray.put(42)))"
-    for _ in range(3):  # a sound head's first connection can fail after 40 s, for a cause not yet known
+    for _ in range(3):  # on a sound head too, gRPC now and then aborts the fork for a client (Ray issue 63202)
         said = subprocess.run([sys.executable, "-c", program, f"ray://{head}:10001"], stdout=subprocess.PIPE)
         if said.returncode == 0:
             return int(said.stdout.split()[-1])
