@@ -3,7 +3,7 @@
 import click
 from click.shell_completion import get_completion_class
 
-from buildkit.cli import output
+from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
 from buildkit.errors import NotReady
 
@@ -29,7 +29,8 @@ def init(run: Invocation) -> None:
 
 @command()
 @click.option("--sign-key", metavar="KEY", help="Also try this key of cosign's.")
-def doctor(run: Invocation, sign_key: str | None) -> None:
+@options.builder
+def doctor(run: Invocation, sign_key: str | None, builder: str | None) -> None:
     """Say what this machine lacks, and the remedy.
 
     To prove push rights it opens an upload and cancels it, which may leave an empty repository in the registry.
@@ -46,7 +47,7 @@ def doctor(run: Invocation, sign_key: str | None) -> None:
     project = run.project_if_any
     mirrors = project.mirrors if project else Mirrors.choose(Matrix().indexes)
     with run.progress.step("examine this machine"):
-        results = examiner.examine(Engine(), project, mirrors)
+        results = examiner.examine(Engine(builder), project, mirrors)
     results += examiner.examine_key(sign_key) if sign_key else []
     if not output.results(results, as_json=run.json):
         raise SystemExit(NotReady.exit_code)

@@ -191,8 +191,9 @@ receipts = click.option(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Use the receipts that other machines left in this folder.",
 )
+builder = click.option("--builder", metavar="NAME", envvar="RAY_BUILDKIT_BUILDER", help="Use this buildx builder.")
 building = combine(
-    click.option("--builder", metavar="NAME", envvar="RAY_BUILDKIT_BUILDER", help="Build with this buildx builder."),
+    builder,
     click.option(
         "--cache",
         metavar="REPOSITORY|gha",
