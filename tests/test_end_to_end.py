@@ -15,7 +15,7 @@ from buildkit.oci.registry import Registries
 from buildkit.smoke.lab import DEADLINE_LABEL
 from buildkit.util import settings, tasks
 from tests.support import images
-from tests.support.builds import RAY, without_qemu
+from tests.support.builds import RAY, need_sandbox, without_qemu
 from tests.support.tools import COMMAND, cli, cli_json, crane_list, program, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
@@ -205,6 +205,10 @@ def test_doctor_finds_this_machine_ready_and_says_what_another_lacks(released, t
         "base-image",
         "push-rights",
     }
+    results = cli_json("doctor", "--builder", "absent", "-f", released.project.root / "matrix.yaml", status=3)[
+        "results"
+    ]
+    assert "absent" in next(result["detail"] for result in results if result["check"] == "builder")
     said = run(*COMMAND, "doctor", cwd=tmp_path, env={"DOCKER_HOST": f"unix://{tmp_path}/none"}, status=3).stdout
     assert all(word in said for word in ("no Docker engine answers", "Linux", "Docker Desktop", "Colima"))
     assert not list(Path(tmp_path).iterdir())
@@ -226,3 +230,14 @@ def test_an_older_lock_gets_gzip_layers_from_a_cache_that_holds_them_plain(relea
     assert {layer.media_type.rpartition("+")[2] for layer in receipt.layers} == {"gzip"}
     assert images.scanned(project.store, receipt.image).which("/opt/ray/lib/libpython3.so")
     assert not images.scanned(released.project.store, released.half(native)).which("/opt/ray/lib/libpython3.so")
+
+
+def test_a_shared_cache_holds_the_layers_as_exported_and_changes_no_digest(released, native, prefix, tmp_path):
+    need_sandbox()
+    copy = shutil.copytree(released.project.root, tmp_path / "copy", ignore=shutil.ignore_patterns(".ray-buildkit"))
+    cli("build", RAY, "--arch", native, "--force", "--cache", f"{prefix}/cache", "-f", copy / "matrix.yaml")
+    receipt = Project(copy / "matrix.yaml").receipts.get(f"{RAY}-{native}")
+    assert receipt.image.digest == released.half(native).digest
+    cached = json.loads(run(program("crane"), "manifest", f"{prefix}/cache:{RAY}-{native}").stdout)["layers"]
+    assert receipt.layers[0].digest in {layer["digest"] for layer in cached}, "the base's layer is unchanged"
+    assert max(cached, key=lambda layer: layer["size"])["mediaType"].endswith("+zstd")

@@ -18,6 +18,7 @@ from buildkit.oci.reference import Reference
 from buildkit.plan.images import Target
 
 _EMPTY_LAYER_BYTES = 64  # WORKDIR leaves one
+_QUICK_ZSTD = {"compression": "zstd", "compression-level": "1"}
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Options:
     """Take no layer from the store, which may be damaged."""
 
 
-def _caches(cache: str | None, target: Target) -> tuple[dict[str, str] | None, dict[str, str] | None]:
+def _caches(cache: str | None, target: Target, *, packed: bool) -> tuple[dict[str, str] | None, dict[str, str] | None]:
     if not cache:
         return None, None
     if cache == "gha":
@@ -43,7 +44,8 @@ def _caches(cache: str | None, target: Target) -> tuple[dict[str, str] | None, d
             raise BadInput(f"--cache {cache} is not a repository.", "Give gha, or host/name with no tag.") from None
     # A cache that cannot be written must not fail a release.
     export = {"mode": "max", "ignore-error": "true", "image-manifest": "true", "oci-mediatypes": "true"}
-    return source, source | export | {"compression": "gzip", "force-compression": "true"}  # plain layers too
+    # As the image is exported, so that no layer is compressed twice. The base's layers stay as they are.
+    return source, source | export | (_QUICK_ZSTD if packed else {"compression": "gzip", "force-compression": "true"})
 
 
 def _layer_names(recipe: Recipe, count: int) -> list[str]:
@@ -61,7 +63,7 @@ def _oci_output(project: Project, recipe: Recipe, folder: Path) -> dict[str, str
     output = {"type": "oci", "tar": "false", "dest": str(folder), "oci-mediatypes": "true"}
     output |= {"oci-artifact": "false", "compression": project.matrix.compression}
     if _is_packed_here(project, recipe):  # only for the way here: it costs less than to store and send plain tars
-        output |= {"compression": "zstd", "compression-level": "1"}
+        output |= _QUICK_ZSTD
     else:  # or a layer from the builder's cache would keep whatever compression it first had
         output["force-compression"] = "true"
     if not recipe.sealed:
@@ -72,7 +74,7 @@ def _oci_output(project: Project, recipe: Recipe, folder: Path) -> dict[str, str
 def build(project: Project, engine: Engine, target: Target, inputs: Inputs, options: Options) -> Receipt:
     """Build one target from the snapshots in `inputs`, and save its receipt."""
     started, store = time.monotonic(), project.store
-    cache_from, cache_to = _caches(options.cache, target)
+    cache_from, cache_to = _caches(options.cache, target, packed=_is_packed_here(project, inputs.recipe))
     with network_secrets(project.mirrors, inputs.recipe.secrets()) as secret_files, store.scratch() as scratch:
         request = BuildRequest(
             inputs.folder,
