@@ -179,6 +179,17 @@ def test_only_the_last_tested_image_stays_in_the_engine(released, native):
         assert ids() - ids(LAST_TESTED) == others
 
 
+def test_an_image_starts_while_the_last_tested_with_its_layers_is_removed(released, engine, native, tmp_path):
+    """A race in the engine, which only some rounds meet. The operator's image is the quickest to load."""
+    store, parent = released.project.store, released.half(native, "operator-v0.1.0")
+    for number in range(15):
+        image = images.make(store, native, {"top": ""}, parent=parent, Labels={"round": str(number)})
+        with Lab(engine, tmp_path) as lab:
+            loaded = lab.load(images.scanned(store, image))
+            with lab.keeping([loaded]):
+                assert lab.start("manager", loaded.image, ["--help"]).finish(30).code == 0
+
+
 def test_a_missing_emulator_is_the_machines_fault(released, foreign):
     with without_qemu(foreign):
         assert (

@@ -270,6 +270,16 @@ class Engine:
 
     def start(self, name: str, image: str, command: Sequence[str], **options: Any) -> None:
         """Start a container in the background. `options` are those of python-on-whales' `run`."""
+        try:
+            self._run(name, image, command, options)
+        except EngineError as error:
+            # With the containerd store, a loaded image has no hold on layers that it found unpacked: they go with
+            # the image that brought them, even during this call. The next call unpacks them again, for good.
+            if not re.search(r"parent snapshot \S+ does not exist", error.cause):
+                raise
+            self._run(name, image, command, options)
+
+    def _run(self, name: str, image: str, command: Sequence[str], options: Mapping[str, Any]) -> None:
         with _translated("start a container"):
             self._docker.run(image, list(command), name=name, detach=True, **{"pull": "never", **options})
 
