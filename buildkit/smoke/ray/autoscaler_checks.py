@@ -70,12 +70,13 @@ def scale_down(cluster: ScaledCluster) -> Verdict:
 
 @check("infeasible-request", "Read the autoscaler's log, which is kept. One request must not block all others.")
 def infeasible_request(cluster: ScaledCluster) -> Verdict:
+    # Otherwise an idle worker goes as soon as a new one is asked for, and `replicas` is back before it is read.
+    cluster.configure(idle_seconds=3600)
     before = len(cluster.workers)
     seen = [before]
     placed = cluster.drive("impossible_group", "10", watch=lambda: seen.append(cluster.replicas))
     if placed or max(seen) > before:
         return failed(f"a 4-CPU STRICT_PACK group on 1-CPU workers took replicas from {before} to {max(seen)}")
-    cluster.configure(idle_seconds=3600)
     nodes = cluster.drive("occupy", str(before + 1))
     detail = f"it added no worker, head and autoscaler lived, and tasks then ran on {nodes} workers, up from {before}"
     return (passed if nodes > before else failed)(detail)
