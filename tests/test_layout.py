@@ -1,6 +1,7 @@
 """Folders are the steps of a release, and each imports only from those below it."""
 
 import ast
+import graphlib
 import re
 
 import pytest
@@ -9,9 +10,23 @@ from tests.support.tools import ROOT
 
 PACKAGE = ROOT / "buildkit"
 ORDER = [
-    *("__main__", "cli", "api", "release", "publish", "e2e", "smoke", "check", "scan", "diff", "audit", "build"),
+    *(
+        "__main__",
+        "cli",
+        "api",
+        "commands",
+        "release",
+        "publish",
+        "e2e",
+        "smoke",
+        "check",
+        "scan",
+        "diff",
+        "audit",
+        "build",
+    ),
     *("kinds", "lock", "plan", "matrix", "kuberay", "docker", "oci", "results", "util"),
-    *("errors", "__init__", "_moved"),
+    *("errors", "__init__", "_moved", "_old"),
 ]
 SOURCES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text())
@@ -37,9 +52,24 @@ def test_each_folder_imports_only_from_those_below_it():
         (path, name)
         for path, tree in SOURCES.items()
         for name in imported(tree)
-        if name.startswith("buildkit.") and rank(name.removeprefix("buildkit.")) < rank(path)
+        if name.startswith("buildkit.")
+        and rank(name.removeprefix("buildkit.")) < rank(path)
+        and not path.startswith("_old/")
     ]
     assert upward == [("errors.py", "buildkit.util.redact.redact")], "every error is redacted; redact imports nothing"
+
+
+def test_the_modules_of_lock_import_each_other_in_no_circle():
+    modules = {
+        f"buildkit.{path.removesuffix('.py').removesuffix('/__init__')}".replace("/", "."): path for path in SOURCES
+    }
+    needs = {
+        module: {name if name in modules else name.rpartition(".")[0] for name in imported(SOURCES[path])}
+        for module, path in modules.items()
+        if path.startswith("lock/")
+    }
+    assert "buildkit.lock.python.packages" in needs["buildkit.lock.resolve"]
+    graphlib.TopologicalSorter(needs).prepare()
 
 
 def test_nothing_outside_kinds_asks_which_kind_an_image_is():

@@ -1,4 +1,4 @@
-"""What version 0.1.0 offered still works. data/names-0.1.0.json lists it, and is never edited."""
+"""What each release offered still works. The files data/names-*.json list it, and are never edited."""
 
 import dataclasses
 import importlib
@@ -11,7 +11,11 @@ import pytest
 from buildkit import _moved
 from tests.support.tools import ROOT, locked_project, run
 
-OFFERED = json.loads((ROOT / "tests/data/names-0.1.0.json").read_text())
+OFFERED = [
+    pytest.param(module, names, id=f"{path.stem}-{module}")
+    for path in sorted(ROOT.glob("tests/data/names-*.json"))
+    for module, names in json.loads(path.read_text()).items()
+]
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
@@ -27,10 +31,10 @@ def find(module, dotted):
     return None
 
 
-@pytest.mark.parametrize("name", OFFERED)
-def test_every_name_imports_and_takes_its_old_arguments(name):
+@pytest.mark.parametrize(("name", "offered"), OFFERED)
+def test_every_name_imports_and_takes_its_old_arguments(name, offered):
     module = importlib.import_module(name)
-    for dotted, arguments in OFFERED[name].items():
+    for dotted, arguments in offered.items():
         found = find(module, dotted)
         if arguments is None:
             continue
@@ -44,6 +48,18 @@ def test_every_name_imports_and_takes_its_old_arguments(name):
         required = {word for word, spelt in zip(old, arguments.split(), strict=True) if not spelt.endswith("?")}
         variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
         assert {key for key, p in now.items() if p.default is p.empty and p.kind not in variadic} <= required, dotted
+
+
+def test_a_name_that_a_module_only_imported_is_still_found_there():
+    imported = json.loads((ROOT / "buildkit/_old/imported.json").read_text())
+    assert "QUICK" in imported["doctor"] and "ARCHITECTURES" in imported["check.clusters"]
+    lost = [
+        f"{module}.{name}"
+        for module, names in imported.items()
+        for name in names
+        if not hasattr(importlib.import_module(f"buildkit.{module}"), name)
+    ]
+    assert lost == []
 
 
 OLD_SCRIPT = """
@@ -91,5 +107,5 @@ def test_the_package_itself_uses_no_old_name():
     everything = (
         "import buildkit, pkgutil; [__import__(m.name) for m in pkgutil.walk_packages(buildkit.__path__, 'buildkit.')"
     )
-    everything += " if 'payloads.' not in m.name and '__main__' not in m.name]"
+    everything += " if 'payloads.' not in m.name and '__main__' not in m.name and '._old.' not in m.name]"
     assert "is deprecated: use" not in run(sys.executable, "-W", "always", "-c", everything).stderr

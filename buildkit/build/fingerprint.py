@@ -7,7 +7,8 @@ from buildkit import lock
 from buildkit.build import ownership, render, snapshot
 from buildkit.build.project import Project
 from buildkit.errors import BadInput
-from buildkit.kinds.protocol import Context, Recipe
+from buildkit.kinds.context import Context
+from buildkit.kinds.protocol import Recipe
 from buildkit.kinds.templating import EPOCH
 from buildkit.lock.base import Base
 from buildkit.lock.files import AnyLock

@@ -17,7 +17,7 @@ from buildkit.build.outputs import Outputs
 from buildkit.build.receipts import Receipt, Receipts
 from buildkit.errors import BadInput
 from buildkit.kinds.protocol import Kind
-from buildkit.lock.workspace import Workspace
+from buildkit.lock.protocol import Lockable
 from buildkit.oci.registry import Registries
 from buildkit.oci.store import Store
 from buildkit.plan.images import Image
@@ -27,7 +27,7 @@ from buildkit.util.progress import Progress
 STATE_FORMAT = 1
 
 
-class Project(Workspace):
+class Project(Lockable):
     """A matrix with its locks, store and receipts. `overrides` replaces values by dotted key, like `registry`."""
 
     def __init__(

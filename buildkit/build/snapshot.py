@@ -6,7 +6,7 @@ from pathlib import Path
 
 from buildkit.build.outputs import Outputs
 from buildkit.errors import BadInput
-from buildkit.kinds.protocol import Context
+from buildkit.kinds.context import Context
 from buildkit.util import files
 from buildkit.util.ignore import DockerIgnore, GitIgnore
 

@@ -3,7 +3,7 @@
 import click
 
 from buildkit import __version__
-from buildkit.cli import checking, clusters, generating, inspecting, machine, patching, publishing
+from buildkit.cli import checking, clusters, generating, inspecting, machine, patching, planning, publishing, starting
 from buildkit.cli.options import Group
 
 
@@ -25,8 +25,8 @@ def main(debug: bool) -> None:
 
 
 for command in (
-    machine.init,
-    generating.plan,
+    starting.init,
+    planning.plan,
     generating.lock,
     generating.render,
     checking.build,

@@ -1,4 +1,4 @@
-"""init, doctor, prune, schema and completion: setting up and keeping house."""
+"""doctor, prune, schema and completion."""
 
 import click
 from click.shell_completion import get_completion_class
@@ -6,25 +6,6 @@ from click.shell_completion import get_completion_class
 from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
 from buildkit.errors import NotReady
-
-
-@command()
-def init(run: Invocation) -> None:
-    """Write a starter matrix, a Makefile, and workflows that release and patch. Nothing is overwritten.
-
-    \b
-    Example:
-      ray-buildkit init --registry registry.example/team
-    """
-    from buildkit.release import starter
-
-    written = starter.write(run.file, run.overrides.get("registry"), run.arch)
-    if run.json:
-        output.document({"files": [{"path": str(path), "written": is_new} for path, is_new in written.items()]})
-        return
-    for path, is_new in written.items():
-        click.echo(f"Wrote {path}" if is_new else f"Kept {path}, which exists")
-    click.echo("Next: edit the matrix, and run `ray-buildkit release`.")
 
 
 @command()
@@ -39,9 +20,9 @@ def doctor(run: Invocation, sign_key: str | None, builder: str | None) -> None:
     Example:
       ray-buildkit doctor --registry registry.example/team
     """
+    from buildkit.commands import doctor as examiner
     from buildkit.docker.engine import Engine
     from buildkit.matrix import Matrix
-    from buildkit.release import doctor as examiner
     from buildkit.util.settings import Mirrors
 
     project = run.project_if_any
@@ -67,7 +48,7 @@ def prune(run: Invocation, everything: bool, dry_run: bool) -> None:
     Example:
       ray-buildkit prune --dry-run
     """
-    from buildkit.release.prune import prune as remove
+    from buildkit.commands.prune import prune as remove
 
     with run.project.exclusive():
         pruned = remove(run.project, everything=everything, dry_run=dry_run)

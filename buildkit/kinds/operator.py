@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from buildkit.kinds.protocol import Context, Recipe
+from buildkit.kinds.context import Context
+from buildkit.kinds.protocol import Recipe
 from buildkit.lock.files import CONDA, BaseInputs, BaseResolved, Lock
 from buildkit.lock.moves import GO
 from buildkit.matrix import MatrixFile

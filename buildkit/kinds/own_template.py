@@ -9,7 +9,8 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from buildkit.kinds.protocol import Context, Recipe
+from buildkit.kinds.context import Context
+from buildkit.kinds.protocol import Recipe
 
 PROJECT = "project"
 """The context that is the matrix's folder."""

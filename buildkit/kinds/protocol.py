@@ -5,30 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from buildkit.kinds.context import Context
 from buildkit.lock.protocol import Locking
 from buildkit.matrix import MatrixFile
 from buildkit.plan.images import Image
 
 if TYPE_CHECKING:
     from buildkit.lock.workspace import Workspace
-
-
-@dataclass(frozen=True)
-class Context:
-    """Files that the builder is given under a name."""
-
-    folder: Callable[[], Path]
-    """Called only for a snapshot, since it may have to fetch the folder."""
-    paths: tuple[str, ...] = (".",)
-    """What to take of the folder."""
-    ignore: tuple[str, ...] = ()
-    """More to leave out, in .gitignore's syntax."""
-    gitignore: bool = False
-    """Whether .gitignore files apply too."""
-    dockerignore: bool = True
-    """Whether the folder's .dockerignore does."""
-    above: tuple[Path, ...] = ()
-    """Folders above it whose .dockerignore applies as well."""
 
 
 @dataclass(frozen=True)

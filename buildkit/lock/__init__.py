@@ -11,8 +11,8 @@ from buildkit.lock.moves import Moves
 from buildkit.plan.images import Image
 
 if TYPE_CHECKING:
+    from buildkit.lock.protocol import Lockable
     from buildkit.lock.resolve import Locker
-    from buildkit.lock.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,13 @@ class Update:
     """The new revision of each image that got one."""
 
 
-def stored(project: "Workspace", image: Image) -> tuple[AnyLock | None, list[str]]:
+def stored(project: "Lockable", image: Image) -> tuple[AnyLock | None, list[str]]:
     """An image's lock, current or not, and those of its lists that are missing or were edited."""
     lock, edited = files.read(project.folder(image))
     return lock and files.typed(project.folder(image), lock, *project.kind(image).lock_types), edited
 
 
-def inspect(project: "Workspace", image: Image) -> State:
+def inspect(project: "Lockable", image: Image) -> State:
     """Compare a lock with the matrix, offline."""
     inputs = project.kind(image).lock_inputs(project, image)
     lock, edited = stored(project, image)
@@ -57,12 +57,12 @@ def inspect(project: "Workspace", image: Image) -> State:
     return State(inputs, lock, f"was locked with another '{changed[0]}'" if changed else None)
 
 
-def drift(project: "Workspace", images: Sequence[Image]) -> list[str]:
+def drift(project: "Lockable", images: Sequence[Image]) -> list[str]:
     """A line for each image whose lock is not current."""
     return [f"{image.id} {state.drift}" for image in images if (state := inspect(project, image)).drift]
 
 
-def current(project: "Workspace", image: Image) -> AnyLock:
+def current(project: "Lockable", image: Image) -> AnyLock:
     """The image's lock, which must be of today's matrix."""
     state = inspect(project, image)
     if state.lock is None or state.drift:
@@ -85,10 +85,9 @@ def _at_revision(lock: AnyLock, number: int) -> AnyLock:
 
 
 def _resolved(
-    locker: "Locker", work: Sequence[tuple[Image, State]], *, afresh: bool = False
+    project: "Lockable", locker: "Locker", work: Sequence[tuple[Image, State]], *, afresh: bool = False
 ) -> Iterator[tuple[Image, State, AnyLock]]:
     """Each image's new lock, at the revision that it had."""
-    project = locker.project
     locker.require_wheels([image for image, _ in work])
     for image, state in work:
         with project.progress.step(f"lock {image.id}"):
@@ -96,20 +95,20 @@ def _resolved(
         yield image, state, _at_revision(lock, _revision(state.lock))
 
 
-def _locker(project: "Workspace", upgrading: Sequence[Image], moving: Moves = moves.NOTHING) -> "Locker":
+def _locker(project: "Lockable", upgrading: Sequence[Image], moving: Moves = moves.NOTHING) -> "Locker":
     from buildkit.lock.resolve import Locker  # the solvers take half a second to import
 
     return Locker(project, [image.id for image in upgrading], moving)
 
 
-def update(project: "Workspace", images: Sequence[Image], *, upgrade: bool = False) -> Update:
+def update(project: "Lockable", images: Sequence[Image], *, upgrade: bool = False) -> Update:
     """Lock what is not current, or with `upgrade` everything, from scratch."""
     work = [(image, state) for image in images if (state := inspect(project, image)).drift or upgrade]
     outcome = Update()
     if not work:
         return outcome
     locker = _locker(project, images if upgrade else ())
-    for image, state, lock in _resolved(locker, work, afresh=upgrade):
+    for image, state, lock in _resolved(project, locker, work, afresh=upgrade):
         files.write(project.folder(image), lock)
         outcome.moved[image.id] = _moved(state.lock, lock)
     if upgrade:
@@ -117,7 +116,7 @@ def update(project: "Workspace", images: Sequence[Image], *, upgrade: bool = Fal
     return outcome
 
 
-def upgrade_packages(project: "Workspace", images: Sequence[Image], names: Sequence[str]) -> Update:
+def upgrade_packages(project: "Lockable", images: Sequence[Image], names: Sequence[str]) -> Update:
     """Move these pins past the date limit, and only what they force. An image that has none of them is left alone."""
     held = {image.id: current(project, image).versions() for image in images}
     moving, known = Moves.of(names), {moves.BASE, *(name for each in held.values() for name in each)}
@@ -127,19 +126,19 @@ def upgrade_packages(project: "Workspace", images: Sequence[Image], names: Seque
         raise BadInput(f"no selected lock has a package '{name}'.", suggest(name, sorted(known)))
     chosen = [image for image in images if moving.names & {moves.BASE, *held[image.id]}]
     locker, outcome = _locker(project, chosen if moving.has_python else (), moving), Update()
-    for image, state, lock in _resolved(locker, [(image, inspect(project, image)) for image in chosen]):
+    for image, state, lock in _resolved(project, locker, [(image, inspect(project, image)) for image in chosen]):
         outcome.moved[image.id] = _moved(state.lock, lock)
         if outcome.moved[image.id]:
             files.write(project.folder(image), lock)
     return outcome
 
 
-def _patched(project: "Workspace", images: Sequence[Image]) -> tuple[Update, dict[str, AnyLock]]:
+def _patched(project: "Lockable", images: Sequence[Image]) -> tuple[Update, dict[str, AnyLock]]:
     """What a patch would move, and the locks that it would write."""
     for image in images:
         current(project, image)
     locker, outcome, locks = _locker(project, images, moves.EVERYTHING), Update(), {}
-    for image, state, lock in _resolved(locker, [(image, inspect(project, image)) for image in images]):
+    for image, state, lock in _resolved(project, locker, [(image, inspect(project, image)) for image in images]):
         if moved := _moved(state.lock, lock):
             outcome.moved[image.id], locks[image.id] = moved, lock
             if image.revision is not None:
@@ -149,12 +148,12 @@ def _patched(project: "Workspace", images: Sequence[Image]) -> tuple[Update, dic
     return outcome, locks
 
 
-def outdated(project: "Workspace", images: Sequence[Image]) -> Update:
+def outdated(project: "Lockable", images: Sequence[Image]) -> Update:
     """What `patch` would do. An image in which nothing would move is not listed."""
     return _patched(project, images)[0]
 
 
-def patch(project: "Workspace", images: Sequence[Image]) -> Update:
+def patch(project: "Lockable", images: Sequence[Image]) -> Update:
     """Move every pin as far as Ray, the matrix and the known problems allow, and raise the revisions.
 
     Nothing is written until every image has resolved.
@@ -167,7 +166,7 @@ def patch(project: "Workspace", images: Sequence[Image]) -> Update:
     return outcome
 
 
-def revise(project: "Workspace", images: Sequence[Image], number: int | None = None) -> dict[str, int]:
+def revise(project: "Lockable", images: Sequence[Image], number: int | None = None) -> dict[str, int]:
     """Give the locks this revision, or each its next one, and move no pin."""
     locks = [(image, current(project, image)) for image in images if image.revision is not None]
     if not locks:

@@ -13,14 +13,14 @@ from buildkit.lock import entries, files, moves
 from buildkit.lock.base import OLDEST_GLIBC
 from buildkit.lock.conda import Conda, listing
 from buildkit.lock.files import BaseInputs, BaseResolved, Lock
-from buildkit.lock.index import RayIndex
 from buildkit.lock.inputs import PACKING, RayInputs, RayLock, RayResolved
-from buildkit.lock.interpreter import interpreter
 from buildkit.lock.moves import NOTHING, Moves
-from buildkit.lock.packages import Packages
-from buildkit.lock.pyproject import PythonProject
+from buildkit.lock.python.index import RayIndex
+from buildkit.lock.python.interpreter import interpreter
+from buildkit.lock.python.packages import Packages
+from buildkit.lock.python.pyproject import PythonProject
+from buildkit.lock.python.wheels import Resolver
 from buildkit.lock.system import SystemPackages
-from buildkit.lock.wheels import Resolver
 from buildkit.lock.workspace import Workspace
 from buildkit.plan import architectures_of
 from buildkit.plan.images import Image, RayImage
@@ -88,7 +88,7 @@ class Locker:
         """Pin Python and all Python packages, with those of an `app` if there is one."""
         base = self.base(image, old)
         python, python_list = self._python(image, inputs, old, base["glibc"])
-        system = self._system_lists(image, old, base)
+        system = self._system.lists_of(image, old, base, self.moves)
         as_of = self._as_of(image)
         is_same_day = old and old.inputs["resolve_as_of"] == inputs["resolve_as_of"]
         kept = old if is_same_day else None
@@ -120,32 +120,6 @@ class Locker:
         self.upgrading.discard(image.id)
         self._patches[image.id] = python
         return lock
-
-    def _system_lists(self, image: RayImage, old: RayLock | None, base: BaseResolved) -> dict[str, str]:
-        own, is_locked = sorted(image.contents.apt), old is not None and "apt" in old.resolved
-        is_same_base = bool(
-            old
-            and (old.inputs["base"], old.resolved["base_digest"]) == (image.base, base["base_digest"])
-            and old.inputs["architectures"] == list(image.architectures)
-        )
-        if old and is_same_base and not self.moves.has_any(moves.APT):
-            if not is_locked:  # locking them now would change an image that nobody asked to change
-                return {}
-            lists = {name: text for name, text in old.lists.items() if name in (files.SYSTEM, files.APT)}
-            if old.resolved["apt"] == own and files.SYSTEM in lists and (files.APT in lists or not own):
-                return lists
-
-        found = self.project.bases.find(image.base, base["base_digest"])
-        prefer = [each for each in old.system_packages() if not self.moves.has(moves.APT + each.name)] if old else []
-        try:
-            return self._system.lists(found, image.architectures, own, prefer)
-        except NotReady as error:
-            if is_locked or self.moves:
-                raise NotReady(f"{image.id}: system packages cannot be resolved: {error.cause}", error.remedy) from None
-            self.project.progress.note(
-                f"{image.id}: its system packages are not locked: {error.cause}\n`ray-buildkit patch` locks them later."
-            )
-            return {}
 
     def _python(self, image: RayImage, inputs: RayInputs, old: RayLock | None, glibc: str) -> tuple[str, str]:
         """The patch and its list. Images of one Ray and Python get the same, since their nodes join one cluster."""

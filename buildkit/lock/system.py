@@ -11,10 +11,13 @@ from urllib.parse import unquote
 from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import BadInput, Failure, NotReady
-from buildkit.lock import files
+from buildkit.lock import files, moves
 from buildkit.lock.base import Base
-from buildkit.lock.files import SystemPackage
+from buildkit.lock.files import BaseResolved, SystemPackage
+from buildkit.lock.inputs import RayLock
+from buildkit.lock.moves import Moves
 from buildkit.lock.workspace import Workspace
+from buildkit.plan.images import RayImage
 from buildkit.util.files import write_atomic
 
 NEEDED = ("bash", "wget", "ca-certificates", "libstdc++6")
@@ -49,6 +52,33 @@ class SystemPackages:
     @cached_property
     def _engine(self) -> Engine:
         return Engine(self._project.builder)
+
+    def lists_of(self, image: RayImage, old: RayLock | None, base: BaseResolved, moving: Moves) -> dict[str, str]:
+        """Return the image's lists of system packages. Those of `old` stay unless something makes them move."""
+        own, is_locked = sorted(image.contents.apt), old is not None and "apt" in old.resolved
+        is_same_base = bool(
+            old
+            and (old.inputs["base"], old.resolved["base_digest"]) == (image.base, base["base_digest"])
+            and old.inputs["architectures"] == list(image.architectures)
+        )
+        if old and is_same_base and not moving.has_any(moves.APT):
+            if not is_locked:  # locking them now would change an image that nobody asked to change
+                return {}
+            lists = {name: text for name, text in old.lists.items() if name in (files.SYSTEM, files.APT)}
+            if old.resolved["apt"] == own and files.SYSTEM in lists and (files.APT in lists or not own):
+                return lists
+
+        found = self._project.bases.find(image.base, base["base_digest"])
+        prefer = [each for each in old.system_packages() if not moving.has(moves.APT + each.name)] if old else []
+        try:
+            return self.lists(found, image.architectures, own, prefer)
+        except NotReady as error:
+            if is_locked or moving:
+                raise NotReady(f"{image.id}: system packages cannot be resolved: {error.cause}", error.remedy) from None
+            self._project.progress.note(
+                f"{image.id}: its system packages are not locked: {error.cause}\n`ray-buildkit patch` locks them later."
+            )
+            return {}
 
     def lists(
         self, base: Base, architectures: Sequence[str], own: Sequence[str], prefer: Iterable[SystemPackage]

@@ -1,11 +1,9 @@
 """The folders around one matrix file, and what lies beyond them: indexes, base images and git sources."""
 
 import os
-from abc import ABC, abstractmethod
 from pathlib import Path
 
 from buildkit.lock.base import Bases
-from buildkit.lock.protocol import Locking
 from buildkit.lock.source import Sources
 from buildkit.matrix import MatrixFile
 from buildkit.plan import Plan
@@ -14,7 +12,7 @@ from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
 
 
-class Workspace(ABC):
+class Workspace:
     """The part of a project that locking needs."""
 
     def __init__(self, file: MatrixFile, plan: Plan, progress: Progress) -> None:
@@ -31,11 +29,7 @@ class Workspace(ABC):
         self.bases = Bases(progress)
         self.sources = Sources(self.root, self.state / "sources")
 
-    @abstractmethod
-    def kind(self, image: Image) -> Locking:
-        """The image's kind."""
-
-    def replan(self) -> None:  # noqa: B027 - only a project has tags to bring up to date
+    def replan(self) -> None:
         """Called after a revision has changed."""
 
     def folder(self, image: Image) -> Path:

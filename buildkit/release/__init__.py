@@ -1,1 +1,1 @@
-"""The order and overlap of the steps, the preflight, the record and pruning."""
+"""The order and overlap of the steps, the preflight, the gates and the record."""

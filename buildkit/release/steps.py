@@ -13,7 +13,7 @@ from buildkit.plan import by_image
 from buildkit.plan.images import Target
 from buildkit.publish import Outcome, Publisher, lists, supply
 from buildkit.publish.supply import Signer
-from buildkit.release import comparing, destination, doctor, rehearsal, scanning
+from buildkit.release import comparing, destination, preflight, rehearsal, scanning
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.pipeline import Pipeline
 from buildkit.release.verifying import verify_image
@@ -122,7 +122,7 @@ def build(pipeline: Pipeline, targets: Sequence[Target]) -> tuple[list[Target], 
     """Build the targets that the store lacks. Return those, and the problems by image."""
     needed = [target for target in targets if pipeline.options.force or not pipeline.is_stored(target)]
     if needed:
-        doctor.require(pipeline, needed, ())
+        preflight.require(pipeline, needed, ())
     return needed, pipeline.run(needed, (pipeline.build, needed))
 
 
@@ -131,7 +131,7 @@ def smoke(pipeline: Pipeline, targets: Sequence[Target]) -> list[Result]:
     level, progress = pipeline.options.level, pipeline.project.progress
     needed = [target for target in targets if pipeline.level_to_run(target)]
     if any(pipeline.level_to_run(target) != "quick" for target in needed):
-        doctor.require(pipeline, (), needed)
+        preflight.require(pipeline, (), needed)
     if len(needed) < len(targets):
         progress.note(f"Passed already, and not run again without --force: {len(targets) - len(needed)}.")
     problems = pipeline.run(needed, (pipeline.smoke, needed))
@@ -177,7 +177,7 @@ def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> li
     to_test = [target for target in targets if pipeline.level_to_run(target)]
     to_work = [*to_build, *to_test]
     if to_work:
-        doctor.require(pipeline, to_build, to_test, pushes=not policy.dry_run)
+        preflight.require(pipeline, to_build, to_test, pushes=not policy.dry_run)
     else:
         project.progress.note("every target is built and tested already")
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from buildkit.kinds.app.planning import AppImage, app_image
+from buildkit.kinds.app.image import AppImage
+from buildkit.kinds.app.planning import app_image
 from buildkit.kinds.protocol import Recipe
 from buildkit.kinds.ray import RayKind
-from buildkit.lock.inputs import RayInputs, RayLock, RayResolved, ray_inputs
+from buildkit.lock.inputs import RayInputs, RayLock, RayResolved
+from buildkit.lock.python.inputs import ray_inputs
 from buildkit.matrix import MatrixFile
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from buildkit.kinds.protocol import Recipe
 from buildkit.kinds.ray.cells import ray_images
 from buildkit.kuberay import known_problems
-from buildkit.lock.inputs import RayInputs, RayLock, RayResolved, ray_inputs
+from buildkit.lock.inputs import RayInputs, RayLock, RayResolved
+from buildkit.lock.python.inputs import ray_inputs
 from buildkit.matrix import MatrixFile
 from buildkit.plan.images import RayImage
 

@@ -4,22 +4,22 @@ import json
 import os
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from buildkit.kinds import templating
+from buildkit.kinds.context import Context
 from buildkit.kinds.own_template import PROJECT
-from buildkit.kinds.protocol import Context, Recipe
+from buildkit.kinds.protocol import Recipe
+from buildkit.kinds.ray.source_layers import located_layers, source_layers, wheel_layers
 from buildkit.kinds.ray.sources import Sources
-from buildkit.lock import entries, files, router
+from buildkit.lock import entries, files
 from buildkit.lock.entries import Entry
-from buildkit.lock.files import AnyLock
 from buildkit.lock.inputs import PACKING, RayLock
-from buildkit.lock.pyproject import PythonProject
+from buildkit.lock.python import router
+from buildkit.lock.python.pyproject import PythonProject
 from buildkit.lock.workspace import Workspace
 from buildkit.plan.images import Image, RayImage
-from buildkit.util import versions
 from buildkit.util.arch import manylinux
 
 _STEPS = ("system_layer.sh", "bytecode.py", "python_layer.py", "wheel_layer.py", "launcher.py")
@@ -29,57 +29,6 @@ _SETTINGS = (
     'mkdir -p /out/etc/profile.d "/out$1" && printf %s "$2" >/out/etc/profile.d/zz-path.sh'
     ' && python3 /steps/seal.py "$1"'
 )
-
-
-@dataclass(frozen=True)
-class Layer:
-    """A layer of Python packages, as the templates see it."""
-
-    name: str
-    list: str | None
-    """Its lock's list, as in requirements-LIST.txt."""
-    contexts: tuple[str, ...] = ()
-    version: str = ""
-    """For a folder that would ask git for its version."""
-    options: str = ""
-    app: str | None = None
-    """The context of the application, whose files go to `workdir`."""
-    workdir: str | None = None
-
-
-def wheel_layers(locked: AnyLock) -> list[str]:
-    """The layers of wheels that a lock has lists for."""
-    return [name for name in ("dependencies", "ray", "extra") if f"requirements-{name}.txt" in locked.lists]
-
-
-def _contexts_in(lock: RayLock, name: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(each.context for each in lock.entries([f"requirements-{name}.txt"]) if each.context))
-
-
-def _located_layers(lock: RayLock) -> dict[str, Layer]:
-    """The layers with wheels that the default index may lack."""
-    return {
-        name: Layer(name, name, _contexts_in(lock, name))
-        for name in wheel_layers(lock)
-        if "find_links" in lock.inputs or any(entry.origin for entry in lock.entries([f"requirements-{name}.txt"]))
-    }
-
-
-def _source_layers(image: Image, lock: RayLock, app: Entry | None) -> list[Layer]:
-    version = str(versions.parse(image.version) or "0") if app else ""
-    found = []
-    if files.SOURCE in lock.lists:
-        found.append(Layer("source", "source", _contexts_in(lock, "source")))
-    if files.COMPILED in lock.lists:
-        has_app = app is not None and app.context in _contexts_in(lock, "compiled")
-        found.append(Layer("compiled", "compiled", _contexts_in(lock, "compiled"), version if has_app else ""))
-    if app or files.PROJECT in lock.lists:
-        listed, workdir = "project" if files.PROJECT in lock.lists else None, image.contents.workdir
-        options = f"--project --workdir {shlex.quote(str(workdir))}" if app else "--project"
-        found.append(
-            Layer("app", listed, _contexts_in(lock, "project"), version, options, app.context if app else None, workdir)
-        )
-    return found
 
 
 def _settings(image: Image) -> list[str]:
@@ -138,8 +87,8 @@ def ray_recipe(
     if copied := (*wheels.values(), *contents.files):
         contexts[PROJECT] = Context(lambda: project.root, copied, contents.ignore)
 
-    built, settings = _source_layers(image, lock, own), _settings(image)
-    from_elsewhere = _located_layers(lock)
+    built, settings = source_layers(image, lock, own), _settings(image)
+    from_elsewhere = located_layers(lock)
     upper = ["python", *wheel_layers(lock), *(layer.name for layer in built if layer.name != "app")]
     upper += ["files"] if contents.files else []
     upper += [layer.name for layer in built if layer.name == "app"]

@@ -4,17 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.errors import BadInput
-from buildkit.kinds.protocol import Context
-from buildkit.lock import indexes
+from buildkit.kinds.context import Context
+from buildkit.kinds.ray import folders
 from buildkit.lock.entries import Entry
-from buildkit.lock.inputs import wanted_by
-from buildkit.lock.pyproject import PythonProject
-from buildkit.lock.wanted import Wanted
+from buildkit.lock.python import indexes
+from buildkit.lock.python.inputs import wanted_by
+from buildkit.lock.python.pyproject import PythonProject
+from buildkit.lock.python.wanted import Wanted
 from buildkit.lock.workspace import Workspace
 from buildkit.plan.images import RayImage
-
-# What tools leave in a project's folder, whether or not an ignore file says so.
-_LEFTOVERS = (".venv/", "__pycache__/", "*.egg-info/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/")
 
 
 @dataclass(frozen=True)
@@ -35,15 +33,7 @@ class Sources:
         return {"indexes": indexes.secret(self._wanted(), self.project.mirrors.python)}
 
     def of_folder(self, folder: Path) -> Context:
-        """A project, under its own ignore files and those of its workspace and of the matrix's folder."""
-        root = self.project.root.resolve()
-        above = {PythonProject(folder).workspace.folder, root} & set(folder.parents)
-        # The matrix is no part of the code, and may hold a login.
-        ours = (f"/{self.project.file.path.name}", "/matrix.schema.json") if folder == root else ()
-        ignore = (*_LEFTOVERS, *ours, *self.image.contents.ignore)
-        # Named as well, so that an ignore file that leaves it out is an error.
-        needed = ("pyproject.toml",) if (folder / "pyproject.toml").is_file() else ()
-        return Context(lambda: folder, (".", *needed), ignore, gitignore=True, above=tuple(sorted(above)))
+        return folders.context_of(self.project, self.image, folder)
 
     def of(self, entry: Entry) -> Context:
         root = self.project.root.resolve()

@@ -1,0 +1,8 @@
+"""Old names of `check`, `e2e` and the deploy files."""
+
+from buildkit._old import Moved
+
+MOVED = Moved(
+    modules={"known_problems": ["kuberay.known_problems"]},
+    names={"cli.checking": {"check": "cli.clusters:check"}},
+)

@@ -1,0 +1,1 @@
+"""The work of the commands that are no part of a release."""

@@ -1,0 +1,27 @@
+"""A build context: the files that a recipe gives the builder under one name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True)
+class Context:
+    """Files that the builder is given under a name."""
+
+    folder: Callable[[], Path]
+    """Called only for a snapshot, since it may have to fetch the folder."""
+    paths: tuple[str, ...] = (".",)
+    """What to take of the folder."""
+    ignore: tuple[str, ...] = ()
+    """More to leave out, in .gitignore's syntax."""
+    gitignore: bool = False
+    """Whether .gitignore files apply too."""
+    dockerignore: bool = True
+    """Whether the folder's .dockerignore does."""
+    above: tuple[Path, ...] = ()
+    """Folders above it whose .dockerignore applies as well."""

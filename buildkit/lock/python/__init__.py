@@ -1,0 +1,1 @@
+"""Read Python projects, and resolve their packages with uv."""

@@ -1,0 +1,191 @@
+"""A Python project as uv sees it: pyproject.toml, its workspace and its uv.lock. Nothing here runs uv."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidName, canonicalize_name
+
+from buildkit.errors import BadInput
+from buildkit.lock.python import locations
+from buildkit.lock.python.wanted import Wanted
+from buildkit.util import files, yamlfile
+
+_LARGEST_LOCK = 32 << 20
+
+
+def _toml(path: Path, limit: int = yamlfile.MAX_BYTES) -> dict[str, Any]:
+    try:
+        return tomllib.loads(yamlfile.read_text(path, limit))
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}.", "Correct it; `uv lock` writes a uv.lock anew.") from None
+
+
+def _dig(table: Any, *keys: str, default: Any) -> Any:
+    """A value of another type than the default's counts as absent: uv will name the fault."""
+    for key in keys:
+        table = table.get(key) if isinstance(table, dict) else None
+    return table if isinstance(table, type(default)) else default
+
+
+def _tables(value: Any) -> list[dict[str, Any]]:
+    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+
+
+def _urls(sources: Iterable[dict[str, Any]]) -> Iterator[str]:
+    for source in sources:
+        if "git" in source:
+            yield f"git+{source['git']}"
+        elif "url" in source:
+            yield source["url"]
+
+
+@dataclass(frozen=True)
+class PythonProject:
+    """A folder with a pyproject.toml, or with a setup.py alone."""
+
+    folder: Path
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        return _toml(self.folder / "pyproject.toml") if (self.folder / "pyproject.toml").is_file() else {}
+
+    def field(self, key: str) -> str:
+        """A text of the [project] table; empty if it has none."""
+        return str(_dig(self.document, "project", key, default=""))
+
+    def setting(self, *keys: str, default: Any) -> Any:
+        """A value under [tool.uv]."""
+        return _dig(self.document, "tool", "uv", *keys, default=default)
+
+    @property
+    def name(self) -> str:
+        """Empty if it states none, or none that a package may have."""
+        try:
+            return canonicalize_name(self.field("name"), validate=True)
+        except InvalidName:
+            return ""
+
+    @property
+    def is_package(self) -> bool:
+        """Whether it can be installed. If not, it is a folder of scripts with dependencies."""
+        return bool(
+            self.setting("package", default="build-system" in self.document or (self.folder / "setup.py").exists())
+        )
+
+    @property
+    def dependencies(self) -> list[Requirement]:
+        found = []
+        for text in _dig(self.document, "project", "dependencies", default=[]):
+            with suppress(InvalidRequirement):
+                found.append(Requirement(str(text)))
+        return found
+
+    @property
+    def has_dynamic_dependencies(self) -> bool:
+        """Whether only its build backend can tell them."""
+        return "project" not in self.document or "dependencies" in _dig(self.document, "project", "dynamic", default=[])
+
+    def _members(self) -> list["PythonProject"]:
+        def matching(key: str) -> set[Path]:
+            globs = (os.path.normpath(glob) for glob in self.setting("workspace", key, default=[]))
+            return {path.resolve() for glob in globs if glob != "." for path in self.folder.glob(glob)}
+
+        folders = sorted(matching("members") - matching("exclude"))
+        return [PythonProject(folder) for folder in folders if (folder / "pyproject.toml").is_file()]
+
+    @cached_property
+    def workspace(self) -> "PythonProject":
+        """The project that holds its uv.lock: itself, unless it is a member of one above it."""
+        above = (PythonProject(folder) for folder in self.folder.parents if (folder / "pyproject.toml").is_file())
+        return next((project for project in above if self in project._members()), self)
+
+    def _sources(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        for name, sources in self.setting("sources", default={}).items():
+            yield from ((canonicalize_name(name), source) for source in _tables(sources))
+
+    @cached_property
+    def family(self) -> list["PythonProject"]:
+        """Itself, its workspace with the members, and the folders that any of them depends on."""
+        found = list(dict.fromkeys([self, self.workspace, *self.workspace._members()]))
+        for project in found:
+            for _, source in project._sources():
+                other = PythonProject((project.folder / str(source.get("path", ""))).resolve())
+                if other.folder.is_dir() and other not in found:
+                    found.append(other)
+        return found
+
+    @property
+    def uv_lock(self) -> Path:
+        return self.workspace.folder / "uv.lock"
+
+    @cached_property
+    def locked(self) -> list[dict[str, Any]]:
+        """The packages of its uv.lock; empty if it has none."""
+        return _tables(_toml(self.uv_lock, _LARGEST_LOCK).get("package")) if self.uv_lock.is_file() else []
+
+    def locked_version(self, name: str, environment: dict[str, str]) -> str | None:
+        """Of the versions that its uv.lock has of a package, the one for this Python and platform."""
+        for package in self.locked:
+            markers = package.get("resolution-markers") or ()
+            if package.get("name") == name and (not markers or any(Marker(m).evaluate(environment) for m in markers)):
+                return str(package.get("version"))
+        return None
+
+    def locked_name(self, folder: Path) -> str:
+        """The name that its uv.lock gives the package in a folder."""
+        for package in self.locked:
+            place = package["source"].get("editable") or package["source"].get("directory")
+            if place and (self.workspace.folder / place).resolve() == folder.resolve():
+                return canonicalize_name(package["name"], validate=True)
+        raise BadInput(f"{self.uv_lock} does not name {folder}.", "Run `uv lock`.")
+
+    def digest(self) -> str:
+        """Changes when its dependencies may have, and not with an edit of its code."""
+        parts: list[object] = [self.locked]
+        for project in self.family:
+            keys = ("name", "dependencies", "optional-dependencies", "requires-python", "dynamic")
+            parts += [_dig(project.document, "project", default={}).get(key) for key in keys]
+            parts += [project.setting(default={}), project.document.get("dependency-groups"), project.is_package]
+            parts += [project.field("version")] if self.locked else []
+            if project.has_dynamic_dependencies:
+                named = (project.folder / name for name in ("setup.py", "setup.cfg", "pyproject.toml"))
+                paths = sorted([*filter(Path.is_file, named), *project.folder.glob("requirements*.txt")])
+                parts += map(yamlfile.read_text, paths)
+        return files.hash_value(repr(parts))
+
+    def lend(self, wanted: Wanted) -> None:
+        """Add the indexes and URLs that its files name."""
+        for project in self.family:
+            wanted.urls += [each.url for each in project.dependencies if each.url and "://" in each.url]
+            wanted.urls += _urls(source for _, source in project._sources())
+        for project in dict.fromkeys([self, self.workspace]):
+            for index in _tables(project.setting("index", default=[])):
+                self._lend_index(wanted, index)
+        wanted.urls += _urls(package.get("source") or {} for package in self.locked)
+
+    def _lend_index(self, wanted: Wanted, index: dict[str, Any]) -> None:
+        name, url = index.get("name"), str(index.get("url", ""))
+        sources = (each for project in self.family for each in project._sources())
+        tied = tuple(package for package, source in sources if name and source.get("index") == name)
+        if "://" in url and not locations.is_default_index(url) and (tied or not index.get("explicit")):
+            known = wanted.add_index(url, name, tied if index.get("explicit") else ())
+            wanted.fixed |= dict.fromkeys(tied, known)
+
+    def lend_locked(self, wanted: Wanted, mirror: str | None) -> None:
+        """Add the index that its uv.lock has each package from."""
+        for package in self.locked:
+            url = str(_dig(package, "source", "registry", default=""))
+            if "://" not in url:
+                wanted.links += [self.workspace.folder / url] if url else []
+            elif locations.is_default_index(url) or locations.key(url) == locations.key(mirror or ""):
+                wanted.fixed.setdefault(package["name"], "")
+            else:
+                wanted.fixed[package["name"]] = wanted.add_index(url)

@@ -1,0 +1,94 @@
+"""Packages with no wheel. One of pure Python is built with no setting; one with native code only if it is named."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from buildkit.errors import BadInput
+from buildkit.lock.python import uv
+from buildkit.lock.python.uv import Choice
+from buildkit.lock.python.wheels import ALL, Resolver, Solution, Unbuildable, Unsolvable, by_package
+
+# A build that needs a compiler then fails at once, as it would on the build platform.
+_NO_COMPILER = {"CC": "false", "CXX": "false", "FC": "false", "CARGO": "false", "MATURIN_NO_INSTALL_RUST": "1"}
+_TRIAL_SECONDS = 300
+
+
+@dataclass
+class Sdists:
+    """Solves with sdists, holding a package to its wheels once it turns out to have native code."""
+
+    compile: Sequence[str]
+    held: dict[str, str] = field(default_factory=dict)
+    """Each package that is held to its wheels, and why."""
+    _pure: set[tuple[str, str]] = field(default_factory=set)
+
+    def is_compiled(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.compile)
+
+    def solve(
+        self,
+        resolver: Resolver,
+        wanted: Mapping[str, Sequence[str]],
+        prefer: Mapping[str, Mapping[str, str]],
+        as_of: date | None,
+        *,
+        prefer_binary: bool,
+    ) -> Solution:
+        """With `prefer_binary`, sdists are a last resort: an older wheel wins over a newer one."""
+        if prefer_binary:
+            with suppress(Unsolvable):
+                return replace(resolver, only_binary=(ALL,)).solve(wanted, prefer, as_of)
+        while True:
+            try:
+                solution = replace(resolver, only_binary=tuple(self.held)).solve(wanted, prefer, as_of)
+                native = self._native(resolver, solution)
+            except Unbuildable as error:
+                if self.is_compiled(error.package) or error.package in self.held:
+                    raise
+                native = {error.package: "its sdist does not build on this machine"}
+            except Unsolvable as error:
+                # Ray 2.9 needs psutil, which got its first wheel for arm64 some months later.
+                if as_of is None or self.held.keys() <= set(resolver.undated):
+                    raise self._explained(error) from None
+                resolver = replace(resolver, undated=(*resolver.undated, *self.held))
+                continue
+            if not native:
+                return solution
+            self.held |= native
+
+    def _explained(self, error: Unsolvable) -> Unsolvable:
+        if not (blamed := [name for name in self.held if name in error.cause]):
+            return error
+        reasons = "".join(f"\n{name} was held to its wheels: {self.held[name]}." for name in blamed)
+        remedy = f"To build it on the target platform, add:  compile: [{', '.join(blamed)}]"
+        return Unsolvable(error.cause + reasons, f"{remedy}\nThe libraries that it builds against go under build_apt.")
+
+    def _native(self, resolver: Resolver, solution: Solution) -> dict[str, str]:
+        """Folders and git commits have no other version to step down to, so the builder judges those."""
+        found = {}
+        for name, choices in by_package(solution).items():
+            for arch, choice in choices.items():
+                if choice.is_wheel or choice.origin.keys() - {"index"} or self.is_compiled(name):
+                    continue
+                has_native_wheel = any(other.is_wheel and not other.is_portable for other in choices.values())
+                if name in self.held:
+                    raise BadInput(f"{name} has no wheel for {arch}.", f"To build it there, add:  compile: [{name}]")
+                if has_native_wheel or not self._is_pure(resolver, name, choice):
+                    found[name] = f"{choice.version} has no wheel for {arch}, and does not build as pure Python"
+        return found
+
+    def _is_pure(self, resolver: Resolver, name: str, choice: Choice) -> bool:
+        if (name, choice.version) not in self._pure:
+            with tempfile.TemporaryDirectory() as scratch:
+                command = ["pip", "install", "--quiet", "--no-deps", *resolver.options, f"--target={scratch}"]
+                command += [f"--python={resolver.interpreter}", f"--no-binary={name}", f"{name}=={choice.version}"]
+                done = uv.run(command, Path(scratch), {**resolver.environment, **_NO_COMPILER}, timeout=_TRIAL_SECONDS)
+                if done.code != 0 or any(path.suffix in (".so", ".dylib") for path in Path(scratch).rglob("*")):
+                    return False
+            self._pure.add((name, choice.version))
+        return True

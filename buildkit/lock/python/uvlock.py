@@ -1,0 +1,71 @@
+"""Take a project's packages from its own uv.lock, at exactly those versions."""
+
+import os
+import tempfile
+from dataclasses import replace
+
+from buildkit.errors import BadInput
+from buildkit.lock.python import uv
+from buildkit.lock.python.locations import Location
+from buildkit.lock.python.pyproject import PythonProject
+from buildkit.lock.python.uv import Choice
+from buildkit.lock.python.wanted import Wanted
+from buildkit.lock.python.wheels import Solution
+
+
+def _require_current(project: PythonProject, interpreter: str) -> None:
+    """With the user's own settings, as their `uv lock --check` would run."""
+    theirs = {name: value for name, value in os.environ.items() if name.startswith("UV_") and name != "UV_FROZEN"}
+    command = ["lock", "--check", f"--python={interpreter}"]
+    done = uv.run([*command, "--offline"], project.folder, theirs)
+    # Only these are looked at again. For the rest, going online would just resolve what is out of date anyway.
+    is_open = any("url" in package.get("source", {}) or "version" not in package for package in project.locked)
+    if done.code != 0 and (is_open or any(each.has_dynamic_dependencies for each in project.family)):
+        done = uv.run(command, project.folder, theirs)
+    if done.code != 0:
+        said = "\n".join(done.stderr.strip().splitlines()[-8:])
+        raise BadInput(f"{project.uv_lock} is out of date.\n{said}", f"Run `uv lock` in {project.workspace.folder}.")
+
+
+def add_to(wanted: Wanted, project: PythonProject, interpreter: str) -> list[Location]:
+    """Add the project's locked packages, without its dependency groups. Return the folders that it depends on."""
+    _require_current(project, interpreter)
+    command = ["export", "--frozen", "--no-default-groups", "--no-emit-project", f"--package={project.name}"]
+    with tempfile.TemporaryDirectory() as scratch:
+        options = ["--no-hashes", "--no-annotate", "--no-header", f"--python={interpreter}", f"--cache-dir={scratch}"]
+        done = uv.run([*command, *options], project.workspace.folder, {})
+    if done.code != 0:
+        raise BadInput(f"{project.uv_lock} cannot be read: {done.stderr.strip()}", "Run `uv lock`.")
+    exported = Wanted()
+    for line in done.stdout.splitlines():
+        try:
+            exported.add(line.removeprefix("-e "), project.workspace.folder)
+        except ValueError as error:
+            raise BadInput(f"{project.uv_lock}: {error}") from None
+    folders = [each for each in exported.located if each.path and each.path.is_dir()]
+    wanted.named += exported.named
+    wanted.located += [each for each in exported.located if each not in folders]
+    wanted.overrides += project.workspace.setting("override-dependencies", default=[])
+    return folders
+
+
+def require_same_files(project: PythonProject, solution: Solution) -> Solution:
+    """The solution with just the files that the uv.lock knows, where it knows any."""
+    known: dict[tuple[str, str], set[str]] = {}
+    for package in project.locked:
+        listed = (*package.get("wheels", ()), package.get("sdist", {}))
+        hashes = {file["hash"].removeprefix("sha256:") for file in listed if file.get("hash", "").startswith("sha256:")}
+        known.setdefault((package["name"], package.get("version", "")), set()).update(hashes)
+
+    def narrowed(name: str, choice: Choice) -> Choice:
+        hashes = known.get((name, choice.version))
+        if not hashes or not choice.hashes:
+            return choice
+        if hashes.isdisjoint(choice.hashes):
+            raise BadInput(
+                f"the index has other files of {name} {choice.version} than {project.uv_lock} names.",
+                f"Check where it comes from. If the index is right, run `uv lock --upgrade-package {name}`.",
+            )
+        return replace(choice, hashes=sorted(hashes.intersection(choice.hashes)))
+
+    return {arch: {name: narrowed(name, choice) for name, choice in own.items()} for arch, own in solution.items()}

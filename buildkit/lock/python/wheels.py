@@ -1,0 +1,196 @@
+"""One set of package versions for all of an image's architectures, resolved by uv."""
+
+import re
+import sys
+import tempfile
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+
+from packaging.version import Version
+
+from buildkit.errors import BadInput, NotReady
+from buildkit.lock import entries
+from buildkit.lock.entries import Entry
+from buildkit.lock.python import indexes, uv
+from buildkit.lock.python.router import Router
+from buildkit.lock.python.uv import Choice
+from buildkit.util.arch import MACHINE, manylinux
+
+_ROUNDS = 20
+ALL = ":all:"
+
+Solution = dict[str, dict[str, Choice]]
+"""Architecture -> package -> what it gets."""
+
+
+class Unsolvable(BadInput):
+    """No versions meet the requirements."""
+
+
+class Unbuildable(BadInput):
+    """An sdist did not even give its dependencies."""
+
+    def __init__(self, package: str, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.package = package
+
+
+@dataclass(frozen=True)
+class Pin:
+    """One package's version and files."""
+
+    version: str
+    hashes: Mapping[str, Sequence[str]]
+    """By architecture; one that does not need the package is absent."""
+
+
+@dataclass(frozen=True)
+class Resolver:
+    """Resolves for one Python and glibc."""
+
+    image: str
+    python: str
+    glibc: str
+    environment: Mapping[str, str]
+    options: Sequence[str] = ("--no-config",)
+    """For uv: where packages come from."""
+    router: Router | None = None
+    interpreter: str = sys.executable
+    """What runs an sdist's build backend on this machine."""
+    only_binary: Collection[str] = (ALL,)
+    constraints: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    projects: Sequence[Path] = ()
+    """pyproject.toml files whose dependencies are wanted too."""
+    undated: Collection[str] = ()
+    """Packages that the date limit does not hold for."""
+    upgraded: Collection[str] = ()
+    """Packages that get their newest version, even if others must move for it."""
+    may_differ: Collection[str] = field(default_factory=frozenset)
+    """Packages that markers give each architecture its own version of."""
+
+    def resolve(
+        self, wanted: Mapping[str, Sequence[str]], prefer: Mapping[str, str], as_of: date | None
+    ) -> dict[str, Pin]:
+        """As `solve`, by package, for requirements that give all architectures the same versions."""
+        solution = self.solve(wanted, dict.fromkeys(wanted, prefer), as_of)
+        pins = {}
+        for name, choices in by_package(solution).items():
+            version = next(iter(choices.values())).version
+            pins[name] = Pin(version, {arch: choice.hashes for arch, choice in choices.items()})
+        return pins
+
+    def solve(
+        self, wanted: Mapping[str, Sequence[str]], prefer: Mapping[str, Mapping[str, str]], as_of: date | None
+    ) -> Solution:
+        """`wanted` and `prefer` are by architecture. Where those disagree, all step down to the lower if they can."""
+
+        def attempt(ceilings: Mapping[str, str]) -> Solution:
+            return {arch: self._compile(arch, lines, prefer[arch], ceilings, as_of) for arch, lines in wanted.items()}
+
+        ceilings: dict[str, str] = {}
+        solution, apart = attempt(ceilings), set(self.may_differ)
+        for _ in range(_ROUNDS):
+            lower = {name: version for name, version in _lowest(solution).items() if name not in apart}
+            if not lower:
+                return solution
+            try:
+                solution, ceilings = attempt(ceilings | lower), ceilings | lower
+            except Unsolvable:
+                for name, version in lower.items():
+                    try:
+                        solution, ceilings = attempt(ceilings | {name: version}), ceilings | {name: version}
+                    except Unsolvable:
+                        apart.add(name)
+        raise BadInput(
+            f"{self.image}: the architectures have no versions in common of {', '.join(ceilings)}.",
+            "Pin those under 'pip' to versions that have wheels for each.",
+        )
+
+    def _compile(
+        self,
+        arch: str,
+        lines: Sequence[str],
+        prefer: Mapping[str, str],
+        ceilings: Mapping[str, str],
+        as_of: date | None,
+    ) -> dict[str, Choice]:
+        texts = {
+            "wanted.in": lines,
+            "limits.in": [*self.constraints, *(f"{name}<={version}" for name, version in ceilings.items())],
+            "overrides.in": self.overrides,
+            # uv keeps the versions that its output file already holds, where it can.
+            "pins.txt": [f"{name}=={version}" for name, version in prefer.items() if version],
+        }
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            for name, listed in texts.items():
+                (folder / name).write_text("\n".join(listed), "utf-8")
+            limits = ["--constraints=limits.in", "--overrides=overrides.in", *self._date_limit(as_of)]
+            limits += [f"--upgrade-package={name}" for name in self.upgraded]
+            self._uv(arch, folder, "wanted.in", *map(str, self.projects), *limits, "--output-file=pins.txt")
+            self._uv(arch, folder, "pins.txt", "--no-deps", "--output-file=pylock.toml")
+            return uv.read_pylock(folder / "pylock.toml", self.router)
+
+    def _date_limit(self, as_of: date | None) -> list[str]:
+        """Ray itself is exempt, and so is what comes from another index, which may keep no dates."""
+        listed = self.router.indexes.values() if self.router else ()
+        exempt = [
+            "ray",
+            *self.undated,
+            *(name for index in listed for name in index.packages if not set(name) & set("*?")),
+        ]
+        if as_of is None:
+            return []
+        return [f"--exclude-newer={as_of}T23:59:59Z", *(f"--exclude-newer-package={name}=false" for name in exempt)]
+
+    def _uv(self, arch: str, folder: Path, *arguments: str) -> None:
+        command = [
+            *("pip", "compile", "--quiet", *self.options, *(f"--only-binary={name}" for name in self.only_binary)),
+            *(f"--python-version={self.python}", f"--python-platform={MACHINE[arch]}-{manylinux(self.glibc)}"),
+            *(f"--python={self.interpreter}", *arguments),
+        ]
+        done = uv.run(command, folder, self.environment)
+        said, target = done.stderr.strip(), f"{self.image}-{arch}"
+        if done.code == 0:
+            return
+        if self.router and self.router.refusals:
+            raise indexes.refusal(self.router.refusals)
+        if "No solution found" in said:
+            remedy = "Loosen the entry that conflicts, or exclude this cell."
+            raise Unsolvable(f"{target}: its Python packages cannot be resolved.\n{said}", remedy)
+        if broken := re.search(r"Failed to (?:download and )?build `([\w.-]+)==", said):
+            remedy = "Install what its build needs on this machine too, or ask for a version that has a wheel."
+            raise Unbuildable(
+                broken[1], f"{target}: {broken[1]} does not tell its dependencies.\n{said[-1500:]}", remedy
+            )
+        if re.search(r"Failed to (parse|(download and )?build)|Git operation failed", said):
+            raise BadInput(f"{target}: a requirement cannot be read.\n{said[-3000:]}", "Correct it, or its login.")
+        raise NotReady(f"{target}: uv failed.\n{said}", "Check the network and indexes.python.")
+
+
+def by_package(solution: Solution) -> dict[str, dict[str, Choice]]:
+    """Package -> architecture -> what it gets."""
+    names = sorted({name for packages in solution.values() for name in packages})
+    return {name: {arch: own[name] for arch, own in solution.items() if name in own} for name in names}
+
+
+def _lowest(solution: Solution) -> dict[str, str]:
+    """The lower version of each package that differs. PyTorch's 2.8.0+cpu and 2.8.0 are one release."""
+    found = {}
+    for name, choices in by_package(solution).items():
+        releases = {Version(Version(choice.version).public) for choice in choices.values() if choice.version}
+        if len(releases) > 1:
+            found[name] = str(min(releases))
+    return found
+
+
+def requirements(pins: Mapping[str, Pin], architectures: Sequence[str]) -> str:
+    """Pins in pip's own format."""
+    found = []
+    for name, pin in pins.items():
+        machine = MACHINE[next(iter(pin.hashes))] if len(pin.hashes) < len(architectures) else ""
+        found.append(Entry(name, pin.version, machine, sorted({each for own in pin.hashes.values() for each in own})))
+    return entries.listing(found)
