@@ -4,5 +4,8 @@ from buildkit._old import Moved
 
 MOVED = Moved(
     modules={"known_problems": ["kuberay.known_problems"]},
-    names={"cli.checking": {"check": "cli.clusters:check"}},
+    names={
+        "release.record": {name: f"release.handouts:{name}" for name in ("deploy_files", "helm_values")},
+        "cli.checking": {"check": "cli.clusters:check"},
+    },
 )

@@ -47,7 +47,7 @@ def of_target(target: Target, content: Content, descriptor: Descriptor) -> Image
     """A target of the matrix, as it was built."""
     image = target.image
     return ImageSource(
-        target.id, target.arch, content, descriptor, image.contents, version=(image.ray or image).version
+        target.id, target.arch, content, descriptor, image.contents, version=(image.ray or image).version, planned=image
     )
 
 

@@ -13,6 +13,7 @@ from buildkit.audit import remembered
 from buildkit.audit.filesystem import File, FileSystem
 from buildkit.matrix.model import Contents
 from buildkit.oci.manifests import Content, Descriptor, Manifest
+from buildkit.plan.images import Image
 from buildkit.util import tasks
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -33,6 +34,8 @@ class ImageSource:
     repository: str = ""
     ambiguity: str = ""
     """What is wrong with its place in its list."""
+    planned: Image | None = None
+    """The image of the matrix that it was built as; None for an image from elsewhere."""
 
 
 @dataclass(frozen=True)

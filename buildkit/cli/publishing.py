@@ -76,7 +76,7 @@ def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy", su
     from buildkit.release import record
 
     made, folder = record.make(outcomes, dry_run=policy.dry_run), run.project.state / "release"
-    record.write(folder, made)
+    record.write(folder, made, outcomes)
     if summary:
         try:
             summary.parent.mkdir(parents=True, exist_ok=True)

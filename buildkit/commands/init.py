@@ -3,15 +3,15 @@
 import json
 from pathlib import Path
 
+from buildkit.commands import ci_files
 from buildkit.errors import BadInput
 from buildkit.kinds.app.planning import ray_requirements
 from buildkit.lock.python.pyproject import PythonProject
-from buildkit.matrix import DEFAULT_REGISTRY, json_schema
+from buildkit.matrix import DEFAULT_REGISTRY
 from buildkit.matrix.values import registry_prefix
 from buildkit.util import files
 
 _RAYS = ("2.61.0", "2.58.2", "2.54.0", "2.49.2", "2.44.1", "2.41.0")  # for a project that only sets bounds
-_WORKFLOWS = ("release.yml", "patch.yml")
 _STARTERS = Path(__file__).parent.parent / "templates" / "init"
 
 
@@ -30,7 +30,7 @@ def _starter(project: PythonProject) -> str:
     return text
 
 
-def write(matrix: Path, registry: str | None, arch: str | None) -> dict[Path, bool]:
+def write(matrix: Path, registry: str | None, arch: str | None, ci: str | None = None) -> dict[Path, bool]:
     """Each file, and whether it was written; one that exists is kept."""
     try:
         registry = registry_prefix(registry or DEFAULT_REGISTRY)
@@ -38,12 +38,8 @@ def write(matrix: Path, registry: str | None, arch: str | None) -> dict[Path, bo
         raise BadInput(str(error)) from None
     root = matrix.parent
     starter = _starter(PythonProject(root.resolve())).replace(DEFAULT_REGISTRY, json.dumps(registry))
-    contents = {
-        matrix: starter.replace("[amd64, arm64]", f"[{arch}]") if arch else starter,
-        root / "matrix.schema.json": json.dumps(json_schema(), indent=2) + "\n",
-        root / "Makefile": (_STARTERS / "Makefile").read_text("utf-8"),
-        **{root / ".github/workflows" / name: (_STARTERS / name).read_text("utf-8") for name in _WORKFLOWS},
-    }
+    starter = starter.replace("[amd64, arm64]", f"[{arch}]") if arch else starter
+    contents = {matrix: starter, **ci_files.beside(matrix, starter, ci)}
     is_new = {path: not (path.exists() or path.is_symlink()) for path in contents}
     for path in filter(is_new.get, contents):
         files.write_atomic(path, contents[path])

@@ -3,31 +3,16 @@
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from buildkit.matrix import values as v
+from buildkit.matrix.section import Section
+from buildkit.matrix.testing import AppTest, Job, Test
 from buildkit.matrix.values import Many
+from buildkit.matrix.weights import Model
 
 FORMAT = 1
 DEFAULT_REGISTRY = "localhost:5000"
-
-
-class Section(BaseModel):
-    """A mapping in the matrix."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_empty_keys(cls, data: Any) -> Any:
-        """An empty key means its default. Keys that start with `x-` only hold anchors."""
-        if not isinstance(data, dict):
-            return {} if data is None else data
-        return {
-            key: value
-            for key, value in data.items()
-            if not key.startswith("x-") and (value is not None or key not in cls.model_fields)
-        }
 
 
 class Check(Section):
@@ -71,6 +56,9 @@ class Contents(Section):
     path: Many[v.ImageFolder] = Field((), description="Folders to put before PATH, under every kind of shell.")
     libpython: bool = Field(False, description="Keep Python's shared library, for programs that embed Python.")
     workdir: v.ImageFolder | None = Field(None, description="The working folder.")
+    command: Many[v.Line] = Field((), description="The image's CMD, as a list of words.")
+    models: dict[v.ImageFolder, Model] = Field({}, description="Model files, by their path in the image.")
+    test: Test = Field(Test.model_construct(), description="Settings for tests alone.")
 
 
 class Flavor(Contents):
@@ -136,14 +124,19 @@ class App(Flavor):
     """A Python project's image."""
 
     repository: v.Repository | None = Field(None, description="The repository's name. The default is the app's key.")
-    project: v.Line = Field(".", min_length=1, description="The folder of its pyproject.toml.")
+    project: v.Line = Field(".", min_length=1, description="The folder of the Python project.")
+    project_extras: Many[v.Name] = Field((), description="The project's optional dependencies to install.")
+    project_groups: Many[v.Name] = Field((), description="The project's dependency groups to install.")
     version: v.OperatorVersion | None = Field(None, description="The image's tag. The default is the project's.")
     ray: v.RayVersion | None = Field(None, description="The default is the project's, else the matrix's highest.")
     python: v.PythonVersion | None = Field(None, description="The default is the project's, else the matrix's.")
     flavor: v.Name | None = Field(None, description="The flavor whose base and contents it starts from.")
     architectures: Many[v.Arch] = Field((), description="The default is the matrix's.")
-    serve: v.ImportPath | None = Field(None, description="A Serve application, which the smoke test deploys.")
+    serve: v.ServeEntry | None = Field(None, description="A Serve config file, or an application's import path.")
     serve_request: ServeRequest | None = Field(None, description="What to ask of it, if not GET /.")
+    jobs: dict[v.Name, Job] = Field({}, description="Batch jobs, by name.")
+    test: AppTest = Field(AppTest.model_construct(), description="Settings for tests alone.")
+    deploy: Many[v.Line] = Field((), description="Your own manifests, Helm values or kustomize folders.")
 
 
 class Indexes(Section):
@@ -152,6 +145,7 @@ class Indexes(Section):
     python: v.Url | None = Field(None, description="A mirror of the Python package index.")
     conda: v.Url | None = Field(None, description="A mirror of the conda-forge channel.")
     go: v.Url | None = Field(None, description="A Go module proxy.")
+    apt_snapshot: v.Url | None = Field(None, description="A mirror of the distribution's snapshot service.")
 
 
 class ScanException(Section):

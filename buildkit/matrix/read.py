@@ -1,10 +1,9 @@
 """Read a matrix file, and report what is wrong with it by file and line."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -13,19 +12,6 @@ from buildkit.errors import BadInput, suggest
 from buildkit.matrix import model, values
 from buildkit.util import yamlfile
 
-_SECTIONS: dict[str | int, type[BaseModel]] = {
-    "ray": model.Ray,
-    "operator": model.Operator,
-    "indexes": model.Indexes,
-    "flavors": model.Flavor,
-    "exclude": model.Exclude,
-    "checks": model.Check,
-    "apps": model.App,
-    "extra_indexes": model.ExtraIndex,
-    "serve_request": model.ServeRequest,
-    "scan": model.Scan,
-    "exceptions": model.ScanException,
-}
 _EXAMPLE = "example-operator"
 _PLAIN_WORDS = {
     "missing": "this key is required. Add it.",
@@ -117,13 +103,28 @@ def _explain_all(error: ValidationError, document: Any, path: Path, overrides: M
     return lines
 
 
+def _sections_in(annotation: Any) -> list[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return [annotation]
+    return [section for inner in get_args(annotation) for section in _sections_in(inner)]
+
+
+def _section_at(keys: Sequence[str | int]) -> type[BaseModel]:
+    """Follow a path of keys through the model."""
+    section: type[BaseModel] = model.Matrix
+    is_users_name = False
+    for key in keys:
+        field = None if is_users_name else section.model_fields.get(str(key))
+        is_users_name = field is not None and get_origin(field.annotation) is dict
+        section = next(iter(_sections_in(field and field.annotation)), section)
+    return section
+
+
 def _explain(problem: ErrorDetails) -> str:
     if problem["type"] != "extra_forbidden":
         return _PLAIN_WORDS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
     *parents, key = problem["loc"]
-    # What follows one of these keys is a name that the user chose.
-    keys = [part for before, part in pairwise(("", *parents)) if before not in ("apps", "flavors", "extra_indexes")]
-    section = next((_SECTIONS[part] for part in reversed(keys) if part in _SECTIONS), model.Matrix)
+    section = _section_at(parents)
     if section is model.Matrix and key in model.Ray.model_fields:
         return "unknown key. Did you mean to indent it under 'ray'?"
     return f"unknown key. {suggest(str(key), section.model_fields)}"

@@ -14,6 +14,7 @@ from buildkit.oci.reference import PATH, Reference
 from buildkit.util import arch, versions
 
 T = TypeVar("T")
+_IMPORT_PATH = r"\w+(\.\w+)*[:.]\w+"
 SEVERITIES = ("negligible", "low", "medium", "high", "critical")
 
 
@@ -104,6 +105,16 @@ def _copy_destination(text: str) -> str:
     return _copy_path(text)
 
 
+def is_serve_config(text: str) -> bool:
+    """Whether the value of `serve` names a file, and not an import path."""
+    return text.lower().endswith((".yaml", ".yml"))
+
+
+def _serve_entry(text: str) -> str:
+    what = "an import path or a Serve config. Write it like 'shop.api:app' or 'serve.yaml'"
+    return _one_line(text.strip()) if is_serve_config(text.strip()) else _matching(_IMPORT_PATH, what)(text)
+
+
 def _reason(text: str) -> str:
     if not text.strip():
         raise ValueError("this is empty. Say why the finding cannot harm you.")
@@ -153,9 +164,8 @@ GoPackage = Annotated[
 Url = Annotated[str, AfterValidator(_matching(r"https?://\S+", "a URL. Start it with https://"))]
 ImageFolder = Annotated[str, AfterValidator(_folder_in_image)]
 PackagePattern = Annotated[str, AfterValidator(_package_pattern)]
-ImportPath = Annotated[
-    str, AfterValidator(_matching(r"\w+(\.\w+)*[:.]\w+", "an import path. Write it like 'shop.api:app'"))
-]
+ImportPath = Annotated[str, AfterValidator(_matching(_IMPORT_PATH, "an import path. Write it like 'shop.api:app'"))]
+ServeEntry = Annotated[str, AfterValidator(_serve_entry)]
 UrlPath = Annotated[str, AfterValidator(_matching(r"/[!-~]*", "a URL's path. Start it with /"))]
 Severity = Annotated[
     str,

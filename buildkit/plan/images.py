@@ -5,6 +5,7 @@ from datetime import date
 from typing import ClassVar
 
 from buildkit.matrix.model import Contents
+from buildkit.plan.application import Application
 from buildkit.plan.tags import AARCH64, is_moving, revised
 
 _REVISIONS_SEARCHED = 20
@@ -28,7 +29,9 @@ class Image:
     aarch64_tags: tuple[str, ...]
     contents: Contents
     revision: int | None = field(default=None, kw_only=True)
-    """Its lock's; None for a kind that has no revisions."""
+    """The revision in its lock; None for a kind that has no revisions."""
+    application: Application | None = field(default=None, kw_only=True, compare=False)
+    """What it is meant to run, if it holds a team's project."""
 
     @property
     def targets(self) -> tuple["Target", ...]:

@@ -1,6 +1,5 @@
 """What a release leaves behind: a JSON record, digest-pinned Helm values, and an HTML report."""
 
-import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,11 +11,10 @@ from buildkit import __version__, scan
 from buildkit.build.receipts import Receipt
 from buildkit.diff import view
 from buildkit.kinds.templating import TEMPLATES
-from buildkit.kuberay import deploy
-from buildkit.kuberay.deploy import Deployable
 from buildkit.publish import Outcome
+from buildkit.release import handouts
 from buildkit.results import LEVELS, failures
-from buildkit.util import files, versions
+from buildkit.util import files
 from buildkit.util import markdown as md
 
 FORMAT = 1
@@ -87,35 +85,6 @@ def make(outcomes: Sequence[Outcome], *, dry_run: bool = False) -> dict[str, Any
     }
 
 
-def _deployable(image: Mapping[str, Any]) -> Deployable:
-    """A record of an earlier release has no more than `version` to tell its Ray by."""
-    return Deployable(
-        image["id"],
-        image["repository"],
-        image["changes"][0]["tag"],
-        image["digest"],
-        image.get("ray") or versions.release_of(image["version"]),
-        has_serve="serve" in image.get("extras", ""),
-        serve=image.get("serve"),
-        architectures=tuple(target["platform"].removeprefix("linux/") for target in image["targets"]),
-    )
-
-
-def deploy_files(image: Mapping[str, Any]) -> dict[str, str]:
-    """What deploys a published image of the record, by file name."""
-    if "python" in image:
-        return deploy.files(_deployable(image))
-    # The chart joins repository and tag with a colon, so the digest rides on the tag.
-    repository, tag = json.dumps(image["repository"]), json.dumps(f"{image['changes'][0]['tag']}@{image['digest']}")
-    values = f"# For KubeRay's kuberay-operator chart.\nimage:\n  repository: {repository}\n  tag: {tag}\n"
-    return {f"values-{image['id']}.yaml": values}
-
-
-def helm_values(image: Mapping[str, Any]) -> str:
-    """Those for KubeRay's ray-cluster chart, or for its kuberay-operator chart."""
-    return deploy_files(image)[f"values-{image['id']}.yaml"]
-
-
 def html(record: Mapping[str, Any]) -> str:
     """The report, as one self-contained page."""
     loader = jinja2.FileSystemLoader(TEMPLATES)
@@ -164,11 +133,8 @@ def markdown(record: Mapping[str, Any]) -> str:
     return summary
 
 
-def write(folder: Path, record: Mapping[str, Any]) -> None:
+def write(folder: Path, record: Mapping[str, Any], outcomes: Sequence[Outcome] = ()) -> None:
     """Write the record, the report and the files to deploy with."""
     files.write_json(folder / "release.json", record)
     files.write_atomic(folder / "report.html", html(record))
-    for image in record["images"]:
-        if image["digest"] and not image["problem"] and not record["dry_run"]:
-            for name, text in deploy_files(image).items():
-                files.write_atomic(folder / name, text)
+    handouts.write(folder, record, outcomes)

@@ -64,6 +64,8 @@ class _Named(Protocol):
     def conda(self) -> str | None: ...
     @property
     def go(self) -> str | None: ...
+    @property
+    def apt_snapshot(self) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Mirrors:
     python: str | None = field(default=None, repr=False)
     conda: str | None = field(default=None, repr=False)
     go: str | None = field(default=None, repr=False)
+    apt_snapshot: str | None = field(default=None, repr=False)
 
     @classmethod
     def choose(cls, indexes: _Named) -> "Mirrors":
@@ -81,6 +84,7 @@ class Mirrors:
             _first("RAY_BUILDKIT_PYTHON_INDEX") or indexes.python or _first("UV_DEFAULT_INDEX", "PIP_INDEX_URL"),
             _first("RAY_BUILDKIT_CONDA_CHANNEL") or indexes.conda,
             _first("RAY_BUILDKIT_GO_PROXY") or indexes.go or _first("GOPROXY"),
+            _first("RAY_BUILDKIT_APT_SNAPSHOT") or indexes.apt_snapshot,
         )
 
     def variables(self) -> dict[str, str]:
@@ -90,6 +94,7 @@ class Mirrors:
             "PIP_INDEX_URL": self.python,
             "CONDA_CHANNEL": self.conda,
             "GOPROXY": self.go,
+            "APT_SNAPSHOT": self.apt_snapshot,
             **{name: _first(name) for name in _GO},
             **{spelt: _first(name, name.upper()) for name in _PROXIES for spelt in (name, name.upper())},
         }

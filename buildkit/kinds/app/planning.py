@@ -8,8 +8,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput, suggest
+from buildkit.kinds.app.application import application_of
 from buildkit.kinds.app.image import AppImage
 from buildkit.kinds.ray.cells import merged
+from buildkit.kinds.versioned import tagging
 from buildkit.lock.python.pyproject import PythonProject
 from buildkit.matrix import MatrixFile, values
 from buildkit.matrix.model import App, Contents, Flavor
@@ -116,7 +118,7 @@ def app_image(file: MatrixFile, name: str, app: App) -> AppImage:
     # A budget for Ray's own images says nothing of an application's.
     contents = contents.model_copy(update={"size_budget_mb": app.size_budget_mb})
 
-    plain, aarch64 = tags.split(file.tags or [version, *tags.aliases([version]).values()], architectures)
+    plain, aarch64, revision = tagging(file, f"app-{name}", version, architectures, file.tags)
     below = RayImage(
         id=f"app-{name}",
         repository=f"{matrix.registry}/{app.repository or name}",
@@ -133,6 +135,7 @@ def app_image(file: MatrixFile, name: str, app: App) -> AppImage:
         wheels=matrix.ray.wheels.get(ray, ()) if matrix.ray else (),
         resolve_as_of=matrix.ray.resolve_as_of if matrix.ray else None,
     )
+    application = application_of(file, name, app, project.folder)
     return AppImage(
         id=below.id,
         repository=below.repository,
@@ -141,10 +144,12 @@ def app_image(file: MatrixFile, name: str, app: App) -> AppImage:
         architectures=architectures,
         tags=plain,
         aarch64_tags=aarch64,
+        revision=revision,
         contents=contents,
         name=name,
         folder=project.folder,
         below=below,
-        serve=app.serve,
+        application=application,
+        serve=application.import_path,
         serve_request=app.serve_request,
     )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -9,6 +10,7 @@ from buildkit.errors import suggest
 from buildkit.lock import files
 from buildkit.matrix import MatrixFile
 from buildkit.matrix.model import Contents, Ray
+from buildkit.matrix.testing import Test
 from buildkit.plan import architectures_of, tags
 from buildkit.plan.images import RayImage
 from buildkit.util import versions
@@ -68,19 +70,20 @@ def _cells(file: MatrixFile, ray: Ray) -> dict[Cell, list[str]]:
     return cells
 
 
+def _joined(value: Any, own: Any) -> Any:
+    if isinstance(value, Test):
+        return own.model_copy(
+            update={key: _joined(getattr(value, key), getattr(own, key)) for key in Test.model_fields}
+        )
+    if isinstance(value, tuple):
+        return tuple(dict.fromkeys(value + own))
+    return value | own if isinstance(value, dict) else own or value
+
+
 def merged(*sections: Contents) -> Contents:
-    """Lists and mappings are joined; for the rest, the last section that says something wins."""
-    values: dict[str, Any] = {}
-    for key in Contents.model_fields:
-        value, *later = (getattr(section, key) for section in sections)
-        for own in later:
-            if isinstance(value, tuple):
-                value = tuple(dict.fromkeys(value + own))
-            elif isinstance(value, dict):
-                value = value | own
-            else:
-                value = own or value
-        values[key] = value
+    """Join lists and mappings. For `command` and single values, the last section that says something wins."""
+    values = {key: reduce(_joined, (getattr(section, key) for section in sections)) for key in Contents.model_fields}
+    values["command"] = next((section.command for section in reversed(sections) if section.command), ())
     return Contents.model_construct(**values)
 
 
