@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 BASE, PYTHON, GO = "base_digest", "python", "go"
-APT, CONDA = "apt:", "conda:"
+APT, CONDA, MODEL = "apt:", "conda:", "model:"
 
 
 @dataclass(frozen=True)
@@ -38,10 +38,12 @@ class Moves:
     @property
     def wheels(self) -> list[str]:
         """The Python packages that are named."""
-        return sorted(name for name in self.names - {BASE, PYTHON, GO} if not name.startswith((APT, CONDA)))
+        return sorted(name for name in self.names - {BASE, PYTHON, GO} if not name.startswith((APT, CONDA, MODEL)))
 
 
 def _spelt(name: str) -> str:
+    if name.strip().startswith(MODEL):  # the rest is a path in the image, so its case counts
+        return name.strip().rstrip("/")
     name = name.strip().lower()
     if name in ("base", BASE):
         return BASE
