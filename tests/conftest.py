@@ -17,6 +17,8 @@ def _own_environment():
     """What make or a developer's shell exports must not steer the tests."""
     for name in ("REGISTRY", "OPERATOR_SOURCE", "OPERATOR_VERSION", "OPERATOR_REPOSITORY", "STATE", "CACHE"):
         os.environ.pop(f"RAY_BUILDKIT_{name}", None)
+    # No test may reach the distribution's public snapshot service. Nothing listens on this port.
+    os.environ["RAY_BUILDKIT_APT_SNAPSHOT"] = "http://127.0.0.1:9"
 
 
 @pytest.fixture(scope="session")

@@ -151,7 +151,7 @@ def command(*, selects: bool = False) -> Callable[[Callable[..., bool | None]], 
                 values.pop("file"), _overrides(values), values.pop("arch"), values.pop("json"), values.pop("globs", ())
             )
             invocation.own_files = tuple(values[key] for key in ("junit", "summary", "receipts") if values.get(key))
-            with errors.reported(as_json=invocation.json, debug=debug), invocation.progress, closing(invocation):
+            with closing(invocation), errors.reported(as_json=invocation.json, debug=debug), invocation.progress:
                 for key in ("junit", "summary"):
                     if values.get(key):
                         files.require_writable(values[key], f"--{key}")

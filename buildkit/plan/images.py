@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from buildkit.matrix.model import Contents
 from buildkit.plan.application import Application
-from buildkit.plan.tags import AARCH64, is_moving, revised
+from buildkit.plan.tags import is_moving, revised
 
 _REVISIONS_SEARCHED = 20
 
@@ -19,6 +19,8 @@ class Image:
     """Its key in `kinds.KINDS`."""
     suite: ClassVar[str] = "audit"
     """Which checks it must pass: a key of `smoke.suite.SUITES`."""
+    operator_chart: ClassVar[str | None] = None
+    """For an operator of Ray's resources, the Helm chart that installs it. A release hands out values for it."""
 
     id: str
     repository: str
@@ -29,7 +31,7 @@ class Image:
     aarch64_tags: tuple[str, ...]
     contents: Contents
     revision: int | None = field(default=None, kw_only=True)
-    """The revision in its lock; None for a kind that has no revisions."""
+    """The revision in its lock. None if its tags have no revisions, as under --tag."""
     application: Application | None = field(default=None, kw_only=True, compare=False)
     """What it is meant to run, if it holds a team's project."""
 
@@ -59,7 +61,8 @@ class Image:
 
     def is_fixed(self, tag: str) -> bool:
         """Whether the tag names the image's revision, and so never changes."""
-        return self.revision is not None and tag.removesuffix(AARCH64).endswith(f"-r{self.revision}")
+        number = self.revision
+        return number is not None and any(tag == revised(plain, number) for plain in (*self.tags, *self.aarch64_tags))
 
     @property
     def key(self) -> tuple[str, ...]:
