@@ -40,6 +40,8 @@ class Recipe:
     """URLs and logins for downloads that a lock pins by hash. They decide nothing, so no fingerprint covers them."""
     crds: Callable[[], Path] | None = None
     """For an operator: the folder of its custom resource definitions."""
+    source: Callable[[], Path] | None = None
+    """For an operator: the folder of its Go module, in or beside which `e2e` looks for Helm charts."""
 
 
 class Kind(Locking, Protocol):

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NotRequired, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
@@ -21,7 +21,7 @@ from buildkit.lock.entries import Entry, parse
 from buildkit.util import files
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 
-FORMAT = 3
+FORMAT = 4
 LOCK = "lock.json"
 CONDA = "conda.txt"
 DEPENDENCIES = "requirements-dependencies.txt"
@@ -33,8 +33,11 @@ PROJECT = "requirements-project.txt"
 PYTHON_LISTS = (DEPENDENCIES, RAY, EXTRA, SOURCE, COMPILED, PROJECT)
 SYSTEM = "system.txt"
 APT = "apt.txt"
-LISTS = (CONDA, SYSTEM, APT, *PYTHON_LISTS)
+SIZES = "sizes.txt"
+MODELS = "models.json"
+LISTS = (CONDA, SYSTEM, APT, SIZES, MODELS, *PYTHON_LISTS)
 _SINCE_FORMAT_3 = {SYSTEM, "revision", "undated", "packing"}
+_SINCE_FORMAT_4 = {SIZES, MODELS, "revision_of", "nvidia_driver", "models"}
 _RELOCK = "Restore it from version control, or delete it and run `ray-buildkit lock`."
 
 
@@ -49,6 +52,8 @@ class BaseResolved(TypedDict):
 
     base_digest: str | None
     glibc: str
+    revision_of: NotRequired[str]
+    """The version that the lock's `revision` counts for. Another version starts again at revision 0."""
 
 
 @dataclass(frozen=True, order=True)
@@ -90,7 +95,12 @@ class Lock(Generic[Asked, Found]):
 
     def system_packages(self) -> list[SystemPackage]:
         """Those that the image adds to its base. None, in a lock that was made without them."""
-        return [SystemPackage(*line.split()) for name in (SYSTEM, APT) for line in self._lines(name)]
+        return [SystemPackage(*line.split()[:4]) for name in (SYSTEM, APT) for line in self._lines(name)]
+
+    def wheel_sizes(self, arch: str) -> dict[str, int]:
+        """The bytes of each package's wheel for one architecture. A lock from before format 4 knows none."""
+        rows = map(str.split, self._lines(SIZES))
+        return {name: int(size) for row_arch, name, size in rows if row_arch == arch}
 
     def _lines(self, name: str) -> list[str]:
         return self.lists.get(name, "").splitlines()
@@ -125,8 +135,19 @@ def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def _needs_format_4(lock: AnyLock) -> bool:
+    system_lines = (line for name in (SYSTEM, APT) for line in lock.lists.get(name, "").splitlines())
+    return (
+        bool(_SINCE_FORMAT_4 & {*lock.lists, *lock.inputs, *lock.resolved})
+        or lock.resolved.get("packing") == 3
+        or any(len(line.split()) > 4 for line in system_lines)
+    )
+
+
 def _format_of(lock: AnyLock) -> int:
-    """The lowest that holds it, so that an earlier release still reads what it could have written."""
+    """The lowest format that holds the lock, so that an earlier release still reads what it could have written."""
+    if _needs_format_4(lock):
+        return 4
     if _SINCE_FORMAT_3 & {*lock.lists, *lock.resolved}:
         return 3
     is_plain = lock.lists.keys() <= {CONDA, DEPENDENCIES, RAY, EXTRA}

@@ -205,7 +205,8 @@ class Repository:
                 if (now := self.resolve(tag or digest)) and now.digest == digest:
                     return
                 # Some registries need a moment to see content that was just pushed.
-                if "_UNKNOWN" not in error.cause or attempt + 1 == self.transport.retries.attempts:
+                is_unseen = any(code.endswith("_UNKNOWN") for code in error.codes)
+                if not is_unseen or attempt + 1 == self.transport.retries.attempts:
                     raise
                 tasks.pause(self.transport.retries.wait(attempt))
         if stored != digest:

@@ -22,6 +22,7 @@ from buildkit.util import settings, tasks
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 _CONCLUSIVE = tuple(status for status in range(200, 600) if status not in _TRANSIENT)
 _LONGEST_WAIT = 120.0
+_TRY_AGAIN = "The registry is busy or failing. Run the command again: it goes on where it stopped."
 
 
 class RegistryError(Failure):
@@ -31,6 +32,12 @@ class RegistryError(Failure):
         super().__init__(cause, remedy)
         self.status = status
         self.retry_after: str | None = None
+        self.codes: tuple[str, ...] = ()
+        """The error codes in the registry's answer, such as MANIFEST_BLOB_UNKNOWN."""
+
+
+class _TokenServerBusy(requests.ConnectionError):
+    """The token server gave an answer that is worth another try."""
 
 
 class LoginRefused(RegistryError):
@@ -225,7 +232,7 @@ class Transport:
             response = self._http("GET", realm, params=query | {"scope": scope.split()}, headers=headers)
         if response.status_code in _TRANSIENT:
             tasks.pause(self.retries.wait(0, response.headers.get("Retry-After")))
-            raise requests.ConnectionError(f"its token server answered {response.status_code}")
+            raise _TokenServerBusy
         if response.status_code != 200:
             raise self._refusal(f"the token server of {self.host}", response)
         answer = response.json()
@@ -235,9 +242,11 @@ class Transport:
     def _refusal(self, what: str, response: requests.Response) -> RegistryError:
         status = response.status_code
         try:
-            said = "; ".join(f"{e['code']}: {e.get('message', '')}" for e in response.json()["errors"])
+            errors = response.json()["errors"]
+            said = "; ".join(f"{e['code']}: {e.get('message', '')}" for e in errors)
+            codes = tuple(str(e["code"]) for e in errors)
         except (ValueError, KeyError, TypeError):
-            said = response.reason or ""
+            said, codes = response.reason or "", ()
         secrets = [token for token, _ in self._tokens.values()]
         if self._challenge and self._login:
             secrets += [self._login.secret, self._login.basic.removeprefix("Basic ")]
@@ -250,12 +259,16 @@ class Transport:
         if status in (401, 403):
             remedy = f"Run `docker login {self.host}` with an account that may use this repository."
         elif status in _TRANSIENT:
-            remedy = "The registry is busy or failing. Run the command again: it goes on where it stopped."
+            remedy = _TRY_AGAIN
         else:
             remedy = "Check the repository's name and settings in the registry."
-        return RegistryError(f"{cause}.", remedy, status)
+        error = RegistryError(f"{cause}.", remedy, status)
+        error.codes = codes
+        return error
 
     def _unreachable(self, what: str, cause: requests.RequestException) -> RegistryError:
+        if isinstance(cause, _TokenServerBusy):
+            return RegistryError(f"{what} got no answer (its token server is busy or failing).", _TRY_AGAIN)
         # The exception's own text holds the URL, whose query may be signed.
         text = str(cause)
         if "CERTIFICATE_VERIFY_FAILED" in text:
@@ -264,7 +277,7 @@ class Transport:
         if isinstance(cause, requests.exceptions.SSLError) and "WRONG_VERSION" in text:
             remedy = f"If it speaks plain HTTP, set RAY_BUILDKIT_INSECURE_REGISTRIES={self.host}."
             return RegistryError(f"{self.host} does not speak TLS.", remedy, 497)
-        reasons = ("Connection refused", "Connection reset", "timed out", "Failed to resolve", "token server")
+        reasons = ("Connection refused", "Connection reset", "timed out", "Failed to resolve")
         reason = next((reason for reason in reasons if reason in text), type(cause).__name__)
         return RegistryError(f"{what} got no answer ({reason}).", "Check the address, and that it is running.")
 
