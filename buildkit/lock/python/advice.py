@@ -10,12 +10,16 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pypi_simple import DistributionPackage, NoSuchProjectError
 
+from buildkit.errors import first_few
 from buildkit.kuberay.known_problems import Constraint
+from buildkit.lock import cuda
 from buildkit.lock.python import index as python_index
 from buildkit.lock.python.router import Router
+from buildkit.lock.python.uv import Choice
 from buildkit.lock.python.wheels import Solution, by_package
 from buildkit.plan.images import RayImage
-from buildkit.util import versions
+from buildkit.util import tasks, versions
+from buildkit.util.arch import MACHINE
 
 _LONG = timedelta(days=365)
 
@@ -79,15 +83,88 @@ def unasked_differences(solution: Solution, asked: Collection[str]) -> Iterator[
             yield f"{name} is {each}: no one version meets the requirements of both."
 
 
+def _versions(solution: Solution, arch: str) -> dict[str, str]:
+    return {name: choice.version for name, choice in solution[arch].items()}
+
+
 def arm64_without_cuda(image: RayImage, solution: Solution) -> Iterator[str]:
-    """PyTorch's default wheel for arm64, for one, is for CPUs alone."""
-
-    def has_cuda(arch: str) -> bool:
-        libraries = {name for name in solution[arch] if name.startswith("nvidia-")} - {"nvidia-ml-py"}
-        return bool(libraries) or any("+cu" in choice.version for choice in solution[arch].values())
-
-    if image.flavor != "cpu" and solution.keys() == {"amd64", "arm64"} and has_cuda("amd64") and not has_cuda("arm64"):
+    """Warn of a GPU image whose arm64 half cannot use a GPU. PyTorch's default wheel for arm64 may be for CPUs."""
+    if image.flavor == "cpu" or solution.keys() != {"amd64", "arm64"}:
+        return
+    if cuda.has_cuda_runtime(_versions(solution, "amd64")) and not cuda.has_cuda_runtime(_versions(solution, "arm64")):
         yield (
-            "arm64 gets no CUDA libraries from its Python packages, and amd64 does, so it may run on CPUs alone. "
-            "Tie those packages to an index with CUDA wheels for arm64, under extra_indexes, or leave arm64 out."
+            "arm64 gets no CUDA libraries from its Python packages (no CUDA runtime and no cuBLAS), and amd64 does, "
+            "so arm64 may run on CPUs alone. Tie those packages to an index with CUDA wheels for arm64, under "
+            "extra_indexes, or leave arm64 out."
         )
+
+
+def _wheel_bytes(name: str, choice: Choice, arch: str, router: Router) -> int | None:
+    """The size of the wheel that an architecture downloads. It is None if the index does not say."""
+    index = router.route(name)
+    try:
+        offered = python_index.files_of(index.url, name) if index else []
+    except (requests.RequestException, NoSuchProjectError):
+        return None
+    locked = [file for file in offered if file.digests.get("sha256") in choice.hashes]
+    fitting = [file for file in locked if MACHINE[arch] in file.filename] or locked
+    return fitting[0].size if fitting else None
+
+
+def _cuda_size(names: Sequence[str], solution: Solution, arch: str, router: Router) -> str:
+    sizes = tasks.each(lambda name: _wheel_bytes(name, solution[arch][name], arch, router), names, limit=8)
+    total = sum(size or 0 for size in sizes)
+    if not total:
+        return "of a size that the index does not state"
+    amount = f"{total / 1e9:.1f} GB" if total >= 1e9 else f"{total / 1e6:.0f} MB"
+    return f"{'at least ' if None in sizes else ''}{amount} to download"
+
+
+def _way_to_cpu_wheels(packages: Collection[str]) -> str:
+    if of_torch := [name for name in ("torch", "torchvision", "torchaudio") if name in packages]:
+        return (
+            "For the CPU wheels, add to the image's entry in the matrix:  extra_indexes: {torch-cpu: {url: URL, "
+            f"packages: [{', '.join(of_torch)}]}}}}  with the URL of PyTorch's CPU index, which ends in /whl/cpu. "
+            "A project with a lock of its own must name that index itself, for uv under [tool.uv.sources]."
+        )
+    if "xgboost" in packages:
+        return "For the CPU wheels, ask for xgboost-cpu in place of xgboost."
+    return "Ask for the CPU variant of the package that brings them."
+
+
+def cuda_in_cpu_image(image: RayImage, solution: Solution, router: Router) -> Iterator[str]:
+    """Warn of CUDA wheels in the flavor `cpu`. PyTorch's default wheels bring gigabytes of them."""
+    found = {
+        arch: sorted(name for name, choice in packages.items() if cuda.is_cuda_package(name, choice.version))
+        for arch, packages in solution.items()
+    }
+    found = {arch: names for arch, names in found.items() if names}
+    if image.flavor != "cpu" or not found:
+        return
+    amounts = [f"{len(names)} on {arch}, {_cuda_size(names, solution, arch, router)}" for arch, names in found.items()]
+    examples = first_few(next(iter(found.values())), 2)
+    yield (
+        f"its flavor is cpu, but it gets CUDA wheels ({examples}): {'; '.join(amounts)}. "
+        f"{_way_to_cpu_wheels(by_package(solution))} If the image is meant for GPUs, name its flavor 'gpu'."
+    )
+
+
+def triton_without_compiler(image: RayImage, solution: Solution) -> Iterator[str]:
+    """Triton, and so torch.compile and vLLM, call a C compiler at run time."""
+    contents = image.contents
+    if "triton" not in by_package(solution) or "triton" in contents.test.skip_imports or "-devel" in image.base:
+        return
+    asked = {entry.partition("=")[0] for entry in contents.apt}
+    if not ({"gcc", "libc6-dev"} <= asked or asked & {"build-essential", "g++", "clang"}):
+        yield (
+            "Triton, which torch.compile and vLLM use, calls a C compiler at run time, and the smoke test fails "
+            "without one. Unless the base has it, add:  apt: [gcc, libc6-dev]  "
+            "If you use nothing that needs Triton, add instead:  test: {skip_imports: [triton]}"
+        )
+
+
+def about_gpus(image: RayImage, solution: Solution, router: Router) -> Iterator[str]:
+    """All the warnings about CUDA."""
+    yield from cuda_in_cpu_image(image, solution, router)
+    yield from arm64_without_cuda(image, solution)
+    yield from triton_without_compiler(image, solution)

@@ -1,0 +1,68 @@
+"""Whether an image has CUDA, and so must find the driver that a GPU node mounts into it."""
+
+import re
+from collections.abc import Mapping
+
+from buildkit.lock.base import Bases
+from buildkit.lock.files import AnyLock
+from buildkit.lock.moves import BASE, Moves
+from buildkit.lock.workspace import Workspace
+from buildkit.oci.manifests import Manifest, images_of
+from buildkit.oci.registry import Registries
+from buildkit.oci.transport import QUICK
+from buildkit.plan.images import Image
+
+# nvidia-ml-py only reads a GPU's load, and monitoring libraries bring it into images that never use a GPU.
+_MONITORING = ("nvidia-ml-py", "nvidia-ml-py3")
+_CUDA_NAME = re.compile(
+    r"nvidia-.+|cuda-.+|.+-cu1\d+|.+-cuda\d+.*|cupy|pycuda|numba-cuda|triton|tensorrt.*|(onnxruntime|faiss)-gpu"
+)
+_CUDA_BASE_NAME = re.compile(r"(^|/)nvidia/")
+
+
+def is_cuda_package(name: str, version: str) -> bool:
+    """Whether a Python package is a part of CUDA, or was built for it."""
+    return name not in _MONITORING and (bool(_CUDA_NAME.fullmatch(name)) or "+cu" in version)
+
+
+def has_cuda_runtime(versions: Mapping[str, str]) -> bool:
+    """Whether these packages can compute on a GPU. Some of NVIDIA's packages hold only headers or Python code."""
+    has_libraries = any(name.startswith(("nvidia-cuda-runtime", "nvidia-cublas")) for name in versions)
+    return has_libraries or any("+cu" in version for version in versions.values())
+
+
+def _has_cuda_packages(lock: AnyLock) -> bool:
+    return any(is_cuda_package(entry.name, entry.version) for entry in lock.entries())
+
+
+def _is_cuda_base(bases: Bases, name: str, pin: str | None) -> bool:
+    """NVIDIA's images set CUDA_VERSION, and an image that is built on one inherits it."""
+    if _CUDA_BASE_NAME.search(name):
+        return True
+    base = bases.find(name, pin)
+    if base.root is None:  # the user was warned that it cannot be looked up
+        return False
+    repository = Registries(QUICK).repository(base.reference)
+    for descriptor in list(images_of(repository, base.root).values())[:1]:
+        settings = Manifest.read(repository, descriptor).read_config(repository).get("config") or {}
+        return any(variable.startswith("CUDA_VERSION=") for variable in settings.get("Env") or ())
+    return False
+
+
+def needs_driver(project: Workspace, image: Image, lock: AnyLock, old: AnyLock | None, moves: Moves) -> bool:
+    """Whether the new `lock` gets the driver's folders.
+
+    A lock that had CUDA without them was made by an older release. It keeps its digests until a patch or an upgrade.
+    """
+    older = old if old and not moves.everything and not old.resolved.get("nvidia_driver") else None
+    if older and _has_cuda_packages(older) and _has_cuda_packages(lock):
+        project.progress.warn(
+            f"{image.id} has CUDA, but its lock is from a release that did not add the GPU driver's folders, so it "
+            f"finds no GPU on GKE. Run `ray-buildkit patch {image.id}`."
+        )
+        return False
+    if _has_cuda_packages(lock):
+        return True
+    if older and older.inputs["base"] == image.base and not moves.has(BASE):
+        return False
+    return _is_cuda_base(project.bases, image.base, lock.resolved["base_digest"])
