@@ -1,12 +1,22 @@
 """The keys that say how an image is tested, and an application's jobs."""
 
-from typing import Any
+import json
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from buildkit.matrix import values as v
 from buildkit.matrix.section import Section
 from buildkit.matrix.values import Many
+from buildkit.util import yamlfile
+
+
+def _as_json(body: Any) -> Any:
+    """Text is sent as it is. A mapping or a list becomes JSON."""
+    return json.dumps(yamlfile.typed(body), allow_nan=False) if isinstance(body, dict | list) else body
+
+
+Body = Annotated[str, BeforeValidator(_as_json), WithJsonSchema({"type": ["string", "object", "array"]})]
 
 
 class FromEnv(Section):
@@ -26,8 +36,8 @@ class Request(Section):
     """An HTTP request to a Serve application, and the answer that it must get."""
 
     path: v.UrlPath = Field("/", description="The path, with its query.")
-    body: Any = Field(None, description="JSON to POST, as text or as YAML. Without it, the request is a GET.")
-    status: int | None = Field(None, ge=100, le=599, description="The status of the answer.")
+    body: Body | None = Field(None, description="JSON to POST, as text or as YAML. Without it, the request is a GET.")
+    status: int | None = Field(None, ge=100, le=599, description="The answer's status. The default is any below 400.")
     contains: str | None = Field(None, description="A text that the answer must contain.")
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.matrix.testing import Job, Request
+from buildkit.plan.serve_config import Config, of_import_path, parse
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,14 @@ class Application:
     serve_config: str | None
     """The text of its Serve config, if `serve` is a file."""
     requests: tuple[Request, ...]
+    """Those of `serve_request` and `test.requests`."""
     jobs: Mapping[str, Job]
     deploy: tuple[Path, ...]
     """The team's own manifests, Helm values and kustomize folders."""
+
+    @property
+    def config(self) -> Config | None:
+        """What to deploy, for either form of `serve`. It is None if the app serves nothing."""
+        if self.serve_config is not None:
+            return parse(self.serve_config, f"the Serve config of {self.name}")
+        return of_import_path(self.import_path, self.name) if self.import_path else None

@@ -1,9 +1,11 @@
 """YAML as people save it, read into plain values that remember their line.
 
-Every scalar stays the text that was typed, so `3.10` is never the number 3.1.
+Every scalar stays the text that was typed, so `3.10` is never the number 3.1. Where a file holds data for
+another program, `typed` gives it the numbers and booleans that YAML means.
 """
 
 import codecs
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,12 +19,27 @@ from buildkit.errors import BadInput
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
+_BOOLEANS = {"true": True, "false": False}
+_OLD_BOOLEANS = _BOOLEANS | {"yes": True, "y": True, "on": True, "no": False, "n": False, "off": False}
+_INTEGER = re.compile(r"[-+]?[0-9]{1,300}")
+_PREFIXED_INTEGER = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+
+
+class NotYaml(BadInput):
+    """A text that cannot be read as YAML."""
+
+    def __init__(self, name: str, line: int, cause: str, remedy: str) -> None:
+        super().__init__(f"{name}:{line}: {cause}.", remedy)
+        self.line = line
 
 
 class Text(str):
     """A scalar, with its line."""
 
     line = 1
+    is_bare = False
+    """Whether it was written without quotes, so that it may mean a number or a boolean."""
 
 
 class Seq(list[Any]):
@@ -47,6 +64,34 @@ def line_of(node: Any, path: Sequence[str | int] = ()) -> int:
             node = node[part]
             line = getattr(node, "line", line)
     return line
+
+
+def typed(node: Any, *, as_kubernetes: bool = False) -> Any:
+    """Return parsed YAML as the values of JSON, with real numbers and booleans. Keys and dates stay text.
+
+    Kubernetes and Ray follow YAML 1.1, where `yes` and `off` are booleans, `010` is 8, and `1_000` is a number.
+    """
+    if isinstance(node, dict):
+        return {str(key): typed(value, as_kubernetes=as_kubernetes) for key, value in node.items()}
+    if isinstance(node, list):
+        return [typed(value, as_kubernetes=as_kubernetes) for value in node]
+    if isinstance(node, Text):
+        return _bare_value(str(node), as_kubernetes) if node.is_bare else str(node)
+    return node
+
+
+def _bare_value(text: str, as_kubernetes: bool) -> str | bool | int | float:
+    booleans = _OLD_BOOLEANS if as_kubernetes else _BOOLEANS
+    if text.lower() in booleans and text in (text.lower(), text.title(), text.upper()):
+        return booleans[text.lower()]
+    digits = text.replace("_", "") if as_kubernetes and not text.startswith("_") else text
+    if as_kubernetes and re.fullmatch("[-+]?0[0-7]+", digits):
+        return int(digits, 8)
+    if _INTEGER.fullmatch(digits):
+        return int(digits)
+    if _PREFIXED_INTEGER.fullmatch(digits):
+        return int(digits, 0)
+    return float(digits) if _FLOAT.fullmatch(digits) else text
 
 
 def decode(data: bytes, name: str) -> str:
@@ -83,16 +128,16 @@ def read_text(path: Path, limit: int = MAX_BYTES) -> str:
         raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the file's name.") from None
 
 
-def parse(text: str, name: str) -> list[Any]:
-    """The documents in `text` that are not empty."""
+def parse(text: str, name: str, *, allow_repeated_keys: bool = False) -> list[Any]:
+    """Return the documents in `text` that are not empty. If repeated keys are allowed, the last value wins."""
     try:
-        return _Builder(name, iter(YAML(typ="safe", pure=True).parse(text))).documents()
+        return _Builder(name, iter(YAML(typ="safe", pure=True).parse(text)), allow_repeated_keys).documents()
     except MarkedYAMLError as error:
         raise _syntax_error(error, text, name) from None
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
         line = text.count("\n", 0, getattr(error, "position", 0)) + 1
         reason = str(error).partition("\n")[0]
-        raise BadInput(f"{name}:{line}: this is not YAML: {reason}.", "Retype that line.") from None
+        raise NotYaml(name, line, f"this is not YAML: {reason}", "Retype that line.") from None
 
 
 def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> BadInput:
@@ -101,9 +146,11 @@ def _syntax_error(error: MarkedYAMLError, text: str, name: str) -> BadInput:
     for number, content in reversed(list(enumerate(text.split("\n")[:line], 1))[-2:]):
         for character, called in (("\t", "a tab"), ("\xa0", "a non-breaking space")):
             if character in content:
-                return BadInput(f"{name}:{number}: YAML does not allow {called} here.", "Replace it with spaces.")
-    return BadInput(
-        f"{name}:{line}: this is not valid YAML: {error.problem}.",
+                return NotYaml(name, number, f"YAML does not allow {called} here", "Replace it with spaces.")
+    return NotYaml(
+        name,
+        line,
+        f"this is not valid YAML: {error.problem}",
         "Check the indentation and brackets here and just above; quote values that hold ': ' or ' #'.",
     )
 
@@ -114,6 +161,7 @@ class _Builder:
 
     name: str
     stream: Iterator[Any]
+    allow_repeated_keys: bool
     anchors: dict[str, tuple[Any, int, int]] = field(default_factory=dict)
     values: int = 0
     deepest: int = 0
@@ -125,7 +173,7 @@ class _Builder:
         return [document for document in found if document is not None]
 
     def refuse(self, line: int, cause: str, remedy: str) -> BadInput:
-        return BadInput(f"{self.name}:{line}: {cause}.", remedy)
+        return NotYaml(self.name, line, cause, remedy)
 
     def count(self, line: int, values: int, depth: int) -> None:
         self.values += values
@@ -149,6 +197,8 @@ class _Builder:
         if isinstance(event, events.ScalarEvent):
             empty = not event.style and event.value in ("", "~", "null", "Null", "NULL")
             node = None if empty else Text(event.value)
+            if node is not None:
+                node.is_bare = not event.style and event.tag != "tag:yaml.org,2002:str"
         elif isinstance(event, events.SequenceStartEvent):
             node = Seq(self.children(depth))
         else:
@@ -171,7 +221,7 @@ class _Builder:
                 raise self.refuse(getattr(key, "line", line), "a key must be text", "Put it in quotes.")
             if key == "<<":
                 merged += value if isinstance(value, Seq) else [value]
-            elif key in own:
+            elif key in own and not self.allow_repeated_keys:
                 first = line_of(own, [key])
                 raise self.refuse(key.line, f"the key '{key}' is repeated from line {first}", "Keep one.")
             else:
