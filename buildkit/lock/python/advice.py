@@ -10,16 +10,14 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pypi_simple import DistributionPackage, NoSuchProjectError
 
-from buildkit.errors import first_few
 from buildkit.kuberay.known_problems import Constraint
 from buildkit.lock import cuda
+from buildkit.lock.files import AnyLock
 from buildkit.lock.python import index as python_index
 from buildkit.lock.python.router import Router
-from buildkit.lock.python.uv import Choice
 from buildkit.lock.python.wheels import Solution, by_package
 from buildkit.plan.images import RayImage
-from buildkit.util import tasks, versions
-from buildkit.util.arch import MACHINE
+from buildkit.util import versions
 
 _LONG = timedelta(days=365)
 
@@ -99,25 +97,12 @@ def arm64_without_cuda(image: RayImage, solution: Solution) -> Iterator[str]:
         )
 
 
-def _wheel_bytes(name: str, choice: Choice, arch: str, router: Router) -> int | None:
-    """The size of the wheel that an architecture downloads. It is None if the index does not say."""
-    index = router.route(name)
-    try:
-        offered = python_index.files_of(index.url, name) if index else []
-    except (requests.RequestException, NoSuchProjectError):
-        return None
-    locked = [file for file in offered if file.digests.get("sha256") in choice.hashes]
-    fitting = [file for file in locked if MACHINE[arch] in file.filename] or locked
-    return fitting[0].size if fitting else None
-
-
-def _cuda_size(names: Sequence[str], solution: Solution, arch: str, router: Router) -> str:
-    sizes = tasks.each(lambda name: _wheel_bytes(name, solution[arch][name], arch, router), names, limit=8)
-    total = sum(size or 0 for size in sizes)
-    if not total:
-        return "of a size that the index does not state"
-    amount = f"{total / 1e9:.1f} GB" if total >= 1e9 else f"{total / 1e6:.0f} MB"
-    return f"{'at least ' if None in sizes else ''}{amount} to download"
+def _download_size(names: Sequence[str], sizes: Mapping[str, int]) -> str:
+    known = [sizes[name] for name in names if sizes.get(name)]
+    if not known:
+        return "of unknown size"
+    amount = f"{sum(known) / 1e9:.1f} GB" if sum(known) >= 1e9 else f"{sum(known) / 1e6:.0f} MB"
+    return f"{'at least ' if len(known) < len(names) else ''}{amount} to download"
 
 
 def _way_to_cpu_wheels(packages: Collection[str]) -> str:
@@ -132,27 +117,27 @@ def _way_to_cpu_wheels(packages: Collection[str]) -> str:
     return "Ask for the CPU variant of the package that brings them."
 
 
-def cuda_in_cpu_image(image: RayImage, solution: Solution, router: Router) -> Iterator[str]:
+def cuda_in_cpu_image(image: RayImage, lock: AnyLock) -> Iterator[str]:
     """Warn of CUDA wheels in the flavor `cpu`. PyTorch's default wheels bring gigabytes of them."""
-    found = {
-        arch: sorted(name for name, choice in packages.items() if cuda.is_cuda_package(name, choice.version))
-        for arch, packages in solution.items()
-    }
-    found = {arch: names for arch, names in found.items() if names}
-    if image.flavor != "cpu" or not found:
+    if image.flavor != "cpu":
         return
-    amounts = [f"{len(names)} on {arch}, {_cuda_size(names, solution, arch, router)}" for arch, names in found.items()]
-    examples = first_few(next(iter(found.values())), 2)
-    yield (
-        f"its flavor is cpu, but it gets CUDA wheels ({examples}): {'; '.join(amounts)}. "
-        f"{_way_to_cpu_wheels(by_package(solution))} If the image is meant for GPUs, name its flavor 'gpu'."
-    )
+    amounts: list[str] = []
+    names: list[str] = []
+    for arch in image.architectures:
+        if found := sorted(name for name, pin in lock.pins(arch=arch).items() if cuda.is_cuda_package(name, pin)):
+            amounts.append(f"{len(found)} on {arch}, {_download_size(found, lock.wheel_sizes(arch))}")
+            names = names or found
+    if amounts:
+        yield (
+            f"its flavor is cpu, but it gets CUDA wheels, such as {names[0]}: {'; '.join(amounts)}. "
+            f"{_way_to_cpu_wheels(lock.pins())} If the image is meant for GPUs, name its flavor 'gpu'."
+        )
 
 
-def triton_without_compiler(image: RayImage, solution: Solution) -> Iterator[str]:
+def triton_without_compiler(image: RayImage, lock: AnyLock) -> Iterator[str]:
     """Triton, and so torch.compile and vLLM, call a C compiler at run time."""
     contents = image.contents
-    if "triton" not in by_package(solution) or "triton" in contents.test.skip_imports or "-devel" in image.base:
+    if "triton" not in lock.pins() or "triton" in contents.test.skip_imports or "-devel" in image.base:
         return
     asked = {entry.partition("=")[0] for entry in contents.apt}
     if not ({"gcc", "libc6-dev"} <= asked or asked & {"build-essential", "g++", "clang"}):
@@ -163,8 +148,6 @@ def triton_without_compiler(image: RayImage, solution: Solution) -> Iterator[str
         )
 
 
-def about_gpus(image: RayImage, solution: Solution, router: Router) -> Iterator[str]:
-    """All the warnings about CUDA."""
-    yield from cuda_in_cpu_image(image, solution, router)
-    yield from arm64_without_cuda(image, solution)
-    yield from triton_without_compiler(image, solution)
+def about_cuda(image: RayImage, lock: AnyLock) -> list[str]:
+    """The warnings about a finished lock that has CUDA wheels."""
+    return [*cuda_in_cpu_image(image, lock), *triton_without_compiler(image, lock)]
