@@ -36,6 +36,12 @@ class RayInputs(BaseInputs):
     compile: NotRequired[list[str]]
     project: NotRequired[dict[str, str]]
     """For each project's folder, a hash of what says its dependencies."""
+    project_files: NotRequired[dict[str, str]]
+    """For each project's folder, a hash of its own lock and its settings. Locks of earlier releases lack this key."""
+    project_selection: NotRequired[dict[str, list[str]]]
+    """The app's `project_extras` and `project_groups`."""
+    models: NotRequired[dict[str, dict[str, str | list[str]]]]
+    """For each path under `models`, where its files come from. A URL is stored as a hash."""
 
 
 class RayResolved(BaseResolved):
@@ -48,8 +54,10 @@ class RayResolved(BaseResolved):
     """Packages that were moved past that day."""
     apt: NotRequired[list[str]]
     """The matrix's entries that the system packages were resolved for. Absent if those are not locked."""
-    packing: NotRequired[Literal[2]]
+    packing: NotRequired[Literal[2, 3]]
     """How the layers are made. Without it they are as in release 0.1.0, so that such a lock keeps its digests."""
+    nvidia_driver: NotRequired[bool]
+    """Whether the image has CUDA, and so searches the folders where a node mounts the driver."""
     revision: NotRequired[Annotated[int, Field(ge=0, strict=True)]]
 
 

@@ -17,14 +17,15 @@ from buildkit.lock.python.wanted import Wanted
 from buildkit.util import settings
 
 
-def _variable(name: str, what: str) -> str:
+def login_variable(name: str, what: str) -> str:
+    """The variable that holds an index's USERNAME or PASSWORD."""
     return f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', name.upper())}_{what}"
 
 
 def with_login(url: str, name: str = "") -> str:
     """The URL with the login of the index's variables, else its own, else netrc's."""
     parts = urlsplit(locations.usable(url))
-    user, password = (os.environ.get(_variable(name, what), "") for what in ("USERNAME", "PASSWORD"))
+    user, password = (os.environ.get(login_variable(name, what), "") for what in ("USERNAME", "PASSWORD"))
     if not (user or password or "@" in parts.netloc):
         user, password = get_netrc_auth(url) or ("", "")
     if not (user or password):
@@ -63,7 +64,8 @@ def refusal(refusals: Mapping[str, int]) -> NotReady:
     """Why an index could not be asked."""
     name, status = next(iter(refusals.items()))
     if status in (401, 403):
-        remedy = f"Set {_variable(name, 'USERNAME')} and {_variable(name, 'PASSWORD')}, or put its login into ~/.netrc."
+        user, password = login_variable(name, "USERNAME"), login_variable(name, "PASSWORD")
+        remedy = f"Set {user} and {password}, or put its login into ~/.netrc."
         return NotReady(f"the index '{name}' wants another login: it answered {status}.", remedy)
     answer = f"answered {status}" if status else "does not answer"
     return NotReady(f"the index '{name}' {answer}.", "Check its URL, the network and SSL_CERT_FILE.")

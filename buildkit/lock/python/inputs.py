@@ -7,6 +7,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from buildkit.errors import BadInput
+from buildkit.lock import model_pins
 from buildkit.lock.inputs import LocalWheel, RayInputs
 from buildkit.lock.python import locations, wanted
 from buildkit.lock.python.pyproject import PythonProject
@@ -62,6 +63,8 @@ def ray_inputs(root: Path, image: RayImage, app: PythonProject | None = None) ->
         inputs["compile"] = sorted(image.contents.compile)
     if projects := (*_folders(asked), *([app] if app else [])):
         inputs["project"] = {os.path.relpath(each.folder, root.resolve()): each.digest() for each in projects}
+    if image.contents.models:
+        inputs["models"] = model_pins.inputs_of(image.contents.models)
     return inputs
 
 

@@ -19,6 +19,9 @@ from buildkit.lock.python import indexes, locations
 from buildkit.lock.python.router import Router
 from buildkit.util import files, processes, settings, tasks
 
+_sizes: dict[str, int] = {}
+"""The size of each file that a server was asked about, since one lock resolves several times."""
+
 
 def run(arguments: Sequence[str], folder: Path, env: Mapping[str, str], *, timeout: float = 3600) -> processes.Finished:
     """Of the user's settings for uv, only those of its cache and its connections count: the build sees no others."""
@@ -48,6 +51,8 @@ class Choice:
     is_wheel: bool = True
     is_portable: bool = False
     """Whether its wheel is for every platform."""
+    size: int = field(default=0, compare=False)
+    """The bytes of its largest wheel; 0 if that is not known."""
 
 
 def _local(item: Mapping[str, Any], folder: Path) -> Path | None:
@@ -56,19 +61,38 @@ def _local(item: Mapping[str, Any], folder: Path) -> Path | None:
     return Path(os.path.normpath(folder / item["path"])) if "path" in item else None
 
 
-def _content(url: str, router: Router | None) -> Iterator[bytes]:
+def _request(method: str, url: str, router: Router | None) -> requests.Response:
+    """Ask for a file, with the login of the index on the same host."""
     listed = router.indexes.values() if router else ()
     index = next((each for each in listed if urlsplit(each.plain_url)[:2] == urlsplit(url)[:2]), None)
     if index:
         url = urlsplit(url)._replace(netloc=urlsplit(index.url).netloc).geturl()
+    verify = str(settings.ca_bundle() or "") or True
+    response = requests.request(method, indexes.with_login(url), stream=True, timeout=60, verify=verify)
+    response.raise_for_status()
+    return response
+
+
+def _content(url: str, router: Router | None) -> Iterator[bytes]:
     try:
-        response = requests.get(
-            indexes.with_login(url), stream=True, timeout=60, verify=str(settings.ca_bundle() or "") or True
-        )
-        response.raise_for_status()
-        yield from response.iter_content(1 << 20)
+        yield from _request("GET", url, router).iter_content(1 << 20)
     except requests.RequestException as error:
         raise NotReady(f"cannot download {url} to hash it ({type(error).__name__}).", "Check the login.") from None
+
+
+def _size(item: Mapping[str, Any], folder: Path, router: Router | None) -> int:
+    """Some indexes, such as PyTorch's, state no sizes. Their server is asked then."""
+    if "size" in item:
+        return int(item["size"])
+    if path := _local(item, folder):
+        return path.stat().st_size
+    if item["url"] not in _sizes:
+        try:
+            with _request("HEAD", item["url"], router) as response:
+                _sizes[item["url"]] = int(response.headers.get("Content-Length", 0))
+        except requests.RequestException:
+            return 0
+    return _sizes[item["url"]]
 
 
 def _hash(item: Mapping[str, Any], folder: Path, router: Router | None) -> str:
@@ -100,10 +124,12 @@ def _choice(package: Mapping[str, Any], folder: Path, router: Router | None) -> 
     names = [urlsplit(item.get("url") or item["path"]).path for item in items]
     hashes = sorted(_hash(item, folder, router) for item in items)
     is_wheel, is_portable = names[0].endswith(".whl"), all(name.endswith("-any.whl") for name in names)
-    return Choice(version, hashes, {key: value for key, value in origin.items() if value}, is_wheel, is_portable)
+    size = max(_size(item, folder, router) for item in items) if is_wheel else 0
+    return Choice(version, hashes, origin, is_wheel, is_portable, size)
 
 
 def read_pylock(path: Path, router: Router | None) -> dict[str, Choice]:
     """That format lists just one platform's wheels, where pip's lists the hash of every file."""
     packages = tomllib.loads(path.read_text("utf-8")).get("packages", [])
-    return {package["name"]: _choice(package, path.parent, router) for package in packages}
+    choices = tasks.each(lambda package: _choice(package, path.parent, router), packages, limit=8)
+    return {package["name"]: choice for package, choice in zip(packages, choices, strict=True)}

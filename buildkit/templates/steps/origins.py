@@ -47,7 +47,8 @@ def install(lines: str, prefix: Path, options: list[str], environment: dict[str,
     links = "".join(f"--find-links {url}\n" for url in known()["links"])
     (SCRATCH / "requirements.txt").write_text(links + lines)
     command = ["/tools/bin/uv", "pip", "install", "--quiet", "--python=/opt/ray/bin/python", f"--prefix={prefix}"]
-    command += ["--cache-dir=/cache/uv", "--link-mode=copy", "--no-deps", "--no-installer-metadata", *options]
+    link_mode = "copy" if os.path.ismount("/cache") else "hardlink"
+    command += ["--cache-dir=/cache/uv", f"--link-mode={link_mode}", "--no-deps", "--no-installer-metadata", *options]
     done = subprocess.run([*command, "-r", SCRATCH / "requirements.txt"], env={**os.environ, **environment})
     (prefix / ".lock").unlink(missing_ok=True)
     return done.returncode == 0
