@@ -9,14 +9,17 @@ from buildkit.lock.files import AnyLock
 DRIVER = "/usr/local/nvidia"
 PROGRAMS = f"{DRIVER}/bin"
 LIBRARIES = f"{DRIVER}/lib64"
+LABEL = "io.ray-buildkit.gpu-driver"
+"""An image with this label promises to find the driver, and the smoke test holds it to that."""
 
 
 def env_instruction(lock: AnyLock) -> str:
-    """The Dockerfile's line, or "" without CUDA. It follows the matrix's `env`, which may set the same variables."""
+    """The Dockerfile's lines, or "" without CUDA. They follow the matrix's `env`, which may set the same variables."""
     if not lock.resolved.get("nvidia_driver"):
         return ""
     # An empty entry in LD_LIBRARY_PATH would mean the working folder, so the ':' comes only after a value.
-    return f"ENV PATH=$PATH:{PROGRAMS} LD_LIBRARY_PATH=${{LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}}{LIBRARIES}"
+    libraries = "${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}" + LIBRARIES
+    return f'ENV PATH="$PATH:{PROGRAMS}" LD_LIBRARY_PATH="{libraries}"\nLABEL {LABEL}={DRIVER}'
 
 
 def profile(lock: AnyLock) -> str:
