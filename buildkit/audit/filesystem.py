@@ -4,7 +4,7 @@ import posixpath
 import re
 import tarfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Union
 
 from buildkit.audit import elf
@@ -22,6 +22,7 @@ _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\[n
 _KEY_FILES = (".pem", ".key", ".crt", ".json", ".yaml", ".yml")
 _LARGEST_KEY_FILE = 64 << 10
 _MOST_LINKS = 40
+_SHARED_LIBRARY = re.compile(r"\.so(\.[\w.]+)?$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +92,8 @@ def scan(content: Content, layer: Descriptor) -> Changes:
             if stream and member.size <= _LARGEST_KEPT and _KEPT.search(path):
                 data = head + stream.read()
             program = elf.program(head) if head.startswith(elf.MAGIC) else None
+            if stream and program and not data and _SHARED_LIBRARY.search(path):
+                program = replace(program, libraries=elf.needed_libraries(head, stream, member.size))
             if stream and path.endswith(_KEY_FILES):  # a key may follow a chain of certificates
                 head += stream.read(_LARGEST_KEY_FILE)
             has_key = b"PRIVATE KEY" in head and bool(_PRIVATE_KEY.search(head))

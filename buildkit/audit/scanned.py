@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 
 from buildkit.audit import remembered
 from buildkit.audit.filesystem import File, FileSystem
+from buildkit.lock.files import AnyLock
 from buildkit.matrix.model import Contents
 from buildkit.oci.manifests import Content, Descriptor, Manifest
 from buildkit.plan.images import Image
@@ -36,6 +37,8 @@ class ImageSource:
     """What is wrong with its place in its list."""
     planned: Image | None = None
     """The image of the matrix that it was built as; None for an image from elsewhere."""
+    lock: AnyLock | None = None
+    """The lock that it was built from, where that is known."""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ class Application:
     jobs: Mapping[str, Job]
     deploy: tuple[Path, ...]
     """The team's own manifests, Helm values and kustomize folders."""
+    dependencies: tuple[str, ...] = ()
+    """The names of the packages that the project itself asks for, with its chosen extras and groups."""
 
     @property
     def config(self) -> Config | None:

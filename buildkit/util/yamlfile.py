@@ -94,18 +94,19 @@ def _bare_value(text: str, as_kubernetes: bool) -> str | bool | int | float:
     return float(digits) if _FLOAT.fullmatch(digits) else text
 
 
+def encoding_of(data: bytes) -> str:
+    """Return the codec that reads these bytes and writes them back unchanged, with any byte-order mark."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32-be" if data[0] == 0 else "utf-32-le"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in data[:2]:
+        return "utf-16-be" if data[0] in (0, 0xFE) else "utf-16-le"
+    return "utf-8"
+
+
 def decode(data: bytes, name: str) -> str:
     """Text from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, with any line ending."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode(encoding_of(data)).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{name}:{line}: this is not UTF-8 or UTF-16 text.", "Save it as UTF-8.") from None

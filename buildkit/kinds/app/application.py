@@ -1,5 +1,6 @@
 """Read what an entry under `apps` says about running its image."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from buildkit.matrix import MatrixFile
@@ -20,7 +21,9 @@ def _serve_config(file: MatrixFile, name: str, path: Path) -> str:
     return text
 
 
-def application_of(file: MatrixFile, name: str, app: App, folder: Path) -> Application:
+def application_of(
+    file: MatrixFile, name: str, app: App, folder: Path, dependencies: Iterable[str] = ()
+) -> Application:
     """`folder` is the project's. The paths in the entry are relative to the matrix."""
     root = file.path.absolute().parent
     config = app.serve if app.serve and is_serve_config(app.serve) else None
@@ -36,4 +39,5 @@ def application_of(file: MatrixFile, name: str, app: App, folder: Path) -> Appli
         requests=(*old, *app.test.requests),
         jobs=app.jobs,
         deploy=tuple(root / path for path in app.deploy),
+        dependencies=tuple(dependencies),
     )
