@@ -1,0 +1,81 @@
+"""The downloader that `lock` and the build step share."""
+
+import base64
+import random
+
+import pytest
+
+from buildkit.lock.download import DownloadError, chunks
+from tests.support.servers import Server
+
+CONTENT = random.Random(1).randbytes(3_000_000)
+
+
+def get(server, path="/file", login="", **options):
+    return b"".join(chunks(f"http://{login}{server.host}{path}", pause=lambda seconds: None, **options))
+
+
+def cut_off(request, status, body, sent):
+    request.answer(status, body[:sent], {"Content-Length": len(body)})
+    request.close_connection = True
+
+
+def test_a_download_resumes_as_long_as_it_advances():
+    starts = []
+
+    def respond(request):
+        starts.append(int(request.headers.get("Range", "bytes=0-")[6:-1]))
+        cut_off(request, 206 if starts[-1] else 200, CONTENT[starts[-1] :], 400_000)
+
+    with Server(respond) as server:
+        assert get(server) == CONTENT
+    assert starts == list(range(0, len(CONTENT), 400_000))
+
+
+def test_a_server_that_ignores_range_gives_the_same_bytes():
+    lengths = iter([1_500_000, 700_000, len(CONTENT)])
+    with Server(lambda request: cut_off(request, 200, CONTENT, next(lengths))) as server:
+        assert get(server) == CONTENT
+
+
+def test_a_file_that_is_always_cut_short_is_an_error():
+    with Server(lambda request: cut_off(request, 200, CONTENT, 10)) as server, pytest.raises(DownloadError) as caught:
+        get(server)
+    assert "broke off" in str(caught.value)
+
+
+@pytest.mark.parametrize(("status", "attempts"), [(503, 5), (429, 5), (404, 1), (401, 1)])
+def test_only_temporary_failures_are_retried(status, attempts):
+    seen = []
+
+    def respond(request):
+        seen.append(request.path)
+        request.answer(status)
+
+    with Server(respond) as server, pytest.raises(DownloadError) as caught:
+        get(server, "/file?sig=hidden")
+    assert (caught.value.status, len(seen)) == (status, attempts)
+    assert "hidden" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("login", "header"),
+    [("", "Bearer a-token"), ("me%40corp:p%2Fw@", "Basic " + base64.b64encode(b"me@corp:p/w").decode())],
+)
+def test_a_login_follows_a_redirect_only_on_the_same_server(login, header):
+    seen = []
+
+    def respond(request):
+        seen.append(request.headers.get("Authorization"))
+        redirects = {"/file": (307, "/moved"), "/moved": (308, f"http://{storage.host}/blob")}
+        status, location = redirects.get(request.path, (200, ""))
+        request.answer(status, b"weights", {"Location": location})
+
+    with Server(respond) as storage, Server(respond) as server:
+        assert get(server, login=login, token="a-token") == b"weights"
+    assert seen == [header, header, None]
+
+
+def test_a_url_may_hold_letters_outside_ascii():
+    with Server(lambda request: request.answer(200, request.path.encode())) as server:
+        assert get(server, "/modèle%201?a=b%2F") == b"/mod%C3%A8le%201?a=b%2F"
