@@ -67,6 +67,10 @@ class Checkout:
         """Whether a tracked file differs from HEAD."""
         return bool(_git(self.top, "status", "--porcelain", "--untracked-files=no"))
 
+    def tracks(self, path: Path) -> bool:
+        """Whether git tracks this file, or a file in this folder."""
+        return bool(_git(self.top, "ls-files", "--", str(path)))
+
     def untracked(self) -> list[Path]:
         """List the files and whole folders that git neither tracks nor ignores."""
         options = ("--others", "--exclude-standard", "--directory", "--no-empty-directory", "-z")

@@ -1,0 +1,45 @@
+"""Compare built targets with the image that is published now. This only reads the registry."""
+
+from collections.abc import Sequence
+
+from buildkit import diff
+from buildkit.audit import lookup
+from buildkit.build.project import Project
+from buildkit.diff import Diff, Side
+from buildkit.errors import BadInput
+from buildkit.oci.manifests import images_of
+from buildkit.plan import by_image, tags
+from buildkit.plan.images import Image, Target
+from buildkit.release import local_registry
+
+
+def _candidates(image: Image) -> list[str]:
+    """The image's own tags come first. A version that is not published yet is compared with `latest`."""
+    plain, aarch64 = tags.split(["latest"], image.architectures)
+    return list(dict.fromkeys([*image.tags, *plain, *image.aarch64_tags, *aarch64]))
+
+
+def _built(project: Project, image: Image, targets: Sequence[Target]) -> Side:
+    sources = [source for target in targets for source in lookup.in_store(project, target.id)]
+    if not all(project.store.holds(source.descriptor) for source in sources):
+        raise BadInput(f"{image.id} is not in the local store.", f"Run `ray-buildkit build {image.id}`.")
+    return Side(image.id, {source.arch: (source.content, source.descriptor) for source in sources})
+
+
+def _compare(project: Project, image: Image, targets: Sequence[Target]) -> Diff | None:
+    built = _built(project, image, targets)
+    if local_registry.is_vacant(local_registry.host_of(image.repository)):
+        return None
+    repository = project.registries.repository(image.repository)
+    for tag in _candidates(image):
+        root = repository.resolve(tag)
+        held = images_of(repository, root) if root else {}
+        if shared := {arch: (repository, held[arch]) for arch in built.images if arch in held}:
+            return diff.compare(Side(f"{image.repository}:{tag}", shared), built, project)
+    return None
+
+
+def diff_published(project: Project, targets: Sequence[Target]) -> dict[str, Diff | None]:
+    """Return each image's diff by its id, or None if nothing is published to compare it with."""
+    local_registry.locate(project)
+    return {image.id: _compare(project, project.at_destination(image), own) for image, own in by_image(targets)}
