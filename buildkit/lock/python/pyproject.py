@@ -1,10 +1,10 @@
 """A Python project as uv sees it: pyproject.toml, its workspace and its uv.lock. Nothing here runs uv."""
 
+import dataclasses
 import os
-import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,27 +16,9 @@ from packaging.utils import InvalidName, canonicalize_name
 from buildkit.errors import BadInput
 from buildkit.lock.python import locations
 from buildkit.lock.python.wanted import Wanted
-from buildkit.util import files, yamlfile
-
-_LARGEST_LOCK = 32 << 20
-
-
-def _toml(path: Path, limit: int = yamlfile.MAX_BYTES) -> dict[str, Any]:
-    try:
-        return tomllib.loads(yamlfile.read_text(path, limit))
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path} is not valid TOML: {error}.", "Correct it; `uv lock` writes a uv.lock anew.") from None
-
-
-def _dig(table: Any, *keys: str, default: Any) -> Any:
-    """A value of another type than the default's counts as absent: uv will name the fault."""
-    for key in keys:
-        table = table.get(key) if isinstance(table, dict) else None
-    return table if isinstance(table, type(default)) else default
-
-
-def _tables(value: Any) -> list[dict[str, Any]]:
-    return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, dict)]
+from buildkit.util import files, tomlfile, yamlfile
+from buildkit.util.tomlfile import dig, tables, texts
+from buildkit.util.uv_config import NamedIndex, UvConfig, indexes_in
 
 
 def _urls(sources: Iterable[dict[str, Any]]) -> Iterator[str]:
@@ -44,32 +26,40 @@ def _urls(sources: Iterable[dict[str, Any]]) -> Iterator[str]:
         if "git" in source:
             yield f"git+{source['git']}"
         elif "url" in source:
-            yield source["url"]
+            yield str(source["url"])
 
 
 @dataclass(frozen=True)
 class PythonProject:
-    """A folder with a pyproject.toml, or with a setup.py alone."""
+    """A project's folder, and what an image takes of it. `readers.of` says which kind of project it is."""
 
     folder: Path
+    extras: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    """The optional dependencies that are installed."""
+    groups: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    """The dependency groups that are installed."""
+    given_name: str = dataclasses.field(default="", compare=False)
+    """Its name, if it has no [project] table."""
+    requirement_files: tuple[Path, ...] = dataclasses.field(default=(), compare=False)
+    """The app's `requirements`."""
 
     @cached_property
     def document(self) -> dict[str, Any]:
-        return _toml(self.folder / "pyproject.toml") if (self.folder / "pyproject.toml").is_file() else {}
+        return tomlfile.read(self.folder / "pyproject.toml")
 
     def field(self, key: str) -> str:
         """A text of the [project] table; empty if it has none."""
-        return str(_dig(self.document, "project", key, default=""))
+        return str(dig(self.document, "project", key, default=""))
 
     def setting(self, *keys: str, default: Any) -> Any:
         """A value under [tool.uv]."""
-        return _dig(self.document, "tool", "uv", *keys, default=default)
+        return dig(self.document, "tool", "uv", *keys, default=default)
 
     @property
     def name(self) -> str:
         """Empty if it states none, or none that a package may have."""
         try:
-            return canonicalize_name(self.field("name"), validate=True)
+            return canonicalize_name(self.field("name") or self.given_name, validate=True)
         except InvalidName:
             return ""
 
@@ -83,7 +73,7 @@ class PythonProject:
     @property
     def dependencies(self) -> list[Requirement]:
         found = []
-        for text in _dig(self.document, "project", "dependencies", default=[]):
+        for text in dig(self.document, "project", "dependencies", default=[]):
             with suppress(InvalidRequirement):
                 found.append(Requirement(str(text)))
         return found
@@ -91,12 +81,13 @@ class PythonProject:
     @property
     def has_dynamic_dependencies(self) -> bool:
         """Whether only its build backend can tell them."""
-        return "project" not in self.document or "dependencies" in _dig(self.document, "project", "dynamic", default=[])
+        return "project" not in self.document or "dependencies" in dig(self.document, "project", "dynamic", default=[])
 
     def _members(self) -> list["PythonProject"]:
         def matching(key: str) -> set[Path]:
-            globs = (os.path.normpath(glob) for glob in self.setting("workspace", key, default=[]))
-            return {path.resolve() for glob in globs if glob != "." for path in self.folder.glob(glob)}
+            globs = (os.path.normpath(glob) for glob in texts(self.setting("workspace", key, default=[])))
+            relative = (os.path.relpath(self.folder / glob, self.folder) for glob in globs)
+            return {path.resolve() for glob in relative if glob != "." for path in self.folder.glob(glob)}
 
         folders = sorted(matching("members") - matching("exclude"))
         return [PythonProject(folder) for folder in folders if (folder / "pyproject.toml").is_file()]
@@ -109,7 +100,7 @@ class PythonProject:
 
     def _sources(self) -> Iterator[tuple[str, dict[str, Any]]]:
         for name, sources in self.setting("sources", default={}).items():
-            yield from ((canonicalize_name(name), source) for source in _tables(sources))
+            yield from ((canonicalize_name(name), source) for source in tables(sources))
 
     @cached_property
     def family(self) -> list["PythonProject"]:
@@ -122,6 +113,23 @@ class PythonProject:
                     found.append(other)
         return found
 
+    @cached_property
+    def uv_config(self) -> UvConfig:
+        return UvConfig(self.workspace.folder)
+
+    @property
+    def uv_settings(self) -> dict[str, Any]:
+        """Those of its workspace, from uv.toml and [tool.uv]."""
+        return self.uv_config.own[1]
+
+    @property
+    def uv_indexes(self) -> list[NamedIndex]:
+        """Its own, its workspace's and the user's. Those of other members serve only what is assigned to them."""
+        own, *others = ([*indexes_in(each.setting(default={}), each.folder)] for each in self.family)
+        assigned = [replace(index, explicit=True, default=False) for listed in others for index in listed]
+        first = own if self.workspace != self else []
+        return [*first, *self.uv_config.indexes, *own, *assigned]
+
     @property
     def uv_lock(self) -> Path:
         return self.workspace.folder / "uv.lock"
@@ -129,7 +137,7 @@ class PythonProject:
     @cached_property
     def locked(self) -> list[dict[str, Any]]:
         """The packages of its uv.lock; empty if it has none."""
-        return _tables(_toml(self.uv_lock, _LARGEST_LOCK).get("package")) if self.uv_lock.is_file() else []
+        return tables(tomlfile.read(self.uv_lock, tomlfile.LARGEST_LOCK).get("package"))
 
     def locked_version(self, name: str, environment: dict[str, str]) -> str | None:
         """Of the versions that its uv.lock has of a package, the one for this Python and platform."""
@@ -152,7 +160,7 @@ class PythonProject:
         parts: list[object] = [self.locked]
         for project in self.family:
             keys = ("name", "dependencies", "optional-dependencies", "requires-python", "dynamic")
-            parts += [_dig(project.document, "project", default={}).get(key) for key in keys]
+            parts += [dig(project.document, "project", default={}).get(key) for key in keys]
             parts += [project.setting(default={}), project.document.get("dependency-groups"), project.is_package]
             parts += [project.field("version")] if self.locked else []
             if project.has_dynamic_dependencies:
@@ -167,12 +175,12 @@ class PythonProject:
             wanted.urls += [each.url for each in project.dependencies if each.url and "://" in each.url]
             wanted.urls += _urls(source for _, source in project._sources())
         for project in dict.fromkeys([self, self.workspace]):
-            for index in _tables(project.setting("index", default=[])):
+            for index in tables(project.setting("index", default=[])):
                 self._lend_index(wanted, index)
-        wanted.urls += _urls(package.get("source") or {} for package in self.locked)
+        wanted.urls += _urls(dig(package, "source", default={}) for package in self.locked)
 
     def _lend_index(self, wanted: Wanted, index: dict[str, Any]) -> None:
-        name, url = index.get("name"), str(index.get("url", ""))
+        name, url = dig(index, "name", default=""), str(index.get("url", ""))
         sources = (each for project in self.family for each in project._sources())
         tied = tuple(package for package, source in sources if name and source.get("index") == name)
         if "://" in url and not locations.is_default_index(url) and (tied or not index.get("explicit")):
@@ -182,7 +190,7 @@ class PythonProject:
     def lend_locked(self, wanted: Wanted, mirror: str | None) -> None:
         """Add the index that its uv.lock has each package from."""
         for package in self.locked:
-            url = str(_dig(package, "source", "registry", default=""))
+            url = str(dig(package, "source", "registry", default=""))
             if "://" not in url:
                 wanted.links += [self.workspace.folder / url] if url else []
             elif locations.is_default_index(url) or locations.key(url) == locations.key(mirror or ""):
