@@ -10,6 +10,7 @@ import click
 
 from buildkit.cli import output
 from buildkit.errors import BadInput, BuildkitError, NotReady
+from buildkit.util.markdown import printable_lines
 from buildkit.util.redact import redact
 
 _INTERRUPTED = 130
@@ -66,7 +67,7 @@ def reported(*, as_json: bool, debug: bool) -> Iterator[None]:
         if debug:
             click.echo(redact(traceback.format_exc()), err=True)
         error = _as_error(caught)
-        click.echo(f"{click.style('Error:', fg='red', bold=True)} {error}", err=True)
+        click.echo(f"{click.style('Error:', fg='red', bold=True)} {printable_lines(str(error))}", err=True)
         if as_json:
             _document(error.cause, error.remedy, error.exit_code)
         raise SystemExit(error.exit_code) from None

@@ -1,10 +1,10 @@
 """Results as JUnit XML: one suite a target."""
 
-import re
 from collections.abc import Sequence
 from xml.etree import ElementTree as xml
 
 from buildkit.results import Result
+from buildkit.util.markdown import printable_lines
 
 
 def document(results: Sequence[Result]) -> bytes:
@@ -17,10 +17,12 @@ def document(results: Sequence[Result]) -> bytes:
         suite = xml.SubElement(root, "testsuite", {key: str(count) for key, count in counts.items()}, name=target)
         for result in own:
             case = xml.SubElement(suite, "testcase", classname=target, name=result.check, time=str(result.seconds))
-            detail = re.sub(r"[\x00-\x08\x0b-\x1f]", "", result.detail)  # XML cannot hold these
             if kind := {"failed": "failure", "skipped": "skipped"}.get(result.status):
-                xml.SubElement(case, kind, message=detail).text = result.remedy
-            xml.SubElement(case, "system-out").text = f"{result.status} ({result.mode}): {detail}"
+                xml.SubElement(case, kind, message=result.detail).text = result.remedy
+            xml.SubElement(case, "system-out").text = f"{result.status} ({result.mode}): {result.detail}"
+    for element in root.iter():  # XML cannot hold control characters
+        element.attrib = {key: printable_lines(value) for key, value in element.attrib.items()}
+        element.text = element.text and printable_lines(element.text)
     xml.indent(root)
     text: bytes = xml.tostring(root, encoding="utf-8", xml_declaration=True)
     return text

@@ -15,6 +15,7 @@ import click
 from buildkit.errors import NotReady
 from buildkit.results import Result, failures, not_run
 from buildkit.util import files
+from buildkit.util.markdown import printable_lines
 from buildkit.util.progress import Progress
 from buildkit.util.redact import redact
 
@@ -52,7 +53,7 @@ class Display(Progress):
             self._live.stop()
 
     def note(self, text: str) -> None:
-        text = redact(text)
+        text = printable_lines(redact(text))
         with self._lock:
             if self._live:
                 self._live.console.print(text, markup=False, highlight=False)
@@ -124,6 +125,7 @@ def document(value: object) -> None:
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """On a terminal the last column wraps. Elsewhere nothing wraps, so that lines can be searched."""
+    rows = ([printable_lines(cell) for cell in row] for row in rows)
     if sys.stdout.isatty():
         _terminal_table(headings, rows)
         return
@@ -183,7 +185,7 @@ def _print_results(found: Sequence[Result], *, as_json: bool, junit: Path | None
         )
     else:
         for target in targets:
-            click.secho(target, bold=True)
+            click.secho(printable_lines(target), bold=True)
             own = (result for result in found if result.target == target)
             table(
                 ("Check", "Result", "How", "Detail"), ((r.check, r.reason or r.status, r.mode, detail(r)) for r in own)

@@ -6,6 +6,7 @@ from buildkit.kinds.app import AppKind
 from buildkit.kinds.operator import OperatorKind
 from buildkit.kinds.protocol import Kind
 from buildkit.kinds.ray import RayKind
+from buildkit.kinds.ray.cells import MAX_TARGETS
 from buildkit.matrix import MatrixFile
 from buildkit.plan import Plan, assemble
 from buildkit.plan.images import Image
@@ -19,8 +20,20 @@ def of(image: Image) -> Kind:
     return KINDS[image.kind]
 
 
+def _refuse_too_many(file: MatrixFile) -> None:
+    """Count before anything is planned, since each app's project has to be read for that."""
+    matrix, ray = file.matrix, file.matrix.ray
+    cells = len(ray.versions) * len(ray.python) * len(ray.flavors) if ray else 0
+    count = cells * len(set(matrix.architectures))
+    count += sum(len(set(app.architectures or matrix.architectures)) for app in matrix.apps.values())
+    if count > MAX_TARGETS:
+        key = ("ray",) if cells > len(matrix.apps) else ("apps",)
+        raise file.error(key, f"{count} targets are more than the limit of {MAX_TARGETS}", "Split the matrix.")
+
+
 def make_plan(file: MatrixFile) -> Plan:
     """The images of every kind in a matrix."""
+    _refuse_too_many(file)
     return assemble(file, [image for kind in KINDS.values() for image in kind.plan(file)])
 
 

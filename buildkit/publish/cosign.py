@@ -9,7 +9,7 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from buildkit.errors import Failure, NotReady
+from buildkit.errors import NotReady
 from buildkit.publish import programs
 from buildkit.util import processes, tasks
 from buildkit.util.progress import Progress
@@ -41,13 +41,12 @@ def format_flags(stated: str) -> list[str]:
 
 def _opens(key: str, password: str | None) -> bool:
     """False if the password is wrong."""
-    try:
-        programs.run("cosign", "public-key", f"--key={key}", **({"COSIGN_PASSWORD": password} if password else {}))
-    except Failure as error:
-        if "decryption failed" in error.cause:
-            return False
-        raise NotReady(f"the signing key cannot be used: {error.cause}", "Correct --sign-key.") from None
-    return True
+    environment = programs.environment(**({"COSIGN_PASSWORD": password} if password else {}))
+    command = [programs.require("cosign"), "public-key", f"--key={key}"]
+    done = processes.run(command, env=environment, timeout=programs.SECONDS)
+    if done.code != 0 and "decryption failed" not in done.stderr:
+        raise NotReady(f"the signing key cannot be used: {done.stderr.strip()[-500:]}", "Correct --sign-key.")
+    return done.code == 0
 
 
 def password_of(key: str) -> str | None:

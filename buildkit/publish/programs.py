@@ -30,7 +30,7 @@ def require_success(program: str, code: int | None, said: str) -> None:
         raise Failure(f"{program} did not finish in 30 minutes.", "Run the command again.")
     if code:
         last = "\n".join(said.strip().splitlines()[-5:])
-        raise Failure(f"{program} failed: {last}", "Mend that, and run the command again.")
+        raise Failure(f"{program} failed: {last}", "Fix that, and run the command again.")
 
 
 def run(program: str, *arguments: str, **env: str) -> str:

@@ -10,9 +10,15 @@ def printable(value: str) -> str:
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in value)
 
 
+def printable_lines(value: str) -> str:
+    """The same, but line breaks and tabs stay."""
+    return re.sub(r"[^\n\t]+", lambda part: printable(part[0]), value.replace("\r\n", "\n"))
+
+
 def text(value: str) -> str:
-    """As running text."""
-    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", printable(value))
+    """As running text. A space of no width follows an @, so that GitHub notifies nobody."""
+    escaped = _MARKUP.sub(lambda found: f"&#{ord(found[0])};", printable(value))
+    return re.sub(r"(?<![A-Za-z0-9])@", "@&#8203;", escaped)
 
 
 def code(value: str) -> str:

@@ -115,3 +115,9 @@ def test_tag_rules(releases, pythons, flavors, architectures):
 )
 def test_references(text, full):
     assert str(Reference.parse(text)) == full
+
+
+def test_too_many_apps_are_refused_before_any_project_is_read():
+    apps = ",".join(f"a{number}: *app" for number in range(10_001))
+    with pytest.raises(BadInput, match="20002 targets are more than the limit"):
+        plan_of(f"x-app: &app {{project: no-such-folder}}\napps: {{{apps}}}")

@@ -21,9 +21,6 @@ Cell = tuple[str, str, str]
 
 
 def _check_ray(file: MatrixFile, ray: Ray) -> None:
-    count = len(ray.versions) * len(ray.python) * len(ray.flavors) * len(architectures_of(file.matrix.architectures))
-    if count > MAX_TARGETS:
-        raise file.error(("ray",), f"{count} targets are more than the limit of {MAX_TARGETS}", "Split the matrix.")
     minors = [versions.python_minor(python) for python in ray.python]
     for key, listed in (("versions", ray.versions), ("python", minors)):
         first = {value: index for index, value in reversed(list(enumerate(listed)))}
