@@ -13,6 +13,7 @@ from shutil import rmtree
 from filelock import FileLock, Timeout
 
 from buildkit import kinds, matrix
+from buildkit.build import ownership
 from buildkit.build.outputs import Outputs
 from buildkit.build.receipts import Receipt, Receipts
 from buildkit.errors import BadInput
@@ -80,7 +81,7 @@ class Project(Lockable):
 
     def generated_folders(self) -> list[Path]:
         """The folders under dockerfiles/ that hold a lock, of this matrix or another."""
-        return sorted(lock.parent for lock in self.dockerfiles.glob("*/lock.json"))
+        return sorted(lock.parent for lock in self.dockerfiles.glob("*/lock.json") if ownership.is_ours(lock.parent))
 
     def outputs_now(self) -> Outputs:
         """All that is ours in the user's folders."""

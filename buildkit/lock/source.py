@@ -2,12 +2,14 @@
 
 import os
 import re
+import tempfile
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from shutil import which
+from shutil import rmtree, which
 from typing import Protocol
 
+from filelock import FileLock
 from packaging.version import Version
 
 from buildkit.errors import BadInput, NotReady
@@ -90,19 +92,35 @@ class Sources:
         return Source(folder / subfolder.strip("/"), commit)
 
     def checkout(self, url: str, commit: str | None, ref: str = "") -> tuple[Path, str]:
-        """A folder with a commit of a repository, or else with what `ref` names now; and that commit."""
-        folder = self._checkouts / files.hash_value([without_login(url), commit or ref])[:16]
-        with self._lock:
-            folder.mkdir(parents=True, exist_ok=True)
-            _git(folder, "init", "--quiet")
-            if not (commit and _git(folder, "rev-parse", "--verify", "--quiet", f"{commit}^{{commit}}", check=False)):
-                _git(folder, "fetch", "--quiet", "--depth=1", "--", url, commit or ref or "HEAD")
-                commit = _git(folder, "rev-parse", "FETCH_HEAD^{commit}")
-            _git(folder, "checkout", "--quiet", "--force", "--detach", commit)
-            if (folder / ".gitmodules").exists():
-                _git(folder, "config", "remote.origin.url", without_login(url))
-                _git(folder, "submodule", "update", "--quiet", "--init", "--recursive")
-        return folder, commit
+        """Return a folder with a commit of a repository, or else with what `ref` names now, and that commit.
+
+        The folder gets its name only when it is complete, so a run that is killed leaves nothing that is used again.
+        """
+        repository = files.hash_value(without_login(url))[:16]
+        self._checkouts.mkdir(parents=True, exist_ok=True)
+        with self._lock, FileLock(self._checkouts / "lock"):
+            if commit is None or not (self._checkouts / f"{repository}-{commit}").is_dir():
+                for unfinished in self._checkouts.glob("partial-*"):
+                    rmtree(unfinished, ignore_errors=True)
+                with tempfile.TemporaryDirectory(prefix="partial-", dir=self._checkouts) as scratch:
+                    fetched = Path(scratch, "checkout")
+                    commit = _fetch_into(fetched, url, commit or ref or "HEAD")
+                    if not (self._checkouts / f"{repository}-{commit}").is_dir():
+                        fetched.rename(self._checkouts / f"{repository}-{commit}")
+        return self._checkouts / f"{repository}-{commit}", commit
+
+
+def _fetch_into(folder: Path, url: str, revision: str) -> str:
+    """Check out one revision with its submodules, and return its commit."""
+    folder.mkdir()
+    _git(folder, "init", "--quiet")
+    _git(folder, "fetch", "--quiet", "--depth=1", "--", url, revision)
+    commit = _git(folder, "rev-parse", "FETCH_HEAD^{commit}")
+    _git(folder, "checkout", "--quiet", "--detach", commit)
+    if (folder / ".gitmodules").exists():
+        _git(folder, "config", "remote.origin.url", without_login(url))
+        _git(folder, "submodule", "update", "--quiet", "--init", "--recursive")
+    return commit
 
 
 def _checked(source: Source, text: str) -> Source:
@@ -118,7 +136,7 @@ def _checked(source: Source, text: str) -> Source:
     )
 
 
-def _git(folder: Path, *arguments: str, check: bool = True) -> str:
+def _git(folder: Path, *arguments: str) -> str:
     command = ["git", "-c", "core.autocrlf=false", "-C", str(folder), *arguments]
     environment = os.environ | {"GIT_TERMINAL_PROMPT": "0"}
     if not which("git"):
@@ -126,7 +144,7 @@ def _git(folder: Path, *arguments: str, check: bool = True) -> str:
     done = processes.run(command, timeout=900, env=environment, terminal=True)  # ssh may ask for a passphrase
     if done.code is None:
         raise NotReady(f"git {arguments[0]} did not finish in 15 minutes.", "Check the network.")
-    if check and done.code:
+    if done.code:
         raise BadInput(
             f"git {arguments[0]} failed: {done.stderr.strip()}",
             "Check the URL, and that the ref is a branch, a tag or a whole commit id.",

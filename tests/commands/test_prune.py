@@ -93,3 +93,24 @@ def test_a_damaged_receipt_blocks_nothing_and_loses_no_image(path):
     assert pruned["receipts"] == ["gone-arm64"]
     assert any("is not a whole receipt" in line for line in pruned["kept"])
     assert project.store.holds(receipt.image)
+
+
+@pytest.mark.parametrize("lock", ['{"packages": []}', '{"format": 1}', "[]", "not JSON"])
+def test_a_folder_with_another_tools_lock_is_not_ours(path, tmp_path, lock):
+    mine = tmp_path / "dockerfiles/mine"
+    mine.mkdir()
+    for name, text in {"Dockerfile": "FROM scratch\n", "lock.json": lock, "apt.txt": "git\n"}.items():
+        (mine / name).write_text(text)
+    before = everything(mine)
+    assert str(mine) not in cli_json("prune")["removed"]
+    assert everything(mine) == before
+
+
+def test_a_users_dockerfile_and_list_beside_our_lock_stay(path, tmp_path):
+    folder = tmp_path / "dockerfiles" / OTHER
+    mine = {folder / "Dockerfile": b"FROM scratch\n", folder / "requirements-extra.txt": b"humanize\n"}
+    for each, content in mine.items():
+        each.write_bytes(content)
+    assert str(folder) in cli_json("prune")["removed"]
+    assert mine.items() <= everything(folder).items()
+    assert not (folder / "lock.json").exists()
