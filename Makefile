@@ -46,7 +46,7 @@ generate: $(INSTALLED)
 	$(BIN)/ray-buildkit render
 	$(BIN)/ray-buildkit schema >docs/matrix.schema.json
 	$(BIN)/python scripts/cli_reference.py >docs/cli.md
-	cp buildkit/templates/init/release.yml buildkit/templates/init/patch.yml .github/workflows/
+	$(BIN)/python scripts/own_workflows.py
 
 clean:
 	scripts/sandbox stop

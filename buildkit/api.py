@@ -12,19 +12,21 @@ from buildkit.build import render as _renderer
 from buildkit.build.project import Project
 from buildkit.build.receipts import Receipt
 from buildkit.diff import Diff
+from buildkit.e2e import Options as E2eOptions
 from buildkit.errors import BadInput, BuildkitError, Failure, NotReady
 from buildkit.lock import Update
 from buildkit.plan import by_image
 from buildkit.plan.images import Image, Target
 from buildkit.publish import Outcome
 from buildkit.publish.supply import Signer
+from buildkit.release import loading as _loading
 from buildkit.release import steps as _steps
 from buildkit.release.comparing import diff_images as _diff_images
 from buildkit.release.external import audit_image, smoke_image
 from buildkit.release.pipeline import Options, Pipeline
 from buildkit.release.scanning import scan_targets as _scan_targets
 from buildkit.release.steps import Policy
-from buildkit.release.verifying import verify_image
+from buildkit.release.verifying import verify_images as _verify_images
 from buildkit.results import Result
 from buildkit.util.progress import Progress
 
@@ -32,6 +34,7 @@ __all__ = [
     "BadInput",
     "BuildkitError",
     "Diff",
+    "E2eOptions",
     "Failure",
     "Image",
     "NotReady",
@@ -101,15 +104,22 @@ def render(project: Project, globs: Sequence[str] = ()) -> list[Path]:
 
 
 def build(
-    project: Project, globs: Sequence[str] = (), *, arch: str | None = None, options: Options = _OPTIONS
+    project: Project,
+    globs: Sequence[str] = (),
+    *,
+    arch: str | None = None,
+    options: Options = _OPTIONS,
+    load: bool = False,
 ) -> list[Receipt]:
-    """Build into the local store. Raises Failure if an image cannot be built."""
+    """Build into the local store, and with `load` also into the engine. Raises Failure if an image cannot be built."""
     pipeline, targets = Pipeline(project, options), project.plan.select(globs, arch)
     with project.exclusive():
         _, problems = _steps.build(pipeline, targets)
         if problems:
             raise Failure("\n".join(problems.values()))
-        return list(filter(None, map(pipeline.receipt, targets)))
+        if load:
+            _loading.load(pipeline, targets)
+        return list(filter(None, map(pipeline.builds.receipt, targets)))
 
 
 def smoke(
@@ -133,18 +143,28 @@ def diff(before: str, after: str, project: Project | None = None, *, arch: str |
     return _diff_images(before, after, project, arch=arch)
 
 
+def _given(project: Project, folder: Path | None) -> dict[str, Receipt] | None:
+    project.outputs.add([folder])
+    return _steps.read_receipts(folder) if folder else None
+
+
 def publish(
-    project: Project, globs: Sequence[str] = (), *, options: Options = _OPTIONS, policy: Policy = _POLICY
+    project: Project,
+    globs: Sequence[str] = (),
+    *,
+    options: Options = _OPTIONS,
+    policy: Policy = _POLICY,
+    receipts: Path | None = None,
 ) -> list[Outcome]:
     """Publish what has passed. An image that was held back has a `problem`."""
+    given = _given(project, receipts)
     with project.exclusive():
-        return _steps.publish(Pipeline(project, options), project.plan.select(globs), policy)
+        return _steps.publish(Pipeline(project, options), project.plan.select(globs), policy, given)
 
 
-def verify(project: Project, globs: Sequence[str] = ()) -> list[Result]:
-    """Compare the registry with the plan: one result a tag."""
-    pipeline = Pipeline(project, _OPTIONS)
-    return [result for image in plan(project, globs) for result in verify_image(pipeline, image)]
+def verify(project: Project, globs: Sequence[str] = (), *, receipts: Path | None = None) -> list[Result]:
+    """Compare the registry with the plan, and return one result for each tag."""
+    return _verify_images(Pipeline(project, _OPTIONS), plan(project, globs), _given(project, receipts))
 
 
 def release(

@@ -47,6 +47,8 @@ class Verdict:
     detail: str
     metrics: Mapping[str, float] = field(default_factory=dict)
     reason: Reason | None = None
+    remedy: str = ""
+    """A remedy that fits this failure better than the check's own."""
 
 
 def passed(detail: str, **metrics: float) -> Verdict:
@@ -102,7 +104,7 @@ class Check(Generic[T]):
         return self.result(verdict, target, mode, round(time.monotonic() - started, 2))
 
     def result(self, verdict: Verdict, target: str, mode: Mode, seconds: float = 0.0) -> Result:
-        remedy = self.remedy if verdict.status in ("failed", "warned") else ""
+        remedy = redact(verdict.remedy or self.remedy) if verdict.status in ("failed", "warned") else ""
         detail = redact(verdict.detail)
         return Result(target, self.name, verdict.status, mode, seconds, detail, remedy, verdict.metrics, verdict.reason)
 

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from buildkit.audit import ImageSource
+from buildkit.build.current import Build, Builds
 from buildkit.build.project import Project
 from buildkit.errors import BadInput
+from buildkit.lock.files import AnyLock
 from buildkit.matrix.model import Contents
 from buildkit.oci.manifests import Content, Descriptor, ambiguities, images_of
 from buildkit.oci.reference import Reference
@@ -43,18 +45,30 @@ def _sources(text: str, content: Content, images: dict[str, Descriptor], expecte
     return found
 
 
-def of_target(target: Target, content: Content, descriptor: Descriptor) -> ImageSource:
+def of_target(target: Target, content: Content, descriptor: Descriptor, lock: AnyLock | None = None) -> ImageSource:
     """A target of the matrix, as it was built."""
     image = target.image
     return ImageSource(
-        target.id, target.arch, content, descriptor, image.contents, version=(image.ray or image).version, planned=image
+        target.id,
+        target.arch,
+        content,
+        descriptor,
+        image.contents,
+        version=(image.ray or image).version,
+        planned=image,
+        lock=lock,
     )
+
+
+def of_build(builds: Builds, build: Build) -> ImageSource:
+    """The current build of a target, with its lock."""
+    return of_target(build.target, build.content, build.receipt.image, builds.inputs(build.target.image).lock)
 
 
 def expectations(project: Project | None, allow_foreign: tuple[str, ...] = ()) -> Contents:
     """An image from elsewhere gets the matrix's own checks and allowances, if there is a matrix."""
     ray = (project and project.matrix.ray) or Contents()
-    return Contents.model_construct(checks=ray.checks, allow_foreign=ray.allow_foreign + allow_foreign)
+    return Contents.model_construct(checks=ray.checks, test=ray.test, allow_foreign=ray.allow_foreign + allow_foreign)
 
 
 def in_registry(text: str, expected: Contents, registries: Registries) -> list[ImageSource]:
@@ -69,13 +83,15 @@ def in_registry(text: str, expected: Contents, registries: Registries) -> list[I
     return [replace(source, ambiguity=doubts.get(source.arch, "")) for source in found]
 
 
+def built(builds: Builds, name: str) -> list[ImageSource]:
+    """The current builds of an image, or of one target, by id. Empty if the plan has no such id."""
+    targets = [target for target in builds.project.plan.select() if name in (target.id, target.image.id)]
+    return [of_build(builds, build) for build in builds.require_any(targets)]
+
+
 def in_store(project: Project, name: str) -> list[ImageSource]:
-    """The built targets of an image, or one target, by id. Empty if the plan has no such id."""
-    targets = [target for target in project.plan.select() if name in (target.id, target.image.id)]
-    built = [(target, receipt) for target in targets if (receipt := project.receipts.get(target.id))]
-    if targets and not built:
-        raise BadInput(f"{name} is not built.", "Run `ray-buildkit build`.")
-    return [of_target(target, project.store, receipt.image) for target, receipt in built]
+    """The same as `built`, for a caller that asks only once."""
+    return built(Builds(project), name)
 
 
 @contextmanager

@@ -1,5 +1,8 @@
-"""Recognise images that were released before fingerprints were made of snapshots, so that `verify` can judge them."""
+"""Recognise what another release built from today's inputs, for as long as its generated folder is unchanged."""
 
+import re
+
+from buildkit import __version__
 from buildkit.build import format1, ownership
 from buildkit.build.fingerprint import Inputs
 from buildkit.build.project import Project
@@ -7,16 +10,21 @@ from buildkit.kinds import own_template
 from buildkit.plan.images import Image
 from buildkit.util import files
 
+_STEP_SETTINGS = re.compile(r"--java\b|--lean\b|--version \S+|(?<=\"\$@\"' apt \\\n).*")
+"""What the matrix decides in the stages before the last: Ray's jar, libpython, an app's version, and `build_apt`."""
 
-def is_unmarked(project: Project, image: Image) -> bool:
-    """Whether the image's folder is as that release left it."""
+
+def was_rendered_earlier(project: Project, image: Image) -> bool:
+    """Whether another release of ray-buildkit wrote the image's folder."""
     folder = project.folder(image)
-    return ownership.read(folder) is None and (folder / "Dockerfile").is_file()
+    marker = ownership.read(folder)
+    return (folder / "Dockerfile").is_file() and (marker is None or marker.release != __version__)
 
 
 def _from_the_matrix(dockerfile: str) -> list[str]:
     copies = [line for line in dockerfile.splitlines() if f"--from={own_template.PROJECT}" in line]
-    return copies + [line for line in own_template.last_stage(dockerfile) if line != "USER root"]  # which it lacked
+    last_stage = [line for line in own_template.last_stage(dockerfile) if line != "USER root"]  # format 1 lacked it
+    return [*copies, *last_stage, *sorted(set(_STEP_SETTINGS.findall(dockerfile)))]
 
 
 def _was_all_hashed(image: Image, inputs: Inputs) -> bool:
@@ -32,11 +40,19 @@ def _was_all_hashed(image: Image, inputs: Inputs) -> bool:
 
 
 def fingerprints(project: Project, image: Image, inputs: Inputs) -> dict[str, str]:
-    """By architecture; empty unless the folder still says what the matrix does."""
-    folder, base = project.folder(image), inputs.base
+    """Return that release's fingerprints by architecture, or none if the folder does not say what the matrix does."""
+    folder = project.folder(image)
     written = (folder / "Dockerfile").read_text("utf-8", "replace")
-    if _from_the_matrix(written) != _from_the_matrix(inputs.recipe.dockerfile) or not _was_all_hashed(image, inputs):
+    if _from_the_matrix(written) != _from_the_matrix(inputs.recipe.dockerfile):
         return {}
+    marker = ownership.read(folder)
+    if marker is None:
+        return _of_format_1(project, image, inputs) if _was_all_hashed(image, inputs) else {}
+    return {}
+
+
+def _of_format_1(project: Project, image: Image, inputs: Inputs) -> dict[str, str]:
+    folder, base = project.folder(image), inputs.base
     settings = {
         "base": base.root.digest if base.root else inputs.lock.resolved["base_digest"],
         "compression": project.matrix.compression,

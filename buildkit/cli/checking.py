@@ -33,7 +33,7 @@ def build(run: Invocation, load: bool, **values: Any) -> bool:
     pipeline = Pipeline(run.project, Options(**values))
     with run.project.exclusive():
         needed, problems = steps.build(pipeline, run.targets)
-        done = list(filter(None, map(pipeline.receipt, run.targets)))
+        done = list(filter(None, map(pipeline.builds.receipt, run.targets)))
         loaded = loading.load(pipeline, run.targets) if load else []
     _show_problems(run, problems)
     built = {target.id for target in needed}

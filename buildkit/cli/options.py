@@ -150,11 +150,12 @@ def command(*, selects: bool = False) -> Callable[[Callable[..., bool | None]], 
             invocation = Invocation(
                 values.pop("file"), _overrides(values), values.pop("arch"), values.pop("json"), values.pop("globs", ())
             )
-            invocation.own_files = tuple(values[key] for key in ("junit", "summary", "receipts") if values.get(key))
+            invocation.own_files = tuple(
+                values[key] for key in ("junit", "summary", "outputs", "receipts") if values.get(key)
+            )
             with closing(invocation), errors.reported(as_json=invocation.json, debug=debug), invocation.progress:
-                for key in ("junit", "summary"):
-                    if values.get(key):
-                        files.require_writable(values[key], f"--{key}")
+                if values.get("junit"):
+                    files.require_writable(values["junit"], "--junit")
                 succeeded = function(invocation, **values)
             if succeeded is False:
                 raise SystemExit(1)

@@ -32,6 +32,11 @@ _publishing = options.combine(
     click.option(
         "--summary", type=click.Path(dir_okay=False, path_type=Path), help="Append a Markdown summary to this file."
     ),
+    click.option(
+        "--outputs",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Append the published references and digests to this file, as NAME=VALUE lines for CI.",
+    ),
 )
 
 
@@ -47,7 +52,8 @@ def _policy(values: dict[str, Any]) -> "Policy":
     signer = Signer(key, not private) if sign or key else None
     if values["scan"] and values["stage"]:
         raise click.UsageError("--scan holds tags back, and --stage writes none. Give it to the job that publishes.")
-    return Policy(values.pop("dry_run"), values.pop("stage"), values.pop("overwrite"), signer, scan=values.pop("scan"))
+    plain = {name: values.pop(name) for name in ("dry_run", "stage", "overwrite", "scan", "summary", "outputs")}
+    return Policy(signer=signer, **plain)
 
 
 def _short(digest: str | None) -> str:
@@ -72,18 +78,11 @@ def _image_row(image: Mapping[str, Any]) -> tuple[str, ...]:
     )
 
 
-def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy", summary: Path | None) -> bool:
+def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy") -> bool:
     from buildkit.release import record
 
-    made, folder = record.make(outcomes, dry_run=policy.dry_run), run.project.state / "release"
-    record.write(folder, made, outcomes)
-    if summary:
-        try:
-            summary.parent.mkdir(parents=True, exist_ok=True)
-            with summary.open("a", encoding="utf-8") as out:
-                out.write(record.markdown(made))
-        except OSError as error:  # it was writable at the start, and the tags have moved since
-            run.progress.warn(f"the summary could not be written to {summary}: {error.strerror}.")
+    folder = record.folder_of(run.project)
+    made = record.read(folder)
     failed = [image for image in made["images"] if image["problem"]]
     for image in failed:
         smoke = [result for target in image["targets"] for result in target["results"]]
@@ -126,7 +125,7 @@ def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy", su
     show_default=True,
     help="The level that targets must have passed.",
 )
-def publish(run: Invocation, receipts: Path | None, summary: Path | None, **values: Any) -> bool:
+def publish(run: Invocation, receipts: Path | None, **values: Any) -> bool:
     """Push passed targets by digest, then write the manifest lists.
 
     An image with a failed, untested or missing architecture moves no tag.
@@ -142,9 +141,7 @@ def publish(run: Invocation, receipts: Path | None, summary: Path | None, **valu
     policy = _policy(values)
     given = steps.read_receipts(receipts) if receipts else None
     with run.project.exclusive():
-        return _finish(
-            run, steps.publish(Pipeline(run.project, Options(**values)), run.targets, policy, given), policy, summary
-        )
+        return _finish(run, steps.publish(Pipeline(run.project, Options(**values)), run.targets, policy, given), policy)
 
 
 @command(selects=True)
@@ -174,9 +171,7 @@ def verify(run: Invocation, receipts: Path | None, junit: Path | None) -> bool:
 @_publishing
 @click.option("--e2e", is_flag=True, help="Let the tags wait until each image has run under the operator, as in `e2e`.")
 @options.operator
-def release(
-    run: Invocation, summary: Path | None, e2e: bool, operator_image: str | None, chart: Path | None, **values: Any
-) -> bool:
+def release(run: Invocation, e2e: bool, operator_image: str | None, chart: Path | None, **values: Any) -> bool:
     """Lock, render, build, smoke, publish and verify, skipping what is current.
 
     \b
@@ -197,6 +192,4 @@ def release(
 
         policy = replace(policy, e2e=E2eOptions(operator_image, chart))
     with run.project.exclusive():
-        return _finish(
-            run, steps.release(Pipeline(run.project, Options(**values)), run.targets, policy), policy, summary
-        )
+        return _finish(run, steps.release(Pipeline(run.project, Options(**values)), run.targets, policy), policy)

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from buildkit.matrix import values as v
 from buildkit.matrix.section import Section
-from buildkit.matrix.testing import AppTest, Job, Test
+from buildkit.matrix.testing import AppTest, Body, Job, Test
 from buildkit.matrix.values import Many
 from buildkit.matrix.weights import Model
 
@@ -117,7 +117,7 @@ class ServeRequest(Section):
     """What the smoke test asks of a Serve application."""
 
     path: v.UrlPath = Field("/", description="The path, with its query.")
-    body: str | None = Field(None, description="JSON to POST. Without it, the request is a GET.")
+    body: Body | None = Field(None, description="JSON to POST. Without it, the request is a GET.")
 
 
 class App(Flavor):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from buildkit import diff
 from buildkit.audit import lookup
+from buildkit.build.current import Builds
 from buildkit.build.project import Project
 from buildkit.diff import Diff, Side
 from buildkit.errors import BadInput, BuildkitError, Failure, suggest
@@ -11,15 +12,14 @@ from buildkit.oci.manifests import images_of
 from buildkit.oci.registry import Registries
 from buildkit.publish import Outcome
 from buildkit.publish.changes import Change
+from buildkit.release.external import built_as
 from buildkit.util.arch import ARCHITECTURES
 
 _BY_TAG = "Name an image in a registry with its tag or digest."
 
 
 def _side(name: str, project: Project | None, registries: Registries, arch: str | None) -> Side:
-    sources = lookup.in_store(project, name) if project else []
-    if project and not all(project.store.holds(source.descriptor) for source in sources):
-        raise BadInput(f"{name} is not in the local store.", f"Run `ray-buildkit build {name}`. {_BY_TAG}")
+    sources = built_as(project, name)
     if not sources and not set(name) & set("/:@"):  # a mistyped id must not be asked of Docker Hub
         if project is None:
             raise BadInput(f"{name} has no tag, and there is no matrix to find it in.", f"Pass -f FILE. {_BY_TAG}")
@@ -44,8 +44,8 @@ def diff_images(before: str, after: str, project: Project | None = None, *, arch
     return diff.compare(old, new, project)
 
 
-def _against_tag(project: Project, outcome: Outcome, change: Change) -> Diff:
-    repository = project.registries.repository(outcome.image.repository)
+def _against_tag(builds: Builds, outcome: Outcome, change: Change) -> Diff:
+    project, repository = builds.project, builds.repository(outcome.image)
     held = repository.resolve(str(change.before))
     if held is None:
         raise Failure(f"the registry no longer has {change.before}.")
@@ -53,7 +53,7 @@ def _against_tag(project: Project, outcome: Outcome, change: Change) -> Diff:
     new = {}
     for arch in outcome.image.tag_platforms.get(change.tag, outcome.image.architectures):
         image = outcome.receipts[arch].image
-        new[arch] = (project.store if project.store.holds(image) else repository, image)
+        new[arch] = (builds.holder(outcome.image, image) or repository, image)
     name = f"{outcome.image.repository}:{change.tag}"
     return diff.compare(Side(f"{name}@{change.before}", old), Side(f"{name}@{change.digest}", new), project)
 
@@ -66,7 +66,7 @@ def add_diffs(project: Project, outcomes: Sequence[Outcome]) -> None:
             continue
         try:
             with project.progress.step(f"compare {outcome.image.id} with what {change.tag} held"):
-                outcome.diff = _against_tag(project, outcome, change)
+                outcome.diff = _against_tag(Builds(project), outcome, change)
         except Exception as error:  # anyone may have written what the tag held, and the tags have moved by now
             cause = error.cause if isinstance(error, BuildkitError) else f"{type(error).__name__}: {error}"
             project.progress.warn(f"the report has no diff of {outcome.image.id} against {change.tag}: {cause}")

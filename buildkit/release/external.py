@@ -9,11 +9,20 @@ from buildkit.build.project import Project
 from buildkit.docker.engine import Engine
 from buildkit.matrix import Matrix
 from buildkit.oci.registry import Registries
+from buildkit.release import local_registry
 from buildkit.results import Result
 from buildkit.smoke.session import Tester
 from buildkit.util import settings
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
+
+
+def built_as(project: Project | None, name: str) -> list[ImageSource]:
+    """Return the current builds if `name` is the id of an image or target of the matrix."""
+    if project is None or not any(name in (target.id, target.image.id) for target in project.plan.select()):
+        return []
+    local_registry.relocate(project)
+    return lookup.in_store(project, name)
 
 
 def audit_image(
@@ -34,7 +43,7 @@ def audit_image(
         }
         return replace(source, expected=given.model_copy(update=changes))
 
-    sources = lookup.in_store(project, reference) if project else []
+    sources = built_as(project, reference)
     sources = sources or lookup.in_registry(reference, lookup.expectations(project), Registries())
     _, results = audit.examine(list(map(with_options, sources)), audit.choose(sources, arch))
     return results

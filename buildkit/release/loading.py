@@ -17,10 +17,10 @@ def _names(target: Target, *, has_plain_tags: bool) -> list[str]:
 def load(pipeline: Pipeline, targets: Sequence[Target]) -> list[str]:
     """Return the names. An engine's tag holds one architecture: a plain tag gets the engine's own, if it is there."""
     engine, project, loaded = pipeline.engine, pipeline.project, []
-    for _, own in by_image([target for target in targets if pipeline.is_stored(target)]):
+    for _, own in by_image([target for target in targets if pipeline.builds.is_stored(target)]):
         plain = next((target for target in own if target.arch == engine.info.arch), own[0])
         for target in own:
-            receipt, names = pipeline.receipt(target), _names(target, has_plain_tags=target is plain)
+            receipt, names = pipeline.builds.receipt(target), _names(target, has_plain_tags=target is plain)
             if receipt and names:
                 with project.progress.step(f"load {target.id}"), engine.loading() as archive:
                     write_archive(project.store, receipt.image, names[0], archive)

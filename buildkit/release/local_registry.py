@@ -95,9 +95,14 @@ def _start_for(project: Project, engine: "Engine", host: str) -> None:
         raise NotReady(cause, "Start one there, or name another with --registry.") from None
 
 
+def relocate(project: Project | None) -> None:
+    """The same as `locate`, with the reason as a warning."""
+    if project and (moved := locate(project)):
+        project.progress.warn(f"{moved}.")
+
+
 def ensure_running(project: Project, engine: Callable[[], "Engine"]) -> None:
     """Give the project a local registry, if its destination is on this machine and has none."""
-    if moved := locate(project):
-        project.progress.warn(f"{moved}.")
+    relocate(project)
     if is_vacant(host := host_of(project.matrix.registry)):
         _start_for(project, engine(), host)

@@ -8,10 +8,11 @@ from typing import Any
 import jinja2
 
 from buildkit import __version__, scan
+from buildkit.build.project import Project
 from buildkit.build.receipts import Receipt
 from buildkit.diff import view
 from buildkit.kinds.templating import TEMPLATES
-from buildkit.publish import Outcome
+from buildkit.publish import Outcome, origin
 from buildkit.release import handouts
 from buildkit.results import LEVELS, failures
 from buildkit.util import files
@@ -64,6 +65,7 @@ def _image(outcome: Outcome) -> dict[str, Any]:
         **image.facts,
         **({"ray": outcome.ray_version} if outcome.ray_version else {}),
         "digest": outcome.digest,
+        **origin.stated_in(outcome.changes[0].data if outcome.changes else None),
         "problem": outcome.problem,
         "targets": [_target(arch, receipt) for arch, receipt in outcome.receipts.items()],
         "e2e": [result.to_json() for result in outcome.e2e],
@@ -116,6 +118,8 @@ def _summary(record: Mapping[str, Any], most_rows: int) -> str:
         tags = ", ".join(f"`{change['tag']}` {change['action']}" for change in image["changes"])
         problem = image["problem"] and "**Failed:** " + md.text(" ".join(image["problem"].split()))
         lines.append(f"| {image['id']} | `{image['digest'] or 'none'}` | {sizes} | {problem or tags} |")
+    if commits := dict.fromkeys(image["commit"] for image in record["images"] if image.get("commit")):
+        lines += ["", f"From commit {', '.join(map(md.code, commits))}."]
     for image in record["images"]:
         lines += _findings(image, most_rows)
         if image.get("diff"):
@@ -131,6 +135,16 @@ def markdown(record: Mapping[str, Any]) -> str:
         if len(summary) <= _LONGEST_SUMMARY:
             break
     return summary
+
+
+def folder_of(project: Project) -> Path:
+    """Return the folder in which a project's last release left its files."""
+    return project.state / "release"
+
+
+def read(folder: Path) -> dict[str, Any]:
+    """Read the record that `write` left in a folder."""
+    return files.read_versioned(folder / "release.json", FORMAT, "Run `ray-buildkit release` again.")
 
 
 def write(folder: Path, record: Mapping[str, Any], outcomes: Sequence[Outcome] = ()) -> None:

@@ -2,24 +2,28 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from buildkit import kinds, lock
-from buildkit.build import receipts, render
+from buildkit.build import published, receipts, render
+from buildkit.build.current import Builds, NotBuilt
+from buildkit.build.project import Project
 from buildkit.build.receipts import Receipt
 from buildkit.errors import BadInput, Failure
-from buildkit.plan import by_image
+from buildkit.plan import by_image, environment
 from buildkit.plan.images import Target
-from buildkit.publish import Outcome, Publisher, lists, supply
+from buildkit.publish import Outcome, Publisher, supply
 from buildkit.publish.supply import Signer
-from buildkit.release import comparing, destination, preflight, rehearsal, scanning
+from buildkit.release import comparing, destination, gates, job_outputs, preflight, record, scanning
 from buildkit.release.local_registry import ensure_running, is_default
+from buildkit.release.outcomes import NO_TAG_MOVED, outcome_of
 from buildkit.release.pipeline import Pipeline
 from buildkit.release.verifying import verify_image
 from buildkit.results import Result, failures
 from buildkit.smoke.suite import checks_of
-from buildkit.util import tasks
+from buildkit.util import files, tasks
 
 if TYPE_CHECKING:
     from buildkit.e2e import Options as E2eOptions
@@ -35,9 +39,13 @@ class Policy:
     overwrite: bool = False
     signer: Signer | None = None
     e2e: "E2eOptions | None" = None
-    """With these, `release` lets tags wait until each image has run under an operator."""
+    """With these, tags wait until each image has run under an operator."""
     scan: bool = False
     """Let tags wait until each image has passed a scan for known vulnerabilities."""
+    summary: Path | None = None
+    """A file to which a summary in Markdown is appended."""
+    outputs: Path | None = None
+    """A file to which the published references and digests are appended, as NAME=VALUE lines for CI."""
 
 
 def read_receipts(folder: Path) -> dict[str, Receipt]:
@@ -78,49 +86,91 @@ def _at_a_registry(pipeline: Pipeline, targets: Sequence[Target], policy: Policy
     return placed
 
 
+def _prepared(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> Policy:
+    """Refuse, before any work, a policy that cannot be followed."""
+    if policy.stage and (policy.scan or policy.e2e):
+        raise BadInput(
+            "a scan or e2e holds tags back, and staging writes none.", "Ask for it in the job that publishes."
+        )
+    for option, path in (("--summary", policy.summary), ("--outputs", policy.outputs)):
+        if path:
+            files.require_writable(path, option)
+            pipeline.project.outputs.add([path])
+    if policy.e2e:
+        from buildkit import e2e
+
+        e2e.preflight(pipeline.project, policy.e2e)
+        environment.require(target.image for target in targets)
+    return _with_signer_ready(pipeline, policy)
+
+
 def _outcomes(
-    pipeline: Pipeline,
-    targets: Sequence[Target],
-    problems: Mapping[str, str],
-    policy: Policy,
-    given: Mapping[str, Receipt] | None,
+    pipeline: Pipeline, builds: Builds, targets: Sequence[Target], problems: Mapping[str, str], policy: Policy
 ) -> list[Outcome]:
     """Tags need every architecture of an image, however few were selected."""
     outcomes = []
     for image, own in by_image(targets):
-        outcome = pipeline.outcome(image, own if policy.stage else image.targets, given)
-        outcome.problem = problems.get(image.id) or (outcome.problem and f"{outcome.problem}. None of its tags moved.")
+        outcome = outcome_of(builds, image, own if policy.stage else image.targets, pipeline.options.level)
+        outcome.problem = problems.get(image.id) or (outcome.problem and f"{outcome.problem}. {NO_TAG_MOVED}")
         outcomes.append(outcome)
         for receipt in outcome.receipts.values():
-            pipeline.review(receipt)
+            pipeline.attachments.review(receipt)
     return outcomes
 
 
-def _complete(pipeline: Pipeline, outcome: Outcome) -> None:
-    """Do what had to wait until all architectures were at hand."""
-    try:
-        outcome.receipts = pipeline.compare(outcome.image, outcome.receipts)
-        if objections := pipeline.objections(outcome, alone=False):
-            raise Failure(f"{'; '.join(objections)}. None of its tags moved.")
+def _pass_gates(pipeline: Pipeline, builds: Builds, outcome: Outcome, policy: Policy) -> None:
+    """The quick gates come first, and the first that holds the image back is the last to run."""
+    gates.apply_verdict(outcome, "the comparison of its architectures", gates.compare_gate(builds, outcome))
+    if not outcome.problem:
         for target in outcome.image.targets:
-            outcome.receipts[target.arch] = pipeline.describe(target, outcome.receipts[target.arch])
-    except Failure as error:
-        outcome.problem = str(error)
+            outcome.receipts[target.arch] = pipeline.attachments.with_sbom(target, outcome.receipts[target.arch])
+    if policy.scan and not outcome.problem:
+        outcome.scan = gates.scan_gate(builds, outcome)
+        gates.apply_verdict(outcome, "the scan", outcome.scan)
+    if policy.e2e and outcome.image.ray and not outcome.problem:
+        outcome.e2e = gates.e2e_gate(builds, outcome, policy.e2e)
+        gates.apply_verdict(outcome, "e2e", outcome.e2e)
 
 
-def _tag(pipeline: Pipeline, outcomes: Sequence[Outcome], policy: Policy) -> None:
+def _tag(pipeline: Pipeline, builds: Builds, outcomes: Sequence[Outcome], policy: Policy) -> None:
     for outcome in outcomes:
-        if not outcome.problem:
-            _complete(pipeline, outcome)
-    if policy.scan:
-        scanning.hold_back(pipeline, outcomes)
+        try:
+            if not outcome.problem:
+                _pass_gates(pipeline, builds, outcome, policy)
+        except (Failure, NotBuilt) as error:
+            outcome.problem = str(error)
     publisher(pipeline, policy).publish(outcomes, dry_run=policy.dry_run)
     comparing.add_diffs(pipeline.project, outcomes)
 
 
+def _confirm(pipeline: Pipeline, outcome: Outcome) -> None:
+    wrong = failures(verify_image(pipeline, outcome.image))
+    outcome.problem = "; ".join(f"{result.target}: {result.detail}" for result in wrong) or None
+
+
+def _write_record(project: Project, outcomes: Sequence[Outcome], policy: Policy) -> None:
+    """Write the record, the report, the deploy files and the summary."""
+    made = record.make(outcomes, dry_run=policy.dry_run)
+    record.write(record.folder_of(project), made, outcomes)
+    for path, text_of in ((policy.summary, record.markdown), (policy.outputs, job_outputs.lines)):
+        if path is None:
+            continue
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("a", encoding="utf-8") as out:
+                out.write(text_of(made))
+        except OSError as error:  # it was writable at the start, and the tags have moved since
+            project.progress.warn(f"{path} could not be written: {error.strerror}.")
+
+
+def _require_test_variables(pipeline: Pipeline, targets: Sequence[Target]) -> None:
+    """Only the images that will be started need those, so a run with nothing to test needs no secret."""
+    environment.require(target.image for target in targets if pipeline.level_to_run(target) not in (None, "quick"))
+
+
 def build(pipeline: Pipeline, targets: Sequence[Target]) -> tuple[list[Target], dict[str, str]]:
     """Build the targets that the store lacks. Return those, and the problems by image."""
-    needed = [target for target in targets if pipeline.options.force or not pipeline.is_stored(target)]
+    needed = [target for target in targets if pipeline.options.force or not pipeline.builds.is_stored(target)]
     if needed:
         preflight.require(pipeline, needed, ())
     return needed, pipeline.run(needed, (pipeline.build, needed))
@@ -130,6 +180,7 @@ def smoke(pipeline: Pipeline, targets: Sequence[Target]) -> list[Result]:
     """Run what is open of the level. Return its results, earlier ones too, and the failures that stand above it."""
     level, progress = pipeline.options.level, pipeline.project.progress
     needed = [target for target in targets if pipeline.level_to_run(target)]
+    _require_test_variables(pipeline, needed)
     if any(pipeline.level_to_run(target) != "quick" for target in needed):
         preflight.require(pipeline, (), needed)
     if len(needed) < len(targets):
@@ -137,11 +188,11 @@ def smoke(pipeline: Pipeline, targets: Sequence[Target]) -> list[Result]:
     problems = pipeline.run(needed, (pipeline.smoke, needed))
     results = [Result(image_id, "run", "failed", "static", 0.0, problem) for image_id, problem in problems.items()]
     for target in targets:
-        receipt = pipeline.receipt(target)
+        receipt = pipeline.builds.receipt(target)
         if receipt and (evidence := receipt.evidence) and target.image.id not in problems:
             results += checks_of(target.image).shown(evidence, level)
             if evidence.inherited:
-                results.append(lists.note(target.id, evidence.level))
+                results.append(published.note(target.id, evidence.level))
     return results
 
 
@@ -149,52 +200,50 @@ def publish(
     pipeline: Pipeline, targets: Sequence[Target], policy: Policy, given: Mapping[str, Receipt] | None = None
 ) -> list[Outcome]:
     """Publish what has passed. `given` holds other machines' receipts, to use instead of the project's."""
-    policy = _with_signer_ready(pipeline, policy)
+    policy, builds = _prepared(pipeline, targets, policy), pipeline.builds.with_receipts(given)
     targets = _at_a_registry(pipeline, targets, policy)
     staged = targets if policy.stage and not policy.dry_run else ()
-    outcomes = _outcomes(pipeline, targets, pipeline.run(staged, (pipeline.stage, staged)), policy, given)
+    outcomes = _outcomes(pipeline, builds, targets, pipeline.run(staged, (pipeline.stage, staged)), policy)
     if not policy.stage:
-        _tag(pipeline, outcomes, policy)
+        _tag(pipeline, builds, outcomes, policy)
+    _write_record(pipeline.project, outcomes, policy)
     return outcomes
+
+
+def _build_and_test(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> dict[str, str]:
+    """Do the work that is not current, and upload what passes. Return the problems by image."""
+    to_build = [target for target in targets if pipeline.options.force or not pipeline.is_built(target)]
+    to_test = [target for target in targets if pipeline.level_to_run(target)]
+    to_work = [*to_build, *to_test]
+    _require_test_variables(pipeline, to_test)
+    if to_work:
+        preflight.require(pipeline, to_build, to_test, pushes=not policy.dry_run)
+    else:
+        pipeline.project.progress.note("every target is built and tested already")
+    to_stage = () if policy.dry_run else targets if policy.stage else to_work
+    return pipeline.run(targets, (pipeline.build, to_build), (pipeline.smoke, to_work), (pipeline.stage, to_stage))
 
 
 def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Outcome]:
     """Lock, render, build, smoke, publish and verify, skipping what is current."""
-    project = pipeline.project
-    policy = _with_signer_ready(pipeline, policy)
-    if policy.scan and not policy.stage:
+    project, builds = pipeline.project, pipeline.builds
+    policy = _prepared(pipeline, targets, policy)
+    if policy.scan:
         scanning.warn_early(pipeline)
-    beside = rehearsal.prepare(pipeline, policy.e2e) if policy.e2e else []
-    images = [image for image, _ in by_image([*targets, *beside])]
+    operator = gates.operator_targets(builds, policy.e2e, pipeline.engine.info.arch) if policy.e2e else []
+    images = [image for image, _ in by_image([*targets, *operator])]
     for warning in kinds.warnings(images):
         project.progress.warn(warning)
     lock.update(project, images)
     render.write(project, images)
     targets = _at_a_registry(pipeline, targets, policy)
-
-    is_at_hand = pipeline.is_stored if policy.e2e else pipeline.is_built  # a node takes its images from the store
-    to_build = [target for target in targets if pipeline.options.force or not is_at_hand(target)]
-    to_test = [target for target in targets if pipeline.level_to_run(target)]
-    to_work = [*to_build, *to_test]
-    if to_work:
-        preflight.require(pipeline, to_build, to_test, pushes=not policy.dry_run)
-    else:
-        project.progress.note("every target is built and tested already")
-
-    to_stage = () if policy.dry_run else targets if policy.stage else to_work
-    problems = pipeline.run(targets, (pipeline.build, to_build), (pipeline.smoke, to_work), (pipeline.stage, to_stage))
-    outcomes = _outcomes(pipeline, targets, problems, policy, None)
-    if policy.stage:
-        return outcomes
-    if policy.e2e:
-        _, unbuilt = build(pipeline, beside)
-        rehearsal.run(pipeline, outcomes, policy.e2e, unbuilt)
-    _tag(pipeline, outcomes, policy)
-
-    def confirm(outcome: Outcome) -> None:
-        wrong = failures(verify_image(pipeline, outcome.image))
-        outcome.problem = "; ".join(f"{result.target}: {result.detail}" for result in wrong) or None
-
-    if not policy.dry_run:
-        tasks.each(confirm, [outcome for outcome in outcomes if not outcome.problem], limit=2)
+    outcomes = _outcomes(pipeline, builds, targets, _build_and_test(pipeline, targets, policy), policy)
+    if not policy.stage:
+        _, unbuilt = build(pipeline, [target for target in operator if not builds.current(target)])
+        for problem in unbuilt.values():
+            project.progress.warn(f"the operator for e2e could not be built: {problem}")
+        _tag(pipeline, builds, outcomes, policy)
+    if not (policy.stage or policy.dry_run):
+        tasks.each(partial(_confirm, pipeline), [outcome for outcome in outcomes if not outcome.problem], limit=2)
+    _write_record(project, outcomes, policy)
     return outcomes

@@ -25,8 +25,6 @@ def test_init_writes_a_working_start_and_overwrites_nothing(tmp_path, monkeypatc
     assert "Kept Makefile" in cli("init", "--registry", "registry.example/team").stdout
     assert (tmp_path / "Makefile").read_text() == "mine"
     assert cli_json("plan")["images"][0]["repository"] == "registry.example/team/ray"
-    workflow = ".github/workflows/release.yml"
-    assert (tmp_path / workflow).read_text() == (ROOT / workflow).read_text(), "run `make generate`"
     assert not any(file["written"] for file in cli_json("init")["files"])
 
 

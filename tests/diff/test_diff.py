@@ -216,7 +216,7 @@ def test_what_cannot_be_compared_is_bad_input(patched, prefix, tmp_path, monkeyp
     assert "has no amd64" in refusal("--arch", "amd64", published, f"{RAY}-arm64")
     assert "either --json or --markdown" in refusal("--json", "--markdown", RAY, RAY)
     patched.store.prune([])
-    assert "is not in the local store" in refusal(published, RAY)
+    assert "the same image" in cli("diff", published, RAY).stdout, "the published build is the current one now"
     monkeypatch.chdir(tmp_path / "dockerfiles")
     assert "there is no matrix" in refusal(published, RAY)
     assert "the same image" in cli("diff", published, published).stdout

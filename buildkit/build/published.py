@@ -1,0 +1,61 @@
+"""Read receipts back from the annotations of a published list. `publish/lists.py` writes them."""
+
+from dataclasses import replace
+
+from buildkit.build.receipts import Receipt, Smoke
+from buildkit.oci import manifests
+from buildkit.oci.manifests import Manifest
+from buildkit.oci.registry import Repository
+from buildkit.oci.transport import RegistryError
+from buildkit.plan.images import Target
+from buildkit.results import LEVELS, Result
+
+FINGERPRINT = "io.ray-buildkit.fingerprint"
+SUITE = "io.ray-buildkit.smoke.suite"
+LEVEL = "io.ray-buildkit.smoke.level"
+CHECKS = "io.ray-buildkit.smoke.checks"
+ATTACHMENT = "io.ray-buildkit.attachment"
+
+
+def proof_tag(fingerprint: str) -> str:
+    """Where a target's inputs and checks are recorded when its image's own list, which must not change, lacks them."""
+    return f"proof-{fingerprint[:40]}"
+
+
+def published_receipt(repository: Repository, target: Target, fingerprint: str) -> Receipt | None:
+    """A receipt for a target that is published already, from these very inputs."""
+    at_home = (_receipt_under(repository, tag, target, fingerprint) for tag in target.image.home_tags)
+    home = next(filter(None, at_home), None)
+    aside = _receipt_under(repository, proof_tag(fingerprint), target, fingerprint)
+    # Of two digests from the same inputs, the one that the tag holds counts.
+    return aside if home is None or (aside and aside.image == home.image) else home
+
+
+def _receipt_under(repository: Repository, tag: str, target: Target, fingerprint: str) -> Receipt | None:
+    root = repository.resolve(tag)
+    listed = manifests.entries(repository.manifest(root)) if root else []
+    entry = next((entry for entry in listed if entry.annotations.get(FINGERPRINT) == fingerprint), None)
+    if entry is None or (level := entry.annotations.get(LEVEL)) not in LEVELS:
+        return None
+    smoke = Smoke(entry.digest, str(level), entry.annotations.get(SUITE, ""), (note(target.id, str(level)),))
+    if checks := entry.annotations.get(CHECKS):
+        inherited = dict(pair.partition("=")[::2] for pair in checks.split(","))
+        smoke = replace(smoke, versions={}, inherited=inherited)
+    attachments = {
+        other.annotations[ATTACHMENT]: other
+        for other in listed
+        if other.annotations.get(manifests.REFERENCE_DIGEST) == entry.digest and ATTACHMENT in other.annotations
+    }
+    try:
+        layers = Manifest.read(repository, entry).layers
+    except RegistryError as error:
+        if error.status != 404:
+            raise
+        return None  # the registry has lost the image that the list names
+    return Receipt(target.id, fingerprint, replace(entry, annotations={}), layers, attachments, smoke=smoke)
+
+
+def note(target: str, level: str) -> Result:
+    """What stands in for results that only a published list vouches for."""
+    detail = f"not run here: it passed level {level} when it was published"
+    return Result(target, "published", "skipped", "static", 0.0, detail)

@@ -1,0 +1,71 @@
+"""What an image must pass after its smoke test, before its tags move.
+
+A gate returns Results. `apply_verdict` alone turns Results into a reason to hold an image back.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from buildkit import audit, scan
+from buildkit.audit import lookup
+from buildkit.build.current import Builds
+from buildkit.errors import first_few
+from buildkit.plan.images import Target
+from buildkit.publish import Outcome
+from buildkit.release import scanning
+from buildkit.release.outcomes import NO_TAG_MOVED, with_results
+from buildkit.results import Result, failures, not_run
+from buildkit.smoke.suite import SUITES, checks_of
+
+if TYPE_CHECKING:
+    from buildkit.e2e import Options as E2eOptions
+
+
+def apply_verdict(outcome: Outcome, gate: str, results: Sequence[Result]) -> None:
+    """Hold the image back unless every result settles its check. A check that could not run is no pass."""
+    unsettled = failures(results) or [result for result in results if not result.settles]
+    if not unsettled:
+        return
+    first, names = unsettled[0], first_few(list(dict.fromkeys(result.check for result in unsettled)))
+    said = f"{gate} {first.reason or 'failed'} {names}: {first.detail.rstrip('.')}"
+    outcome.problem = f"{said}. {NO_TAG_MOVED}"
+    outcome.not_ready = not failures(results) and bool(not_run(results))
+
+
+def compare_gate(builds: Builds, outcome: Outcome) -> list[Result]:
+    """Run the checks that had to wait until all architectures were built, and add them to the evidence."""
+    image, project, suite = outcome.image, builds.project, checks_of(outcome.image)
+    receipts = dict(outcome.receipts)
+    waiting = {check.name for each in receipts.values() for check in suite.unsettled(each.evidence, "quick")}
+    if not waiting:
+        return []
+    with project.progress.step(f"compare the architectures of {image.id}"):
+        sources = [lookup.of_build(builds, builds.require(target)) for target in image.targets]
+        _, results = audit.examine(sources, receipts, is_ray=SUITES[image.suite].holds_ray)
+    for arch, receipt in receipts.items():
+        outcome.receipts[arch] = with_results(image, receipt, results)
+        if project.receipts.get(receipt.target) == receipt:
+            project.save(outcome.receipts[arch])
+    return [result for result in results if result.check in waiting]
+
+
+def operator_targets(builds: Builds, options: "E2eOptions", arch: str) -> list[Target]:
+    """Return what must be built for the e2e gate, whether or not it was selected."""
+    from buildkit import e2e
+
+    operator = None if options.operator_image else e2e.own_operator(builds.project)
+    return [target for target in operator.targets if target.arch == arch] if operator else []
+
+
+def e2e_gate(builds: Builds, outcome: Outcome, options: "E2eOptions") -> list[Result]:
+    """Run an image that holds Ray under the operator."""
+    from buildkit import e2e
+
+    return e2e.run(builds.project, [outcome.image], options)
+
+
+def scan_gate(builds: Builds, outcome: Outcome) -> list[Result]:
+    """Look for known vulnerabilities in each architecture of an image."""
+    project = builds.project
+    return scan.run(project, outcome.image.targets, partial(scanning.sbom_of, builds), project.matrix.scan)

@@ -1,0 +1,44 @@
+"""Judge an image by its receipts: is each target built from today's inputs, and has it passed?"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from buildkit.build.current import Builds
+from buildkit.build.receipts import Receipt
+from buildkit.plan.images import Image, Target
+from buildkit.publish import Outcome
+from buildkit.results import Result, failures, not_run
+from buildkit.smoke.suite import checks_of
+
+NO_TAG_MOVED = "None of its tags moved."
+
+
+def with_results(image: Image, receipt: Receipt, results: Sequence[Result], seconds: float = 0.0) -> Receipt:
+    """Add those of a run's results that are about the receipt's target to its evidence."""
+    own = [result for result in results if result.target == receipt.target]
+    return replace(receipt, smoke=checks_of(image).add(receipt.evidence, receipt.image.digest, own, seconds))
+
+
+def objections(outcome: Outcome, level: str, *, alone: bool) -> list[str]:
+    """Say what the evidence leaves unproved. With `alone`, the checks that compare architectures may wait."""
+    suite, found = checks_of(outcome.image), []
+    for receipt in outcome.receipts.values():
+        if objection := suite.objection(receipt.evidence, level, alone=alone):
+            found.append(f"{receipt.target} {objection}")
+    return found
+
+
+def outcome_of(builds: Builds, image: Image, targets: Sequence[Target], level: str) -> Outcome:
+    """Return the receipts of `targets`, and what keeps them from being published."""
+    outcome, unbuilt = Outcome(image), []
+    for target in targets:
+        if receipt := builds.receipt(target):
+            outcome.receipts[target.arch] = receipt
+        else:
+            unbuilt.append(builds.why_no_receipt(target))
+    outcome.ray_version = builds.inputs(image).lock.resolved.get("ray")
+    outcome.problem = "; ".join([*unbuilt, *objections(outcome, level, alone=True)]) or None
+    suite = checks_of(image)
+    shown = [result for receipt in outcome.receipts.values() for result in suite.shown(receipt.evidence, level)]
+    outcome.not_ready = bool(not_run(shown)) and not (unbuilt or failures(shown))
+    return outcome
