@@ -1,0 +1,1 @@
+"""Text embeddings, as a service and as a batch job."""
