@@ -4,24 +4,26 @@ The lists are separate files so that a build step depends on its own list alone.
 """
 
 import hashlib
-import json
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, NotRequired, TypeVar
+from typing import Any, Final, Generic, NotRequired, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from buildkit.errors import BadInput
+from buildkit.lock import damage, model_pins
 from buildkit.lock.entries import Entry, parse
 from buildkit.util import files
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 
 FORMAT = 4
+BY_PACKAGE: Final = 3
+"""The `packing` of a lock whose wheels are grouped into layers by their sizes."""
 LOCK = "lock.json"
 CONDA = "conda.txt"
 DEPENDENCIES = "requirements-dependencies.txt"
@@ -34,11 +36,10 @@ PYTHON_LISTS = (DEPENDENCIES, RAY, EXTRA, SOURCE, COMPILED, PROJECT)
 SYSTEM = "system.txt"
 APT = "apt.txt"
 SIZES = "sizes.txt"
-MODELS = "models.json"
+MODELS = model_pins.LIST
 LISTS = (CONDA, SYSTEM, APT, SIZES, MODELS, *PYTHON_LISTS)
 _SINCE_FORMAT_3 = {SYSTEM, "revision", "undated", "packing"}
-_SINCE_FORMAT_4 = {SIZES, MODELS, "revision_of", "nvidia_driver", "models"}
-_RELOCK = "Restore it from version control, or delete it and run `ray-buildkit lock`."
+_SINCE_FORMAT_4 = {SIZES, MODELS, "revision_of", "nvidia_driver", "models", "project_files", "project_selection"}
 
 
 class BaseInputs(TypedDict):
@@ -125,7 +126,9 @@ class Lock(Generic[Asked, Found]):
             each.name: f"{each.version} at {each.origin['commit']}" for each in self.entries() if "git" in each.origin
         }
         pinned = {key: value for key, value in tools.items() if value}
-        return pinned | self._native_versions() | self.pins() | apart | commits
+        if self.resolved.get("nvidia_driver"):  # so that a patch which adds only this is written
+            pinned["gpu-driver"] = "searched"
+        return pinned | self._native_versions() | self.pins() | apart | commits | model_pins.versions(self.lists)
 
 
 AnyLock = Lock[Mapping[str, Any], Mapping[str, Any]]
@@ -139,7 +142,7 @@ def _needs_format_4(lock: AnyLock) -> bool:
     system_lines = (line for name in (SYSTEM, APT) for line in lock.lists.get(name, "").splitlines())
     return (
         bool(_SINCE_FORMAT_4 & {*lock.lists, *lock.inputs, *lock.resolved})
-        or lock.resolved.get("packing") == 3
+        or lock.resolved.get("packing") == BY_PACKAGE
         or any(len(line.split()) > 4 for line in system_lines)
     )
 
@@ -167,13 +170,14 @@ def write(folder: Path, lock: AnyLock) -> None:
 
 def read(folder: Path) -> tuple[AnyLock | None, list[str]]:
     """The lock, and those of its lists that are missing or were edited."""
+    damage.refuse_conflicts(folder)
     if not (folder / LOCK).exists():
         return None, []
-    document = files.read_versioned(folder / LOCK, FORMAT, _RELOCK)
+    document = files.read_versioned(folder / LOCK, FORMAT, damage.remedy(folder))
     if not all(isinstance(document.get(key), dict) for key in ("inputs", "resolved", "lists")):
-        raise BadInput(f"{folder / LOCK} is not a whole lock.", _RELOCK)
+        raise BadInput(f"{folder / LOCK} is not a whole lock.", damage.remedy(folder))
     if not all(re.fullmatch(r"\w[\w.-]*", name) for name in document["lists"]):
-        raise BadInput(f"{folder / LOCK} names a list outside its folder.", _RELOCK)
+        raise BadInput(f"{folder / LOCK} names a list outside its folder.", damage.remedy(folder))
     present = (name for name in document["lists"] if (folder / name).is_file())
     lists = {name: (folder / name).read_text("utf-8", "replace") for name in present}
     edited = [name for name, digest in document["lists"].items() if _hash(lists.get(name, "")) != digest]
@@ -187,7 +191,9 @@ def typed(folder: Path, lock: AnyLock, inputs: type, resolved: type) -> AnyLock:
             _adapter(inputs).validate_python(lock.inputs), _adapter(resolved).validate_python(lock.resolved), lock.lists
         )
     except ValidationError as error:
-        raise BadInput(f"{folder / LOCK} is not a whole lock ({files.first_problem(error)}).", _RELOCK) from None
+        raise BadInput(
+            f"{folder / LOCK} is not a whole lock ({files.first_problem(error)}).", damage.remedy(folder)
+        ) from None
 
 
 @cache
@@ -196,9 +202,10 @@ def _adapter(shape: type) -> TypeAdapter[Any]:
 
 
 def revision(folder: Path) -> int:
-    """That of the lock in a folder. A lock that cannot be read is refused by whatever uses its pins."""
-    try:
-        found = json.loads((folder / LOCK).read_bytes())["resolved"]["revision"]
-    except (OSError, ValueError, LookupError, TypeError):
+    """The revision of the lock in a folder; 0 if there is no lock. A lock that cannot be read is refused."""
+    damage.refuse_conflicts(folder)
+    if not (folder / LOCK).exists():
         return 0
+    resolved = files.read_versioned(folder / LOCK, FORMAT, damage.remedy(folder)).get("resolved")
+    found = resolved.get("revision") if isinstance(resolved, dict) else None
     return found if type(found) is int and found > 0 else 0

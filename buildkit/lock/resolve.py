@@ -9,12 +9,14 @@ from functools import cached_property
 from packaging.version import Version
 
 from buildkit.errors import BadInput, NotReady
-from buildkit.lock import entries, files, moves
+from buildkit.lock import cuda, entries, files, moves
 from buildkit.lock.base import OLDEST_GLIBC
 from buildkit.lock.conda import Conda, listing
 from buildkit.lock.files import BaseInputs, BaseResolved, Lock
 from buildkit.lock.inputs import PACKING, RayInputs, RayLock, RayResolved
+from buildkit.lock.models import ModelLocker
 from buildkit.lock.moves import NOTHING, Moves
+from buildkit.lock.python import advice
 from buildkit.lock.python.index import RayIndex
 from buildkit.lock.python.interpreter import interpreter
 from buildkit.lock.python.packages import Packages
@@ -36,6 +38,7 @@ class Locker:
         self.moves = moving
         self.project = project
         self._system = SystemPackages(project)
+        self._models = ModelLocker(project.progress)
         self._patches: dict[str, str] = {}
         """The Python of each image that this run has locked, whether or not that was written."""
         self.index = RayIndex(project.mirrors.python)
@@ -86,6 +89,7 @@ class Locker:
 
     def ray(self, image: RayImage, inputs: RayInputs, old: RayLock | None, app: PythonProject | None = None) -> RayLock:
         """Pin Python and all Python packages, with those of an `app` if there is one."""
+        models = self._models.lists_of(image, old, self.moves)
         base = self.base(image, old)
         python, python_list = self._python(image, inputs, old, base["glibc"])
         system = self._system.lists_of(image, old, base, self.moves)
@@ -104,6 +108,7 @@ class Locker:
                 resolver, interpreter=interpreter(versions.python_minor(python), self.project.mirrors.conda)
             )
         lists = {files.CONDA: python_list, **system, **packages.lists(resolver, None if is_unlimited else as_of)}
+        lists |= models
         ray = entries.parse(lists[files.RAY])[0].version
         day = as_of.isoformat() if as_of else None
         resolved = RayResolved(base_digest=base["base_digest"], glibc=base["glibc"], python=python, ray=ray, as_of=day)
@@ -113,10 +118,18 @@ class Locker:
             undated = sorted({*undated, *(name for name, pin in lock.pins().items() if before.get(name) != pin)})
         if undated:
             resolved["undated"] = undated
-        if old is None or "packing" in old.resolved or self.moves.everything:
+        if old is None or self.moves.everything:
             resolved["packing"] = PACKING
+        elif "packing" in old.resolved:
+            resolved["packing"] = old.resolved["packing"]
         if system:
             resolved["apt"] = sorted(image.contents.apt)
+        if cuda.needs_driver(self.project, image, lock, old, self.moves):
+            resolved["nvidia_driver"] = True
+        for warning in advice.about_cuda(image, lock):
+            self.project.progress.warn(f"{image.id}: {warning}")
+        if resolved.get("packing") != files.BY_PACKAGE:  # an older lock stays readable by the release that wrote it
+            del lists[files.SIZES]
         self.upgrading.discard(image.id)
         self._patches[image.id] = python
         return lock
@@ -125,8 +138,10 @@ class Locker:
         """The patch and its list. Images of one Ray and Python get the same, since their nodes join one cluster."""
         peers = [each.ray for each in self.project.plan.images if each.ray and _may_join(each.ray, image)]
         others = {peer.id: patch for peer in peers if peer.id != image.id and (patch := self._patch_of(peer))}
-        is_as_before = all(
-            old and old.inputs.get(key) == inputs.get(key) for key in ("python", "architectures", "base")
+        is_as_before = (
+            old is not None
+            and all(old.inputs.get(key) == inputs.get(key) for key in ("python", "base"))
+            and set(inputs["architectures"]) <= set(old.inputs["architectures"])
         )
         if old and is_as_before and files.CONDA in old.lists and not self.moves.has_python:
             python, packages = old.resolved["python"], old.lists[files.CONDA]

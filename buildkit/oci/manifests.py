@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from buildkit.errors import Failure
+from buildkit.oci import image_config
 from buildkit.oci.reference import DIGEST
 from buildkit.util import tasks
 
@@ -130,7 +131,9 @@ class Manifest:
     def read_config(self, content: Content) -> dict[str, Any]:
         if self.config.size > MAX_DOCUMENT_BYTES:
             raise Failure(f"{self.config.digest} is too large to be an image's config.", "Name an image.")
-        return decode(b"".join(content.blob(self.config)), self.config.digest)
+        config = decode(b"".join(content.blob(self.config)), self.config.digest)
+        image_config.require_valid(config, self.config.digest)
+        return config
 
 
 def entries(data: bytes) -> list[Descriptor]:

@@ -11,6 +11,7 @@ from buildkit.kinds import templating
 from buildkit.kinds.context import Context
 from buildkit.kinds.own_template import PROJECT
 from buildkit.kinds.protocol import Recipe
+from buildkit.kinds.ray import gpu, models
 from buildkit.kinds.ray.source_layers import located_layers, source_layers, wheel_layers
 from buildkit.kinds.ray.sources import Sources
 from buildkit.lock import entries, files
@@ -31,11 +32,12 @@ _SETTINGS = (
 )
 
 
-def _settings(image: Image) -> list[str]:
+def _settings(image: Image, lock: RayLock) -> list[str]:
     """The command that makes the working folder, and puts `path` back after /etc/profile has reset PATH."""
     path, workdir = image.contents.path, image.contents.workdir
     profile = f'export PATH={shlex.quote(":".join(path))}:"$PATH"\n' if path else ""
-    return ["sh", "-c", _SETTINGS, "sh", workdir or "/home/ray", profile] if path or workdir else []
+    profile += gpu.profile(lock)
+    return ["sh", "-c", _SETTINGS, "sh", workdir or "/home/ray", profile] if profile or workdir else []
 
 
 def _labels(image: Image, ray: RayImage, lock: RayLock) -> dict[str, str]:
@@ -87,22 +89,25 @@ def ray_recipe(
     if copied := (*wheels.values(), *contents.files):
         contexts[PROJECT] = Context(lambda: project.root, copied, contents.ignore)
 
-    built, settings = source_layers(image, lock, own), _settings(image)
+    built, settings = source_layers(image, lock, own), _settings(image, lock)
+    model_layers = models.layers_of(image, lock)
     from_elsewhere = located_layers(lock)
     upper = ["python", *wheel_layers(lock), *(layer.name for layer in built if layer.name != "app")]
+    upper += [layer.name for layer in model_layers]
     upper += ["files"] if contents.files else []
     upper += [layer.name for layer in built if layer.name == "app"]
     # A lock has no list for entries that the base or the system layer holds already.
     has_apt = files.APT in lock.lists if files.SYSTEM in lock.lists else bool(contents.apt)
     packed = lock.resolved.get("packing") == PACKING
+    steps = _steps(is_plain=not (built or from_elsewhere), packed=packed) | _system_steps(lock)
     recipe = Recipe(
-        files=_steps(is_plain=not (built or from_elsewhere), packed=packed) | _system_steps(lock),
+        files=steps | models.files_of(model_layers),
         contexts=contexts,
         layers=("system", *(["apt"] if has_apt else []), *(["settings"] if settings else []), *upper),
         runs_on_target=has_apt or files.COMPILED in lock.lists,
         sealed=not has_apt,
         packed=packed,
-        secrets=sources.secrets,
+        secrets=lambda: sources.secrets() | models.secrets_of(image),
     )
     values = {
         "wheels": wheels,
@@ -111,6 +116,8 @@ def ray_recipe(
         "wheel_layers": wheel_layers(lock),
         "located": from_elsewhere,
         "source_layers": built,
+        "model_layers": model_layers,
+        "driver_env": gpu.env_instruction(lock),
         "upper_layers": upper,
         "compiler": {*_COMPILER, *contents.build_apt, *contents.apt},
         "settings": settings,

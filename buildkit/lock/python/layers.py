@@ -37,6 +37,12 @@ def _origin(root: Path, name: str, choice: Choice, wanted: Wanted) -> dict[str, 
     return origin
 
 
+def _sizes(solution: Solution) -> str:
+    """A line for each wheel whose size is known. The layers and the estimate of the disk follow from these."""
+    rows = ((arch, name, choice.size) for arch, packages in solution.items() for name, choice in packages.items())
+    return "".join(f"{arch} {name} {size}\n" for arch, name, size in sorted(rows) if size)
+
+
 def lists(
     root: Path, image: RayImage, core: Solution, solution: Solution, sdists: Sdists, wanted: Wanted
 ) -> dict[str, str]:
@@ -56,4 +62,4 @@ def lists(
             continue
         for arch, (layer, version, origin) in each.items():
             found.setdefault(layer, []).append(Entry(name, version, MACHINE[arch], choices[arch].hashes, origin))
-    return {name: entries.listing(listed) for name, listed in found.items()}
+    return {name: entries.listing(listed) for name, listed in found.items()} | {files.SIZES: _sizes(solution)}
