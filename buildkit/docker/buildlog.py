@@ -5,7 +5,16 @@ from pathlib import Path
 
 from buildkit.errors import Failure
 
+
+class UnknownSystemPackage(Failure):
+    """A build failed because apt cannot install what it was asked for, so the fault is in the matrix."""
+
+
 _LINES_SHOWN = 15
+_UNKNOWN_PACKAGE = (
+    r"unable to locate package|has no installation candidate|version '.*' for '.*' was not found"
+    r"|unmet dependencies|held broken packages"
+)
 _CAUSES = {
     r"no space left on device": "The disk is full. Run `ray-buildkit prune` and `docker buildx prune`.",
     r"exec format error": "A step ran on the target platform, and QEMU is not registered. Run `ray-buildkit doctor`.",
@@ -22,12 +31,13 @@ _CAUSES = {
         "The mirror has dropped or changed a locked version, or the base is not the one that was locked. "
         "Run `ray-buildkit patch`, or `lock --upgrade-package apt:NAME` to move one package."
     ),
-    r"unable to locate package|has no installation candidate|version '.*' for '.*' was not found": (
-        "The base's distribution has no such package. Correct the entry under 'apt'."
+    _UNKNOWN_PACKAGE: (
+        "The base's distribution has no such package, or cannot install it with the others. "
+        "Correct the entry under 'apt'."
     ),
     r"hash mismatch|checksum mismatch": "A download differs from the lock. Check the mirror, then `lock --upgrade`.",
     r"missing go\.sum entry|updates to go\.mod needed": "The operator's module is untidy. Run `go mod tidy` in it.",
-    r"\.go:\d+:\d+: ": "The operator's source does not compile. Mend the error above.",
+    r"\.go:\d+:\d+: ": "The operator's source does not compile. Fix the error above.",
     r"exit code: 137|cannot allocate memory": "The builder ran out of memory. Give it more, or pass --jobs 1.",
     r'error mounting "sysfs"': (
         "With userns-remap, steps cannot use the host's network. Give the engine a bridge, and unset "
@@ -50,8 +60,9 @@ def explain(name: str, path: Path) -> Failure:
     own = [line.partition(" ")[2] for line in lines if line.startswith(f"{step} ")] if step else lines
     shown = own if len(own) <= _LINES_SHOWN else own[:1] + own[-_LINES_SHOWN:]
     evidence = "\n".join(own[1:] + lines[-2:])
-    cause = next((text for sign, text in _CAUSES.items() if re.search(sign, evidence, re.I)), None)
-    return Failure(
+    sign = next((sign for sign in _CAUSES if re.search(sign, evidence, re.I)), None)
+    kind = UnknownSystemPackage if sign == _UNKNOWN_PACKAGE else Failure
+    return kind(
         f"building {name} failed:\n" + "\n".join(f"  {line[:240]}" for line in shown),
-        (f"Likely cause: {cause}\n" if cause else "") + f"The whole log is {path}",
+        (f"Likely cause: {_CAUSES[sign]}\n" if sign else "") + f"The whole log is {path}",
     )

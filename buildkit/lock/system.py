@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
+from buildkit.docker.buildlog import UnknownSystemPackage
 from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import BadInput, Failure, NotReady
@@ -120,9 +121,10 @@ class SystemPackages:
             request = BuildRequest(folder, self._engine.info.arch, output, arguments, secrets=secret_files)
             try:
                 run_logged(self._engine, request, "system-packages", project.state / "logs", project.progress)
+            except UnknownSystemPackage as error:
+                raise BadInput(error.cause, error.remedy) from None
             except Failure as error:
-                kind = BadInput if "'apt'" in error.remedy else NotReady
-                raise kind(error.cause, error.remedy) from None
+                raise NotReady(error.cause, error.remedy) from None
             return {
                 arch: ((out / arch / "needed").read_text("utf-8"), (out / arch / "all").read_text("utf-8"))
                 for arch in architectures
