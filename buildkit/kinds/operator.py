@@ -27,6 +27,7 @@ class OperatorImage(Image):
 
     kind = "operator"
     suite = "operator"
+    operator_chart = "kuberay-operator"
 
     source: str
     main: str | None
@@ -125,6 +126,7 @@ class OperatorKind:
             layers=("manager",),
             on_base=False,
             crds=lambda: module() / "config" / "crd" / "bases",
+            source=module,
         )
         package = main if main.startswith(".") else f"./{main}"
         return templating.with_dockerfile(

@@ -51,7 +51,9 @@ def inspect(project: "Lockable", image: Image) -> State:
     if edited:
         kept = {name: text for name, text in lock.lists.items() if name not in edited}
         return State(inputs, replace(lock, lists=kept), f"has a missing or edited {edited[0]}")
-    changed = [key for key in {**inputs, **lock.inputs} if lock.inputs.get(key) != inputs.get(key)]
+    # A lock of an earlier release does not record 'project_files', and stays current without it.
+    keys = [key for key in {**inputs, **lock.inputs} if key != "project_files" or key in lock.inputs]
+    changed = [key for key in keys if lock.inputs.get(key) != inputs.get(key)]
     if lock.resolved.get("apt", sorted(image.contents.apt)) != sorted(image.contents.apt):
         changed.append("apt")
     return State(inputs, lock, f"was locked with another '{changed[0]}'" if changed else None)
