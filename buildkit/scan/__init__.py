@@ -15,7 +15,7 @@ from buildkit.results import Result, Status
 from buildkit.scan import mending, sbom, verdicts
 from buildkit.scan.findings import Finding
 from buildkit.scan.grype import Scanner
-from buildkit.scan.mending import Prospect
+from buildkit.scan.mending import PatchEffect
 from buildkit.scan.sbom import Sbom
 
 __all__ = ["SUMMARY", "Scanner", "run"]
@@ -43,7 +43,7 @@ def _scan(scanner: Scanner, target: Target, sbom_of: Callable[[Target], Sbom]) -
     return _Scanned(target, document, scanner.findings(document), round(time.monotonic() - started, 2))
 
 
-def _prospects(project: Project, scanner: Scanner, scans: Sequence[_Scanned]) -> dict[str, dict[Finding, Prospect]]:
+def _effects(project: Project, scanner: Scanner, scans: Sequence[_Scanned]) -> dict[str, dict[Finding, PatchEffect]]:
     """By target. Only images with findings are worth asking the indexes about."""
     affected = [each for each in scans if each.findings]
     if not affected:
@@ -51,14 +51,14 @@ def _prospects(project: Project, scanner: Scanner, scans: Sequence[_Scanned]) ->
     try:
         moved = lock.outdated(project, [image for image, _ in by_image([each.target for each in affected])]).moved
         return {
-            each.target.id: mending.prospects(
+            each.target.id: mending.patch_effects(
                 scanner, each.document, each.findings, moved.get(each.target.image.id, {}), each.target.arch
             )
             for each in affected
         }
     except BuildkitError as error:
         project.progress.warn(f"cannot tell what `patch` would move: {error}")
-        unknown = Prospect(None, "`outdated` could not run")
+        unknown = PatchEffect(None, "`outdated` could not run")
         return {each.target.id: dict.fromkeys(each.findings, unknown) for each in affected}
 
 
@@ -86,8 +86,8 @@ def run(project: Project, targets: Sequence[Target], sbom_of: Callable[[Target],
                 scans.append(_scan(scanner, target, sbom_of))
         except (Failure, NotReady) as error:
             results[target.id] = [_not_run(target, error)]
-    prospects, today = _prospects(project, scanner, scans), datetime.now(UTC).date()
+    effects, today = _effects(project, scanner, scans), datetime.now(UTC).date()
     for scanned in scans:
-        judged = verdicts.judge(prospects.get(scanned.target.id, {}), scanned.target, rules, today)
+        judged = verdicts.judge(effects.get(scanned.target.id, {}), scanned.target, rules, today)
         results[scanned.target.id] = [*judged, _summary(scanner, scanned, judged)]
     return [result for target in targets for result in results[target.id]]

@@ -7,8 +7,19 @@ from typing import Any
 
 from buildkit.matrix.values import SEVERITIES
 from buildkit.scan import sbom
+from buildkit.util.markdown import printable
 
 _INSIDE = re.compile(r"-packages/([^/]+)/.+/")
+_MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=\w)")
+
+
+def clean(text: str) -> str:
+    """Make a value from an advisory or an SBOM safe to show: anyone may have written it.
+
+    Control characters are spelled out. An @ that starts a word is written as in a package URL, so that it cannot
+    notify a team from a pull request.
+    """
+    return _MENTION.sub("%40", printable(text))
 
 
 @dataclass(frozen=True)
@@ -38,15 +49,15 @@ class Finding:
             rated = {other.get("severity", "").lower() for other in related} & set(SEVERITIES)
             severity = max(rated, key=SEVERITIES.index, default="unknown")
         return cls(
-            advisory["id"],
-            tuple(sorted({other["id"] for other in related} - {advisory["id"]})),
+            clean(advisory["id"]),
+            tuple(sorted(map(clean, {other["id"] for other in related} - {advisory["id"]}))),
             severity,
-            tuple(advisory["fix"]["versions"] or ()),
-            artifact["name"],
-            artifact["version"],
+            tuple(map(clean, advisory["fix"]["versions"] or ())),
+            clean(artifact["name"]),
+            clean(artifact["version"]),
             artifact["type"],
             artifact["id"],
-            sbom.path_of(packages.get(artifact["id"], {})),
+            clean(sbom.path_of(packages.get(artifact["id"], {}))),
             next((source.get("version", "") for source in artifact.get("upstreams") or ()), ""),
         )
 

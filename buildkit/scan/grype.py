@@ -12,7 +12,7 @@ from typing import Any
 
 from buildkit.errors import NotReady
 from buildkit.scan import sbom
-from buildkit.scan.findings import Finding
+from buildkit.scan.findings import Finding, clean
 from buildkit.scan.sbom import Sbom
 from buildkit.util import processes
 
@@ -36,7 +36,7 @@ def _run(*arguments: str, env: dict[str, str]) -> dict[str, Any]:
         document = None
     if not isinstance(document, dict) or (done.code and "error" not in document):
         said = " ".join(re.sub(r"\x1b\[[\d;]*m", "", done.stderr).split())[-400:]
-        raise NotReady(f"grype failed: {said or 'it printed no JSON'}", "Mend that, or try a newer grype.")
+        raise NotReady(f"grype failed: {clean(said) or 'it printed no JSON'}", "Fix that, or try a newer grype.")
     return document
 
 

@@ -1,4 +1,4 @@
-"""Whether `patch` would mend a finding. The scanner decides, on an SBOM with the versions that `patch` would lock."""
+"""Whether `patch` would fix a finding. The scanner decides, on an SBOM with the versions that `patch` would lock."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _OUR_PYTHON = "/opt/ray/"
 
 
 @dataclass(frozen=True)
-class Prospect:
+class PatchEffect:
     """What `patch` would do about one finding."""
 
     mends: bool | None
@@ -26,8 +26,8 @@ class Prospect:
 
     def __str__(self) -> str:
         if self.mends is None:
-            return f"Cannot tell whether `patch` would mend it: {self.why}."
-        return f"`patch` would {'mend' if self.mends else 'not mend'} it: {self.why}."
+            return f"Cannot tell whether `patch` would fix it: {self.why}."
+        return f"`patch` would {'fix' if self.mends else 'not fix'} it: {self.why}."
 
 
 def _lock_names(finding: Finding) -> list[str]:
@@ -61,38 +61,38 @@ def _move(finding: Finding, moved: Moved, arch: str) -> tuple[str | None, str | 
     return None
 
 
-def _unmoved(finding: Finding, moved: Moved) -> Prospect:
+def _unmoved(finding: Finding, moved: Moved) -> PatchEffect:
     if finding.inside:
         if canonicalize_name(finding.inside) in moved:
-            return Prospect(None, f"it moves {finding.inside}, which brings this copy along")
-        return Prospect(False, f"this copy comes with {finding.inside}, which it does not move")
+            return PatchEffect(None, f"it moves {finding.inside}, which brings this copy along")
+        return PatchEffect(False, f"this copy comes with {finding.inside}, which it does not move")
     if finding.kind == "go-module" and finding.package != "stdlib":
-        return Prospect(False, "the program's own go.mod decides that version")
+        return PatchEffect(False, "the program's own go.mod decides that version")
     may_be_the_bases = finding.kind != "go-module" and not finding.path.startswith(_OUR_PYTHON)
     if may_be_the_bases and finding.fixed_in and "base_digest" in moved:
-        return Prospect(None, "it moves the base image, which may bring the fix")
-    return Prospect(False, f"it does not move {finding.package}")
+        return PatchEffect(None, "it moves the base image, which may bring the fix")
+    return PatchEffect(False, f"it does not move {finding.package}")
 
 
-def prospects(
+def patch_effects(
     scanner: Scanner, document: Sbom, findings: Sequence[Finding], moved: Moved, arch: str
-) -> dict[Finding, Prospect]:
+) -> dict[Finding, PatchEffect]:
     """For each of one target's findings."""
     moves = {finding: move for finding in findings if (move := _move(finding, moved, arch))}
     versions = {finding.package_id: new for finding, (_, new) in moves.items() if new}
     remaining = scanner.findings(sbom.with_versions(document, versions)) if versions else []
     still_open = {(name, each.package_id) for each in remaining for name in (each.id, *each.aliases)}
 
-    def prospect(finding: Finding) -> Prospect:
+    def effect(finding: Finding) -> PatchEffect:
         if finding not in moves:
             return _unmoved(finding, moved)
         new = moves[finding][1]
         if new is None:
-            return Prospect(True, f"it removes {finding.package}")
+            return PatchEffect(True, f"it removes {finding.package}")
         if finding.source_version.rpartition(":")[2] not in finding.version:
-            return Prospect(None, f"it moves {finding.package} to {new}, whose source is numbered differently")
+            return PatchEffect(None, f"it moves {finding.package} to {new}, whose source is numbered differently")
         if (finding.id, finding.package_id) in still_open:
-            return Prospect(False, f"it moves {finding.package} to {new}, which has it too")
-        return Prospect(True, f"it moves {finding.package} to {new}")
+            return PatchEffect(False, f"it moves {finding.package} to {new}, which has it too")
+        return PatchEffect(True, f"it moves {finding.package} to {new}")
 
-    return {finding: prospect(finding) for finding in findings}
+    return {finding: effect(finding) for finding in findings}

@@ -10,8 +10,8 @@ from buildkit.matrix.model import Scan, ScanException
 from buildkit.matrix.values import SEVERITIES
 from buildkit.plan.images import Target
 from buildkit.results import Result, Status
-from buildkit.scan.findings import Finding
-from buildkit.scan.mending import Prospect
+from buildkit.scan.findings import Finding, clean
+from buildkit.scan.mending import PatchEffect
 
 _PATCH = "Run `ray-buildkit patch`, and release again."
 _EXCUSE = "If it cannot harm you, list it under scan.exceptions with a reason and an end date."
@@ -20,7 +20,7 @@ _EXCUSE = "If it cannot harm you, list it under scan.exceptions with a reason an
 def _covers(exception: ScanException, finding: Finding, target: Target) -> bool:
     if exception.id.lower() not in {name.lower() for name in (finding.id, *finding.aliases)}:
         return False
-    if exception.package and canonicalize_name(exception.package) != canonicalize_name(finding.package):
+    if exception.package and canonicalize_name(clean(exception.package)) != canonicalize_name(finding.package):
         return False
     return any(fnmatchcase(name, glob) for glob in exception.images or ("*",) for name in (target.id, target.image.id))
 
@@ -41,10 +41,10 @@ def _standing(finding: Finding, target: Target, rules: Scan, today: date) -> tup
     return "warned", f"Excused until {latest.until}: {latest.reason}"
 
 
-def _remedy(finding: Finding, prospect: Prospect) -> str:
-    if prospect.mends:
+def _remedy(finding: Finding, effect: PatchEffect) -> str:
+    if effect.mends:
         return _PATCH
-    if prospect.mends is None:
+    if effect.mends is None:
         return f"Try `ray-buildkit patch`. {_EXCUSE}"
     if finding.inside:
         return f"Take a newer {finding.inside}. {_EXCUSE}"
@@ -57,17 +57,17 @@ def _name(finding: Finding) -> str:
     return f"{finding.id} in {finding.package}" + (f" inside {finding.inside}" if finding.inside else "")
 
 
-def _result(finding: Finding, prospect: Prospect, target: Target, rules: Scan, today: date) -> Result:
+def _result(finding: Finding, effect: PatchEffect, target: Target, rules: Scan, today: date) -> Result:
     status, why = _standing(finding, target, rules, today)
     also = f" ({', '.join(finding.aliases)})" if finding.aliases else ""
     fix = f"is fixed in {', '.join(finding.fixed_in)}" if finding.fixed_in else "has no fix"
-    detail = f"{finding.severity}{also}: {finding.package} {finding.version} {fix}. {prospect} {why}".rstrip()
-    remedy = _remedy(finding, prospect) if status == "failed" else ""
-    metrics = {} if prospect.mends is None else {"patch_mends": float(prospect.mends)}
+    detail = f"{finding.severity}{also}: {finding.package} {finding.version} {fix}. {effect} {why}".rstrip()
+    remedy = _remedy(finding, effect) if status == "failed" else ""
+    metrics = {} if effect.mends is None else {"patch_mends": float(effect.mends)}
     return Result(target.id, _name(finding), status, "static", 0.0, detail, remedy, metrics)
 
 
-def judge(found: Mapping[Finding, Prospect], target: Target, rules: Scan, today: date) -> list[Result]:
+def judge(found: Mapping[Finding, PatchEffect], target: Target, rules: Scan, today: date) -> list[Result]:
     """The failures first, and the worst first. What syft found twice, as a program and as a package, stands once."""
     results: dict[tuple[str, str, Status], Result] = {}
     for finding in sorted(found, key=lambda each: (-each.rank, each.package, each.id, each.kind == "binary")):

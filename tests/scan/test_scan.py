@@ -15,7 +15,7 @@ from buildkit.matrix.read import loads
 from buildkit.publish import supply
 from buildkit.scan import verdicts
 from buildkit.scan.findings import Finding
-from buildkit.scan.mending import Prospect
+from buildkit.scan.mending import PatchEffect
 from tests.support import advisories
 from tests.support.advisories import Advisory
 from tests.support.builds import RAY
@@ -107,7 +107,7 @@ def tags(project):
 
 
 @pytest.mark.services
-def test_each_finding_says_whether_patch_would_mend_it(vulnerable, moved, tmp_path):
+def test_each_finding_says_whether_patch_would_fix_it(vulnerable, moved, tmp_path):
     moved |= {
         "urllib3": ("2.0.0", "2.5.0 / 2.6.0"),
         "aiohttp": ("3.9", "3.13"),
@@ -134,7 +134,7 @@ def test_each_finding_says_whether_patch_would_mend_it(vulnerable, moved, tmp_pa
     }
     worst = next(iter(results.values()))
     assert worst["detail"] == (
-        "critical (CVE-2026-1): urllib3 2.0.0 is fixed in 2.6.0. `patch` would mend it: it moves urllib3 to 2.6.0."
+        "critical (CVE-2026-1): urllib3 2.0.0 is fixed in 2.6.0. `patch` would fix it: it moves urllib3 to 2.6.0."
     )
     assert "ray-buildkit patch" in worst["remedy"]
     assert ElementTree.parse(tmp_path / "scan.xml").getroot()[0].get("failures") == "10"
@@ -142,13 +142,13 @@ def test_each_finding_says_whether_patch_would_mend_it(vulnerable, moved, tmp_pa
 
 
 @pytest.mark.services
-def test_go_is_mended_and_a_module_is_not_in_an_image_without_an_sbom(project, grype, moved):
+def test_go_is_fixed_and_a_module_is_not_in_an_image_without_an_sbom(project, grype, moved):
     path = Path(shutil.which(program("actionlint")))
     rebuild(project, {"manager": path.read_bytes()})
     moved["go"] = (next(v for name, v in go_modules(path) if name == "stdlib"), "9.1.0")
     before = project.receipts.all()
     results = scanned(status=1)
-    assert "`patch` would mend it" in results["CVE-2026-8 in stdlib"]["detail"]
+    assert "`patch` would fix it" in results["CVE-2026-8 in stdlib"]["detail"]
     assert "go.mod" in results["GHSA-sys in golang.org/x/sys"]["detail"]
     assert project.receipts.all() == before, "a scan leaves neither evidence nor an attachment"
 
@@ -165,7 +165,7 @@ def test_findings_stand_when_outdated_cannot_run(vulnerable, monkeypatch):
 
     monkeypatch.setattr(lock, "outdated", offline)
     done = cli("scan", "--arch", "amd64", status=1)
-    assert done.stdout.count("Cannot tell whether `patch` would mend it") == 10
+    assert done.stdout.count("Cannot tell whether `patch` would fix it") == 10
     assert "no Docker engine answers" in done.stderr
 
 
@@ -175,6 +175,20 @@ def test_a_clean_image_passes_without_asking_the_indexes_and_an_empty_one_does_n
     assert scanned(status=3)["scan"]["reason"] == "could not run"
     rebuild(project, wheel("urllib3", "2.6.0"))
     assert [(result.check, result.status) for result in api.scan(project, arch="amd64")] == [("scan", "passed")]
+
+
+@pytest.mark.services
+def test_what_an_advisory_says_stays_plain_text(vulnerable, tmp_path, monkeypatch):
+    odd = Advisory("GHSA-\x1b[2J\x07 @team", "python", "urllib3", "2.6.0", aliases=("CVE-\x08\n@org/all",))
+    for name, value in advisories.write(tmp_path / "grype", [odd]).items():
+        monkeypatch.setenv(name, value)
+    results = scanned("--junit", tmp_path / "scan.xml", status=1)
+    assert "(CVE-\\x08\\n%40org/all)" in results["GHSA-\\x1b[2J\\x07 %40team in urllib3"]["detail"]
+    assert ElementTree.parse(tmp_path / "scan.xml").getroot()[0].get("failures") == "2"
+    done = cli("publish", "--scan", "--summary", tmp_path / "summary.md", status=1, color=True)
+    for shown in (done.output, (tmp_path / "summary.md").read_text()):
+        assert "%40team" in shown
+        assert not [part for part in ("\x1b[2J", "\x07", "\x08", "@team", "@org") if part in shown]
 
 
 @pytest.mark.services
@@ -266,7 +280,7 @@ def test_an_advisory_holds_a_real_images_tags_back_until_it_is_patched(tmp_path,
 
     (image,) = cli_json("release", "--scan", "--level", "quick", status=1)["images"]
     results = {result["check"]: result for result in image["scan"]}
-    assert "`patch` would mend it" in results[f"{URLLIB3} in urllib3"]["detail"]
+    assert "`patch` would fix it" in results[f"{URLLIB3} in urllib3"]["detail"]
     assert {"CVE-2026-4 in wget", "CVE-2026-6 in python", "GHSA-psutil in psutil inside ray"} <= results.keys()
     assert tags(Project(Path("matrix.yaml"))) == []
 
@@ -309,7 +323,7 @@ def test_the_threshold_and_the_exceptions_on_their_last_day(rules, severity, fix
     finding = Finding("GHSA-x", ("CVE-2026-1",), severity, fixed_in, "Py-YAML", "1", "python", "id", "/path")
     rules = loads(f"{MATRIX}scan: {{{rules}}}", Path("matrix.yaml")).matrix.scan
     target = plan_of(MATRIX).select()[0]
-    (result,) = verdicts.judge({finding: Prospect(None, "offline")}, target, rules, date(2027, 1, 31))
+    (result,) = verdicts.judge({finding: PatchEffect(None, "offline")}, target, rules, date(2027, 1, 31))
     assert result.status == status
 
 
