@@ -1,19 +1,18 @@
-"""Receipts -> tags. Content goes first, then revisions, exact tags and moving ones; each tag is written once."""
+"""Write the tags of images that have passed: first the content, then revisions, exact tags and moving tags."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from buildkit.build.receipts import Receipt
 from buildkit.diff import Diff
-from buildkit.errors import Failure, first_few
+from buildkit.errors import Failure
 from buildkit.oci import manifests
 from buildkit.oci.registry import Registries, Repository
 from buildkit.oci.transport import RegistryError, is_transient
 from buildkit.plan import tags
 from buildkit.plan.images import Image
-from buildkit.publish import lists
-from buildkit.publish.changes import Change, Rule, holds_newer, holds_same, left_behind, plan_changes
+from buildkit.publish import claims, conflicts, lists
+from buildkit.publish.changes import Change, Rule, holds_newer, left_behind, plan_changes
 from buildkit.publish.supply import Signer
 from buildkit.publish.upload import Uploader
 from buildkit.results import Result
@@ -44,8 +43,13 @@ class Outcome:
 
     @property
     def digest(self) -> str | None:
-        """Of the list under the most exact tag."""
+        """The digest of the list under the most exact tag."""
         return self.changes[0].digest if self.changes else None
+
+    @property
+    def has_conflict(self) -> bool:
+        """Whether the image is held back because one of its tags is published with other content."""
+        return any(change.is_conflict for change in self.changes)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,8 @@ class Publisher:
     progress: Progress
     overwrite: bool = False
     signer: Signer | None = None
+    origin: Mapping[str, str] = field(default_factory=dict)
+    """The annotations that name the source and commit of each new list."""
 
     def publish(self, outcomes: Sequence[Outcome], *, dry_run: bool = False) -> None:
         """Publish each image that has no problem yet. A failure becomes that image's problem."""
@@ -69,10 +75,12 @@ class Publisher:
                 if repository.is_presumed_new:
                     self.progress.warn(f"{repository.name} {UNSEEN} Its tags are shown as new.")
             return
-        self.refuse_overwrites(outcomes)
-        self._each(self._check_rights, outcomes)
-        self._each(self._upload, outcomes)
-        for step in (self._refuse_rivals, self._write_fixed, self._write_exact, self._write_moving, self._record):
+        for step in (self._check_rights, self._upload, self._refuse_rivals, self._claim):
+            self._each(step, outcomes)
+        if claimed := [outcome for outcome in outcomes if outcome.written]:
+            claims.wait_for_rivals(self.registries.repository(claimed[0].image.repository))
+        self._each(self._confirm_claim, claimed)
+        for step in (self._write_fixed, self._write_exact, self._write_moving, self._record):
             self._each(step, outcomes)
 
     def _each(self, step: Callable[[Outcome, Repository], None], outcomes: Sequence[Outcome]) -> None:
@@ -85,26 +93,14 @@ class Publisher:
         tasks.each(attempt, [outcome for outcome in outcomes if not outcome.problem], limit=2)
 
     def _plan(self, outcome: Outcome, repository: Repository) -> None:
-        outcome.changes = plan_changes(repository, outcome.image, outcome.receipts)
+        outcome.changes = [
+            replace(change, is_conflict=change.action == "moving" and self._is_protected(change))
+            for change in plan_changes(repository, outcome.image, outcome.receipts, self.origin)
+        ]
+        conflicts.refuse_conflicts(outcome.image, outcome.changes)
 
-    def refuse_overwrites(self, outcomes: Sequence[Outcome]) -> None:
-        taken: dict[str, list[str]] = defaultdict(list)
-        for outcome in outcomes:
-            for change in outcome.changes:
-                if change.action == "moving":
-                    taken[change.rule].append(f"{outcome.image.repository}:{change.tag}")
-        if taken["fixed"]:
-            raise Failure(
-                f"{first_few(taken['fixed'])}: published already, and a revision never changes. No tag was moved.",
-                "Bring this checkout up to date if it is behind. Then run `ray-buildkit lock --revision next`.",
-            )
-        if taken["exact"] and not self.overwrite:
-            has_revisions = any(outcome.image.revision is not None for outcome in outcomes)
-            raise Failure(
-                f"{first_few(taken['exact'])}: published already, with other content. No tag was moved.",
-                "`publish --dry-run` shows the digests. To replace them, pass --overwrite."
-                + ("\nTo keep a Ray image's as -r0, run `ray-buildkit lock --revision next`." if has_revisions else ""),
-            )
+    def _is_protected(self, change: Change) -> bool:
+        return conflicts.is_protected(change, self.overwrite)
 
     def _check_rights(self, outcome: Outcome, repository: Repository) -> None:
         if any(change.writes for change in outcome.changes):
@@ -130,24 +126,38 @@ class Publisher:
         """The upload took time, in which another publisher may have taken a version tag."""
         for change in outcome.changes:
             if change.writes:
-                self._refuse_rival(repository, change)
+                self._refuse_rival(outcome, repository, change)
 
-    def _refuse_rival(self, repository: Repository, change: Change) -> None:
-        is_guarded = change.rule == "fixed" or (change.rule == "exact" and not self.overwrite)
-        held = repository.resolve(change.tag) if is_guarded else None
-        if held and not holds_same(repository, held, change.data):
-            otherwise = "pass --overwrite" if change.rule == "exact" else "run `ray-buildkit lock --revision next`"
-            raise Failure(
-                f"{repository.name}:{change.tag} was published by someone else during this run, with other content.",
-                f"`publish --dry-run` shows the digests. To replace it, {otherwise}.",
-            )
+    def _refuse_rival(self, outcome: Outcome, repository: Repository, change: Change) -> None:
+        if self._is_protected(change) and conflicts.is_taken(repository, change):
+            raise conflicts.taken_by_another(outcome.image, change)
+
+    def _new_protected(self, outcome: Outcome) -> list[Change]:
+        """The protected tags that this run creates for its own images, the most exact first."""
+        new = (change for change in outcome.changes if change.writes and not change.is_earlier)
+        return [change for change in new if self._is_protected(change)]
+
+    def _claim(self, outcome: Outcome, repository: Repository) -> None:
+        """Write the first of the new protected tags alone. The module `claims` says why."""
+        for claim in self._new_protected(outcome)[:1]:
+            self._refuse_rival(outcome, repository, claim)
+            repository.push_manifest(claim.data, manifests.INDEX, claim.tag)
+            outcome.written.append(claim.tag)
+
+    def _confirm_claim(self, outcome: Outcome, repository: Repository) -> None:
+        claim, *others = self._new_protected(outcome)
+        outcome.written.remove(claim.tag)  # a claim that was lost does not count as written
+        if claims.confirm(repository, outcome.image, claim, others):
+            outcome.written.append(claim.tag)
+        else:  # the other tags must get the list that the first one holds
+            self._plan(outcome, repository)
 
     def _write(self, outcome: Outcome, repository: Repository, *rules: Rule) -> Iterator[str]:
         """Write the tags under these rules, yielding each."""
         for index, change in enumerate(outcome.changes):
-            if not change.writes or change.rule not in rules:
+            if not change.writes or change.rule not in rules or change.tag in outcome.written:
                 continue
-            self._refuse_rival(repository, change)
+            self._refuse_rival(outcome, repository, change)
             if change.rule != "fixed":
                 held = repository.resolve(change.tag)  # another publisher may have moved it forward meanwhile
                 if holds_newer(repository, outcome.image, change.tag, held):
@@ -156,11 +166,18 @@ class Publisher:
             repository.push_manifest(change.data, manifests.INDEX, change.tag)
             yield change.tag
 
+    def _read_back(self, outcome: Outcome, repository: Repository, rule: Rule) -> None:
+        """Make sure that the protected tags under this rule are all ours, before a less exact tag follows them."""
+        if written := [change for change in self._new_protected(outcome) if change.rule == rule]:
+            claims.read_back(repository, outcome.image, written[0], written[1:])
+
     def _write_fixed(self, outcome: Outcome, repository: Repository) -> None:
         outcome.written.extend(self._write(outcome, repository, "fixed"))
+        self._read_back(outcome, repository, "fixed")
 
     def _write_exact(self, outcome: Outcome, repository: Repository) -> None:
         outcome.written.extend(self._write(outcome, repository, "exact", "follows"))
+        self._read_back(outcome, repository, "exact")
 
     def _write_moving(self, outcome: Outcome, repository: Repository) -> None:
         for tag in self._write(outcome, repository, "moving"):

@@ -32,6 +32,8 @@ class Change:
     revision, and `moving` with each newer version."""
     is_earlier: bool = False
     """Whether `data` is what a tag held before, which this one is to keep."""
+    is_conflict: bool = False
+    """Whether the tag would have to move and may not, which holds its whole image back."""
 
     @property
     def digest(self) -> str:
@@ -43,7 +45,8 @@ class Change:
 
     def to_json(self) -> dict[str, Any]:
         after = self.before if self.action == "kept" else self.digest
-        return {"tag": self.tag, "action": self.action, "before": self.before, "digest": after}
+        conflict = {"conflict": True} if self.is_conflict else {}
+        return {"tag": self.tag, "action": self.action, "before": self.before, "digest": after, **conflict}
 
 
 def _version_under(repository: Repository, root: Descriptor | None) -> str | None:
@@ -93,10 +96,14 @@ def _rule(repository: Repository, image: Image, tag: str, root: Descriptor | Non
 
 
 def _changes(
-    repository: Repository, image: Image, receipts: Mapping[str, Receipt], platforms: Mapping[str, tuple[str, ...]]
+    repository: Repository,
+    image: Image,
+    receipts: Mapping[str, Receipt],
+    platforms: Mapping[str, tuple[str, ...]],
+    origin: Mapping[str, str] | None,
 ) -> list[Change]:
     held = dict(zip(platforms, tasks.each(repository.resolve, platforms, limit=4), strict=True))
-    wanted = {archs: lists.make(image, [receipts[arch] for arch in archs]) for archs in set(platforms.values())}
+    wanted = {archs: lists.make(image, [receipts[arch] for arch in archs], origin) for archs in set(platforms.values())}
 
     def is_unchanged(tag: str, root: Descriptor) -> bool:
         data = wanted[platforms[tag]]
@@ -128,13 +135,15 @@ def _keeping(repository: Repository, image: Image, change: Change) -> Change | N
     return Change(tag, "new", None, repository.manifest(root), "fixed", is_earlier=True)
 
 
-def plan_changes(repository: Repository, image: Image, receipts: Mapping[str, Receipt]) -> list[Change]:
+def plan_changes(
+    repository: Repository, image: Image, receipts: Mapping[str, Receipt], origin: Mapping[str, str] | None = None
+) -> list[Change]:
     """A change for each of the image's tags, the most exact first, and then those that keep revision 0."""
     platforms = image.tag_platforms
-    changes = _changes(repository, image, receipts, platforms)
+    changes = _changes(repository, image, receipts, platforms, origin)
     if image.revision == 0:  # in a checkout that later revisions have overtaken, the image's own tags are -r0
         overtaken = [change.tag for change in changes if change.action == "kept" and change.rule == "exact"]
         own = {tags.revised(tag, 0): platforms[tag] for tag in overtaken}
-        return _changes(repository, image, receipts, own) + changes
+        return _changes(repository, image, receipts, own, origin) + changes
     following = [change for change in changes if change.writes and change.rule == "follows"]
     return changes + [kept for change in following if (kept := _keeping(repository, image, change))]

@@ -21,7 +21,7 @@ _IMAGE = "io.ray-buildkit.image"
 _KIND = "io.ray-buildkit.attachment"
 
 
-def make(image: Image, receipts: Sequence[Receipt]) -> bytes:
+def make(image: Image, receipts: Sequence[Receipt], origin: Mapping[str, str] | None = None) -> bytes:
     """Each entry carries its fingerprint and its settled checks, so that the registry alone shows what is current."""
     images, attachments = [], []
     for receipt in receipts:
@@ -33,7 +33,7 @@ def make(image: Image, receipts: Sequence[Receipt]) -> bytes:
         for kind, entry in sorted(receipt.attachments.items()):
             attachments.append(replace(entry, annotations={**entry.annotations, _KIND: kind}))
     revision = {_REVISION: str(image.revision), _IMAGE: image.id} if image.revision else {}
-    return manifests.make_list(images + attachments, {_VERSION: image.version, **revision})
+    return manifests.make_list(images + attachments, {_VERSION: image.version, **revision, **(origin or {})})
 
 
 def _stated(data: bytes) -> Mapping[str, str]:

@@ -9,7 +9,6 @@ import pytest
 import requests
 
 from buildkit.build.fingerprint import inputs_of
-from buildkit.errors import Failure
 from buildkit.oci import manifests
 from buildkit.oci.registry import Registries
 from buildkit.oci.transport import Retries
@@ -57,13 +56,16 @@ def test_a_dry_run_shows_each_tag_and_writes_nothing(store, proxy, via):
     assert proxy.writes == []
 
 
-def test_changing_a_version_tag_is_refused_before_any_tag_moves(store, proxy, via):
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_a_conflict_on_a_version_tag_holds_back_that_image_alone(store, proxy, via, dry_run):
     publish(store, operator_outcome(store, via))
     changed, innocent = operator_outcome(store, via), operator_outcome(store, via, repository="other")
     proxy.arm()
-    with pytest.raises(Failure, match="--overwrite"):
-        publish(store, innocent, changed)
-    assert proxy.writes == []
+    other, refused = publish(store, innocent, changed, dry_run=dry_run)
+    assert "--overwrite" in refused.problem
+    assert [change.tag for change in refused.changes if change.to_json().get("conflict")] == TAGS[:2]
+    assert (other.problem, other.written) == (None, [] if dry_run else TAGS)
+    assert [path for _, path in proxy.writes if "/other/" not in path] == []
     assert sorted(publish(store, changed, overwrite=True)[0].written) == sorted(TAGS)
 
 

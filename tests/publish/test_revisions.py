@@ -8,7 +8,6 @@ import pytest
 
 from buildkit import api
 from buildkit.build.project import Project
-from buildkit.errors import Failure
 from buildkit.oci.registry import Registries
 from buildkit.oci.store import Store
 from buildkit.publish import Outcome
@@ -94,8 +93,8 @@ def test_a_stale_checkout_takes_no_tag_back(store, tmp_path, prefix, overwrite):
     for number, stale in enumerate(outcomes[:2]):
         (again,) = publish(store, stale, overwrite=overwrite)
         assert (again.problem, again.written, again.digest) == (None, [], before[f"2.61.0-r{number}"])
-        with pytest.raises(Failure, match="a revision never changes"):
-            publish(store, outcome(store, tmp_path, number, prefix), overwrite=overwrite)
+        (other,) = publish(store, outcome(store, tmp_path, number, prefix), overwrite=overwrite)
+        assert "a revision never changes" in other.problem
     assert everything(repository) == before
 
 
@@ -112,8 +111,7 @@ def test_rolling_back_is_a_new_revision_of_the_old_images(store, tmp_path, prefi
 @pytest.mark.services
 def test_a_tag_of_another_image_or_tool_needs_overwrite(store, tmp_path, prefix):
     images.push(store, f"{prefix}/ray:2.61.0", images.make(store, "amd64", {"theirs": "1"}))
-    with pytest.raises(Failure, match="pass --overwrite"):
-        publish(store, outcome(store, tmp_path, 1, prefix))
+    assert "pass --overwrite" in publish(store, outcome(store, tmp_path, 1, prefix))[0].problem
 
 
 @pytest.mark.services
