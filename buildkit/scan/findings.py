@@ -19,7 +19,7 @@ def clean(text: str) -> str:
     Control characters are spelled out. An @ that starts a word is written as in a package URL, so that it cannot
     notify a team from a pull request.
     """
-    return _MENTION.sub("%40", printable(text))
+    return printable(_MENTION.sub("%40", text))
 
 
 @dataclass(frozen=True)

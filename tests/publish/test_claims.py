@@ -20,7 +20,7 @@ pytestmark = pytest.mark.services
 def with_few_tags(each):
     """Leave out the spellings that name the Python, which only make the test slower."""
     plain, aarch64 = ([tag for tag in own if "py312" not in tag] for own in (each.image.tags, each.image.aarch64_tags))
-    return replace(each, image=replace(each.image, tags=plain, aarch64_tags=aarch64[:2]))
+    return replace(each, image=replace(each.image, tags=plain, aarch64_tags=aarch64))
 
 
 def rivals_at(revision, store, folder, registry):
