@@ -17,8 +17,15 @@ def _objection(self: Any, level: str, suite: str) -> str | None:
     return None if is_covered else f"was tested only at level {smoke.level}"
 
 
+def _lie_in(self: Any, folder: Any) -> bool:
+    return any(folder in path.parents for path in (*self.paths, *self.folders))
+
+
 MOVED = Moved(
     modules={name: [f"build.{name}"] for name in ("fingerprint", "receipts")},
     names={"cli.generating": {"plan": "cli.planning:plan"}},
-    members={"build.receipts": {"Receipt.objection": (_objection, "smoke.suite.checks_of(image).objection")}},
+    members={
+        "build.receipts": {"Receipt.objection": (_objection, "smoke.suite.checks_of(image).objection")},
+        "build.outputs": {"Outputs.lie_in": (_lie_in, "build.selection.Selection")},
+    },
 )

@@ -1,12 +1,17 @@
 """All that the builder is given for an image, and its hash. Work whose fingerprint is unchanged is not done again."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from buildkit import lock
-from buildkit.build import ownership, render, snapshot
+from buildkit.build import ownership, parts, render, surroundings
 from buildkit.build.project import Project
-from buildkit.errors import BadInput
+from buildkit.build.receipts import Receipt
+from buildkit.build.selection import Selection
+from buildkit.build.snapshot import Copies, Snapshot
+from buildkit.errors import BadInput, first_few
 from buildkit.kinds.context import Context
 from buildkit.kinds.protocol import Recipe
 from buildkit.kinds.templating import EPOCH
@@ -16,18 +21,33 @@ from buildkit.plan.images import Image
 from buildkit.util import files
 
 
+class _FolderOnDemand:
+    """A field that is read as a folder. It may be given as a function that makes the folder."""
+
+    def __get__(self, inputs: object, owner: object = None) -> Path:
+        given = Path() if inputs is None else vars(inputs)["folder"]
+        return given if isinstance(given, Path) else given()
+
+    def __set__(self, inputs: object, given: Path | Callable[[], Path]) -> None:
+        vars(inputs)["folder"] = given
+
+
 @dataclass(frozen=True)
 class Inputs:
     """One image's recipe, with a snapshot of each context. All of its architectures are built from the same."""
 
     lock: AnyLock
     base: Base
-    contexts: dict[str, Path]
-    """The snapshots, by name."""
+    contexts: Mapping[str, Path]
+    """The copies of the contexts by name. Each is made when it is first read."""
     digest: str
     recipe: Recipe = field(default_factory=Recipe)
-    folder: Path = Path()
-    """The snapshot that holds the Dockerfile."""
+    folder: _FolderOnDemand = _FolderOnDemand()
+    """The copy that holds the Dockerfile. It is made when it is first read."""
+    context_digests: Mapping[str, str] = field(default_factory=dict)
+    """The hash of each context, which is known without a copy."""
+    described: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """The hash of every file, and every setting, that the digest is made of."""
 
     @property
     def arguments(self) -> dict[str, str]:
@@ -36,9 +56,19 @@ class Inputs:
     def fingerprint(self, arch: str) -> str:
         return files.hash_value([self.digest, arch])
 
+    @property
+    def parts(self) -> dict[str, Any]:
+        """What a receipt keeps of these inputs, for `changes_since`."""
+        return parts.summary(self.described)
+
+    def changes_since(self, receipt: Receipt) -> str:
+        """Say that the receipt's image "was built from other inputs", and name them if the receipt can tell."""
+        changes = parts.changes(receipt.parts, self.described) if receipt.parts and self.described else []
+        return "was built from other inputs" + (f" ({first_few(changes, 5)})" if changes else "")
+
 
 def inputs_of(project: Project, image: Image) -> Inputs:
-    """Refuses an image whose generated folder is not what the matrix says."""
+    """Hash the image's inputs. An image whose generated folder is not what the matrix says is refused."""
     locked = lock.current(project, image)
     recipe = project.kind(image).recipe(project, image, locked)
     if stale := render.differences(project.folder(image), render.generated(recipe)):
@@ -46,32 +76,43 @@ def inputs_of(project: Project, image: Image) -> Inputs:
     return _snapshot(project, image, locked, recipe)
 
 
-def take(project: Project, image: Image) -> Inputs:
-    """Snapshot the image's recipe. The copies last as long as the project's scratch folder."""
+def take(project: Project, image: Image, recipe: Recipe | None = None) -> Inputs:
+    """Hash the image's recipe, or the one that is given, whatever the generated folder holds."""
     locked = lock.current(project, image)
-    return _snapshot(project, image, locked, project.kind(image).recipe(project, image, locked))
+    return _snapshot(project, image, locked, recipe or project.kind(image).recipe(project, image, locked))
 
 
 def _snapshot(project: Project, image: Image, locked: AnyLock, recipe: Recipe) -> Inputs:
     pin = locked.resolved["base_digest"]
     base = project.bases.find(image.base, pin)
 
-    top = project.new_scratch()
-    folder, contexts = top / "recipe", {name: top / "contexts" / name for name in recipe.contexts}
-    for name, text in {**render.generated(recipe), **locked.lists}.items():
-        snapshot.put(folder / name, iter([text.encode()]))
-    outputs = project.outputs_now()
-    if recipe.customised:
-        snapshot.take(Context(lambda: project.folder(image), ignore=(f"/{ownership.MARKER}",)), folder, outputs)
-    for name, context in recipe.contexts.items():
-        snapshot.take(context, contexts[name], outputs)
+    beside, contexts = None, {}
+    if recipe.customised or recipe.contexts:
+        around = surroundings.of(project)
+        contexts = {name: Snapshot(Selection(context, around)) for name, context in recipe.contexts.items()}
+        if recipe.customised:
+            beside = Selection(Context(lambda: project.folder(image)), around)
+            beside.entries.pop(ownership.MARKER, None)
+    generated = Snapshot(beside, {**render.generated(recipe), **locked.lists})
 
-    given = {
-        "snapshots": files.hash_tree(top),
+    # Published images carry the hash of all this, so its form must stay as it is.
+    trees = {name: snapshot.tree for name, snapshot in contexts.items()}
+    snapshots = {"recipe": generated.tree, **({"contexts": trees} if trees else {})}
+    settings = {
         "arguments": {"SOURCE_DATE_EPOCH": EPOCH, **recipe.arguments},
         # By its content: the registry that it comes from differs between machines.
         "base": base.root.digest if base.root else pin or image.base,
         "export": [project.matrix.compression, project.matrix.provenance, recipe.sealed],
         **({"packed": True} if recipe.packed else {}),
     }
-    return Inputs(locked, base, contexts, files.hash_value(given), recipe, folder)
+    recipe_copy = Copies({"recipe": generated}, project.new_scratch)
+    return Inputs(
+        locked,
+        base,
+        Copies(contexts, project.new_scratch),
+        files.hash_value({"snapshots": files.hash_value(snapshots), **settings}),
+        recipe,
+        lambda: recipe_copy["recipe"],
+        {name: files.hash_value(tree) for name, tree in trees.items()},
+        {"contexts": trees, "recipe": generated.tree, **settings},
+    )

@@ -59,6 +59,8 @@ class Receipt:
     """Statements about the image, by kind: provenance, sbom."""
     build_seconds: float = 0.0
     smoke: Smoke | None = None
+    parts: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Short hashes of what it was built from, which `parts.changes` reads. Older receipts have none."""
 
     @property
     def size(self) -> int:
@@ -80,6 +82,7 @@ class Receipt:
             "attachments": {kind: entry.to_json() for kind, entry in self.attachments.items()},
             "build_seconds": self.build_seconds,
             "smoke": self.smoke and self.smoke.to_json(),
+            **({"parts": self.parts} if self.parts else {}),
         }
 
 

@@ -3,10 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)
@@ -20,8 +16,8 @@ class Context:
     ignore: tuple[str, ...] = ()
     """More to leave out, in .gitignore's syntax."""
     gitignore: bool = False
-    """Whether .gitignore files apply too."""
+    """Whether it is a Python project, which has only the files that git lists."""
     dockerignore: bool = True
-    """Whether the folder's .dockerignore does."""
+    """Whether the folder's .dockerignore applies."""
     above: tuple[Path, ...] = ()
     """Folders above it whose .dockerignore applies as well."""

@@ -1,10 +1,10 @@
-"""Ignore files, as git and Docker read them. pathspec matches the patterns."""
+"""Match .dockerignore files as Docker does, and .gitignore files on a machine that has no git."""
 
-import posixpath
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from e2b_dockerfile_utils import PatternMatcher
 from pathspec import GitIgnoreSpec
 
 from buildkit.errors import BadInput
@@ -23,31 +23,36 @@ def _lines(path: Path) -> list[str]:
 
 
 class DockerIgnore:
-    """Patterns start at the folder. The last that matches a path, or a folder above it, decides."""
+    """The rules of a folder's .dockerignore. Every path is relative to that folder."""
 
     def __init__(self, folder: Path) -> None:
         path = folder / ".dockerignore"
-        self._rules: list[tuple[bool, GitIgnoreSpec]] = []
-        for line in map(str.strip, _lines(path)):
-            if line and not line.startswith("#"):
-                pattern = posixpath.normpath(line.removeprefix("!").strip().lstrip("/"))
-                self._rules.append((not line.startswith("!"), _spec([f"/{pattern}"], path)))
+        try:
+            self._matcher = PatternMatcher(_lines(path))
+        except ValueError as error:
+            raise BadInput(f"{path}: {error}.", "Docker refuses that pattern too. Correct or remove it.") from None
+        self.is_empty = not self._matcher.patterns
 
     @property
     def has_exceptions(self) -> bool:
-        """If so, something below an ignored folder may still be wanted."""
-        return not all(ignores for ignores, _ in self._rules)
+        """Whether a pattern starts with `!`."""
+        return any(pattern.startswith("!") for pattern in self._matcher.patterns)
 
-    def ignores(self, path: Path) -> bool:
-        """`path` is relative to the folder."""
-        names = [each.as_posix() for each in (path, *path.parents) if each.name]
-        matching = (ignores for ignores, spec in reversed(self._rules) if any(map(spec.match_file, names)))
-        return next(matching, False)
+    def ignores(self, path: Path | str) -> bool:
+        """Whether the rules leave the path out. The folder itself is never left out."""
+        return str(path) != "." and self._matcher.matches(str(path))
+
+    def ignores_all_in(self, folder: str) -> bool:
+        """Whether the rules leave out the folder, and no exception can bring back something in it."""
+        return self.ignores(folder) and not self._matcher.may_match_under(folder)
 
 
 @dataclass(frozen=True)
 class GitIgnore:
-    """Sets of patterns, each with the folder that it starts at. The deepest that says something decides."""
+    """An approximation of git's rules, for a machine with no git. Elsewhere `git_files` asks git itself.
+
+    Each set of patterns starts at its own folder, and the deepest set that matches a path decides.
+    """
 
     rules: tuple[tuple[Path, GitIgnoreSpec], ...] = ()
 
@@ -60,7 +65,7 @@ class GitIgnore:
         return GitIgnore((*self.rules, (folder, _spec(_lines(path), path)))) if path.is_file() else self
 
     def ignores(self, path: Path, *, is_folder: bool) -> bool:
-        """`path` lies below all of the folders."""
+        """The path must lie below the folders of all the sets."""
         for folder, spec in reversed(self.rules):
             verdict = spec.check_file(path.relative_to(folder).as_posix() + ("/" if is_folder else "")).include
             if verdict is not None:

@@ -15,8 +15,7 @@ def context_of(project: Workspace, image: RayImage, folder: Path) -> Context:
     """A project, under its own ignore files and those of its workspace and of the matrix's folder."""
     root = project.root.resolve()
     above = {PythonProject(folder).workspace.folder, root} & set(folder.parents)
-    # The matrix is no part of the code, and may hold a login.
-    ours = (f"/{project.file.path.name}", "/matrix.schema.json") if folder == root else ()
+    ours = ("/matrix.schema.json",) if folder == root else ()
     ignore = (*_LEFTOVERS, *ours, *image.contents.ignore)
     # Named as well, so that an ignore file that leaves it out is an error.
     needed = ("pyproject.toml",) if (folder / "pyproject.toml").is_file() else ()
