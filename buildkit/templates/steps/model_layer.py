@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -55,9 +56,10 @@ def fetch(model: Any, file: Any) -> None:
     except DownloadError as error:
         sys.exit(f"Cannot download {path}: {error}.\n{remedy(model, error)}")
     if digest.hexdigest() != file["sha256"]:
+        name = shlex.quote(f"model:{model['path']}")
         sys.exit(
             f"{path} has changed at its source: it is not the file that the lock names.\n"
-            f"If you want the new file, run: ray-buildkit lock --upgrade-package model:{model['path']}"
+            f"If you want the new file, run: ray-buildkit lock --upgrade-package {name}"
         )
 
 
