@@ -156,6 +156,11 @@ class Receipts:
             return receipt.evidence
         return _checked(Smoke, files.read_versioned(path, FORMAT, _REMEDY), path) if path.exists() else None
 
+    def tested_digests(self) -> list[str]:
+        """Return the digests that have evidence here, the most recently tested first."""
+        paths = sorted(self.folder.with_name("evidence").glob("*.json"), key=lambda path: -path.stat().st_mtime)
+        return [f"sha256:{path.stem}" for path in paths]
+
     def forget_passes(self, keep: set[str]) -> None:
         """Remove the evidence of all digests but those to `keep`. A failure stays: that digest may come back."""
         for path in self.folder.with_name("evidence").glob("*.json"):

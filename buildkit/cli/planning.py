@@ -26,21 +26,46 @@ def _planned(image: "Image", targets: Sequence["Target"]) -> dict[str, Any]:
     }
 
 
+def _list_files(run: Invocation) -> None:
+    from buildkit.build.listing import files_of
+
+    found = [(image, files_of(run.project, image)) for image in run.images]
+    if run.json:
+        images = [
+            _planned(image, [t for t in run.targets if t.image is image]) | {"files": [vars(each) for each in taken]}
+            for image, taken in found
+        ]
+        output.document({"images": images})
+        return
+    for image, taken in found:
+        click.echo(f"{image.id}: files: {len(taken)}, size: {sum(each.size for each in taken) / 1e6:.1f} MB")
+        for each in taken:
+            click.echo(f"  {each.path if each.path.isprintable() else ascii(each.path)}")
+
+
 @command(selects=True)
 @click.option(
     "--github-matrix",
     type=click.Choice(["native", "qemu"]),
     help="Print matrix=JSON for $GITHUB_OUTPUT: a job a target on its own kind of runner, or a job an image on amd64.",
 )
+@click.option("--files", is_flag=True, help="List the files that each image takes from your folders.")
 @options.tag
-def plan(run: Invocation, github_matrix: str | None) -> None:
+def plan(run: Invocation, github_matrix: str | None, files: bool = False) -> None:
     """List images, targets and tags, offline.
 
     \b
     Examples:
       ray-buildkit plan
       ray-buildkit plan --json 'ray-*-py312-*'
+      ray-buildkit plan --files 'app-*'
     """
+    if files:
+        if github_matrix:
+            raise click.UsageError("--files and --github-matrix print different things. Give one of them.")
+        _list_files(run)
+        return
+
     from buildkit import kinds
     from buildkit.plan import by_image, github
 
