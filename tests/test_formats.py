@@ -93,23 +93,62 @@ def test_no_damage_to_a_lock_or_receipt_is_unexpected(project):
         assert refused > 30
 
 
-@pytest.fixture
-def released_earlier(tmp_path, prefix, registry, monkeypatch):
-    """A project as version 0.1.0 left it, and its lists in the registry."""
-    shutil.copytree(ROOT / "tests/data/format-1-released", tmp_path, dirs_exist_ok=True)
-    (tmp_path / "state").rename(tmp_path / ".ray-buildkit")
-    monkeypatch.chdir(tmp_path)
+def in_the_registry(folder, published, prefix, registry, monkeypatch):
+    """Open the project in a folder, and put the lists that an earlier release published into the registry."""
+    monkeypatch.chdir(folder)
     monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
     monkeypatch.setenv("RAY_BUILDKIT_REGISTRY", prefix)
-    project = Project(tmp_path / "matrix.yaml", {"registry": prefix})
+    project = Project(folder / "matrix.yaml", {"registry": prefix})
     for image in project.plan.images:
         repository = project.registries.repository(image.repository)
         Uploader(project.store).ensure(repository, [project.receipts.get(target.id).image for target in image.targets])
         for tags, suffix in ((image.tags, ""), (image.aarch64_tags, "-aarch64")):
             for tag in tags:
-                data = (tmp_path / f"published/{image.id}{suffix}.json").read_bytes()
-                repository.push_manifest(data, manifests.INDEX, tag)
+                repository.push_manifest((published / f"{image.id}{suffix}.json").read_bytes(), manifests.INDEX, tag)
     return project
+
+
+@pytest.fixture
+def released_earlier(tmp_path, prefix, registry, monkeypatch):
+    """A project as commit 5d904ef left it."""
+    shutil.copytree(ROOT / "tests/data/format-1-released", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "state").rename(tmp_path / ".ray-buildkit")
+    return in_the_registry(tmp_path, tmp_path / "published", prefix, registry, monkeypatch)
+
+
+@pytest.fixture
+def released_with_an_app(tmp_path, prefix, registry, monkeypatch):
+    """A project as commit 9e0063e left it. Its locks and folders are real, and its images are small stand-ins."""
+    data = ROOT / "tests/data/released-9e0063e"
+    shutil.copytree(data / "project", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(data / "state", tmp_path / ".ray-buildkit")
+    return in_the_registry(tmp_path, data / "published", prefix, registry, monkeypatch)
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("state", ["kept", "lost"])
+def test_a_release_of_9e0063e_verifies_until_an_input_changes(released_with_an_app, tmp_path, state):
+    if state == "lost":
+        shutil.rmtree(released_with_an_app.state)
+    assert cli_json("lock")["locked"] == {}
+    assert [result["status"] for result in cli_json("verify")["results"]] == ["passed"] * 20
+
+    (tmp_path / "src/greeter/new.py").touch()
+    assert cli_json("verify", "app-*", status=1)["results"][0]["status"] == "failed"
+    matrix = tmp_path / "matrix.yaml"
+    matrix.write_text(matrix.read_text().replace("extras:", "java: true, extras:"))
+    assert cli_json("verify", "ray-*", status=1)["results"][0]["status"] == "failed"
+
+
+@pytest.mark.services
+@pytest.mark.parametrize("release", ["released_earlier", "released_with_an_app"])
+def test_build_takes_a_folder_that_an_earlier_release_rendered(release, request):
+    request.getfixturevalue(release)
+    done = cli("build", "--json")
+    assert [target["built"] for target in json.loads(done.stdout)["targets"]] == [False] * 4
+    assert "rendered by another release" in done.stderr
+    cli("render")
+    assert "rendered by another release" not in cli("verify", status=1).stderr
 
 
 @pytest.mark.services
@@ -124,7 +163,7 @@ def test_an_earlier_release_verifies_and_no_pin_moves(released_earlier, tmp_path
     assert len(failed(cli_json("verify", "operator-*", status=1)["results"])) == 1
     matrix = tmp_path / "matrix.yaml"
     matrix.write_text(matrix.read_text().replace("files:", "env: {A: b}, files:"))
-    assert "ray-buildkit render" in cli("verify", "ray-*", status=2).stderr
+    assert cli_json("verify", "ray-*", status=1)["results"][0]["status"] == "failed"
 
 
 @pytest.mark.services

@@ -85,8 +85,8 @@ class Builds:
 
     def why_no_receipt(self, target: Target) -> str:
         """Say why `receipt` returns None."""
-        if self._last(target):
-            return f"{target.id} was built from other inputs"
+        if last := self._last(target):
+            return f"{target.id} {self.inputs(target.image).changes_since(last)}"
         return f"{target.id} is not built" if self.given is None else f"{target.id} has no receipt"
 
     def published(self, target: Target) -> Receipt | None:

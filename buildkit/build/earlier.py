@@ -1,10 +1,11 @@
 """Recognise what another release built from today's inputs, for as long as its generated folder is unchanged."""
 
 import re
+from dataclasses import replace
 
 from buildkit import __version__
 from buildkit.build import format1, ownership
-from buildkit.build.fingerprint import Inputs
+from buildkit.build.fingerprint import Inputs, take
 from buildkit.build.project import Project
 from buildkit.kinds import own_template
 from buildkit.plan.images import Image
@@ -48,7 +49,13 @@ def fingerprints(project: Project, image: Image, inputs: Inputs) -> dict[str, st
     marker = ownership.read(folder)
     if marker is None:
         return _of_format_1(project, image, inputs) if _was_all_hashed(image, inputs) else {}
-    return {}
+    steps = {
+        name: (folder / name).read_text("utf-8", "replace")
+        for name in marker.files
+        if name != "Dockerfile" and (folder / name).is_file()
+    }
+    as_written = take(project, image, replace(inputs.recipe, dockerfile=written, files=steps))
+    return {arch: as_written.fingerprint(arch) for arch in image.architectures}
 
 
 def _of_format_1(project: Project, image: Image, inputs: Inputs) -> dict[str, str]:

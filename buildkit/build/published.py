@@ -24,17 +24,19 @@ def proof_tag(fingerprint: str) -> str:
 
 def published_receipt(repository: Repository, target: Target, fingerprint: str) -> Receipt | None:
     """A receipt for a target that is published already, from these very inputs."""
-    at_home = (_receipt_under(repository, tag, target, fingerprint) for tag in target.image.home_tags)
+    at_home = (receipt_under(repository, tag, target, fingerprint) for tag in target.image.home_tags)
     home = next(filter(None, at_home), None)
-    aside = _receipt_under(repository, proof_tag(fingerprint), target, fingerprint)
+    aside = receipt_under(repository, proof_tag(fingerprint), target, fingerprint)
     # Of two digests from the same inputs, the one that the tag holds counts.
     return aside if home is None or (aside and aside.image == home.image) else home
 
 
-def _receipt_under(repository: Repository, tag: str, target: Target, fingerprint: str) -> Receipt | None:
+def receipt_under(repository: Repository, tag: str, target: Target, fingerprint: str | None = None) -> Receipt | None:
+    """Return the receipt in a tag's list for these inputs, or with no fingerprint for whichever inputs it has."""
     root = repository.resolve(tag)
     listed = manifests.entries(repository.manifest(root)) if root else []
-    entry = next((entry for entry in listed if entry.annotations.get(FINGERPRINT) == fingerprint), None)
+    ours = (entry for entry in listed if entry.arch == target.arch and FINGERPRINT in entry.annotations)
+    entry = next((entry for entry in ours if fingerprint in (None, entry.annotations[FINGERPRINT])), None)
     if entry is None or (level := entry.annotations.get(LEVEL)) not in LEVELS:
         return None
     smoke = Smoke(entry.digest, str(level), entry.annotations.get(SUITE, ""), (note(target.id, str(level)),))
@@ -52,7 +54,8 @@ def _receipt_under(repository: Repository, tag: str, target: Target, fingerprint
         if error.status != 404:
             raise
         return None  # the registry has lost the image that the list names
-    return Receipt(target.id, fingerprint, replace(entry, annotations={}), layers, attachments, smoke=smoke)
+    image = replace(entry, annotations={})
+    return Receipt(target.id, entry.annotations[FINGERPRINT], image, layers, attachments, smoke=smoke)
 
 
 def note(target: str, level: str) -> Result:

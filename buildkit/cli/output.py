@@ -32,6 +32,7 @@ _COLOURS = {
     "could not run": "yellow",
     "cannot tell": "yellow",
     "moving": "yellow",
+    "conflict": "red",
     "new": "green",
 }
 _SECONDS_BETWEEN_LINES = 30

@@ -62,7 +62,12 @@ def _short(digest: str | None) -> str:
 
 def _tag_rows(image: Mapping[str, Any]) -> list[tuple[str, ...]]:
     return [
-        (f"{image['repository']}:{c['tag']}", c["action"], _short(c["before"]), _short(c["digest"]))
+        (
+            f"{image['repository']}:{c['tag']}",
+            "conflict" if c.get("conflict") else c["action"],
+            _short(c["before"]),
+            _short(c["digest"]),
+        )
         for c in image["changes"]
     ]
 

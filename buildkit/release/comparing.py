@@ -62,7 +62,7 @@ def add_diffs(project: Project, outcomes: Sequence[Outcome]) -> None:
     """Compare each image with what the first of its tags that moves held before. A diff never fails a release."""
     for outcome in outcomes:
         change = next((change for change in outcome.changes if change.action == "moving" and change.before), None)
-        if change is None or outcome.problem:
+        if change is None or (outcome.problem and not outcome.has_conflict):
             continue
         try:
             with project.progress.step(f"compare {outcome.image.id} with what {change.tag} held"):

@@ -14,7 +14,7 @@ from buildkit.build.receipts import Receipt
 from buildkit.errors import BadInput, Failure
 from buildkit.plan import by_image, environment
 from buildkit.plan.images import Target
-from buildkit.publish import Outcome, Publisher, supply
+from buildkit.publish import Outcome, Publisher, origin, supply
 from buildkit.publish.supply import Signer
 from buildkit.release import comparing, destination, gates, job_outputs, preflight, record, scanning
 from buildkit.release.local_registry import ensure_running, is_default
@@ -62,7 +62,8 @@ def publisher(pipeline: Pipeline, policy: Policy) -> Publisher:
     """On the default local registry, version tags may change unasked."""
     project = pipeline.project
     overwrite = policy.overwrite or is_default(project.named_registry)
-    return Publisher(project.registries, pipeline.uploader, project.progress, overwrite, policy.signer)
+    source = origin.annotations(project.root, project.outputs_now().holds)
+    return Publisher(project.registries, pipeline.uploader, project.progress, overwrite, policy.signer, source)
 
 
 def _with_signer_ready(pipeline: Pipeline, policy: Policy) -> Policy:
@@ -161,6 +162,7 @@ def _write_record(project: Project, outcomes: Sequence[Outcome], policy: Policy)
                 out.write(text_of(made))
         except OSError as error:  # it was writable at the start, and the tags have moved since
             project.progress.warn(f"{path} could not be written: {error.strerror}.")
+    project.outputs.save()
 
 
 def _require_test_variables(pipeline: Pipeline, targets: Sequence[Target]) -> None:

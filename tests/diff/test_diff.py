@@ -227,7 +227,10 @@ def test_what_cannot_be_compared_is_bad_input(patched, prefix, tmp_path, monkeyp
 def test_a_release_shows_what_changes_under_the_tag(patched, via, proxy, tmp_path, flag):
     patched.store.prune(receipt.image for receipt in patched.receipts.all())
     shared, new = patched.receipts.all()[0].layers
-    (image,) = cli_json("release", flag, "--registry", via, "--summary", tmp_path / "summary.md")["images"]
+    status = 1 if flag == "--dry-run" else 0  # without --overwrite, the version tag is a conflict
+    (image,) = cli_json("release", flag, "--registry", via, "--summary", tmp_path / "summary.md", status=status)[
+        "images"
+    ]
     moving = next(change for change in image["changes"] if change["action"] == "moving")
     assert image["diff"]["before"] == f"{via}/ray:{moving['tag']}@{moving['before']}"
     assert [len(platform["packages"]) for platform in image["diff"]["platforms"]] == [1, 1]
