@@ -16,6 +16,7 @@ def _refuse_overwrites(self: Any, outcomes: Any) -> None:
 MOVED = Moved(
     modules={"tags": ["plan.tags"], "verify": ["publish.verify"]},
     names={
+        "publish.lists": {name: f"build.published:{name}" for name in ("note", "proof_tag")},
         "scan.mending": {"Prospect": "scan.mending:PatchEffect", "prospects": "scan.mending:patch_effects"},
         **{module: {"Prospect": "scan.mending:PatchEffect"} for module in ("scan", "scan.verdicts")},
     },

@@ -1,16 +1,12 @@
 """lock and render: from the matrix to dockerfiles/."""
 
 import re
-from typing import TYPE_CHECKING
 
 import click
 
 from buildkit.cli import output
 from buildkit.cli.options import Invocation, command
 from buildkit.cli.patching import moved_json, moved_lines
-
-if TYPE_CHECKING:
-    pass
 
 
 def _revision(_context: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:
@@ -28,7 +24,7 @@ def _revision(_context: click.Context, _parameter: click.Parameter, value: str |
     multiple=True,
     help="Move this past the date limit, and only what it forces: a Python package, apt:NAME, python, go or base.",
 )
-@click.option("--revision", metavar="N|next", callback=_revision, help="Also give the Ray images this revision.")
+@click.option("--revision", metavar="N|next", callback=_revision, help="Also give the selected images this revision.")
 def lock(run: Invocation, check: bool, upgrade: bool, upgrade_package: tuple[str, ...], revision: str | None) -> bool:
     """Pin Python, wheels, system packages and Go for all architectures together.
 

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NotRequired
 
 from buildkit.kinds.context import Context
 from buildkit.kinds.protocol import Recipe
+from buildkit.kinds.versioned import tagging
 from buildkit.lock.files import CONDA, BaseInputs, BaseResolved, Lock
 from buildkit.lock.moves import GO
 from buildkit.matrix import MatrixFile
 from buildkit.matrix.model import Contents
-from buildkit.plan import architectures_of, tags
+from buildkit.plan import architectures_of
 from buildkit.plan.images import Image
 from buildkit.util.redact import without_login
 
@@ -47,6 +48,7 @@ class OperatorResolved(BaseResolved):
     go: str
     main: str
     commit: str | None
+    revision: NotRequired[int]
 
 
 OperatorLock = Lock[OperatorInputs, OperatorResolved]
@@ -68,9 +70,11 @@ class OperatorKind:
         if not (operator := file.matrix.operator):
             return
         version, architectures = operator.version, architectures_of(file.matrix.architectures)
-        plain, aarch64 = tags.split([version, *tags.aliases([version]).values()], architectures)
+        name = f"operator-{version}"
+        plain, aarch64, revision = tagging(file, name, version, architectures)
         yield OperatorImage(
-            id=f"operator-{version}",
+            id=name,
+            revision=revision,
             repository=f"{file.matrix.registry}/{operator.repository}",
             version=version,
             base=file.matrix.base,
@@ -103,7 +107,10 @@ class OperatorKind:
             go, solution = locker.conda.go(source.go, base["glibc"])
             packages = listing(solution)
         main = image.main or source.find_main()
-        return Lock(inputs, {**base, "go": go, "main": main, "commit": source.commit}, {CONDA: packages})
+        resolved = OperatorResolved(
+            base_digest=base["base_digest"], glibc=base["glibc"], go=go, main=main, commit=source.commit
+        )
+        return Lock(inputs, resolved, {CONDA: packages})
 
     def recipe(self, project: "Workspace", image: OperatorImage, lock: OperatorLock) -> Recipe:
         from buildkit.kinds import templating

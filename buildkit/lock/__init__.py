@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from buildkit.errors import BadInput, suggest
-from buildkit.lock import files, moves
+from buildkit.lock import files, moves, revisions
 from buildkit.lock.files import AnyLock
 from buildkit.lock.moves import Moves
 from buildkit.plan.images import Image
@@ -77,15 +77,6 @@ def _moved(before: AnyLock | None, after: AnyLock) -> dict[str, tuple[str | None
     return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}
 
 
-def _revision(lock: AnyLock | None) -> int:
-    return int(lock.resolved.get("revision", 0)) if lock else 0
-
-
-def _at_revision(lock: AnyLock, number: int) -> AnyLock:
-    rest = {key: value for key, value in lock.resolved.items() if key != "revision"}
-    return replace(lock, resolved=rest | ({"revision": number} if number else {}))
-
-
 def _resolved(
     project: "Lockable", locker: "Locker", work: Sequence[tuple[Image, State]], *, afresh: bool = False
 ) -> Iterator[tuple[Image, State, AnyLock]]:
@@ -94,7 +85,7 @@ def _resolved(
     for image, state in work:
         with project.progress.step(f"lock {image.id}"):
             lock = project.kind(image).resolve(locker, image, state.inputs, None if afresh else state.lock)
-        yield image, state, _at_revision(lock, _revision(state.lock))
+        yield image, state, revisions.with_number(lock, image, revisions.of(state.lock, image))
 
 
 def _locker(project: "Lockable", upgrading: Sequence[Image], moving: Moves = moves.NOTHING) -> "Locker":
@@ -144,8 +135,8 @@ def _patched(project: "Lockable", images: Sequence[Image]) -> tuple[Update, dict
         if moved := _moved(state.lock, lock):
             outcome.moved[image.id], locks[image.id] = moved, lock
             if image.revision is not None:
-                outcome.revisions[image.id] = _revision(lock) + 1
-                locks[image.id] = _at_revision(lock, outcome.revisions[image.id])
+                outcome.revisions[image.id] = revisions.of(lock, image) + 1
+                locks[image.id] = revisions.with_number(lock, image, outcome.revisions[image.id])
     outcome.newer_ray = locker.newer_ray()
     return outcome, locks
 
@@ -172,9 +163,9 @@ def revise(project: "Lockable", images: Sequence[Image], number: int | None = No
     """Give the locks this revision, or each its next one, and move no pin."""
     locks = [(image, current(project, image)) for image in images if image.revision is not None]
     if not locks:
-        raise BadInput("only Ray images have revisions, and none is selected.", "Raise the version of an app instead.")
-    given = {image.id: _revision(lock) + 1 if number is None else number for image, lock in locks}
+        raise BadInput("none of the selected images has revisions.", "Select a Ray image, an app or the operator.")
+    given = {image.id: revisions.of(lock, image) + 1 if number is None else number for image, lock in locks}
     for image, lock in locks:
-        files.write(project.folder(image), _at_revision(lock, given[image.id]))
+        files.write(project.folder(image), revisions.with_number(lock, image, given[image.id]))
     project.replan()
     return given

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from buildkit.build.published import proof_tag
 from buildkit.build.receipts import Receipt
 from buildkit.diff import Diff
 from buildkit.errors import Failure
@@ -196,7 +197,7 @@ class Publisher:
             receipt = outcome.receipts[target.arch]
             if lists.is_recorded(repository, target, receipt):
                 continue
-            tag, proof = lists.proof_tag(receipt.fingerprint), replace(receipt, attachments={})
+            tag, proof = proof_tag(receipt.fingerprint), replace(receipt, attachments={})
             try:
                 repository.push_manifest(lists.make(outcome.image, [proof]), manifests.INDEX, tag)
             except RegistryError as error:

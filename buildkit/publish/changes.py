@@ -83,7 +83,9 @@ def holds_same(repository: Repository, root: Descriptor, data: bytes) -> bool:
     """Whether a tag's content serves as this list."""
     if root.digest == manifests.digest_of(data):
         return True
-    return root.is_list and lists.serves_as(repository.manifest(root), data)
+    if not (root.is_list and lists.serves_as(repository.manifest(root), data)):
+        return False
+    return not lists.has_lost_attachment(repository, repository.manifest(root), data)
 
 
 def _rule(repository: Repository, image: Image, tag: str, root: Descriptor | None) -> Rule:
@@ -108,7 +110,9 @@ def _changes(
     def is_unchanged(tag: str, root: Descriptor) -> bool:
         data = wanted[platforms[tag]]
         if image.is_fixed(tag) and root.is_list:  # it cannot gain an attachment
-            return lists.children(repository.manifest(root)) == lists.children(data)
+            published = repository.manifest(root)
+            has_same_images = lists.children(published) == lists.children(data)
+            return has_same_images and not lists.has_lost_attachment(repository, published, data)
         return holds_same(repository, root, data)
 
     same = {tag: repository.manifest(root) for tag, root in held.items() if root and is_unchanged(tag, root)}

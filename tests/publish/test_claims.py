@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from buildkit.oci import manifests
 from buildkit.publish import claims
 from buildkit.util import tasks
+from tests.publish.test_publish import with_provenance
 from tests.publish.test_publish_faults import digests
 from tests.publish.test_revisions import outcome
 from tests.support import images
@@ -63,14 +63,7 @@ def test_of_two_runs_in_step_one_gets_every_tag_and_the_other_fails(store, tmp_p
 
 def test_two_runs_with_the_same_images_both_pass_and_leave_one_list(store, tmp_path, proxy, via, monkeypatch):
     same = rivals_at(1, store, tmp_path, via)[0]
-    receipt = same.receipts["amd64"]
-    about = {manifests.REFERENCE_TYPE: "attestation-manifest", manifests.REFERENCE_DIGEST: receipt.image.digest}
-
-    def with_provenance(text):
-        entry = replace(images.make(store, "unknown", {"at": text}), annotations=about)
-        return replace(same, receipts=same.receipts | {"amd64": replace(receipt, attachments={"provenance": entry})})
-
-    one, other = publish_in_step(store, proxy, [with_provenance("one"), with_provenance("other")], monkeypatch)
+    one, other = publish_in_step(store, proxy, [with_provenance(store, same) for _ in range(2)], monkeypatch)
     assert (one.problem, other.problem, one.digest) == (None, None, other.digest)
     assert_all_tags_hold(one)
 

@@ -69,25 +69,35 @@ def test_a_conflict_on_a_version_tag_holds_back_that_image_alone(store, proxy, v
     assert sorted(publish(store, changed, overwrite=True)[0].written) == sorted(TAGS)
 
 
+def with_provenance(store, outcome):
+    """The same images, as another build gives them."""
+    receipt = outcome.receipts["amd64"]
+    about = {manifests.REFERENCE_TYPE: "attestation-manifest", manifests.REFERENCE_DIGEST: receipt.image.digest}
+    entry = replace(images.make(store, "unknown", {"at": os.urandom(4)}), annotations=about)
+    return replace(outcome, receipts=outcome.receipts | {"amd64": replace(receipt, attachments={"provenance": entry})})
+
+
 def test_other_provenance_is_no_change_and_a_lost_tag_rejoins_its_siblings(store, prefix):
     outcome = operator_outcome(store, prefix)
-
-    def rebuilt():
-        about = {
-            manifests.REFERENCE_TYPE: "attestation-manifest",
-            manifests.REFERENCE_DIGEST: outcome.receipts["amd64"].image.digest,
-        }
-        entry = replace(images.make(store, "unknown", {"at": os.urandom(4)}), annotations=about)
-        return replace(
-            outcome,
-            receipts=outcome.receipts
-            | {"amd64": replace(outcome.receipts["amd64"], attachments={"provenance": entry})},
-        )
-
-    first = rebuilt()
+    first = with_provenance(store, outcome)
     publish(store, replace(first, image=replace(first.image, tags=("v1.0.0",))))
-    assert publish(store, rebuilt())[0].written == ["latest"]
+    assert publish(store, with_provenance(store, outcome))[0].written == ["latest"]
     assert len(set(held(f"{prefix}/operator", ["v1.0.0", "latest"]).values())) == 1
+
+
+@pytest.mark.parametrize("lost", ["manifests", "blobs"])
+def test_a_list_that_has_lost_its_provenance_is_not_unchanged_and_overwrite_repairs_it(store, prefix, lost):
+    outcome = operator_outcome(store, prefix)
+    first, again = with_provenance(store, outcome), with_provenance(store, outcome)
+    publish(store, first)
+    entry = first.receipts["amd64"].attachments["provenance"]
+    gone = entry if lost == "manifests" else manifests.Manifest.read(store, entry).layers[0]
+    requests.delete(
+        f"http://{prefix.replace('/', '/v2/')}/operator/{lost}/{gone.digest}", timeout=10
+    ).raise_for_status()
+    assert "--overwrite" in publish(store, again)[0].problem
+    assert publish(store, again, overwrite=True)[0].written == ["v1.0.0", "latest"]
+    assert {status for status, _ in verified(again).values()} == {"passed"}
 
 
 def test_latest_never_moves_back(store, prefix):

@@ -203,7 +203,7 @@ def test_grypes_own_settings_hide_no_finding(vulnerable, monkeypatch):
 def test_an_advisory_holds_the_tags_back_until_it_has_an_exception_that_has_not_ended(vulnerable, tmp_path):
     with_rules("{fail_on: critical}")
     refused = cli("release", "--scan", status=1)
-    assert f"the scan found {URLLIB3} in urllib3. None of its tags moved." in refused.stderr
+    assert f"the scan failed {URLLIB3} in urllib3" in refused.stderr
     assert "scan.exceptions" in refused.stderr
 
     exception = "{{fail_on: critical, exceptions: [{{id: CVE-2026-1, reason: '<b>no</b> proxy', until: {}}}]}}"

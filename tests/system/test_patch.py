@@ -55,7 +55,7 @@ def test_one_package_moves_alone_and_a_patch_moves_the_rest_once(tmp_path, nativ
     assert cli_json("plan")["images"][0]["tags"][0] == "2.44.1-py312-cpu-r1"
 
 
-def test_a_patch_moves_go_and_the_base_and_gives_an_operator_no_revision(tmp_path, store, prefix):
+def test_a_patch_moves_go_and_the_base_and_gives_the_operator_a_revision(tmp_path, store, prefix):
     def push_base(text):
         status = {"var/lib/dpkg/status": "Package: libc6\nVersion: 2.36-9\n", "etc/issue": text}
         return images.push(store, f"{prefix}/base:1", *(images.make(store, a, status) for a in ("amd64", "arm64")))
@@ -67,7 +67,10 @@ def test_a_patch_moves_go_and_the_base_and_gives_an_operator_no_revision(tmp_pat
     push_base("two")
     assert list(cli_json("lock", "--upgrade-package", "go")["locked"]["operator-v1.0.0"]) == ["go"]
     patched = cli_json("patch")
-    assert (list(patched["patched"]["operator-v1.0.0"]), patched["revisions"]) == (["base_digest"], {})
+    assert (list(patched["patched"]["operator-v1.0.0"]), patched["revisions"]) == (
+        ["base_digest"],
+        {"operator-v1.0.0": 1},
+    )
 
 
 def test_with_no_engine_outdated_cannot_tell_and_a_first_lock_says_what_it_lacks(tmp_path, monkeypatch, native):
