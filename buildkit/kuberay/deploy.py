@@ -1,23 +1,37 @@
-"""The files that deploy an image on KubeRay: Helm values, a RayCluster and, for a Serve application, a RayService."""
+"""The files that deploy an image on KubeRay: Helm values, a RayCluster, and an app's RayService and RayJobs."""
 
 import io
+import math
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
 from buildkit.kuberay import known_problems
+from buildkit.kuberay.serve_needs import SERVE_PORT as SERVE_PORT
+from buildkit.kuberay.serve_needs import ServeNeeds, needs_of
 from buildkit.util.files import hash_value
 
 TOKEN_KEY = "auth_token"
 """The key of the token in a Secret, as KubeRay names it."""
-SERVE_PORT = 8000
+ARCH_LABEL = "kubernetes.io/arch"
 _LONGEST_NAME = 40  # with "-cluster", or the chart's "-kuberay", below the 50 at which KubeRay cuts a Secret's name
 WORKER_GROUP = "workers"
 _REPLICAS = {"replicas": 1, "minReplicas": 1, "maxReplicas": 4}
+_ONE_SMALL_REPLICA = ServeNeeds()
+_PLAIN_WORDS = re.compile(r"[\w@%+=:,./ -]+")
+
+
+def _kubernetes_name(text: str) -> str:
+    name = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+    name = name if name[:1].isalpha() else f"ray-{name}".rstrip("-")
+    if len(name) > _LONGEST_NAME:
+        return f"{name[: _LONGEST_NAME - 7].rstrip('-')}-{hash_value(text)[:6]}"
+    return name
 
 
 @dataclass(frozen=True)
@@ -34,15 +48,26 @@ class Deployable:
     serve: str | None
     """The import path of its own Serve application."""
     architectures: tuple[str, ...]
+    serve_config: str | None = None
+    """The text of its Serve config, if it has one in place of an import path."""
+    jobs: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The entrypoint of each of its jobs, by name."""
 
     @property
     def name(self) -> str:
         """Its id, as a name that KubeRay accepts."""
-        name = re.sub(r"[^a-z0-9]+", "-", self.id.lower()).strip("-")
-        name = name if name[:1].isalpha() else f"ray-{name}".rstrip("-")
-        if len(name) > _LONGEST_NAME:
-            return f"{name[: _LONGEST_NAME - 7].rstrip('-')}-{hash_value(self.id)[:6]}"
-        return name
+        return _kubernetes_name(self.id)
+
+    def job_name(self, job: str) -> str:
+        """The name of the RayJob of one of its jobs."""
+        name = _kubernetes_name(f"{self.id}-job-{job}")
+        alike = [other for other in self.jobs if _kubernetes_name(f"{self.id}-job-{other}") == name]
+        return name if len(alike) < 2 else f"{name}-{hash_value(job)[:6]}"
+
+    @property
+    def serves(self) -> bool:
+        """Whether it has Serve applications of its own."""
+        return bool(self.serve or self.serve_config)
 
     @property
     def cluster_name(self) -> str:
@@ -65,40 +90,52 @@ class Deployable:
         return f"{self.name}-token"
 
 
-def _resources(*, is_head: bool) -> dict[str, Any]:
-    memory, most_cpus = ("5Gi", "2") if is_head else ("2Gi", "1")
-    return {"requests": {"cpu": "1", "memory": memory}, "limits": {"cpu": most_cpus, "memory": memory}}
+def _resources(*, is_head: bool, needs: ServeNeeds = _ONE_SMALL_REPLICA) -> dict[str, Any]:
+    """A worker is large enough for the largest replica. Ray keeps a part of its memory for the object store."""
+    if is_head:
+        return {"requests": {"cpu": "1", "memory": "5Gi"}, "limits": {"cpu": "2", "memory": "5Gi"}}
+    gibibytes = max(2 * needs.cpus, math.ceil(1.5 * needs.memory_bytes / 2**30) + 1)
+    size = {"cpu": str(needs.cpus), "memory": f"{gibibytes}Gi"}
+    return {"requests": size, "limits": size | ({"nvidia.com/gpu": str(needs.gpus)} if needs.gpus else {})}
 
 
 def _placement(image: Deployable) -> dict[str, Any]:
-    """An image of one architecture keeps to the nodes that have it."""
+    """An image of one architecture keeps to the nodes that have it.
+
+    GKE taints its arm64 nodes, and adds the toleration itself only to a Pod that selects arm64.
+    """
     if len(image.architectures) == 1:
-        return {"nodeSelector": {"kubernetes.io/arch": image.architectures[0]}}
-    return {}
+        return {"nodeSelector": {ARCH_LABEL: image.architectures[0]}}
+    return {"tolerations": [{"key": ARCH_LABEL, "operator": "Equal", "value": "arm64", "effect": "NoSchedule"}]}
 
 
-def _template(image: Deployable, *, is_head: bool) -> dict[str, Any]:
-    name = "ray-head" if is_head else "ray-worker"
-    container: dict[str, Any] = {"name": name, "image": image.reference, "resources": _resources(is_head=is_head)}
-    if is_head:
-        ports = {"gcs-server": 6379, "dashboard": 8265, "client": 10001}
-        ports |= {"serve": SERVE_PORT} if image.has_serve or image.serve else {}
+def _template(image: Deployable, needs: ServeNeeds, *, is_head: bool) -> dict[str, Any]:
+    container: dict[str, Any] = {
+        "name": "ray-head" if is_head else "ray-worker",
+        "image": image.reference,
+        "resources": _resources(is_head=is_head, needs=needs),
+    }
+    ports = {"gcs-server": 6379, "dashboard": 8265, "client": 10001} if is_head else {}
+    if (is_head and (image.has_serve or image.serves)) or needs.port != SERVE_PORT:
+        ports["serve"] = needs.port  # KubeRay probes the port of this name, also on a worker
+    if ports:
         container["ports"] = [{"name": name, "containerPort": port} for name, port in ports.items()]
     return {"spec": {**_placement(image), "containers": [container]}}
 
 
-def _cluster_spec(image: Deployable) -> dict[str, Any]:
+def _cluster_spec(image: Deployable, needs: ServeNeeds = _ONE_SMALL_REPLICA) -> dict[str, Any]:
     workers = {
         "groupName": WORKER_GROUP,
         **_REPLICAS,
+        "maxReplicas": max(_REPLICAS["maxReplicas"], needs.most_replicas),
         "rayStartParams": {},
-        "template": _template(image, is_head=False),
+        "template": _template(image, needs, is_head=False),
     }
     return {
         "rayVersion": DoubleQuotedScalarString(image.ray_version),
         **({"authOptions": {"mode": "token"}} if image.needs_token else {}),
         "enableInTreeAutoscaling": True,
-        "headGroupSpec": {"rayStartParams": {"num-cpus": "0"}, "template": _template(image, is_head=True)},
+        "headGroupSpec": {"rayStartParams": {"num-cpus": "0"}, "template": _template(image, needs, is_head=True)},
         "workerGroupSpecs": [workers],
     }
 
@@ -107,11 +144,42 @@ def _resource(kind: str, name: str, spec: dict[str, Any]) -> dict[str, Any]:
     return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
+def _config_of(import_path: str) -> str:
+    application = {"name": "app", "import_path": DoubleQuotedScalarString(import_path), "route_prefix": "/"}
+    return _yaml({"applications": [application]})
+
+
+def _service(image: Deployable, config: str) -> dict[str, Any]:
+    """A block keeps the config readable, but YAML does not carry every character in one."""
+    is_kept = config.replace("\n", "").isprintable() and not config[:1].isspace()
+    text = LiteralScalarString(config) if is_kept else DoubleQuotedScalarString(config)
+    spec = {"rayClusterConfig": _cluster_spec(image, needs_of(config))}
+    return _resource("RayService", image.name, {"serveConfigV2": text, **spec})
+
+
 def ray_service(image: Deployable, import_path: str) -> dict[str, Any]:
     """A RayService that serves one application at `/`."""
-    application = {"name": "app", "import_path": DoubleQuotedScalarString(import_path), "route_prefix": "/"}
-    config = LiteralScalarString(_yaml({"applications": [application]}))
-    return _resource("RayService", image.name, {"serveConfigV2": config, "rayClusterConfig": _cluster_spec(image)})
+    return _service(image, _config_of(import_path))
+
+
+def ray_job(image: Deployable, job: str) -> dict[str, Any]:
+    """The RayJob of one of the image's jobs. It has a cluster of its own, which is removed after the job."""
+    entrypoint = image.jobs[job]
+    spec: dict[str, Any] = {
+        "entrypoint": DoubleQuotedScalarString(entrypoint),
+        "shutdownAfterJobFinishes": True,
+        "ttlSecondsAfterFinished": 60,
+    }
+    if _PLAIN_WORDS.fullmatch(entrypoint):
+        # KubeRay's default submitter has the head's image, but not the head's node selector or tolerations.
+        size = {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
+        submitter = {"name": "ray-job-submitter", "image": image.reference, "resources": size}
+        pod = {**_placement(image), "restartPolicy": "Never", "containers": [submitter]}
+        spec["submitterPodTemplate"] = {"spec": pod}
+    else:
+        # A submitter's own shell would take the quotes, and run whatever follows `&&` outside the cluster.
+        spec["submissionMode"] = "HTTPMode"
+    return _resource("RayJob", image.job_name(job), {**spec, "rayClusterSpec": _cluster_spec(image)})
 
 
 def _token_variables(image: Deployable) -> list[dict[str, Any]]:
@@ -173,17 +241,29 @@ def _cluster_file(image: Deployable, name: str) -> str:
     return _file(comment, _resource("RayCluster", image.cluster_name, _cluster_spec(image)))
 
 
-def _service_file(image: Deployable, import_path: str, name: str) -> str:
+def _service_file(image: Deployable, config: str, name: str) -> str:
     comment = [
         "A RayService for KubeRay.",
         "",
         f"  kubectl apply --filename {shlex.quote(name)}",
         f"  kubectl wait --for condition=Ready --timeout 10m rayservice/{image.name}",
-        f"  kubectl port-forward service/{image.name}-serve-svc {SERVE_PORT}",
+        f"  kubectl port-forward service/{image.name}-serve-svc {needs_of(config).port}",
     ]
     if image.needs_token:
         comment += ["", "KubeRay 1.5.1 or newer makes Ray's token, in a Secret named as the service's RayCluster."]
-    return _file(comment, ray_service(image, import_path))
+    return _file(comment, _service(image, config))
+
+
+def _job_file(image: Deployable, job: str, name: str) -> str:
+    comment = [
+        "A RayJob for KubeRay. It runs once. To run it again, delete it first.",
+        "",
+        f"  kubectl apply --filename {shlex.quote(name)}",
+        f"  kubectl get --watch rayjob/{image.job_name(job)}",
+    ]
+    if image.needs_token:
+        comment += ["", "KubeRay 1.5.1 or newer makes Ray's token, in a Secret named as the job's RayCluster."]
+    return _file(comment, ray_job(image, job))
 
 
 def file_name(what: str, image: Deployable) -> str:
@@ -195,6 +275,9 @@ def files(image: Deployable) -> dict[str, str]:
     """The text of each file, by its name. None of them holds a token."""
     values, cluster, service = (file_name(what, image) for what in ("values", "raycluster", "rayservice"))
     made = {values: _values_file(image, values), cluster: _cluster_file(image, cluster)}
-    if image.serve:
-        made[service] = _service_file(image, image.serve, service)
+    if config := image.serve_config or (image.serve and _config_of(image.serve)):
+        made[service] = _service_file(image, config, service)
+    for job in image.jobs:
+        name = f"rayjob-{image.id}-{job}.yaml"
+        made[name] = _job_file(image, job, name)
     return made

@@ -16,7 +16,7 @@ RAY = Deployable(
 )
 OLD = replace(RAY, id="ray-2.40.0-py312-cpu", tag="2.40.0", ray_version="2.40.0", has_serve=False)
 APP = replace(RAY, id="app-fraud", repository="localhost:5000/fraud", tag="1.10", serve="fraud.api:app")
-ODD = replace(APP, id="app-" + "Long_name." * 9, architectures=("amd64",), serve="a:b # c: d")
+ODD = replace(APP, id="app-" + "Long_name." * 9, architectures=("amd64",), serve="a:b # c, d")
 
 
 def read(text):
