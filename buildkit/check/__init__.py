@@ -7,7 +7,16 @@ from buildkit.check.clusters import VALUES, Cluster
 from buildkit.check.findings import Finding
 from buildkit.check.images import Catalogue
 from buildkit.check.placeholders import RENDER_FIRST
-from buildkit.check.rules import cluster_spec, images, releases, resources, tokens
+from buildkit.check.rules import (
+    cluster_spec,
+    containers,
+    entrypoints,
+    images,
+    releases,
+    resources,
+    serve_config,
+    tokens,
+)
 from buildkit.results import Result
 
 __all__ = ["LARGEST_FILE", "RENDER_FIRST", "Finding", "check_text"]
@@ -20,11 +29,12 @@ def _findings(cluster: Cluster, catalogue: Catalogue, arch: str | None) -> Itera
     yield from (finding for _, finding in looked_up if finding)
     for rule in resources.RULES:
         yield from rule(cluster)
+    yield from serve_config.check(cluster)
     if cluster.kind == VALUES:
         yield from values.ignored(cluster.document)
     if not cluster.groups:
         return
-    for rule in cluster_spec.RULES:
+    for rule in (*cluster_spec.RULES, *containers.RULES):
         yield from rule(cluster)
     known = [facts for facts, _ in looked_up[: len(cluster.groups)]]
     yield from images.container_order(cluster, catalogue)
@@ -32,6 +42,8 @@ def _findings(cluster: Cluster, catalogue: Catalogue, arch: str | None) -> Itera
     yield from releases.stated_version(cluster, known)
     yield from releases.problems(cluster, known)
     yield from tokens.check(cluster, releases.ray_of(cluster, known[0]))
+    if known[0] and known[0].exists:
+        yield from entrypoints.check(cluster, catalogue)
 
 
 def check_text(text: str, name: str, catalogue: Catalogue, arch: str | None) -> tuple[int, list[Result]]:

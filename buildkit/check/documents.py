@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from buildkit.errors import BadInput
+from buildkit.util import yamlfile
 from buildkit.util.yamlfile import Map, Seq, Text
 
 _QUANTITY = re.compile(r"(\d+(?:\.\d+)?(?:e\d{1,2})?)(?:([kKMGT])(i?))?")
@@ -51,6 +53,18 @@ def size(node: Any, *keys: str) -> float | None:
         return None
     power = "KMGT".index(match[2].upper()) + 1 if match[2] else 0
     return float(match[1]) * (1024.0 if match[3] else 1000.0) ** power
+
+
+def embedded(value: Text | None) -> Any:
+    """Parse a scalar that holds YAML; None if that cannot be done. A block's lines count as those of the file."""
+    if value is None:
+        return None
+    lines_before = value.line if "\n" in value else value.line - 1
+    try:
+        documents = yamlfile.parse("\n" * lines_before + value, "", allow_repeated_keys=True)
+    except BadInput:
+        return None
+    return next(iter(documents), None)
 
 
 def variables(container: Any) -> dict[str, Any]:

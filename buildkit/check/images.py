@@ -3,12 +3,18 @@
 import difflib
 import re
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
-from buildkit.oci.manifests import Manifest, images_of
+from buildkit.errors import Failure
+from buildkit.oci.manifests import Content, Descriptor, Manifest, images_of
 from buildkit.oci.reference import Reference
 from buildkit.oci.registry import Registries
 from buildkit.plan import tags
 
+if TYPE_CHECKING:
+    from buildkit.audit import ScannedImage
+
+_LARGEST_DOWNLOAD = 2_000_000_000
 _RAY_REPOSITORIES = ("ray", "ray-ml", "ray-llm")
 
 
@@ -47,6 +53,33 @@ class Catalogue:
     registries: Registries | None
     """None works offline."""
     _known: dict[Reference, Facts] = field(default_factory=dict)
+    _images: dict[Reference, tuple[Content, Descriptor]] = field(default_factory=dict)
+    _scanned: dict[Reference, "ScannedImage"] = field(default_factory=dict)
+
+    def add(self, reference: Reference, content: Content, images: dict[str, Descriptor]) -> None:
+        """Take these images, by architecture, for what the reference names. It need not be published."""
+        facts = from_name(reference)
+        labels: dict[str, str] = {}
+        if first := next(iter(images.values()), None):
+            self._images[reference] = content, first
+            labels = (Manifest.read(content, first).read_config(content).get("config") or {}).get("Labels") or {}
+        ray, python = labels.get("io.ray.ray-version"), labels.get("io.ray-buildkit.python")
+        self._known[reference] = Facts(True, frozenset(images), ray or facts.ray, python or facts.python)
+
+    def files(self, reference: Reference) -> "ScannedImage | None":
+        """Read the layers of one architecture of an image that `facts` has found."""
+        from buildkit.audit import ImageSource, ScannedImage
+        from buildkit.matrix.model import Contents
+        from buildkit.oci.store import Store
+
+        if reference in self._images and reference not in self._scanned:
+            content, image = self._images[reference]
+            size = sum(layer.size for layer in Manifest.read(content, image).layers)
+            if size > _LARGEST_DOWNLOAD and not isinstance(content, Store):
+                cause = f"it has {size / 1e9:.1f} GB, and `check` downloads at most {_LARGEST_DOWNLOAD / 1e9:.0f} GB"
+                raise Failure(cause, "Run the file with `ray-buildkit e2e --manifest`.")
+            self._scanned[reference] = ScannedImage.read(ImageSource(str(reference), "", content, image, Contents()))
+        return self._scanned.get(reference)
 
     def facts(self, reference: Reference) -> Facts:
         """From its labels, or else its name."""
@@ -62,11 +95,8 @@ class Catalogue:
         root = repository.resolve(reference.selector)
         if root is None:
             return replace(facts, exists=False)
-        images = images_of(repository, root)
-        configs = [Manifest.read(repository, image).read_config(repository) for image in list(images.values())[:1]]
-        labels = next(((config.get("config") or {}).get("Labels") for config in configs), None) or {}
-        ray, python = labels.get("io.ray.ray-version"), labels.get("io.ray-buildkit.python")
-        return Facts(True, frozenset(images), ray or facts.ray, python or facts.python)
+        self.add(reference, repository, images_of(repository, root))
+        return self._known[reference]
 
     def alternative(self, reference: Reference, needed: frozenset[str]) -> str | None:
         """A tag of the same version, Ray and Python that has the needed architectures; offline, the likely one."""

@@ -31,10 +31,9 @@ def parse(text: str, name: str) -> list[Any]:
     """The documents of a file. If a placeholder is why it is not YAML, the error says so."""
     try:
         return yamlfile.parse(text, name)
-    except BadInput as error:
-        at = re.match(r":(\d+):", error.cause.removeprefix(name))
+    except yamlfile.NotYaml as error:
         lines = text.split("\n")
-        for number in range(int(at[1]), max(int(at[1]) - 2, 0), -1) if at else ():
+        for number in range(error.line, max(error.line - 2, 0), -1):
             code = re.sub(r"(^|\s)#.*", "", "".join(lines[number - 1 : number]))
             if "{" in code and (found := placeholder(code)):
                 cause = f"{name}:{number}: this is a template, not YAML yet: it holds {found.what}."

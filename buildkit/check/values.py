@@ -12,6 +12,10 @@ _WORKER = {"groupName": "workergroup", "replicas": "1", "minReplicas": "1", "max
 # The chart's own values hold this group, switched off.
 _SMALL_GROUP = {"disabled": "true", "replicas": "0", "minReplicas": "0", "maxReplicas": "5"}
 _CLUSTER_KEYS = ("rayVersion", "enableInTreeAutoscaling", "autoscalerOptions")
+_POD_KEYS = (
+    *("initContainers", "nodeSelector", "affinity", "restartPolicy", "volumes"),
+    *("serviceAccountName", "priorityClassName", "runtimeClassName"),
+)
 _NO_AUTH_OPTIONS = "Give the token through common.containerEnv, or write a RayCluster."
 _NO_PROBES = "Write a RayCluster to set probes."
 _IGNORED_AT_THE_TOP = {"authOptions": _NO_AUTH_OPTIONS, **dict.fromkeys(_CLUSTER_KEYS, "Move it under head.")}
@@ -55,14 +59,16 @@ def _image(values: Any, group: Any) -> Any:
     return _at(tag, f"{text(values, 'image', 'repository') or _DEFAULT_REPOSITORY}:{tag}") if tag else None
 
 
-def _group(values: Any, group: Any, container_name: str) -> dict[str, Any]:
+def _group(values: Any, group: Any, container_name: str, *, has_defaults: bool) -> dict[str, Any]:
     container = {
         "name": container_name,
         "image": _image(values, group),
         "env": items(values, "common", "containerEnv") + items(group, "containerEnv"),
-        **{key: dig(group, key) for key in ("envFrom", "resources")},
+        **{key: dig(group, key) for key in ("envFrom", "resources", "securityContext", "volumeMounts")},
     }
-    pod = {key: dig(group, key) for key in ("initContainers", "nodeSelector", "affinity", "restartPolicy")}
+    if has_defaults and "volumeMounts" not in entries(group):
+        container["volumeMounts"] = [{"name": "log-volume", "mountPath": "/tmp/ray"}]
+    pod = {key: dig(group, key) for key in _POD_KEYS}
     return {
         "rayStartParams": {**entries(group, "rayStartParams"), **entries(group, "initArgs")},
         "template": {"spec": pod | {"containers": [container, *items(group, "sidecarContainers")]}},
@@ -81,7 +87,7 @@ def _workers(values: Any) -> Iterator[Any]:
             settings = {key: dig(group, key) for key in _WORKER}
             if settings["maxReplicas"] == "0":  # to the chart's `default`, zero is not set
                 del settings["maxReplicas"]
-            yield _at(group, settings | _group(values, group, "ray-worker"))
+            yield _at(group, settings | _group(values, group, "ray-worker", has_defaults=bool(defaults)))
 
 
 def as_spec(values: Any) -> Any:
@@ -89,7 +95,7 @@ def as_spec(values: Any) -> Any:
     head = dig(values, "head")
     spec = {
         **{key: dig(head, key) for key in _CLUSTER_KEYS},
-        "headGroupSpec": _at(head or values, _group(values, head, "ray-head")),
+        "headGroupSpec": _at(head or values, _group(values, head, "ray-head", has_defaults=True)),
         "workerGroupSpecs": list(_workers(values)),
     }
     if is_true(values, "gcsFaultTolerance", "enabled"):

@@ -38,10 +38,9 @@ def _embedded_yaml(value: Text | None, key: str, check: str) -> Iterator[Finding
     if value is None or placeholder(value):
         return
     try:
-        documents = yamlfile.parse(value, key)
+        documents = yamlfile.parse(value, key, allow_repeated_keys=True)
     except BadInput as error:
-        if "is repeated" not in error.cause:
-            yield failure(value, check, error.cause.rstrip("."), error.remedy)
+        yield failure(value, check, error.cause.rstrip("."), error.remedy)
         return
     if documents and not isinstance(documents[0], Map):
         yield failure(value, check, f"{key} must hold a YAML mapping", "Write `key: value` lines in it.")
