@@ -56,8 +56,8 @@ def check(run: Invocation, paths: tuple[str, ...], offline: bool, junit: Path | 
 @click.option("--image", metavar="REF", help="Test this Ray image, from a registry or the local engine.")
 @click.option(
     "--manifest",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Test the Ray resources or Helm values in this file.",
+    type=click.Path(exists=True, path_type=Path),
+    help="Test the Ray resources or Helm values in this file, or in this kustomize folder.",
 )
 @options.operator
 @click.option("--context", metavar="NAME", help="Test in a new namespace of this cluster, under its own operator.")
@@ -73,7 +73,8 @@ def e2e(
 ) -> bool:
     """Run built Ray and app images under the operator, on Kubernetes.
 
-    It applies the files that a release hands out, on a throwaway node in a privileged container with no route out.
+    It applies an app's `deploy` files, or else the files that a release hands out. They run on a throwaway node, in a
+    privileged container with no route out.
 
     \b
     Examples:
@@ -82,6 +83,7 @@ def e2e(
       ray-buildkit e2e --image registry.example/ray:2.61.0 --context staging
     """
     from buildkit import e2e as end_to_end
+    from buildkit.release import local_registry
 
     if sum(map(bool, (run.globs, image, manifest))) > 1:
         raise click.UsageError("Give only one of globs, --image and --manifest.")
@@ -92,7 +94,30 @@ def e2e(
         results = end_to_end.run_manifest(run.project_if_any, manifest, chosen, run.progress)
     else:
         with run.project.exclusive():
+            local_registry.relocate(run.project)
             results = end_to_end.run(run.project, run.images, chosen)
         if not results:
             raise BadInput("none of the selected images holds Ray.", "`ray-buildkit plan` lists the images.")
     return output.results(results, as_json=run.json, junit=junit)
+
+
+@command(selects=True)
+@click.option(
+    "--check", "only_check", is_flag=True, help="Write nothing, and exit with status 1 if a file would change."
+)
+@options.tag
+def pin(run: Invocation, only_check: bool) -> bool:
+    """Write the published tag and digest into an app's `deploy` files.
+
+    No other byte of a file changes. The registry must hold the tested build of this checkout.
+
+    \b
+    Examples:
+      ray-buildkit pin
+      ray-buildkit pin --check
+    """
+    from buildkit.release import pinning
+    from buildkit.release.pipeline import Options, Pipeline
+
+    results = pinning.pin(Pipeline(run.project, Options()), run.images, check=only_check)
+    return output.results(results, as_json=run.json)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from buildkit.audit import lookup
 from buildkit.build import render
+from buildkit.build.current import Builds
 from buildkit.build.project import Project
 from buildkit.docker.engine import Engine
 from buildkit.e2e import sites
@@ -18,6 +19,7 @@ from buildkit.errors import BadInput
 from buildkit.matrix import Matrix
 from buildkit.matrix.model import Contents
 from buildkit.oci.registry import Registries
+from buildkit.plan import environment
 from buildkit.plan.images import Image
 from buildkit.results import Result
 from buildkit.util.progress import Progress
@@ -31,17 +33,17 @@ class Options:
     """The flags of `e2e`."""
 
     operator_image: str | None = None
-    """None is the matrix's."""
+    """None is the operator that the matrix builds."""
     chart: Path | None = None
-    """None is the charts or CRDs of the matrix's operator's source."""
+    """None is the charts or CRDs in the source of that operator."""
     context: str | None = None
     """None is a throwaway node."""
     arch: str | None = None
 
 
 def own_operator(project: Project | None) -> Image | None:
-    """The matrix's."""
-    return next((image for image in project.plan.images if image.suite == "operator"), None) if project else None
+    """The operator image that the matrix builds, if it has one."""
+    return next((image for image in project.plan.images if image.operator_chart), None) if project else None
 
 
 def preflight(project: Project | None, options: Options) -> None:
@@ -64,15 +66,17 @@ def preflight(project: Project | None, options: Options) -> None:
 
 
 def _charts_of_source(project: Project, image: Image) -> Charts:
-    crds = render.recipe_of(project, image).crds
-    charts = Charts.find(crds().parents[2]) if crds else Charts()  # from config/crd/bases to the Go module
+    source = render.recipe_of(project, image).source
+    charts = Charts.find(source()) if source else Charts()
     if not (charts.operator or charts.crds):
         raise BadInput(f"the source of {image.id} has no chart, and no CRDs in config/crd/bases.", "Give --chart.")
     return charts
 
 
 @contextmanager
-def _session(project: Project | None, options: Options, progress: Progress) -> Iterator[InContext | OnNode]:
+def _session(
+    project: Project | None, options: Options, progress: Progress, builds: Builds | None = None
+) -> Iterator[InContext | OnNode]:
     preflight(project, options)
     matrix, logs = (project.matrix, project.logs) if project else (Matrix(), Path(".ray-buildkit/logs").absolute())
     charts = Charts.find(options.chart) if options.chart else Charts()
@@ -83,22 +87,25 @@ def _session(project: Project | None, options: Options, progress: Progress) -> I
     with ExitStack() as stack:
         sources = stack.enter_context(lookup.anywhere(name, Contents(), engine)) if name else []
         if project and (own := own_operator(project)):
-            sources = sources or lookup.in_store(project, own.id)
+            sources = sources or lookup.built(builds or Builds(project), own.id)
             charts = charts if options.chart else _charts_of_source(project, own)
         operator = native_source("the operator's image", sources, engine)
         yield OnNode(charts, logs, progress, engine, operator, matrix.base, Mirrors.choose(matrix.indexes))
 
 
-def run(project: Project, images: Sequence[Image], options: Options) -> list[Result]:
-    """Test built images, one after the other. Those without Ray are passed over. A result's target is an image's id."""
-    subjects = []
+def run(project: Project, images: Sequence[Image], options: Options, builds: Builds | None = None) -> list[Result]:
+    """Test the current build of each image that holds Ray, one after the other."""
+    builds, subjects = builds or Builds(project), []
     for image in images:
-        if image.suite == "ray":
-            reference = lookup.parse(f"{image.repository}:{next(iter(image.tag_platforms))}")
-            subjects.append(ImageUnderTest(image.id, image.id, reference, lookup.in_store(project, image.id)))
+        if image.ray:
+            environment.require([image])
+            reference = lookup.parse(f"{image.repository}:{image.home_tag}")
+            sources = lookup.built(builds, image.id)
+            ray_version = builds.inputs(image).lock.resolved["ray"]
+            subjects.append(ImageUnderTest(image.id, image.id, reference, sources, image, ray_version))
     if not subjects:
         return []
-    with _session(project, options, project.progress) as session:
+    with _session(project, options, project.progress, builds) as session:
         return [result for subject in subjects for result in session.test_image(subject, options.arch)]
 
 

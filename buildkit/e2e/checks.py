@@ -1,23 +1,30 @@
 """What is asked of an image, with the files that a release hands out."""
 
+import json
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from buildkit.e2e import diagnosis, mixed, proofs
+from buildkit.e2e import diagnosis, mixed, proofs, scheduling, stand_ins
 from buildkit.e2e.kubectl import Object
 from buildkit.e2e.sites import Site
 from buildkit.e2e.view import View, name_of
 from buildkit.e2e.workloads import Workload, payload
 from buildkit.kuberay import deploy
 from buildkit.kuberay.deploy import WORKER_GROUP, Deployable
+from buildkit.kuberay.serve_needs import needs_of
+from buildkit.plan import serve_config
+from buildkit.plan.application import Application
 from buildkit.results import Rejected, Verdict, check, failed, passed, skipped
+from buildkit.util import yamlfile
 from buildkit.util.arch import MACHINE
 
 READ_LOGS = "The Pods' events and logs are kept in .ray-buildkit/logs."
 _JOB = "python -c 'import ray; assert ray.get(ray.remote(lambda: 1).remote()) == 1'"
 _APPLICATION = "ray-buildkit-application"
 _IDLE_SECONDS = 10
+_TEST_ENV = "ray-buildkit-test-env"
+_MOST_REPLICAS_ON_THE_NODE = 4
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,9 @@ class Deployment:
     image: Deployable
     emulated: Mapping[str, str]
     """On the throwaway node, the name of the image of each architecture that is not native."""
+    application: Application | None = None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The values of `test.env`."""
 
     @property
     def cluster(self) -> Workload:
@@ -38,11 +48,22 @@ class Deployment:
         """The text of one of its deploy files."""
         return deploy.files(self.image)[deploy.file_name(what, self.image)]
 
+    def apply(self, resource: str | Object) -> None:
+        """Apply a deploy file. No such file holds `test.env`, so its Pods get that from a Secret that is added here."""
+        if not self.env:
+            self.site.kubectl.apply(resource)
+            return
+        text = resource if isinstance(resource, str) else json.dumps(resource)
+        (document,) = yamlfile.typed(yamlfile.parse(text, "a deploy file"), as_kubernetes=True)
+        for pod in scheduling.pod_specs(document):
+            pod["containers"][0]["envFrom"] = [{"secretRef": {"name": _TEST_ENV}}]
+        self.site.kubectl.apply(stand_ins.secret(_TEST_ENV, self.env), document)
+
 
 @check("cluster-ready", f"`ray-buildkit smoke` tells more about the image. {READ_LOGS}")
 def cluster_ready(deployment: Deployment) -> Verdict:
     """The RayCluster's Pods get through the operator's init container and probes."""
-    deployment.site.kubectl.apply(deployment.file("raycluster"))
+    deployment.apply(deployment.file("raycluster"))
     proofs.become_ready(deployment.cluster, deployment.site.patience)
     return passed("the head and a worker passed the operator's init container and probes")
 
@@ -58,8 +79,8 @@ def task(deployment: Deployment) -> Verdict:
 def cross_arch(deployment: Deployment) -> Verdict:
     """A worker of the other architecture joins the head."""
     site, image, view = deployment.site, deployment.image, deployment.cluster.look()
-    if len(image.architectures) == 1:
-        return skipped(f"only {image.architectures[0]} is tested")
+    if len(image.architectures) == 1 or (site.node and not deployment.emulated):
+        return skipped("only one architecture is tested")
     like = view.resource["spec"]["workerGroupSpecs"][0]
     if deployment.emulated:
         ((arch, reference),) = deployment.emulated.items()
@@ -68,7 +89,7 @@ def cross_arch(deployment: Deployment) -> Verdict:
         arch = others.pop()
         group = mixed.native_group(like, arch)
     else:
-        return skipped("all nodes of this cluster have one architecture")
+        return skipped("no node of another architecture can take a worker")
     site.kubectl.patch("raycluster", image.cluster_name, "/spec/workerGroupSpecs/-", group)
     joined = site.workload("RayCluster", image.cluster_name, arch)
     worker = joined.wait(f"the {arch} worker did not become ready", lambda view: view.ready_workers, 900)[0]
@@ -138,19 +159,59 @@ def _borrowed_service(image: Deployable) -> list[Object]:
     return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": _APPLICATION}, "data": data}, service]
 
 
+def _fitted(deployment: Deployment) -> tuple[Deployment, tuple[str, ...]]:
+    """Scale a Serve config down if the throwaway node cannot run it as it is. Also return what was changed."""
+    text = deployment.image.serve_config
+    needs = needs_of(text)
+    if not (text and deployment.site.node and (needs.gpus or needs.first_replicas > _MOST_REPLICAS_ON_THE_NODE)):
+        return deployment, ()
+    scaled = serve_config.scale_down(serve_config.parse(text, "the Serve config"))
+    image = replace(deployment.image, serve_config=json.dumps(scaled.config))
+    return replace(deployment, image=image), scaled.changes
+
+
 @check("rayservice", READ_LOGS)
 def ray_service(deployment: Deployment) -> Verdict:
-    """A RayService answers over HTTP."""
-    site, image = deployment.site, deployment.image
+    """Every application of a RayService answers over HTTP."""
+    deployment, changes = _fitted(deployment)
+    site, image, application = deployment.site, deployment.image, deployment.application
     if not site.knows("RayService"):
         return skipped("this operator has no RayService")
-    if image.serve:
-        site.kubectl.apply(deployment.file("rayservice"))
+    if image.serves:
+        deployment.apply(deployment.file("rayservice"))
     elif image.has_serve:
         site.kubectl.apply(*_borrowed_service(image))
     else:
         return skipped("the image has no Serve")
-    return proofs.service_answers(site.workload("RayService", image.name), site.patience, any_page=bool(image.serve))
+    service, requests = site.workload("RayService", image.name), application.requests if application else ()
+    verdict = proofs.service_answers(service, site.patience, any_page=image.serves, requests=requests)
+    if verdict.status == "passed":
+        site.kubectl.call("delete", "rayservice", image.name, "--wait=false")
+    if changes:
+        return replace(verdict, detail=f"{verdict.detail}. Scaled down for this node: {'; '.join(changes)}")
+    return verdict
+
+
+@check("app-jobs", READ_LOGS)
+def app_jobs(deployment: Deployment) -> Verdict:
+    """The RayJob of each of the app's jobs is accepted, and succeeds with the job's `test` as its entrypoint."""
+    site, image, said = deployment.site, deployment.image, []
+    if not (deployment.application and deployment.application.jobs):
+        return skipped("the image has no jobs")
+    if not site.knows("RayJob"):
+        return skipped("this operator has no RayJob")
+    for name, job in deployment.application.jobs.items():
+        site.kubectl.apply(deploy.ray_job(image, name), dry_run=True)
+        if job.test is None:
+            said.append(f"{name} has no `test`, so its RayJob was only validated")
+            continue
+        deployment.apply(deploy.ray_job(replace(image, jobs={**image.jobs, name: job.test}), name))
+        verdict = proofs.job_succeeds(site.workload("RayJob", image.job_name(name)), site.patience)
+        if verdict.status != "passed":
+            return verdict
+        site.kubectl.call("delete", "rayjob", image.job_name(name), "--wait=false")
+        said.append(f"the test of {name} succeeded as a RayJob")
+    return passed("; ".join(said))
 
 
 @check("helm-values", READ_LOGS)

@@ -7,6 +7,7 @@ from buildkit.e2e.view import View, is_ready, label, name_of
 
 _NEVER_STARTS = ("InvalidImageName", "ErrImageNeverPull", "ImagePullBackOff")
 _PROBE_LACKS_PROGRAM = re.compile(r"probe (failed|errored).*(command not found|executable file not found)", re.S)
+_LACKS_OBJECT = re.compile(r'(configmap|secret) "[^"]*" not found|couldn\'t find key')
 # The first of these that a log has. Ray's C++ marks its fatal line with a C, and then says much more.
 _TELLING_LINES = (
     re.compile(r"^\[[\d\- :,]+ C "),
@@ -47,10 +48,12 @@ def is_hopeless(view: View, *, can_grow: bool) -> bool:
         reason, message = event.get("reason", ""), event.get("message", "")
         if reason.startswith("InvalidRay") or _PROBE_LACKS_PROGRAM.search(message):
             return True
+        if reason in ("Failed", "FailedMount") and event.get("count", 1) >= 4 and _LACKS_OBJECT.search(message):
+            return True
         if (
             not can_grow
             and event["involvedObject"]["uid"] in pending
-            and re.search("didn't match|Insufficient", message)
+            and re.search("didn't match|Insufficient|(?i:persistentvolumeclaim)", message)
         ):
             return True
     return any(map(_is_lost, view.pods))

@@ -9,6 +9,8 @@ from buildkit.kuberay.deploy import Deployable
 from buildkit.oci.manifests import images_of
 from buildkit.oci.reference import Reference
 from buildkit.oci.registry import Registries
+from buildkit.plan.deployable import deployable
+from buildkit.plan.images import Image
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,15 @@ class ImageUnderTest:
     reference: Reference
     sources: Sequence[ImageSource]
     """One for each architecture."""
+    planned: Image | None = None
+    """The image of the matrix that it was built as. None is an image from elsewhere."""
+    ray_version: str = ""
+    """For an image of the matrix, the Ray in its lock."""
+
+    @property
+    def has_own_manifests(self) -> bool:
+        """Whether it is an app with `deploy` files."""
+        return bool(self.planned and self.planned.application and self.planned.application.deploy)
 
     def source(self, arch: str) -> ImageSource | None:
         """Its image for this architecture."""
@@ -33,7 +44,9 @@ class ImageUnderTest:
         return replace(self, sources=kept)
 
     def deployable(self, digest: str) -> Deployable:
-        """What the image itself tells."""
+        """What a release says of an image of the matrix. Any other image is read."""
+        if self.planned:
+            return deployable(self.planned, digest, self.ray_version)
         scanned = ScannedImage.read(self.sources[0])
         if scanned.ray_version is None:
             raise BadInput(f"{self.target} holds no Ray.", "Name a Ray image. An operator goes in --operator-image.")

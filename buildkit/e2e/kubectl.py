@@ -48,12 +48,11 @@ class Kubectl:
         found: list[Object] = json.loads(output(done, "kubectl get"))["items"]
         return found
 
-    def apply(self, *documents: str | Object) -> None:
+    def apply(self, *documents: str | Object, dry_run: bool = False) -> None:
         """Each is the text of a manifest, or an object. It is the server that validates them."""
         texts = (each if isinstance(each, str) else json.dumps(each) for each in documents)
-        self.require(
-            "apply", "--server-side", "--validate=false", "--filename=-", stdin="---\n" + "\n---\n".join(texts)
-        )
+        options = ["--server-side", "--validate=false", *(["--dry-run=server"] if dry_run else [])]
+        self.require("apply", *options, "--filename=-", stdin="---\n" + "\n---\n".join(texts))
 
     def patch(self, kind: str, name: str, path: str, value: object) -> None:
         """Set a field, or with a path that ends in `/-`, add to a list."""

@@ -3,19 +3,28 @@
 from copy import deepcopy
 
 from buildkit.e2e.kubectl import Kubectl, Object
-from buildkit.e2e.view import label, name_of
+from buildkit.e2e.view import is_ready, label, name_of
+from buildkit.kuberay.deploy import ARCH_LABEL
 from buildkit.smoke.lab import ARM_CPU
 from buildkit.smoke.ray.emulation import FIXED_PORTS, NODE_ID, PATIENT, QUIET, WRITE_PORT_FILE
 
-_ARCH_LABEL = "kubernetes.io/arch"
 # The operator puts this before `ray start`. A container that restarts needs another node id.
 _PORT_FILE = f'export {NODE_ID}=$(printf %056d "${{EPOCHREALTIME//[.,]}}")\n{WRITE_PORT_FILE}true'
 
 
+def _takes_our_pods(node: Object) -> bool:
+    """Our workers tolerate the taint of an architecture, and no other."""
+    spec = node.get("spec", {})
+    taints = [each for each in spec.get("taints") or () if each["effect"] != "PreferNoSchedule"]
+    is_open = not spec.get("unschedulable") and all(each["key"] == ARCH_LABEL for each in taints)
+    return is_open and is_ready(node) and label(node, "kubernetes.io/os") in (None, "linux")
+
+
 def other_architectures(kubectl: Kubectl, head: Object) -> set[str]:
-    """Those of the cluster's nodes, less that of the head's node."""
-    by_node = {name_of(node): str(label(node, _ARCH_LABEL)) for node in kubectl.get("nodes")}
-    return set(by_node.values()) - {by_node.get(head["spec"]["nodeName"])}
+    """The architectures of the nodes that a worker can run on, without that of the head's node."""
+    nodes = kubectl.get("nodes")
+    heads = {label(node, ARCH_LABEL) for node in nodes if name_of(node) == head["spec"]["nodeName"]}
+    return {str(label(node, ARCH_LABEL)) for node in nodes if _takes_our_pods(node)} - heads
 
 
 def _one_worker(like: Object, arch: str) -> Object:
@@ -28,8 +37,8 @@ def native_group(like: Object, arch: str) -> Object:
     """One worker like those of another group, on a node of this architecture."""
     group = _one_worker(like, arch)
     pod = group["template"]["spec"]
-    pod["nodeSelector"] = {_ARCH_LABEL: arch}
-    pod["tolerations"] = [{"key": _ARCH_LABEL, "operator": "Exists"}]  # GKE taints its arm64 nodes
+    pod["nodeSelector"] = {ARCH_LABEL: arch}
+    pod["tolerations"] = [{"key": ARCH_LABEL, "operator": "Exists"}]  # GKE taints its arm64 nodes
     return group
 
 

@@ -1,8 +1,9 @@
 """The order of an image's checks. At most two run at once, since Ray's nodes abort when they are starved."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from buildkit.e2e import checks
+from buildkit.e2e import checks, proofs
 from buildkit.e2e.checks import Deployment
 from buildkit.results import Check, Mode, Result, failures
 from buildkit.util import tasks
@@ -12,7 +13,7 @@ Line = Sequence[Check[Deployment]]
 
 _FIRST = (checks.cluster_ready, checks.task)
 _ON_THAT_CLUSTER = ((checks.cross_arch,), (checks.ray_job, checks.worker_replaced, checks.autoscaler))
-_ON_THEIR_OWN = ((checks.ray_service,), (checks.helm_values,))
+_ON_THEIR_OWN = ((checks.ray_service, checks.app_jobs), (checks.helm_values,))
 CHECKS = (*_FIRST, *(each for line in (*_ON_THAT_CLUSTER, *_ON_THEIR_OWN) for each in line))
 
 
@@ -27,7 +28,11 @@ def run(deployment: Deployment, target: str, say: Callable[[str], None]) -> list
     def run_one(each: Check[Deployment]) -> Result:
         say(each.name)
         mode: Mode = "emulated" if each is checks.cross_arch and deployment.emulated else "native"
-        return each.run(deployment, target, mode)
+        result = each.run(deployment, target, mode)
+        if result.status == "failed" and (variable := proofs.missing_variable(result.detail)):
+            remedy = f"If {variable} is an environment variable, give its test value under `test.env`."
+            return replace(result, remedy=f"{remedy} {result.remedy}")
+        return result
 
     def side_by_side(lines: Sequence[Line]) -> list[Result]:
         ended = tasks.each(lambda line: [run_one(each) for each in line], lines)

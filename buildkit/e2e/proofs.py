@@ -3,14 +3,15 @@
 import json
 import re
 import secrets
+from collections.abc import Sequence
 
-from buildkit.e2e import diagnosis
+from buildkit.e2e import answers, diagnosis, stand_ins
 from buildkit.e2e.kubectl import Object
 from buildkit.e2e.sites import Site
 from buildkit.e2e.view import View, is_ready, name_of
 from buildkit.e2e.workloads import Workload
-from buildkit.kuberay.deploy import SERVE_PORT
-from buildkit.results import Rejected, Verdict, cannot_tell, failed, passed, skipped, warned
+from buildkit.matrix.testing import Request
+from buildkit.results import Rejected, Verdict, cannot_tell, failed, passed, skipped
 from buildkit.util import tasks
 
 AUTOSCALER = "autoscaler"
@@ -29,6 +30,7 @@ def become_ready(cluster: Workload, seconds: float) -> View:
 
 def run_task(cluster: Workload, pod: Object, timeout: float = 180) -> str:
     """Run a task in this Pod; the machine type that it saw."""
+    cluster.say(f"{cluster.kind} {cluster.name}: waiting for a task in the Pod {name_of(pod)}")
     return str(cluster.drive("machine", pod["status"]["podIP"], timeout=timeout))
 
 
@@ -39,6 +41,7 @@ def _require_autoscaler(cluster: Workload, head: Object) -> None:
         log = cluster.kubectl.call("logs", name_of(head), f"--container={AUTOSCALER}").stdout
         return bool(_AUTOSCALER_AT_WORK.search(log))
 
+    cluster.say(f"{cluster.kind} {cluster.name}: waiting for the autoscaler to start its work")
     if not tasks.poll(is_at_work, 90, 2):
         log = diagnosis.log_line(cluster.kubectl, head, AUTOSCALER)
         raise Rejected(f"the cluster is ready, but its autoscaler never started its work.{log}")
@@ -79,32 +82,26 @@ def _is_serving(view: View) -> View | None:
     return view if is_running and view.is_complete else None
 
 
-def service_answers(service: Workload, seconds: float, *, any_page: bool = True) -> Verdict:
-    """All of its Pods are ready, and a GET through its Service is answered. With `any_page`, a 404 is an answer."""
-    spec = service.wait("the service did not become ready", _is_serving, seconds).resource["spec"]
-    host = spec.get("serveService", {}).get("metadata", {}).get("name") or f"{service.name}-serve-svc"
-    answers = []
+def service_answers(
+    service: Workload, seconds: float, *, any_page: bool = True, requests: Sequence[Request] = ()
+) -> Verdict:
+    """All of its Pods are ready, and every application answers through its Service.
 
-    def is_answered() -> bool:  # a Service's name and endpoints lag behind its Pods
-        answers.append(service.drive("request", f"http://{host}:{SERVE_PORT}"))
-        return bool(0 < answers[-1][1] <= 500)
+    An application that none of the `requests` reaches gets a GET. Without `any_page`, `/` must answer with 200.
+    """
+    resource = service.wait("the service did not become ready", _is_serving, seconds).resource
+    return answers.judge(service, resource, requests if any_page else [Request(status=200)])
 
-    tasks.poll(is_answered, 30, 2)
-    route, status, text = answers[-1]
-    detail = f"GET {route} through the Service {host} gave {status or 'no answer'}: {' '.join(text.split())[:200]}"
-    if status == 200 or (any_page and 0 < status < 500):
-        return passed(detail)
-    return warned(detail) if any_page and status == 500 else failed(detail)
+
+def missing_variable(detail: str) -> str | None:
+    """The environment variable that Python's error in this text most likely asks for."""
+    found = re.search(r"KeyError: \W{1,2}([A-Z][A-Z0-9_]+)\b", detail)
+    return found[1] if found else None
 
 
 def token_secret(name: str, key: str) -> Object:
     """A Secret with a new token."""
-    return {
-        "apiVersion": "v1",
-        "kind": "Secret",
-        "metadata": {"name": name},
-        "stringData": {key: secrets.token_hex(32)},
-    }
+    return stand_ins.secret(name, {key: secrets.token_hex(32)})
 
 
 def values_work(site: Site, release: str, values: str) -> Verdict:

@@ -10,15 +10,17 @@ from shutil import rmtree
 
 from buildkit.audit import ImageSource, lookup
 from buildkit.docker.engine import Engine
-from buildkit.e2e import manifests, node, node_image, operator, order, sites
+from buildkit.e2e import applying, node, node_image, operator, order, own_manifests, sites
 from buildkit.e2e.checks import Deployment
 from buildkit.e2e.images import ImageUnderTest
 from buildkit.e2e.manifests import Manifest
 from buildkit.e2e.operator import Charts
 from buildkit.e2e.sites import Site
-from buildkit.errors import BadInput
+from buildkit.errors import BadInput, NotReady
+from buildkit.kuberay.deploy import Deployable
 from buildkit.matrix.model import Contents
 from buildkit.oci.reference import Reference
+from buildkit.plan import environment
 from buildkit.results import Check, Result, Verdict, failures, passed
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
@@ -26,6 +28,27 @@ from buildkit.util.settings import Mirrors
 
 Say = Callable[[str], None]
 Work = Callable[[Site, Say], list[Result]]
+
+
+def _checks(subject: ImageUnderTest, image: Deployable, emulated: Mapping[str, str]) -> Work:
+    """Run the files that a release hands out."""
+    planned = subject.planned
+    application, env = (planned.application, environment.resolve(planned.contents.test)) if planned else (None, {})
+    return lambda site, say: order.run(Deployment(site, image, emulated, application, env), subject.target, say)
+
+
+def _test_own_manifests(
+    subject: ImageUnderTest, reference: Reference, test: Callable[[Manifest], list[Result]]
+) -> list[Result]:
+    """Run the app's `deploy` files, with `reference` in place of the image that they name."""
+    assert subject.planned
+    try:
+        sets = own_manifests.read(subject.planned, reference)
+    except NotReady as error:
+        return [
+            Result(subject.target, "apply", "skipped", "static", 0.0, error.cause, error.remedy, {}, "could not run")
+        ]
+    return [result for manifest in sets for result in test(manifest)]
 
 
 @dataclass(frozen=True)
@@ -55,7 +78,7 @@ class InContext(Session):
             self.progress.step(f"e2e {target}") as say,
             sites.in_context(self.context, self.charts, self.progress) as site,
         ):
-            results = work(site, say)
+            results = work(replace(site, say=say), say)
             self._keep_logs(site, target, results)
             say("remove the namespace")
         return results
@@ -63,13 +86,18 @@ class InContext(Session):
     def test_image(self, subject: ImageUnderTest, arch: str | None) -> list[Result]:
         """The cluster pulls it from its registry."""
         subject = subject.only({arch}) if arch else subject
-        image = subject.deployable(subject.published_digest())
-        return self._run(subject.target, lambda site, say: order.run(Deployment(site, image, {}), subject.target, say))
+        digest = subject.published_digest()
+        if subject.has_own_manifests:
+            return _test_own_manifests(subject, replace(subject.reference, digest=digest), self.test_manifest)
+        image = subject.deployable(digest)
+        if arch:  # only a node selector keeps the Pods to that architecture
+            image = replace(image, architectures=(arch,))
+        return self._run(subject.target, _checks(subject, image, {}))
 
     def test_manifest(self, manifest: Manifest) -> list[Result]:
         """The cluster pulls what it names."""
-        manifests.require_namespaced(sites.reach(self.context, self.charts), manifest)
-        return self._run(manifest.name, lambda site, say: manifests.run(site, manifest))
+        applying.require_namespaced(sites.reach(self.context, self.charts), manifest)
+        return self._run(manifest.name, lambda site, say: applying.run(site, manifest))
 
 
 @dataclass(frozen=True)
@@ -95,7 +123,7 @@ class OnNode(Session):
             loads = [partial(running.load, source, name) for name, source in images.items()]
             installed = tasks.together(partial(installing.run, running, target, "native"), *loads)[0]
             assert installed
-            site = sites.on_node(running, self.charts)
+            site = replace(sites.on_node(running, self.charts), say=say)
             results = [installed] if failures([installed]) else [installed, *work(site, say)]
             self._keep_logs(site, target, results)
         return results
@@ -107,23 +135,22 @@ class OnNode(Session):
             return order.not_run(subject.target, f"the node is {native}, and no image for it is at hand for the head")
         subject = subject.only({native, arch}) if arch else subject
         names = {each.arch: replace(subject.reference, digest=each.descriptor.digest) for each in subject.sources}
-        image = subject.deployable(own.descriptor.digest)
+        if subject.has_own_manifests:
+            test = partial(self.test_manifest, built={names[native]: own})
+            return _test_own_manifests(subject, names[native], test)
         emulated = {arch: str(name) for arch, name in names.items() if arch != native}
         images = {names[source.arch]: source for source in subject.sources}
+        return self._run(subject.target, images, _checks(subject, subject.deployable(own.descriptor.digest), emulated))
 
-        def work(site: Site, say: Say) -> list[Result]:
-            return order.run(Deployment(site, image, emulated), subject.target, say)
-
-        return self._run(subject.target, images, work)
-
-    def test_manifest(self, manifest: Manifest) -> list[Result]:
-        """The images that it names are fetched from their registries, or from the engine."""
+    def test_manifest(self, manifest: Manifest, built: Mapping[Reference, ImageSource] | None = None) -> list[Result]:
+        """The images that it names are fetched from their registries or from the engine, unless they are `built`."""
         with ExitStack() as stack:
-            images = {}
+            images = dict(built or {})
             for name in manifest.images:
-                found = stack.enter_context(lookup.anywhere(name, Contents(), self.engine))
-                images[Reference.parse(name)] = native_source(name, found, self.engine)
-            return self._run(manifest.name, images, lambda site, say: manifests.run(site, manifest))
+                if Reference.parse(name) not in images:
+                    found = stack.enter_context(lookup.anywhere(name, Contents(), self.engine))
+                    images[Reference.parse(name)] = native_source(name, found, self.engine)
+            return self._run(manifest.name, images, lambda site, say: applying.run(site, manifest))
 
 
 def native_source(name: str, sources: list[ImageSource], engine: Engine) -> ImageSource:

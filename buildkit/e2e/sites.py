@@ -1,7 +1,7 @@
 """Where the checks run: a new namespace, on a throwaway node or in the user's cluster."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,7 @@ from buildkit.e2e.kubectl import Kubectl
 from buildkit.e2e.node import Node
 from buildkit.e2e.operator import Charts
 from buildkit.e2e.view import name_of
-from buildkit.e2e.workloads import Workload
+from buildkit.e2e.workloads import Workload, say_nothing
 from buildkit.errors import BadInput, NotReady
 from buildkit.results import Rejected
 from buildkit.util import files
@@ -36,6 +36,8 @@ class Site:
     charts: Charts
     node: Node | None
     """None in the user's cluster."""
+    say: Callable[[str], None] = say_nothing
+    """Tells the user what is being waited for."""
 
     @property
     def patience(self) -> float:
@@ -52,7 +54,8 @@ class Site:
 
     def workload(self, kind: str, name: str, group: str | None = None) -> Workload:
         """One of `KINDS` that has been applied."""
-        return Workload(self.kubectl, kind, name, (_resource(kind), *_BELOW[kind]), self.node is None, group)
+        resources = (_resource(kind), *_BELOW[kind])
+        return Workload(self.kubectl, kind, name, resources, self.node is None, group, self.say)
 
     def keep_logs(self, folder: Path) -> None:
         """Write down what is about to be removed."""

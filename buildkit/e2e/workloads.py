@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from buildkit.e2e import diagnosis
+from buildkit.e2e import diagnosis, waiting
 from buildkit.e2e.kubectl import Kubectl, Object, output
 from buildkit.e2e.view import View, name_of
 from buildkit.results import Rejected
@@ -17,6 +17,10 @@ T = TypeVar("T")
 
 _MARK = "RESULT "
 _SECONDS_BETWEEN_LOOKS = 2
+
+
+def say_nothing(text: str) -> None:
+    """Show no progress."""
 
 
 def payload(name: str) -> str:
@@ -37,6 +41,8 @@ class Workload:
     """Whether the cluster may add a node for a Pod that fits none."""
     group: str | None = None
     """The only worker group to look at."""
+    say: Callable[[str], None] = say_nothing
+    """Tells the user what is being waited for."""
 
     def look(self) -> View:
         """How it is now."""
@@ -52,6 +58,8 @@ class Workload:
         def attempt() -> T | None:
             view = self.look()
             answer = condition(view)
+            if not answer:
+                self.say(f"{self.kind} {self.name}: waiting for {waiting.describe(view)}")
             if not answer and diagnosis.is_hopeless(view, can_grow=self.can_grow):
                 raise Rejected(f"{otherwise}. {diagnosis.explain(self.kubectl, view)}")
             return answer
@@ -64,12 +72,13 @@ class Workload:
         """The head's Pod."""
         return self.wait("the head is gone", lambda view: view.head, 30)
 
-    def drive(self, function: str, *arguments: str, timeout: float = 180) -> Any:
+    def drive(self, function: str, *arguments: str | None, timeout: float = 180) -> Any:
         """Call a function of payloads/driver.py in the head's Ray container."""
         head = self.head()
         words = ["exec", "--stdin", name_of(head), f"--container={head['spec']['containers'][0]['name']}", "--"]
-        done = self.kubectl.call(*words, "python", "-", function, *arguments, stdin=payload("driver"), timeout=timeout)
-        for line in output(done, "the driver in the head").splitlines():
+        program = f"{payload('driver')}\nreport({function}(*{arguments!a}))\n"
+        done = self.kubectl.call(*words, "python", "-", stdin=program, timeout=timeout)
+        for line in output(done, "the driver in the head").split("\n"):
             if line.startswith(_MARK):
                 return json.loads(line.removeprefix(_MARK))
         raise Rejected(f"the driver in the head gave no answer: {last_words(done.stdout + done.stderr)}")

@@ -31,7 +31,9 @@ def test_a_built_image_runs_from_its_own_files(released, native):
     results = json.loads(done.stdout)["results"]
     assert outcomes(results) == {
         **dict.fromkeys(("operator-ready", "cluster-ready", "task", "worker-replaced"), "passed"),
-        **dict.fromkeys(("cross-arch", "rayjob", "autoscaler", "rayservice", "helm-values"), "does not apply"),
+        **dict.fromkeys(
+            ("cross-arch", "rayjob", "autoscaler", "rayservice", "app-jobs", "helm-values"), "does not apply"
+        ),
     }
     assert {result["target"] for result in results} == {RAY}
     assert leftovers() == before

@@ -1,10 +1,9 @@
-"""Runs in a head Pod: `python - FUNCTION ARGUMENT...` prints the function's answer as JSON."""
+"""Runs in a head Pod. The caller adds a last line, which calls one of the functions and reports its answer."""
 
+import http.client
 import json
 import platform
-import sys
-import urllib.error
-import urllib.request
+import urllib.parse
 from typing import Any
 
 
@@ -45,22 +44,21 @@ def release() -> int:
     return len(nodes)
 
 
-def _get(url: str) -> Any:
+def send(root: str, path: str, body: Any) -> Any:
+    """The status and text of the answer to a GET, or with a body to a POST of JSON. Status 0 is no answer."""
+    connection = http.client.HTTPConnection(urllib.parse.urlsplit(root).netloc, timeout=120)
+    target = urllib.parse.quote(path, safe="/?&=%:@!$'()*+,;")
     try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=20) as answer:
-            return answer.status, answer.read(1 << 16).decode(errors="replace")
-    except urllib.error.HTTPError as error:
-        return error.code, error.read(1 << 16).decode(errors="replace")
-    except OSError as error:
+        if body is None:
+            connection.request("GET", target)
+        else:
+            connection.request("POST", target, body.encode(), {"Content-Type": "application/json"})
+        answer = connection.getresponse()
+        return answer.status, answer.read(16 << 20).decode(errors="replace")
+    except (OSError, http.client.HTTPException) as error:
         return 0, str(error)
 
 
-def request(root: str) -> Any:
-    """The route, status and text of a GET of the first application that Serve lists. Status 0 is no answer."""
-    status, text = _get(f"{root}/-/routes")
-    routes = sorted(json.loads(text)) if status == 200 else []
-    return [routes[0], *_get(root + routes[0])] if routes else ["/-/routes", 0, text]
-
-
-if __name__ == "__main__":
-    print("\nRESULT " + json.dumps(globals()[sys.argv[1]](*sys.argv[2:])), flush=True)
+def report(answer: Any) -> None:
+    """Print an answer where the caller finds it among Ray's own output."""
+    print("\nRESULT " + json.dumps(answer), flush=True)

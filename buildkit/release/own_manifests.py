@@ -1,0 +1,73 @@
+"""The gate by which a release checks the team's own manifests, with the new image in place of the one they name."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from buildkit.build.current import Builds
+from buildkit.check import check_text, deploy_entries
+from buildkit.check.images import Catalogue
+from buildkit.errors import BadInput, NotReady
+from buildkit.oci.manifests import Content, Descriptor
+from buildkit.oci.reference import Reference
+from buildkit.plan.images import Image
+from buildkit.publish import Outcome
+from buildkit.results import Result, Status, failures
+
+_CHECK = "manifests"
+
+
+def _result(where: str, status: Status, detail: str, remedy: str = "") -> Result:
+    return Result(where, _CHECK, status, "static", 0.0, detail, remedy)
+
+
+def _check_source(source: deploy_entries.Source, catalogue: Catalogue) -> list[Result]:
+    """What the file does not tell, such as a sidecar's architectures, is shown and holds no tag back."""
+    count, found = check_text(source.text, source.name, catalogue, None)
+    results = [replace(each, status="warned", reason=None) if each.status == "skipped" else each for each in found]
+    if source.is_rendered:
+        results = [replace(each, target=f"{each.target} (as kustomize renders it)") for each in results]
+    if count and not failures(results):
+        results.append(_result(source.name, "passed", f"its Ray resources ({count}) fit the new image"))
+    return results
+
+
+def check_own_manifests(image: Image, content: Content, built: Mapping[str, Descriptor]) -> list[Result]:
+    """Check the image's `deploy` entries. `built` holds its images by architecture, and `content` the first.
+
+    No registry is asked about the other images in the files, since only the cluster may be able to reach those.
+    """
+    if not (image.application and image.application.deploy):
+        return []
+    digest = next(iter(built.values())).digest
+    reference = Reference.parse(f"{image.repository}:{image.home_tag}@{digest}")
+    catalogue = Catalogue(None)
+    catalogue.add(reference, content, dict(built))
+    results: list[Result] = []
+    sources: list[deploy_entries.Source] = []
+    for entry in image.application.deploy:
+        try:
+            sources += deploy_entries.read_entry(entry, reference)
+        except NotReady as error:
+            skipped = _result(deploy_entries.shown(entry), "skipped", error.cause, error.remedy)
+            results.append(replace(skipped, reason="could not run"))
+        except BadInput as error:
+            results.append(_result(deploy_entries.shown(entry), "failed", error.cause, error.remedy))
+    if not results and not any(source.names_the_image for source in sources):
+        unnamed = deploy_entries.not_named(reference)
+        results.append(_result(image.id, "failed", unnamed.cause, unnamed.remedy))
+    return results + [result for source in sources for result in _check_source(source, catalogue)]
+
+
+def manifests_gate(builds: Builds, outcome: Outcome) -> list[Result]:
+    """Check the `deploy` entries of an image that is about to be tagged, and show each finding with its place."""
+    image = outcome.image
+    if not (image.application and image.application.deploy):
+        return []
+    current = [builds.require(target) for target in image.targets]
+    with builds.project.progress.step(f"check the manifests of {image.id}"):
+        built = {build.target.arch: build.receipt.image for build in current}
+        results = check_own_manifests(image, current[0].content, built)
+    for result in results:
+        if result.status != "passed":
+            builds.project.progress.warn(f"{result.target}: {result.detail.rstrip('.')}. {result.remedy}".rstrip())
+    return results
