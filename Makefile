@@ -9,7 +9,7 @@ INSTALLED := .venv/installed
 # The Docker engine that answers, or else a private one.
 ENGINE := scripts/sandbox auto
 
-.PHONY: images smoke-arm64 test test-fast test-long lint bench sweep generate clean
+.PHONY: images smoke-arm64 test test-all test-fast test-long lint bench sweep generate clean
 
 images: $(INSTALLED)
 	@set -f; $(ENGINE) $(BIN)/ray-buildkit release $(ARGS) $$ONLY
@@ -21,6 +21,9 @@ smoke-arm64: $(INSTALLED)
 	@$(ENGINE) $(BIN)/ray-buildkit smoke --arch arm64 $(ARGS) default
 
 test: $(INSTALLED)
+	scripts/with-test-programs $(ENGINE) $(BIN)/pytest -m 'not long and not extended' $(ARGS)
+
+test-all: $(INSTALLED)
 	scripts/with-test-programs $(ENGINE) $(BIN)/pytest -m 'not long' $(ARGS)
 
 test-fast: $(INSTALLED)

@@ -51,6 +51,7 @@ class Invocation:
     globs: tuple[str, ...]
     own_files: tuple[Path, ...] = ()
     """What this run writes, or was handed by other runs: no image is built from these."""
+    junit: Path | None = None
 
     @cached_property
     def progress(self) -> output.Display:
@@ -62,6 +63,8 @@ class Invocation:
 
         project = Project(self.file, self.overrides, self.progress)
         project.outputs.add(self.own_files)
+        if self.junit:
+            project.outputs.add_replaced(self.junit)
         return project
 
     def close(self) -> None:
@@ -153,6 +156,7 @@ def command(*, selects: bool = False) -> Callable[[Callable[..., bool | None]], 
             invocation.own_files = tuple(
                 values[key] for key in ("junit", "summary", "outputs", "receipts") if values.get(key)
             )
+            invocation.junit = values.get("junit")
             with closing(invocation), errors.reported(as_json=invocation.json, debug=debug), invocation.progress:
                 if values.get("junit"):
                     files.require_writable(values["junit"], "--junit")
