@@ -23,6 +23,7 @@ from buildkit.release import loading as _loading
 from buildkit.release import steps as _steps
 from buildkit.release.comparing import diff_images as _diff_images
 from buildkit.release.external import audit_image, smoke_image
+from buildkit.release.pinning import pin as _pin
 from buildkit.release.pipeline import Options, Pipeline
 from buildkit.release.scanning import scan_targets as _scan_targets
 from buildkit.release.steps import Policy
@@ -54,6 +55,7 @@ __all__ = [
     "lock",
     "outdated",
     "patch",
+    "pin",
     "plan",
     "publish",
     "release",
@@ -173,3 +175,8 @@ def release(
     """All of the above, skipping what is current. An image that was held back has a `problem`."""
     with project.exclusive():
         return _steps.release(Pipeline(project, options), project.plan.select(globs), policy)
+
+
+def pin(project: Project, globs: Sequence[str] = (), *, check: bool = False) -> list[Result]:
+    """Write the published tag and digest into each app's `deploy` files. With `check`, a change is a failure."""
+    return _pin(Pipeline(project, _OPTIONS), plan(project, globs), check=check)

@@ -37,6 +37,7 @@ for command in (
     publishing.publish,
     publishing.verify,
     publishing.release,
+    clusters.pin,
     patching.outdated,
     patching.patch,
     clusters.check,

@@ -20,6 +20,7 @@ _publishing = options.combine(
     click.option("--dry-run", is_flag=True, help="Show what would happen to each tag; write nothing."),
     click.option("--stage", is_flag=True, help="Upload passed targets by digest, and leave the tags to a later job."),
     click.option("--overwrite", is_flag=True, help="Allow a published version tag to change."),
+    click.option("--pin", is_flag=True, help="Then write the published tag and digest into each app's `deploy` files."),
     click.option("--sbom", is_flag=True, help="Attach an SPDX document to each architecture. Needs syft."),
     click.option(
         "--scan", is_flag=True, help="Let the tags wait until each image has passed `scan`. Needs grype and syft."
@@ -52,7 +53,7 @@ def _policy(values: dict[str, Any]) -> "Policy":
     signer = Signer(key, not private) if sign or key else None
     if values["scan"] and values["stage"]:
         raise click.UsageError("--scan holds tags back, and --stage writes none. Give it to the job that publishes.")
-    plain = {name: values.pop(name) for name in ("dry_run", "stage", "overwrite", "scan", "summary", "outputs")}
+    plain = {name: values.pop(name) for name in ("dry_run", "stage", "overwrite", "scan", "summary", "outputs", "pin")}
     return Policy(signer=signer, **plain)
 
 

@@ -62,7 +62,7 @@ def e2e_gate(builds: Builds, outcome: Outcome, options: "E2eOptions") -> list[Re
     """Run an image that holds Ray under the operator."""
     from buildkit import e2e
 
-    return e2e.run(builds.project, [outcome.image], options)
+    return e2e.run(builds.project, [outcome.image], options, builds)
 
 
 def scan_gate(builds: Builds, outcome: Outcome) -> list[Result]:

@@ -12,6 +12,7 @@ from buildkit.build.project import Project
 from buildkit.build.receipts import Receipt
 from buildkit.diff import view
 from buildkit.kinds.templating import TEMPLATES
+from buildkit.oci.manifests import Descriptor
 from buildkit.publish import Outcome, origin
 from buildkit.release import handouts
 from buildkit.results import LEVELS, failures
@@ -36,6 +37,15 @@ def smoke_summary(receipt: Receipt) -> str:
     return f"passed {smoke.level} ({how})" if smoke.passed and smoke.level in LEVELS else "untested"
 
 
+def _layer(layer: Descriptor) -> dict[str, Any]:
+    return {
+        "name": layer.annotations.get("name", "layer"),
+        "digest": layer.digest,
+        "size": layer.size,
+        "reused_from": layer.annotations.get("reused_from"),
+    }
+
+
 def _target(arch: str, receipt: Receipt) -> dict[str, Any]:
     smoke = receipt.smoke
     return {
@@ -44,9 +54,7 @@ def _target(arch: str, receipt: Receipt) -> dict[str, Any]:
         "digest": receipt.image.digest,
         "fingerprint": receipt.fingerprint,
         "size": receipt.size,
-        "layers": [
-            {"name": la.annotations.get("name", "layer"), "digest": la.digest, "size": la.size} for la in receipt.layers
-        ],
+        "layers": [_layer(layer) for layer in receipt.layers],
         "attachments": sorted(receipt.attachments),
         "build_seconds": receipt.build_seconds,
         "smoke": smoke_summary(receipt),

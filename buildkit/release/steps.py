@@ -16,7 +16,17 @@ from buildkit.plan import by_image, environment
 from buildkit.plan.images import Target
 from buildkit.publish import Outcome, Publisher, origin, supply
 from buildkit.publish.supply import Signer
-from buildkit.release import comparing, destination, gates, job_outputs, preflight, record, scanning
+from buildkit.release import (
+    comparing,
+    destination,
+    gates,
+    job_outputs,
+    own_manifests,
+    pinning,
+    preflight,
+    record,
+    scanning,
+)
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.outcomes import NO_TAG_MOVED, outcome_of
 from buildkit.release.pipeline import Pipeline
@@ -46,6 +56,8 @@ class Policy:
     """A file to which a summary in Markdown is appended."""
     outputs: Path | None = None
     """A file to which the published references and digests are appended, as NAME=VALUE lines for CI."""
+    pin: bool = False
+    """Write the published tag and digest into each app's `deploy` files."""
 
 
 def read_receipts(folder: Path) -> dict[str, Receipt]:
@@ -84,6 +96,8 @@ def _at_a_registry(pipeline: Pipeline, targets: Sequence[Target], policy: Policy
     placed = [replace(target, image=project.at_destination(target.image)) for target in targets]
     for target in placed:
         pipeline.repository(target.image).access.intent = "rehearse" if policy.dry_run else "push"
+    if policy.pin:
+        pinning.require_pinnable([image for image, _ in by_image(placed)])
     return placed
 
 
@@ -93,6 +107,8 @@ def _prepared(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> 
         raise BadInput(
             "a scan or e2e holds tags back, and staging writes none.", "Ask for it in the job that publishes."
         )
+    if policy.pin and (policy.stage or policy.dry_run):
+        raise BadInput("--pin writes the published digest, and this run writes no tag.", "Leave --pin out.")
     for option, path in (("--summary", policy.summary), ("--outputs", policy.outputs)):
         if path:
             files.require_writable(path, option)
@@ -123,6 +139,8 @@ def _pass_gates(pipeline: Pipeline, builds: Builds, outcome: Outcome, policy: Po
     """The quick gates come first, and the first that holds the image back is the last to run."""
     gates.apply_verdict(outcome, "the comparison of its architectures", gates.compare_gate(builds, outcome))
     if not outcome.problem:
+        gates.apply_verdict(outcome, "the check of its manifests", own_manifests.manifests_gate(builds, outcome))
+    if not outcome.problem:
         for target in outcome.image.targets:
             outcome.receipts[target.arch] = pipeline.attachments.with_sbom(target, outcome.receipts[target.arch])
     if policy.scan and not outcome.problem:
@@ -149,8 +167,10 @@ def _confirm(pipeline: Pipeline, outcome: Outcome) -> None:
     outcome.problem = "; ".join(f"{result.target}: {result.detail}" for result in wrong) or None
 
 
-def _write_record(project: Project, outcomes: Sequence[Outcome], policy: Policy) -> None:
-    """Write the record, the report, the deploy files and the summary."""
+def _write_files(project: Project, outcomes: Sequence[Outcome], policy: Policy) -> None:
+    """Write the pins, the record, the report, the deploy files and the summary."""
+    if policy.pin:
+        pinning.pin_released(outcomes, project.progress)
     made = record.make(outcomes, dry_run=policy.dry_run)
     record.write(record.folder_of(project), made, outcomes)
     for path, text_of in ((policy.summary, record.markdown), (policy.outputs, job_outputs.lines)):
@@ -208,7 +228,7 @@ def publish(
     outcomes = _outcomes(pipeline, builds, targets, pipeline.run(staged, (pipeline.stage, staged)), policy)
     if not policy.stage:
         _tag(pipeline, builds, outcomes, policy)
-    _write_record(pipeline.project, outcomes, policy)
+    _write_files(pipeline.project, outcomes, policy)
     return outcomes
 
 
@@ -247,5 +267,5 @@ def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> li
         _tag(pipeline, builds, outcomes, policy)
     if not (policy.stage or policy.dry_run):
         tasks.each(partial(_confirm, pipeline), [outcome for outcome in outcomes if not outcome.problem], limit=2)
-    _write_record(project, outcomes, policy)
+    _write_files(project, outcomes, policy)
     return outcomes
