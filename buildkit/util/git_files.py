@@ -28,11 +28,16 @@ def is_installed() -> bool:
     return which("git") is not None
 
 
+def environment() -> dict[str, str]:
+    """Return this process's variables, without those that would point git at another repository."""
+    return {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+
+
 def _git(folder: Path, *arguments: str, stdin: bytes = b"", allowed: Collection[int] = (0,)) -> list[str]:
     """Run git in the folder, and split its output at NUL. File names are bytes, and need not be UTF-8."""
-    env = {name: value for name, value in os.environ.items() if name not in _REPOSITORY_VARIABLES}
+    env = environment() | {"GIT_FLUSH": "0"}
     pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with processes.started(["git", *arguments], cwd=folder, env=env | {"GIT_FLUSH": "0"}, **pipes) as process:
+    with processes.started(["git", *arguments], cwd=folder, env=env, **pipes) as process:
         try:
             out, err = tasks.abandonable(lambda: process.communicate(stdin, _SECONDS))
         except subprocess.TimeoutExpired:
