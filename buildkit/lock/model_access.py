@@ -2,6 +2,7 @@
 
 import os
 import re
+from urllib.parse import urlsplit
 
 from buildkit.errors import NotReady
 from buildkit.util import redact
@@ -12,9 +13,15 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 def hub_endpoint() -> str:
     """Hugging Face, or the mirror that HF_ENDPOINT names."""
     endpoint = os.environ.get("HF_ENDPOINT", "").strip().rstrip("/") or "https://huggingface.co"
-    if not endpoint.startswith(("http://", "https://")):
-        raise NotReady("HF_ENDPOINT is not a URL.", "Start it with https://, or unset it.")
-    return redact.with_escaped_login(endpoint)
+    try:
+        parts = urlsplit(endpoint)
+        is_url = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:  # the hub's client could not even be imported with such a value
+        is_url = False
+    if not is_url:
+        remedy = "Write it like https://hub.example, with any login in it percent-encoded, or unset it."
+        raise NotReady("HF_ENDPOINT is not a URL.", remedy)
+    return endpoint
 
 
 def hub_token() -> str:

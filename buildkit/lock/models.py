@@ -63,10 +63,10 @@ def _pin_url(path: str, url: str) -> PinnedModel:
 
 
 def _pin_hub(model: Model) -> PinnedModel:
+    endpoint, token = model_access.hub_endpoint(), model_access.hub_token()
     from buildkit.lock import hub  # its client is slow to import
 
     commit, listed = hub.commit_and_files(model)
-    endpoint, token = model_access.hub_endpoint(), model_access.hub_token()
 
     def pin(file: hub.HubFile) -> PinnedFile:
         if file.sha256:

@@ -148,6 +148,13 @@ def test_a_hub_that_refuses_or_fails(hub, where, status, error, message):
         locked(TINY)
 
 
+@pytest.mark.parametrize("endpoint", ["HOST", "http://me:pa#ss@HOST"])
+def test_an_endpoint_that_is_no_url(hub, monkeypatch, endpoint):
+    monkeypatch.setenv("HF_ENDPOINT", endpoint.replace("HOST", hub.host))
+    with pytest.raises(NotReady, match="HF_ENDPOINT is not a URL"):
+        locked(TINY)
+
+
 def test_a_file_name_cannot_leave_the_folder_of_its_model(hub):
     hub.push({"../../etc/a.bin": b"x"})
     with pytest.raises(BadInput, match="outside the model"):
