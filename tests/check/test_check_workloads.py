@@ -88,7 +88,8 @@ def test_a_finding_has_the_line_of_the_file():
 
 
 def made(store):
-    files = dict.fromkeys((f"{images.SITE}/shop/api.py", "app/main.py", "opt/ray/bin/python"), "")
+    files = dict.fromkeys((f"{images.SITE}/shop/api.py", "app/main.py", "opt/ray/bin/python", "app/src/lib.py"), "")
+    files[f"{images.SITE}/project.pth"] = "# the app\n/app/src\nimport os\n"
     settings = {"WorkingDir": "/app", "Env": ["PATH=/opt/ray/bin:/usr/bin"]}
     return images.make(store, "amd64", images.ray_layer("amd64") | files, **settings)
 
@@ -102,6 +103,7 @@ def job(entrypoint, runtime_env=None):
     [
         (SERVICE, None),
         (serving("- {import_path: main.app}"), None),
+        (serving("- {import_path: lib.app}"), None),
         (serving("- {import_path: 'gone:app'}"), "no module gone, and no runtime_env"),
         (serving("- {import_path: shop.gone.app}"), "no module shop.gone"),
         (serving("- {import_path: gone.app, runtime_env: {pip: [gone]}}"), None),

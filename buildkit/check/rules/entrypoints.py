@@ -3,12 +3,11 @@
 import posixpath
 import re
 import shlex
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from buildkit.check.clusters import Cluster, Group
-from buildkit.check.documents import dig, embedded, entries, items, text, variables
+from buildkit.check.documents import dig, embedded, entries, items, text
 from buildkit.check.findings import Finding, failure
 from buildkit.check.images import Catalogue
 from buildkit.check.placeholders import placeholder
@@ -18,64 +17,13 @@ from buildkit.oci.reference import Reference
 from buildkit.util.yamlfile import line_of
 
 if TYPE_CHECKING:
-    from buildkit.audit import ScannedImage
+    from buildkit.check.image_files import ContainerFiles
 
 _BRINGS_PROGRAMS = ("pip", "uv", "conda", "container", "image_uri", "py_executable")
 _BRINGS_FILES = ("working_dir", "py_modules")
 _SHELL_WORDS = "cd export set source . exec eval ulimit umask unset trap if for while until case time command exit : !"
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _PYTHON = re.compile(r"python[\d.]*")
-
-
-class _Head:
-    """The files that a process in the head's Ray container sees."""
-
-    def __init__(self, group: Group, image: "ScannedImage") -> None:
-        self.group, self.image = group, image
-        self.folder = text(group.container, "workingDir") or image.setting("WorkingDir") or "/"
-        mounts = (text(mount, "mountPath") for mount in items(group.container, "volumeMounts"))
-        self.mounts = [mount.rstrip("/") + "/" for mount in mounts if mount]
-
-    def search_path(self, name: str, default: str) -> list[str] | None:
-        """The folders in a variable such as PATH; None if the file does not tell."""
-        if variable := variables(self.group.container).get(name):
-            value = text(variable, "value")
-            return value.split(":") if value and "$" not in value else None
-        return self.image.env.get(name, default).split(":")
-
-    def may_have(self, *parts: str) -> bool:
-        path = posixpath.normpath(posixpath.join(self.folder, *parts))
-        return self.image.fs.get(path) is not None or f"{path}/".startswith(tuple(self.mounts))
-
-    def lacks_program(self, program: str) -> bool:
-        folders = [""] if "/" in program else self.search_path("PATH", ":".join(self.image.search_path))
-        return folders is not None and not any(self.may_have(folder, program) for folder in folders)
-
-    def lacks_module(self, module: str) -> bool:
-        """An editable install, or a package that is only one file, can provide modules that no path shows."""
-        site, extra = self.image.site, self.search_path("PYTHONPATH", "")
-        if site is None or extra is None or module.partition(".")[0] in sys.stdlib_module_names:
-            return False
-        if any(_adds_paths(name) for name in self.image.fs.names(site)):
-            return False
-        *packages, last = module.split(".")
-        user_site = f"{self.image.env.get('HOME', '/root')}/.local/lib/{posixpath.basename(posixpath.dirname(site))}"
-        for root in ("", *extra, site, f"{user_site}/site-packages"):
-            folder = posixpath.join(self.folder, root, *packages)
-            if self.may_have(folder, last) or self.may_have(folder, f"{last}.py"):
-                return False
-            if any(
-                name.startswith(f"{last}.") and name.endswith((".so", ".pyc")) for name in self.image.fs.names(folder)
-            ):
-                return False
-            if any(self.may_have(root, "/".join(packages[:depth]) + ".py") for depth in range(1, len(packages) + 1)):
-                return False
-        return True
-
-
-def _adds_paths(name: str) -> bool:
-    is_known = name == "distutils-precedence.pth" or name.endswith("-nspkg.pth")
-    return name.endswith((".pth", ".egg-link")) and not is_known
 
 
 def _brings(runtime_env: Any, keys: tuple[str, ...]) -> bool:
@@ -97,7 +45,7 @@ def _import_paths(cluster: Cluster) -> list[Any]:
     ]
 
 
-def _imports(paths: list[Any], head: _Head) -> Iterator[Finding]:
+def _imports(paths: list[Any], head: "ContainerFiles") -> Iterator[Finding]:
     for path in paths:
         module = path.partition(":")[0] if ":" in path else path.rpartition(".")[0]
         if module and head.lacks_module(module):
@@ -122,7 +70,7 @@ def _first_command(entrypoint: str) -> list[str]:
     return words
 
 
-def _job(entrypoint: Any, words: list[str], runtime_env: Any, head: _Head) -> Iterator[Finding]:
+def _job(entrypoint: Any, words: list[str], runtime_env: Any, head: "ContainerFiles") -> Iterator[Finding]:
     program, image, check = words[0], head.group.image, "job-entrypoint"
     has_files = _brings(runtime_env, _BRINGS_FILES)
     if head.lacks_program(program) and not (has_files and "/" in program):
@@ -156,5 +104,7 @@ def check(cluster: Cluster, catalogue: Catalogue) -> Iterator[Finding]:
         yield Finding(line_of(paths[0] if paths else entrypoint), name, "skipped", detail, error.remedy)
         return
     if image:
-        head = _Head(group, image)
+        from buildkit.check.image_files import ContainerFiles  # the audit is slow to import
+
+        head = ContainerFiles(group, image)
         yield from _imports(paths, head) if paths else _job(entrypoint, words, runtime_env, head)
