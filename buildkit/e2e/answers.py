@@ -29,7 +29,7 @@ def _address(service: Workload, resource: Object) -> str:
     tasks.poll(lambda: service.kubectl.call("get", "service", host).code == 0, _SECONDS_TO_BE_ROUTED, 2)
     ports = json.loads(service.kubectl.require("get", "service", host, "--output=json"))["spec"]["ports"]
     port = next((each for each in ports if each.get("name") == "serve"), ports[0])
-    return f"{host}:{port['port']}"
+    return str(host) if port["port"] == 80 else f"{host}:{port['port']}"
 
 
 def _send(service: Workload, address: str, request: PlannedRequest) -> tuple[int, str]:
@@ -38,7 +38,9 @@ def _send(service: Workload, address: str, request: PlannedRequest) -> tuple[int
 
     def has_arrived() -> bool:
         service.say(f"{service.kind} {service.name}: waiting for the answer to {request}")
-        answers.append(service.drive("send", f"http://{address}", request.path, request.body))
+        answers.append(
+            service.drive("send", address, request.path, request.body, not 300 <= (request.status or 0) < 400)
+        )
         status, text = answers[-1]
         return status not in (0, 503) and (request.status == status or not requests.is_unrouted(status, text))
 

@@ -37,6 +37,12 @@ def _checks(subject: ImageUnderTest, image: Deployable, emulated: Mapping[str, s
     return lambda site, say: order.run(Deployment(site, image, emulated, application, env), subject.target, say)
 
 
+def _refuse_arch_for_own_manifests(subject: ImageUnderTest, arch: str | None) -> None:
+    if arch and subject.has_own_manifests:
+        cause = f"the `deploy` files of {subject.target} run unedited, so --arch cannot move their Pods to {arch}."
+        raise BadInput(cause, f"Leave --arch out. `ray-buildkit smoke --arch {arch}` tests that architecture.")
+
+
 def _test_own_manifests(
     subject: ImageUnderTest, reference: Reference, test: Callable[[Manifest], list[Result]]
 ) -> list[Result]:
@@ -85,6 +91,7 @@ class InContext(Session):
 
     def test_image(self, subject: ImageUnderTest, arch: str | None) -> list[Result]:
         """The cluster pulls it from its registry."""
+        _refuse_arch_for_own_manifests(subject, arch)
         subject = subject.only({arch}) if arch else subject
         digest = subject.published_digest()
         if subject.has_own_manifests:
@@ -133,6 +140,7 @@ class OnNode(Session):
         native = self.engine.info.arch
         if (own := subject.source(native)) is None:
             return order.not_run(subject.target, f"the node is {native}, and no image for it is at hand for the head")
+        _refuse_arch_for_own_manifests(subject, None if arch == native else arch)
         subject = subject.only({native, arch}) if arch else subject
         names = {each.arch: replace(subject.reference, digest=each.descriptor.digest) for each in subject.sources}
         if subject.has_own_manifests:

@@ -72,7 +72,7 @@ class Workload:
         """The head's Pod."""
         return self.wait("the head is gone", lambda view: view.head, 30)
 
-    def drive(self, function: str, *arguments: str | None, timeout: float = 180) -> Any:
+    def drive(self, function: str, *arguments: str | bool | None, timeout: float = 180) -> Any:
         """Call a function of payloads/driver.py in the head's Ray container."""
         head = self.head()
         words = ["exec", "--stdin", name_of(head), f"--container={head['spec']['containers'][0]['name']}", "--"]

@@ -1,11 +1,14 @@
 """What `e2e` makes of a team's own manifests before it applies them, and what it says while it waits."""
 
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
 
 from buildkit.e2e import answers, mixed, own_manifests, scheduling, waiting
 from buildkit.e2e.manifests import Manifest
+from buildkit.e2e.payloads import driver
 from buildkit.e2e.stand_ins import StandIns
 from buildkit.e2e.view import View
 from buildkit.matrix.testing import Request
@@ -122,8 +125,26 @@ def test_every_application_is_called_and_a_wrong_answer_fails(first, second, sta
         call=lambda *words: SimpleNamespace(code=0), require=lambda *words: '{"spec": {"ports": [{"port": 80}]}}'
     )
     service = SimpleNamespace(
-        kind="RayService", name="s", kubectl=kubectl, say=str, drive=lambda _, root, *request: sent.pop(request)
+        kind="RayService", name="s", kubectl=kubectl, say=str, drive=lambda _, root, *request: sent.pop(request[:2])
     )
     request = Request(path="/a/x", body='"hi"', contains="vector")
     verdict = answers.judge(service, {"spec": {"serveConfigV2": config}}, [request])
     assert (verdict.status, sent) == (status if first == (200, "a vector") else "failed", {})
+
+
+class Redirecting(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200 if self.path == "/a/" else 307)
+        self.send_header("Location", "/a/" if self.path == "/a" else self.path)
+        self.end_headers()
+        self.wfile.write(body)
+
+
+def test_a_redirect_is_followed_with_the_body():
+    with HTTPServer(("127.0.0.1", 0), Redirecting) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"127.0.0.1:{server.server_port}"
+        sent = [driver.send(address, path, "é", follow) for path, follow in (("/a", True), ("/a", False), ("/b", True))]
+        server.shutdown()
+    assert sent == [(200, "é"), (307, "é"), (0, "it redirects without end")]

@@ -6,6 +6,9 @@ import platform
 import urllib.parse
 from typing import Any
 
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MOST_REDIRECTS = 10
+
 
 def _connect() -> Any:
     import ray
@@ -44,19 +47,31 @@ def release() -> int:
     return len(nodes)
 
 
-def send(root: str, path: str, body: Any) -> Any:
-    """The status and text of the answer to a GET, or with a body to a POST of JSON. Status 0 is no answer."""
-    connection = http.client.HTTPConnection(urllib.parse.urlsplit(root).netloc, timeout=120)
-    target = urllib.parse.quote(path, safe="/?&=%:@!$'()*+,;")
+def _exchange(address: str, target: str, body: Any) -> Any:
+    connection = http.client.HTTPConnection(address, timeout=120)
+    if body is None:
+        connection.request("GET", target)
+    else:
+        connection.request("POST", target, body.encode(), {"Content-Type": "application/json"})
+    return connection.getresponse()
+
+
+def send(address: str, path: str, body: Any, follows_redirects: bool) -> Any:
+    """The status and text of the answer to a GET, or with a body to a POST of JSON. Status 0 is no answer.
+
+    Redirects are followed only within the Service. FastAPI sends one for a path that lacks its last slash.
+    """
+    url = f"http://{address}" + urllib.parse.quote(path, safe="/?&=%:@!$'()*+,;")
     try:
-        if body is None:
-            connection.request("GET", target)
-        else:
-            connection.request("POST", target, body.encode(), {"Content-Type": "application/json"})
-        answer = connection.getresponse()
-        return answer.status, answer.read(16 << 20).decode(errors="replace")
+        for _ in range(_MOST_REDIRECTS):
+            answer = _exchange(address, url.removeprefix(f"http://{address}"), body)
+            url = urllib.parse.urljoin(url, answer.getheader("Location", ""))
+            if not (follows_redirects and answer.status in _REDIRECTS and url.startswith(f"http://{address}/")):
+                return answer.status, answer.read(16 << 20).decode(errors="replace")
+            body = body if answer.status in (307, 308) else None
     except (OSError, http.client.HTTPException) as error:
         return 0, str(error)
+    return 0, "it redirects without end"
 
 
 def report(answer: Any) -> None:
