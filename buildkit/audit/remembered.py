@@ -1,4 +1,7 @@
-"""What the store's layers hold, kept beside them. After an edit to an app, the audit unpacks its one new layer."""
+"""What the store's layers hold, kept beside them. After an edit to an app, the audit unpacks its one new layer.
+
+The notes also travel in the published records of layers, so a layer that is reused from a registry stays there.
+"""
 
 import base64
 import json
@@ -32,7 +35,7 @@ def _row(path: str, node: File | Link | None, changes: Changes) -> list[Any]:
         return [path, _access(changes.folders[path])]
     if isinstance(node, Link):
         return [path, node.target, node.hard]
-    program = node.program and [node.program.machine, node.program.dynamic]
+    program = node.program and node.program.to_row()
     data = base64.b64encode(node.data).decode()
     return [path, program, data, node.access and _access(node.access), node.has_private_key]
 
@@ -48,7 +51,7 @@ def _changes(note: dict[str, Any], layer: Descriptor) -> Changes:
             changes.append((path, Link(*row)))
         else:
             program, data, access, has_key = row
-            found = elf.Program(*program) if program else None
+            found = elf.Program.from_row(program) if program else None
             changes.append((path, File(layer, path, found, base64.b64decode(data), Access(*access), has_key)))
     return changes
 
@@ -62,13 +65,13 @@ def _recall(path: Path, layer: Descriptor) -> Changes | None:
 
 
 def scan(content: Content, layer: Descriptor) -> Changes:
-    """As `filesystem.scan`. A layer that is remembered is still held to its digest."""
+    """As `filesystem.scan`. A remembered layer is still checked against its digest, unless it is in a registry."""
     if not isinstance(content, Store) or layer.size < _SMALLEST:
         return filesystem.scan(content, layer)
     path = content.note("scanned", layer.digest)
     if (changes := _recall(path, layer)) is not None:
-        for _ in content.blob(layer):
-            pass
+        if not content.is_referenced(layer):
+            content.require_intact(layer)
         return changes
     changes = filesystem.scan(content, layer)
     rows = [_row(name, node, changes) for name, node in changes]

@@ -1,35 +1,43 @@
-"""Dockerfiles -> images in the local store, known by their digests."""
+"""Build a target into the local store, where the image is known by its digest."""
 
-import secrets
 import time
 from dataclasses import dataclass, replace
-from pathlib import Path
 
+from buildkit.build.export import QUICK_ZSTD, export_image, require_exporter
 from buildkit.build.fingerprint import Inputs
+from buildkit.build.layer_plan import compression_for
+from buildkit.build.layered import Built, LayeredBuild
 from buildkit.build.project import Project
 from buildkit.build.receipts import Receipt
-from buildkit.docker.builds import network_secrets, run_logged
+from buildkit.build.reuse import LayerFinder
+from buildkit.docker.builds import network_secrets
 from buildkit.docker.engine import BuildRequest, Engine
-from buildkit.errors import BadInput, Failure
+from buildkit.errors import BadInput
 from buildkit.kinds.protocol import Recipe
-from buildkit.oci.manifests import Descriptor, Manifest
+from buildkit.oci.compression import GZIP_MEMBERS, Compression
+from buildkit.oci.manifests import Manifest
 from buildkit.oci.packing import Packer
 from buildkit.oci.reference import Reference
+from buildkit.oci.store import Store
 from buildkit.plan.images import Target
 
 _EMPTY_LAYER_BYTES = 64  # WORKDIR leaves one
-_QUICK_ZSTD = {"compression": "zstd", "compression-level": "1"}
 
 
 @dataclass(frozen=True)
 class Options:
-    """How the builder uses its caches."""
+    """How a build uses the builder's caches, the store and the registry."""
 
     cache: str | None = None
     """`gha`, or a repository that holds one cache reference a target."""
     no_cache: bool = False
+    """Do not use the builder's cache. No finished layer is reused either."""
     afresh: bool = False
-    """Take no layer from the store, which may be damaged."""
+    """Reuse no finished layer, neither from the store nor from the registry."""
+    from_registry: bool = False
+    """Also reuse the layers that the repositories of the matrix have."""
+    download: bool = False
+    """Download those layers at once, because the image will be run. A damaged one is then built again."""
 
 
 def _caches(cache: str | None, target: Target, *, packed: bool) -> tuple[dict[str, str] | None, dict[str, str] | None]:
@@ -45,7 +53,7 @@ def _caches(cache: str | None, target: Target, *, packed: bool) -> tuple[dict[st
     # A cache that cannot be written must not fail a release.
     export = {"mode": "max", "ignore-error": "true", "image-manifest": "true", "oci-mediatypes": "true"}
     # As the image is exported, so that no layer is compressed twice. The base's layers stay as they are.
-    return source, source | export | (_QUICK_ZSTD if packed else {"compression": "gzip", "force-compression": "true"})
+    return source, source | export | (QUICK_ZSTD if packed else {"compression": "gzip", "force-compression": "true"})
 
 
 def _layer_names(recipe: Recipe, count: int) -> list[str]:
@@ -55,81 +63,72 @@ def _layer_names(recipe: Recipe, count: int) -> list[str]:
     return ["base"] * (count - len(recipe.layers)) + list(recipe.layers)
 
 
-def _is_packed_here(project: Project, recipe: Recipe) -> bool:
-    return recipe.packed and project.matrix.compression == "gzip"
+def _compression(project: Project, engine: Engine, recipe: Recipe) -> Compression | None:
+    """How we compress the layers of an image that is built whole. None leaves that to BuildKit or to the store."""
+    setting = project.matrix.compression
+    if not engine.exports_oci:
+        return None
+    if recipe.layer_plan:
+        return compression_for(setting)
+    return GZIP_MEMBERS if recipe.packed and setting == "gzip" else None
 
 
-def _oci_output(project: Project, recipe: Recipe, folder: Path) -> dict[str, str]:
-    output = {"type": "oci", "tar": "false", "dest": str(folder), "oci-mediatypes": "true"}
-    output |= {"oci-artifact": "false", "compression": project.matrix.compression}
-    if _is_packed_here(project, recipe):  # only for the way here: it costs less than to store and send plain tars
-        output |= _QUICK_ZSTD
-    else:  # or a layer from the builder's cache would keep whatever compression it first had
-        output["force-compression"] = "true"
-    if not recipe.sealed:
-        output["rewrite-timestamp"] = "true"
-    return output
+def _build_whole(
+    project: Project, engine: Engine, target: Target, inputs: Inputs, request: BuildRequest, options: Options
+) -> Built:
+    """Build the Dockerfile in one piece. This is for older locks, operators, and a project's own template."""
+    store, packer = project.store, None
+    if compression := _compression(project, engine, inputs.recipe):
+        base_layers = project.bases.layer_count(inputs.base, target.arch)
+        packer = Packer(store, base_layers, afresh=options.afresh, compression=compression)
+    with store.scratch() as layout:
+        request = replace(request, contexts=inputs.contexts)
+        found = export_image(project, engine, target, inputs.recipe, request, layout, packer)
+        if packer:
+            found = packer.take_images(Store(layout), found)
+        else:
+            store.take_blobs(layout)
+    image = next(entry for entry in found if not entry.is_attachment)
+    layers = [layer for layer in Manifest.read(store, image).layers if layer.size > _EMPTY_LAYER_BYTES]
+    names = _layer_names(inputs.recipe, len(layers))
+    return Built(
+        image,
+        tuple(replace(layer, annotations={"name": name}) for layer, name in zip(layers, names, strict=True)),
+        next((entry for entry in found if entry.is_attachment), None),
+    )
 
 
 def build(project: Project, engine: Engine, target: Target, inputs: Inputs, options: Options) -> Receipt:
     """Build one target from the snapshots in `inputs`, and save its receipt."""
-    started, store = time.monotonic(), project.store
-    cache_from, cache_to = _caches(options.cache, target, packed=_is_packed_here(project, inputs.recipe))
-    with network_secrets(project.mirrors, inputs.recipe.secrets()) as secret_files, store.scratch() as scratch:
+    started, recipe = time.monotonic(), inputs.recipe
+    cache_from, cache_to = _caches(options.cache, target, packed=_compression(project, engine, recipe) is not None)
+    with network_secrets(project.mirrors, recipe.secrets()) as secret_files:
         request = BuildRequest(
             inputs.folder,
             target.arch,
             output={},
             arguments=inputs.arguments,
-            contexts=inputs.contexts,
             secrets=secret_files,
             use_cache=not options.no_cache,
             cache_from=cache_from,
             cache_to=cache_to,
         )
-        if engine.exports_oci:
-            output = _oci_output(project, inputs.recipe, scratch)
-            request = replace(request, output=output, provenance=project.matrix.provenance)
-            packer = None
-            if _is_packed_here(project, inputs.recipe):
-                packer = Packer(store, project.bases.layer_count(inputs.base, target.arch), afresh=options.afresh)
-                packer.spare(scratch)
-            run_logged(engine, request, target.id, project.logs, project.progress)
-            found = (packer or store).take_layout(scratch)
+        require_exporter(project, engine, request)
+        if recipe.layer_plan and not recipe.customised:
+            finder = LayerFinder(project, target.image, in_registry=options.from_registry, download=options.download)
+            may_reuse = not (options.afresh or options.no_cache)
+            built = LayeredBuild(project, engine, target, inputs, request, finder if may_reuse else None).run()
         else:
-            found = _through_classic_store(project, engine, target, request)
-    image = next((entry for entry in found if not entry.is_attachment), None)
-    if image is None:
-        raise Failure(f"buildx exported no image for {target.id}.", "Run `ray-buildkit doctor`.")
-    provenance = next((entry for entry in found if entry.is_attachment), None)
-    layers = [layer for layer in Manifest.read(store, image).layers if layer.size > _EMPTY_LAYER_BYTES]
-    names = _layer_names(inputs.recipe, len(layers))
+            built = _build_whole(project, engine, target, inputs, request, options)
     receipt = Receipt(
         target.id,
         inputs.fingerprint(target.arch),
-        replace(image, platform={"architecture": target.arch, "os": "linux"}, annotations={}),
-        tuple(replace(layer, annotations={"name": name}) for layer, name in zip(layers, names, strict=True)),
-        {"provenance": provenance} if provenance else {},
+        replace(built.image, platform={"architecture": target.arch, "os": "linux"}, annotations={}),
+        built.layers,
+        {"provenance": built.provenance} if built.provenance else {},
         round(time.monotonic() - started, 1),
         # Evidence belongs to a digest, so it outlives a rebuild that gives the same one.
-        project.receipts.evidence(target.id, image.digest),
+        project.receipts.evidence(target.id, built.image.digest),
+        parts=inputs.parts,
     )
     return project.save(receipt)
-
-
-def _through_classic_store(project: Project, engine: Engine, target: Target, request: BuildRequest) -> list[Descriptor]:
-    """With the classic store the docker driver has no OCI export, and keeps no provenance."""
-    if project.matrix.compression == "zstd" or request.cache_to:
-        raise BadInput(
-            "Docker's classic image store can neither write zstd nor export a cache.",
-            "Run `docker buildx create --name ray`, and pass --builder ray.",
-        )
-    name = f"ray-buildkit.invalid/build:{secrets.token_hex(8)}"
-    try:
-        run_logged(
-            engine, replace(request, output={"type": "docker", "name": name}), target.id, project.logs, project.progress
-        )
-        with project.progress.step(f"store {target.id}"), engine.saving(name) as archive:
-            return project.store.take_archive(archive)
-    finally:
-        engine.remove_image(name)

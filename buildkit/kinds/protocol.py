@@ -15,6 +15,25 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """A layer that can be built, and reused, by itself. The Dockerfile's stage of the same name fills /out with it."""
+
+    name: str
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """The bytes of its downloads for each architecture, as far as the lock says."""
+    absent_on: frozenset[str] = frozenset()
+    """The architectures for which it holds nothing, and whose images leave it out."""
+    is_large: bool = False
+    """Whether it is exported by itself, from the stage NAME.files, so that the builder need not keep it."""
+    is_portable: bool = False
+    """Whether its bytes are the same for every architecture and base."""
+    is_reusable: bool = True
+    """False if the lock does not decide its bytes, or if it changes with every edit."""
+    runs_in_image: bool = False
+    """Whether the first RUN of the last stage makes it. The stage of its name then holds that step's scripts."""
+
+
+@dataclass(frozen=True)
 class Recipe:
     """All that decides an image, beside its lock's lists and its base."""
 
@@ -34,6 +53,8 @@ class Recipe:
     """Whether every layer gives its files a fixed time. If not, BuildKit rewrites them, which is slow."""
     packed: bool = False
     """Whether we gzip its layers, and not BuildKit. That gives other digests, so an older lock keeps the older way."""
+    layer_plan: tuple[Layer, ...] = ()
+    """The same layers as `layers`, if each has a fingerprint of its own. Older locks, and operators, have none."""
     customised: bool = False
     """Whether a project's own template has changed the Dockerfile, which may then copy any file beside it."""
     secrets: Callable[[], Mapping[str, str]] = dict

@@ -136,6 +136,12 @@ class Repository:
                 return False
             raise
 
+    def has_whole_blob(self, blob: Descriptor) -> bool:
+        """Whether the blob is there, and has its right size if the registry states one."""
+        url, headers = f"{self._url}/blobs/{blob.digest}", {"Accept-Encoding": "identity"}
+        head = self.access.read("HEAD", url, expect=(200, 404), headers=headers)
+        return head.ok and head.headers.get("Content-Length", str(blob.size)) == str(blob.size)
+
     def tags(self) -> list[str]:
         found: list[str] = []
         url: str | None = f"{self._url}/tags/list"

@@ -5,7 +5,8 @@ import io
 import json
 import secrets
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,6 +18,8 @@ from buildkit.errors import Failure
 from buildkit.oci import manifests
 from buildkit.oci.layers import CHUNK, ChunkReader
 from buildkit.oci.manifests import Content, Descriptor, Manifest
+from buildkit.oci.reference import DIGEST
+from buildkit.oci.references import References
 from buildkit.util import files
 
 _NAME = "org.opencontainers.image.ref.name"
@@ -29,6 +32,12 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._blobs = root / "blobs" / "sha256"
+        self.references = References(root / "notes" / "referenced")
+        """The reused layers that were left in a registry. They count as held, and are downloaded when read."""
+        self.copies = References(root / "notes" / "copied")
+        """Where a registry has a blob already, so that another of its repositories can mount it."""
+        self._intact: set[tuple[Descriptor, int]] = set()
+        self._downloading: dict[str, threading.Lock] = {}
 
     def path(self, digest: str) -> Path:
         return self._blobs / digest.removeprefix("sha256:")
@@ -37,21 +46,75 @@ class Store:
         """Where to keep what has been worked out about a blob. `prune` removes it with the blob."""
         return self.root / "notes" / topic / digest.removeprefix("sha256:")
 
+    def fingerprint_note(self, fingerprint: str) -> Path:
+        """Where to keep which layer a fingerprint gave. `prune` removes it unless it names a blob that is kept."""
+        return self.root / "layers" / fingerprint
+
     def manifest(self, descriptor: Descriptor) -> bytes:
         return b"".join(self.blob(descriptor))
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        self.download(descriptor)
+        yield from self._read(descriptor)
+
+    def _read(self, descriptor: Descriptor) -> Iterator[bytes]:
         try:
             with self.path(descriptor.digest).open("rb") as stream:
                 yield from manifests.verified(iter(partial(stream.read, CHUNK), b""), descriptor, _REBUILD)
         except FileNotFoundError:
             raise Failure(f"{descriptor.digest} is missing from {self.root}.", _REBUILD) from None
 
-    def holds(self, descriptor: Descriptor) -> bool:
-        """Whether a manifest and all of its blobs are here, at their right sizes."""
+    def is_referenced(self, blob: Descriptor) -> bool:
+        """Whether the blob was left in a registry, and has not been downloaded since."""
+        return not self.path(blob.digest).exists() and self.references.name(blob.digest) is not None
+
+    def download(self, blob: Descriptor) -> None:
+        """Fetch a blob that is only referenced. If that fails, the reference goes, so the next run builds it."""
+        with self._downloading.setdefault(blob.digest, threading.Lock()):
+            repository = self.references.repository(blob.digest) if self.is_referenced(blob) else None
+            if repository is None:
+                return
+            with self.scratch() as folder:
+                try:
+                    with (folder / "blob").open("wb") as out:
+                        out.writelines(repository.blob(blob))
+                except Failure as error:
+                    cause = f"cannot download a reused layer from {repository.name}: {error.cause}"
+                    self.references.remove(blob.digest)
+                    raise Failure(cause, "Run `ray-buildkit build`, which builds that layer again.") from error
+                written = (folder / "blob").replace(self.path(blob.digest))
+            self._intact.add((blob, written.stat().st_mtime_ns))
+            self.references.remove(blob.digest)
+
+    def require_intact(self, blob: Descriptor) -> None:
+        """Hash a blob that is on this disk. That is done once a run, unless the file changes."""
+        path = self.path(blob.digest)
+        state = (blob, path.stat().st_mtime_ns if path.exists() else 0)
+        if state not in self._intact:
+            for _ in self._read(blob):
+                pass
+            self._intact.add(state)
+
+    def is_intact(self, blob: Descriptor) -> bool:
+        """Whether the blob is on this disk, with the right content."""
         try:
-            blobs = Manifest.read(self, descriptor).blobs
-            return all(self.path(blob.digest).stat().st_size == blob.size for blob in blobs)
+            self.require_intact(blob)
+        except Failure:
+            return False
+        return True
+
+    def holds(self, descriptor: Descriptor) -> bool:
+        """Whether a manifest and all of its blobs can be read, and have their right sizes."""
+        return self._holds(descriptor, self.references.is_there)
+
+    def _holds(self, descriptor: Descriptor, is_in_registry: Callable[[Descriptor], bool]) -> bool:
+        def has(blob: Descriptor) -> bool:
+            if self.is_referenced(blob):
+                return is_in_registry(blob)
+            return self.path(blob.digest).stat().st_size == blob.size
+
+        try:
+            return all(map(has, Manifest.read(self, descriptor).blobs))
         except (Failure, FileNotFoundError):
             return False
 
@@ -84,9 +147,13 @@ class Store:
 
     def take_layout(self, folder: Path) -> list[Descriptor]:
         """Move in what buildx exported to a scratch folder; return its manifests, with lists opened up."""
+        self.take_blobs(folder)
+        return self.exported(folder)
+
+    def take_blobs(self, folder: Path) -> None:
+        """Move in every blob of a layout in a scratch folder."""
         for blob in (folder / "blobs" / "sha256").iterdir():
             blob.replace(self._blobs / blob.name)
-        return self.exported(folder)
 
     def exported(self, folder: Path) -> list[Descriptor]:
         """The manifests that a layout's index names, with lists opened up."""
@@ -140,7 +207,9 @@ class Store:
     def prune(self, keep: Iterable[Descriptor], *, dry_run: bool = False) -> int:
         """Delete all that the kept manifests do not need; return the bytes freed."""
         needed = set()
-        for descriptor in filter(self.holds, keep):
+        for descriptor in keep:
+            if not self._holds(descriptor, is_in_registry=lambda blob: True):  # pruning needs no network
+                continue
             blobs = (descriptor, *Manifest.read(self, descriptor).blobs)
             needed |= {self.path(blob.digest) for blob in blobs}
         unneeded = set(self._blobs.glob("*")) - needed
@@ -150,6 +219,9 @@ class Store:
                 path.unlink()
             for note in self.root.glob("notes/*/*"):
                 if self.path(note.name) not in needed:
+                    note.unlink()
+            for note in self.root.glob("layers/*"):
+                if not {self.path(digest) for digest in DIGEST.findall(note.read_text("ascii", "replace"))} & needed:
                     note.unlink()
             rmtree(self.root / "scratch", ignore_errors=True)
         return freed

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from buildkit.errors import Failure
+from buildkit.oci import manifests
 from buildkit.oci.manifests import Descriptor, Manifest
 from buildkit.oci.registry import Repository
 from buildkit.oci.store import Store
@@ -48,5 +49,15 @@ class Uploader:
             homes = self._homes[blob.digest]
             if repository not in homes:
                 neighbour = next((home.path for home in homes if home.transport is repository.transport), None)
-                repository.push_blob(self._store, blob, neighbour)
+                repository.push_blob(self._store, blob, neighbour or self._earlier_home(repository, blob))
                 homes.append(repository)
+                if blob.media_type.startswith(manifests.LAYER):
+                    self._store.copies.add(blob.digest, repository.name)
+
+    def _earlier_home(self, repository: Repository, blob: Descriptor) -> str | None:
+        """Another repository of the same registry that had the blob before this run."""
+        for known in (self._store.references, self._store.copies):
+            host, _, path = (known.name(blob.digest) or "").partition("/")
+            if host == repository.transport.host and path != repository.path:
+                return path
+        return None

@@ -3,25 +3,28 @@
 import json
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from buildkit.kinds import templating
 from buildkit.kinds.context import Context
 from buildkit.kinds.own_template import PROJECT
-from buildkit.kinds.protocol import Recipe
+from buildkit.kinds.protocol import Layer, Recipe
 from buildkit.kinds.ray import gpu, models
-from buildkit.kinds.ray.source_layers import located_layers, source_layers, wheel_layers
+from buildkit.kinds.ray.source_layers import Layer as SourceLayer
+from buildkit.kinds.ray.source_layers import located_layers, source_layers
 from buildkit.kinds.ray.sources import Sources
+from buildkit.kinds.ray.wheel_groups import WheelGroup, wheel_groups
 from buildkit.lock import entries, files
 from buildkit.lock.entries import Entry
-from buildkit.lock.inputs import PACKING, RayLock
+from buildkit.lock.inputs import RayLock
 from buildkit.lock.python import router
 from buildkit.lock.python.pyproject import PythonProject
 from buildkit.lock.workspace import Workspace
 from buildkit.plan.images import Image, RayImage
-from buildkit.util.arch import manylinux
+from buildkit.util.arch import ARCHITECTURES, manylinux
 
 _STEPS = ("system_layer.sh", "bytecode.py", "python_layer.py", "wheel_layer.py", "launcher.py")
 _SOURCE_STEPS = ("origins.py", "build_sources.py", "source_layer.py")
@@ -69,6 +72,39 @@ def _system_steps(lock: RayLock) -> dict[str, str]:
     return templating.steps(step for name, step in by_list.items() if name in lock.lists)
 
 
+def _located(lock: RayLock, groups: Sequence[WheelGroup]) -> dict[str, SourceLayer]:
+    """The groups with wheels that the default index may lack. Each is judged as if it were the lock's only list."""
+    found = {}
+    for group in groups:
+        for layer in located_layers(replace(lock, lists={files.EXTRA: group.listing})).values():
+            found[group.name] = replace(layer, name=group.name, list=group.name)
+    return found
+
+
+def _lower_layers(lock: RayLock, *, has_apt: bool, has_settings: bool) -> list[Layer]:
+    """System packages that no lock pins are whatever the mirror has today, so their layers are never reused."""
+    is_pinned = files.SYSTEM in lock.lists
+    layers = [Layer("system", is_reusable=is_pinned)]
+    if has_apt:
+        layers.append(Layer("apt", is_reusable=is_pinned, runs_in_image=True))
+    if has_settings:
+        layers.append(Layer("settings"))
+    return layers
+
+
+def _upper_layers(
+    image: Image, lock: RayLock, groups: Sequence[WheelGroup], built: Sequence[SourceLayer]
+) -> list[Layer]:
+    """The layers from Python upwards. The app's own is the last."""
+    layers = [Layer("python"), *(group.layer(lock) for group in groups)]
+    layers += [Layer(each.name) for each in built if each.name != "app"]
+    for model in models.layers_of(image, lock):
+        layers.append(Layer(model.name, dict.fromkeys(ARCHITECTURES, model.size), is_large=True, is_portable=True))
+    if image.contents.files:
+        layers.append(Layer("files"))
+    return layers + [Layer(each.name, is_reusable=False) for each in built if each.name == "app"]
+
+
 def ray_recipe(
     project: Workspace,
     ray: RayImage,
@@ -78,7 +114,7 @@ def ray_recipe(
     app: PythonProject | None = None,
     labels: Mapping[str, str] | None = None,
 ) -> Recipe:
-    """Of a Ray image; or of the image that it lies `under`, with an `app` as its last layer."""
+    """Make the recipe of a Ray image. For an app, `under` is the app's image and `app` is its Python project."""
     image, contents, sources = under or ray, ray.contents, Sources(project, ray, app)
     own = None
     if app:
@@ -90,35 +126,38 @@ def ray_recipe(
         contexts[PROJECT] = Context(lambda: project.root, copied, contents.ignore)
 
     built, settings = source_layers(image, lock, own), _settings(image, lock)
-    model_layers = models.layers_of(image, lock)
-    from_elsewhere = located_layers(lock)
-    upper = ["python", *wheel_layers(lock), *(layer.name for layer in built if layer.name != "app")]
-    upper += [layer.name for layer in model_layers]
-    upper += ["files"] if contents.files else []
-    upper += [layer.name for layer in built if layer.name == "app"]
+    groups, model_layers = wheel_groups(lock), models.layers_of(image, lock)
+    from_elsewhere = _located(lock, groups)
     # A lock has no list for entries that the base or the system layer holds already.
     has_apt = files.APT in lock.lists if files.SYSTEM in lock.lists else bool(contents.apt)
-    packed = lock.resolved.get("packing") == PACKING
+    upper = _upper_layers(image, lock, groups, built)
+    layers = (*_lower_layers(lock, has_apt=has_apt, has_settings=bool(settings)), *upper)
+    packed = "packing" in lock.resolved
+    layer_plan = layers if lock.resolved.get("packing") == files.BY_PACKAGE else ()
+
     steps = _steps(is_plain=not (built or from_elsewhere), packed=packed) | _system_steps(lock)
+    wheel_lists = {group.list_name: group.listing for group in groups if group.list_name not in lock.lists}
     recipe = Recipe(
-        files=steps | models.files_of(model_layers),
+        files=steps | wheel_lists | models.files_of(model_layers),
         contexts=contexts,
-        layers=("system", *(["apt"] if has_apt else []), *(["settings"] if settings else []), *upper),
+        layers=tuple(layer.name for layer in layers),
         runs_on_target=has_apt or files.COMPILED in lock.lists,
         sealed=not has_apt,
         packed=packed,
+        layer_plan=layer_plan,
         secrets=lambda: sources.secrets() | models.secrets_of(image),
     )
     values = {
         "wheels": wheels,
         # What is compiled here may link to libpython, which no manylinux wheel may.
         "lean": packed and not (contents.libpython or files.COMPILED in lock.lists),
-        "wheel_layers": wheel_layers(lock),
+        "wheel_layers": [group.name for group in groups],
+        "large_layers": [layer.name for layer in layer_plan if layer.is_large],
         "located": from_elsewhere,
         "source_layers": built,
         "model_layers": model_layers,
         "driver_env": gpu.env_instruction(lock),
-        "upper_layers": upper,
+        "upper_layers": [layer.name for layer in upper],
         "compiler": {*_COMPILER, *contents.build_apt, *contents.apt},
         "settings": settings,
         "workdir": contents.workdir,
