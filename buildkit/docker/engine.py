@@ -118,6 +118,10 @@ class Engine:
         with _translated("start"):
             return [*map(str, self._docker.docker_cmd), *words]
 
+    def command_line(self, *words: str) -> list[str]:
+        """Return a docker command, for a caller that must own its streams."""
+        return self._command(*words)
+
     def _call(self, *words: str, timeout: float, stdin: bytes = b"", interruptible: bool = True) -> Outcome:
         command = self._command(*words)
         done = processes.run(command, timeout=timeout, stdin=stdin, one_stream=True, interruptible=interruptible)
