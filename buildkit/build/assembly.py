@@ -11,7 +11,7 @@ from typing import Any
 
 from buildkit.build import snapshot
 from buildkit.errors import Failure
-from buildkit.kinds.protocol import Layer
+from buildkit.kinds.protocol import LayerSpec
 from buildkit.oci import layers, manifests
 from buildkit.oci.manifests import Descriptor, Manifest
 from buildkit.oci.packing import PackedLayer, Packer
@@ -24,7 +24,7 @@ def _marker(name: str) -> str:
     return f"/placeholder-{name}"
 
 
-def write_placeholder(folder: Path, layer: Layer) -> Path:
+def write_placeholder(folder: Path, layer: LayerSpec) -> Path:
     """Make the build context that replaces a layer's stage, and return its folder."""
     if layer.runs_in_image:
         # The step mounts these two folders of its stage, and starts by running this script.

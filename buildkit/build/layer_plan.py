@@ -7,7 +7,7 @@ from typing import Literal
 from buildkit.build import render
 from buildkit.build.fingerprint import Inputs
 from buildkit.build.stages import Stages
-from buildkit.kinds.protocol import Layer
+from buildkit.kinds.protocol import LayerSpec
 from buildkit.kinds.templating import EPOCH
 from buildkit.oci import compression
 from buildkit.oci.compression import Compression
@@ -21,7 +21,7 @@ Exporter = Literal["oci", "docker"]
 class PlannedLayer:
     """A layer of one target."""
 
-    layer: Layer
+    layer: LayerSpec
     instructions: Sequence[str]
     """The instructions of the Dockerfile that make it."""
     stages: frozenset[str]
@@ -42,7 +42,7 @@ def compression_for(setting: str, *, is_large: bool = False) -> Compression:
     return compression.QUICK_GZIP if is_large else compression.GZIP
 
 
-def _instructions(stages: Stages, layer: Layer) -> Sequence[str]:
+def _instructions(stages: Stages, layer: LayerSpec) -> Sequence[str]:
     if not layer.runs_in_image:
         return stages.named[layer.name]
     run = next(index for index, instruction in enumerate(stages.last) if instruction.startswith("RUN "))

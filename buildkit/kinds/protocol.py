@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerSpec:
     """A layer that can be built, and reused, by itself. The Dockerfile's stage of the same name fills /out with it."""
 
     name: str
@@ -53,8 +53,6 @@ class Recipe:
     """Whether every layer gives its files a fixed time. If not, BuildKit rewrites them, which is slow."""
     packed: bool = False
     """Whether we gzip its layers, and not BuildKit. That gives other digests, so an older lock keeps the older way."""
-    layer_plan: tuple[Layer, ...] = ()
-    """The same layers as `layers`, if each has a fingerprint of its own. Older locks, and operators, have none."""
     customised: bool = False
     """Whether a project's own template has changed the Dockerfile, which may then copy any file beside it."""
     secrets: Callable[[], Mapping[str, str]] = dict
@@ -63,6 +61,8 @@ class Recipe:
     """For an operator: the folder of its custom resource definitions."""
     source: Callable[[], Path] | None = None
     """For an operator: the folder of its Go module, in or beside which `e2e` looks for Helm charts."""
+    layer_plan: tuple[LayerSpec, ...] = ()
+    """The same layers as `layers`, if each has a fingerprint of its own. Older locks, and operators, have none."""
 
 
 class Kind(Locking, Protocol):

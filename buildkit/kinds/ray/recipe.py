@@ -11,10 +11,9 @@ from pathlib import Path
 from buildkit.kinds import templating
 from buildkit.kinds.context import Context
 from buildkit.kinds.own_template import PROJECT
-from buildkit.kinds.protocol import Layer, Recipe
+from buildkit.kinds.protocol import LayerSpec, Recipe
 from buildkit.kinds.ray import gpu, models
-from buildkit.kinds.ray.source_layers import Layer as SourceLayer
-from buildkit.kinds.ray.source_layers import located_layers, source_layers
+from buildkit.kinds.ray.source_layers import Layer, located_layers, source_layers
 from buildkit.kinds.ray.sources import Sources
 from buildkit.kinds.ray.wheel_groups import WheelGroup, wheel_groups
 from buildkit.lock import entries, files
@@ -72,7 +71,7 @@ def _system_steps(lock: RayLock) -> dict[str, str]:
     return templating.steps(step for name, step in by_list.items() if name in lock.lists)
 
 
-def _located(lock: RayLock, groups: Sequence[WheelGroup]) -> dict[str, SourceLayer]:
+def _located(lock: RayLock, groups: Sequence[WheelGroup]) -> dict[str, Layer]:
     """The groups with wheels that the default index may lack. Each is judged as if it were the lock's only list."""
     found = {}
     for group in groups:
@@ -81,28 +80,26 @@ def _located(lock: RayLock, groups: Sequence[WheelGroup]) -> dict[str, SourceLay
     return found
 
 
-def _lower_layers(lock: RayLock, *, has_apt: bool, has_settings: bool) -> list[Layer]:
+def _lower_layers(lock: RayLock, *, has_apt: bool, has_settings: bool) -> list[LayerSpec]:
     """System packages that no lock pins are whatever the mirror has today, so their layers are never reused."""
     is_pinned = files.SYSTEM in lock.lists
-    layers = [Layer("system", is_reusable=is_pinned)]
+    layers = [LayerSpec("system", is_reusable=is_pinned)]
     if has_apt:
-        layers.append(Layer("apt", is_reusable=is_pinned, runs_in_image=True))
+        layers.append(LayerSpec("apt", is_reusable=is_pinned, runs_in_image=True))
     if has_settings:
-        layers.append(Layer("settings"))
+        layers.append(LayerSpec("settings"))
     return layers
 
 
-def _upper_layers(
-    image: Image, lock: RayLock, groups: Sequence[WheelGroup], built: Sequence[SourceLayer]
-) -> list[Layer]:
+def _upper_layers(image: Image, lock: RayLock, groups: Sequence[WheelGroup], built: Sequence[Layer]) -> list[LayerSpec]:
     """The layers from Python upwards. The app's own is the last."""
-    layers = [Layer("python"), *(group.layer(lock) for group in groups)]
-    layers += [Layer(each.name) for each in built if each.name != "app"]
+    layers = [LayerSpec("python"), *(group.layer(lock) for group in groups)]
+    layers += [LayerSpec(each.name) for each in built if each.name != "app"]
     for model in models.layers_of(image, lock):
-        layers.append(Layer(model.name, dict.fromkeys(ARCHITECTURES, model.size), is_large=True, is_portable=True))
+        layers.append(LayerSpec(model.name, dict.fromkeys(ARCHITECTURES, model.size), is_large=True, is_portable=True))
     if image.contents.files:
-        layers.append(Layer("files"))
-    return layers + [Layer(each.name, is_reusable=False) for each in built if each.name == "app"]
+        layers.append(LayerSpec("files"))
+    return layers + [LayerSpec(each.name, is_reusable=False) for each in built if each.name == "app"]
 
 
 def ray_recipe(

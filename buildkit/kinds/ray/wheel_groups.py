@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from buildkit.kinds.protocol import Layer
+from buildkit.kinds.protocol import LayerSpec
 from buildkit.kinds.ray.source_layers import wheel_layers
 from buildkit.lock import entries, files
 from buildkit.lock.entries import Entry
@@ -34,14 +34,14 @@ class WheelGroup:
     def listing(self) -> str:
         return entries.listing(self.entries)
 
-    def layer(self, lock: AnyLock) -> Layer:
+    def layer(self, lock: AnyLock) -> LayerSpec:
         """Its layer, which an architecture leaves out if it gets none of the wheels."""
         sizes = {}
         for arch in ARCHITECTURES:
             known = lock.wheel_sizes(arch)
             if names := [entry.name for entry in self.entries if entry.applies_to(MACHINE[arch])]:
                 sizes[arch] = sum(known.get(name, 0) for name in names)
-        return Layer(self.name, sizes, frozenset(ARCHITECTURES).difference(sizes), self.is_large)
+        return LayerSpec(self.name, sizes, frozenset(ARCHITECTURES).difference(sizes), self.is_large)
 
 
 def _large_wheels(lock: AnyLock) -> list[str]:
