@@ -27,9 +27,13 @@ _CAUSES = {
     r"temporary failure|could not resolve|dns error|no such host|network is unreachable": (
         "Build steps cannot reach the network. Set https_proxy, or RAY_BUILDKIT_BUILD_NETWORK=host."
     ),
+    r"nor the snapshot service": (
+        "The mirror has dropped a locked version, and the snapshot service did not give that file. Check "
+        "indexes.apt_snapshot, or move the package with `ray-buildkit lock --upgrade-package apt:NAME`."
+    ),
     r"locked system packages": (
-        "The mirror has dropped or changed a locked version, or the base is not the one that was locked. "
-        "Run `ray-buildkit patch`, or `lock --upgrade-package apt:NAME` to move one package."
+        "The mirror has changed a locked file, or the base is not the one that was locked. "
+        "Run `ray-buildkit lock --upgrade-package apt:NAME` to move one package, or `ray-buildkit patch` to move all."
     ),
     _UNKNOWN_PACKAGE: (
         "The base's distribution has no such package, or cannot install it with the others. "

@@ -1,11 +1,11 @@
 """Pin Python, wheels, system packages and Go for all of an image's architectures together."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from buildkit.errors import BadInput, suggest
-from buildkit.lock import files, moves, revisions
+from buildkit.lock import files, moves, revisions, system_list
 from buildkit.lock.files import AnyLock
 from buildkit.lock.moves import Moves
 from buildkit.plan.images import Image
@@ -73,7 +73,8 @@ def current(project: "Lockable", image: Image) -> AnyLock:
 
 
 def _moved(before: AnyLock | None, after: AnyLock) -> dict[str, tuple[str | None, str | None]]:
-    old, new = (before or after).versions(), after.versions()
+    new = after.versions()
+    old = system_list.replaced_versions(after.lists) | before.versions() if before else new
     return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}
 
 
@@ -100,7 +101,7 @@ def update(project: "Lockable", images: Sequence[Image], *, upgrade: bool = Fals
     outcome = Update()
     if not work:
         return outcome
-    locker = _locker(project, images if upgrade else ())
+    locker = _locker(project, images if upgrade else (), Moves(base_packages=upgrade))
     for image, state, lock in _resolved(project, locker, work, afresh=upgrade):
         files.write(project.folder(image), lock)
         outcome.moved[image.id] = _moved(state.lock, lock)
@@ -109,17 +110,29 @@ def update(project: "Lockable", images: Sequence[Image], *, upgrade: bool = Fals
     return outcome
 
 
+def _require_known(names: Set[str], known: Set[str]) -> None:
+    for name in sorted(names - known):
+        raise BadInput(f"no selected lock has a package '{name}'.", suggest(name, sorted(known)))
+
+
 def upgrade_packages(project: "Lockable", images: Sequence[Image], names: Sequence[str]) -> Update:
     """Move these pins past the date limit, and only what they force. An image that has none of them is left alone."""
     held = {image.id: current(project, image).versions() for image in images}
     moving, known = Moves.of(names), {moves.BASE, *(name for each in held.values() for name in each)}
     if "ray" in moving.names:
         raise BadInput("Ray's version is the matrix's to say.", "Change it there.")
-    for name in sorted(moving.names - known):
-        raise BadInput(f"no selected lock has a package '{name}'.", suggest(name, sorted(known)))
-    chosen = [image for image in images if moving.names & {moves.BASE, *held[image.id]}]
+    # A lock lists none of the base's own packages until it updates one, so only the base's apt knows those names.
+    maybe_in_base = {name for name in moving.names - known if name.startswith(moves.APT)}
+    _require_known(moving.names - maybe_in_base, known)
+    chosen = [
+        image
+        for image in images
+        if moving.names & {moves.BASE, *held[image.id]} or (moving.system_packages and image.ray)
+    ]
     locker, outcome = _locker(project, chosen if moving.has_python else (), moving), Update()
-    for image, state, lock in _resolved(project, locker, [(image, inspect(project, image)) for image in chosen]):
+    locks = list(_resolved(project, locker, [(image, inspect(project, image)) for image in chosen]))
+    _require_known(maybe_in_base, known | {moves.APT + name for name in project.bases.seen_packages})
+    for image, state, lock in locks:
         outcome.moved[image.id] = _moved(state.lock, lock)
         if outcome.moved[image.id]:
             files.write(project.folder(image), lock)

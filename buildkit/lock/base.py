@@ -52,6 +52,8 @@ class Bases:
         self._found: dict[Reference, Base] = {}
         self._glibc: dict[Reference, str] = {}
         self._lock = threading.Lock()
+        self.seen_packages: set[str] = set()
+        """The names of the packages in those bases whose apt this run has asked."""
 
     def find(self, name: str, pin: str | None = None) -> Base:
         reference, mirror = Reference.parse(name), settings.base_mirror()

@@ -15,6 +15,8 @@ class Moves:
 
     names: frozenset[str] = frozenset()
     everything: bool = False
+    base_packages: bool = False
+    """Whether the base's own packages get the distribution's updates, if system packages can be resolved at all."""
 
     @classmethod
     def of(cls, typed: Iterable[str]) -> "Moves":
@@ -34,6 +36,11 @@ class Moves:
     def has_python(self) -> bool:
         """Python and its libraries are solved together, so naming one moves them all."""
         return self.has(PYTHON) or self.has_any(CONDA)
+
+    @property
+    def system_packages(self) -> list[str]:
+        """The system packages that are named."""
+        return sorted(name.removeprefix(APT) for name in self.names if name.startswith(APT))
 
     @property
     def wheels(self) -> list[str]:

@@ -3,20 +3,21 @@
 import secrets
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import astuple
+from dataclasses import fields
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from urllib.parse import unquote
 
 from buildkit.docker.buildlog import UnknownSystemPackage
 from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import BadInput, Failure, NotReady
-from buildkit.lock import files, moves
+from buildkit.lock import files, moves, system_list
 from buildkit.lock.base import Base
 from buildkit.lock.files import BaseResolved, SystemPackage
 from buildkit.lock.inputs import RayLock
 from buildkit.lock.moves import Moves
+from buildkit.lock.system_list import Answer
 from buildkit.lock.workspace import Workspace
 from buildkit.plan.images import RayImage
 from buildkit.util.files import write_atomic
@@ -24,6 +25,7 @@ from buildkit.util.files import write_atomic
 NEEDED = ("bash", "wget", "ca-certificates", "libstdc++6")
 """What KubeRay's probes and Ray's binaries need; templates/steps/system_layer.sh names the same."""
 
+_ALL = "*"
 _STEPS = Path(__file__).parent.parent / "templates" / "steps"
 _STAGE = """
 FROM --platform=linux/{arch} ${{BASE}} AS base-{arch}
@@ -44,7 +46,7 @@ FROM scratch
 
 
 class SystemPackages:
-    """Asks each question once a run."""
+    """Resolves system packages, and asks apt each question only once in a run."""
 
     def __init__(self, project: Workspace) -> None:
         self._project = project
@@ -57,22 +59,17 @@ class SystemPackages:
     def lists_of(self, image: RayImage, old: RayLock | None, base: BaseResolved, moving: Moves) -> dict[str, str]:
         """Return the image's lists of system packages. Those of `old` stay unless something makes them move."""
         own, is_locked = sorted(image.contents.apt), old is not None and "apt" in old.resolved
-        is_same_base = bool(
-            old
-            and (old.inputs["base"], old.resolved["base_digest"]) == (image.base, base["base_digest"])
-            and old.inputs["architectures"] == list(image.architectures)
-        )
-        if old and is_same_base and not moving.has_any(moves.APT):
+        if old and _is_for_same_base(old, image, base) and not moving.has_any(moves.APT):
             if not is_locked:  # locking them now would change an image that nobody asked to change
                 return {}
-            lists = {name: text for name, text in old.lists.items() if name in (files.SYSTEM, files.APT)}
-            if old.resolved["apt"] == own and files.SYSTEM in lists and (files.APT in lists or not own):
-                return lists
+            if old.resolved["apt"] == own and files.SYSTEM in old.lists and (files.APT in old.lists or not own):
+                return _for_architectures(old.lists, image.architectures)
 
         found = self._project.bases.find(image.base, base["base_digest"])
-        prefer = [each for each in old.system_packages() if not moving.has(moves.APT + each.name)] if old else []
+        before = system_list.lines_of(old.lists) if old else []
+        prefer = [line.package for line in before if not moving.has(moves.APT + line.package.name)]
         try:
-            return self.lists(found, image.architectures, own, prefer)
+            lists = self.lists(found, image.architectures, own, prefer, _updates(old, moving))
         except NotReady as error:
             if is_locked or moving:
                 raise NotReady(f"{image.id}: system packages cannot be resolved: {error.cause}", error.remedy) from None
@@ -80,28 +77,42 @@ class SystemPackages:
                 f"{image.id}: its system packages are not locked: {error.cause}\n`ray-buildkit patch` locks them later."
             )
             return {}
+        return system_list.keeping(before, lists)
 
     def lists(
-        self, base: Base, architectures: Sequence[str], own: Sequence[str], prefer: Iterable[SystemPackage]
+        self,
+        base: Base,
+        architectures: Sequence[str],
+        own: Sequence[str],
+        prefer: Iterable[SystemPackage],
+        updates: Sequence[str] = (),
     ) -> dict[str, str]:
-        """What apt would add to the base: for Ray, and then for the matrix's `own` entries.
+        """Return what apt would add to the base: first for Ray, and then for the matrix's `own` entries.
 
-        A version in `prefer` stays for as long as the mirror has it. Raises NotReady if this machine cannot tell.
+        A version in `prefer` stays for as long as the mirror has it. `updates` names the packages of the base that
+        are brought up to date. Raises NotReady if this machine cannot tell.
         """
         if base.root is None:
             raise NotReady(f"the base cannot be looked up: {base.problem}", "Check the network and `docker login`.")
         _ = self._engine.info, self._engine.buildx_version
         pinned = {entry.partition("=")[0] for entry in own if "=" in entry}
         kept = tuple(package for package in prefer if package.name not in pinned)
-        question = (base.pinned, tuple(architectures), tuple(own), kept)
+        question = (base.pinned, tuple(architectures), tuple(own), kept, tuple(updates))
         if question not in self._answers:
-            self._answers[question] = _lists(self._ask(base, architectures, own, kept))
+            answers = self._ask(base, architectures, own, kept, updates)
+            self._project.bases.seen_packages.update(name for each in answers.values() for name in each.in_base)
+            self._answers[question] = system_list.from_answers(answers, datetime.now(UTC))
         return self._answers[question]
 
     def _ask(
-        self, base: Base, architectures: Sequence[str], own: Sequence[str], kept: Sequence[SystemPackage]
-    ) -> dict[str, tuple[str, str]]:
-        """By architecture, what `apt-get --print-uris` says without the matrix's entries, and with them."""
+        self,
+        base: Base,
+        architectures: Sequence[str],
+        own: Sequence[str],
+        kept: Sequence[SystemPackage],
+        updates: Sequence[str],
+    ) -> dict[str, Answer]:
+        """Run the base's apt for each architecture."""
         project, lists = self._project, base.root.digest[-12:] if base.root else ""
         texts = {
             "Dockerfile": _DOCKERFILE.format(
@@ -109,6 +120,7 @@ class SystemPackages:
                 copies="\n".join(f"COPY --from={arch} /out/ /{arch}/" for arch in architectures),
             ),
             "own.txt": " ".join(own),
+            "updates.txt": "".join(f"{name}\n" for name in updates),
             "now.txt": secrets.token_hex(8),  # the builder must not answer from its cache
             **{f"{arch}.pref": _preferences(each for each in kept if each.arch == arch) for arch in architectures},
             **{name: (_STEPS / name).read_text("utf-8") for name in ("online.sh", "system_list.sh")},
@@ -126,31 +138,32 @@ class SystemPackages:
             except Failure as error:
                 raise NotReady(error.cause, error.remedy) from None
             return {
-                arch: ((out / arch / "needed").read_text("utf-8"), (out / arch / "all").read_text("utf-8"))
+                arch: Answer(*((out / arch / each.name).read_text("utf-8") for each in fields(Answer)))
                 for arch in architectures
             }
 
 
+def _is_for_same_base(old: RayLock, image: RayImage, base: BaseResolved) -> bool:
+    has_architectures = set(image.architectures) <= set(old.inputs["architectures"])
+    return has_architectures and (old.inputs["base"], old.resolved["base_digest"]) == (image.base, base["base_digest"])
+
+
+def _for_architectures(lists: Mapping[str, str], architectures: Sequence[str]) -> dict[str, str]:
+    """Return a lock's lists of system packages, without the lines of an architecture that the matrix has dropped."""
+    return {
+        name: system_list.listing(line for line in system_list.parse(text) if line.package.arch in architectures)
+        for name, text in lists.items()
+        if name in (files.SYSTEM, files.APT)
+    }
+
+
+def _updates(old: RayLock | None, moving: Moves) -> list[str]:
+    """Name the base's packages to update: all in a patch, else those that are named or were updated before."""
+    if moving.everything or moving.base_packages:
+        return [_ALL]
+    before = system_list.parse(old.lists.get(files.SYSTEM, "")) if old else []
+    return sorted({*moving.system_packages, *(line.package.name for line in before if line.replaces)})
+
+
 def _preferences(packages: Iterable[SystemPackage]) -> str:
     return "".join(f"Package: {each.name}\nPin: version {each.version}\nPin-Priority: 990\n\n" for each in packages)
-
-
-def _parse(arch: str, said: str) -> list[SystemPackage]:
-    """A line is 'URI' NAME_VERSION_ARCH.deb SIZE SHA256:HASH."""
-    found = []
-    for line in said.splitlines():
-        _, file_name, _, *checksum = line.split()
-        name, version, _ = unquote(file_name).split("_")
-        if not (checksum and checksum[0].startswith("SHA256:")):
-            raise BadInput(f"the apt repository of {name} lists no SHA-256 for it.", "Make its index anew.")
-        found.append(SystemPackage(arch, name, version, checksum[0].removeprefix("SHA256:")))
-    return found
-
-
-def _lists(answers: Mapping[str, tuple[str, str]]) -> dict[str, str]:
-    needed = {each for arch, (said, _) in answers.items() for each in _parse(arch, said)}
-    own = {each for arch, (_, said) in answers.items() for each in _parse(arch, said)} - needed
-    by_list = {files.SYSTEM: needed, **({files.APT: own} if own else {})}
-    return {
-        name: "".join(" ".join(astuple(each)) + "\n" for each in sorted(packages)) for name, packages in by_list.items()
-    }

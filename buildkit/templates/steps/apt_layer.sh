@@ -6,5 +6,5 @@ arch=$(dpkg --print-architecture)
 apt update
 download /run/lock/apt.txt "$arch" /var/cache/apt/archives apt
 # shellcheck disable=SC2046  # a list of names
-apt install --no-download --no-install-recommends $(pins /run/lock/apt.txt "$arch")
+apt install --no-download --no-install-recommends $(with_snapshots) $(pins /run/lock/apt.txt "$arch")
 rm -rf /var/lib/apt/lists/* /var/cache/apt/* /var/cache/ldconfig/* /var/log/apt/* /var/log/*.log
