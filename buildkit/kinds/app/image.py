@@ -1,6 +1,6 @@
 """The image of an entry under `apps`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -23,11 +23,15 @@ class AppImage(Image):
     """What it is locked and built as, with its project on top. That has the app's id and contents, and no tag."""
     serve: str | None
     serve_request: ServeRequest | None
+    selection: PythonProject | None = field(default=None, kw_only=True, compare=False)
+    """Its project, with the extras and groups that the entry selects."""
+    root: Path = field(default=Path(), kw_only=True, compare=False)
+    """The folder of the matrix."""
 
     @property
     def project(self) -> PythonProject:
         """Read anew each time."""
-        return PythonProject(self.folder)
+        return replace(self.selection) if self.selection else PythonProject(self.folder)
 
     @property
     def home_tags(self) -> tuple[str, ...]:
