@@ -1,0 +1,1 @@
+"""What `run` and `serve` are made of."""

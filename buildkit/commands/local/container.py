@@ -1,0 +1,139 @@
+"""Choose a target, build it if need be, and start it in a container that leaves nothing behind."""
+
+import os
+import secrets
+import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from buildkit import lock
+from buildkit.build import render
+from buildkit.build.current import Build
+from buildkit.build.project import Project
+from buildkit.docker.engine import Engine
+from buildkit.errors import BadInput, Failure, NotReady, first_few
+from buildkit.oci.store import write_archive
+from buildkit.plan import by_image
+from buildkit.plan.images import Image, Target
+from buildkit.release import preflight, steps
+from buildkit.release.pipeline import Pipeline
+from buildkit.smoke.lab import ARM_CPU
+from buildkit.util import processes
+
+LABEL = "io.ray-buildkit.local"
+_LONGEST_LINE = 60_000  # Docker reads an env file in lines of at most 64 KiB.
+
+
+def one_image(project: Project, name: str) -> Image:
+    """Return the image that an app's name, an id or a glob stands for."""
+    for image in project.plan.images:
+        if image.application and image.application.name == name:
+            return image
+    images = [image for image, _ in by_image(project.plan.select([name]))]
+    if len(images) > 1:
+        raise BadInput(f"'{name}' matches {first_few([image.id for image in images])}.", "Name one image.")
+    return images[0]
+
+
+def one_target(pipeline: Pipeline, image: Image, name: str | None, arch: str | None) -> Target:
+    """Return the target that was asked for by its id or architecture, or else the one that runs natively."""
+    named = [target for target in image.targets if target.id == name] or image.targets
+    targets = [target for target in named if arch in (None, target.arch)]
+    if not targets:
+        built_for = " and ".join(target.arch for target in named)
+        raise BadInput(f"{name or image.id} is built for {built_for}, and not for {arch}.", "Leave --arch out.")
+    return next((target for target in targets if target.arch == pipeline.engine.info.arch), targets[0])
+
+
+def _current_build(pipeline: Pipeline, target: Target) -> Build:
+    project, builds = pipeline.project, pipeline.builds
+    lock.update(project, [target.image])
+    render.write(project, [target.image])
+    with suppress(Failure):  # a registry that cannot be reached is no reason to stop
+        if build := builds.current(target):
+            return build
+    _, problems = steps.build(pipeline, [target])
+    if problems:
+        raise Failure("\n".join(problems.values()))
+    return builds.require(target)
+
+
+@dataclass(frozen=True)
+class LocalImage:
+    """A target's current build, in the engine under a name that no registry has."""
+
+    engine: Engine
+    target: Target
+    digest: str
+    name: str
+    container: str
+    """The name of the container that `started` makes."""
+
+    @property
+    def is_emulated(self) -> bool:
+        return self.target.arch != self.engine.info.arch
+
+    def _run_command(self, *words: str) -> list[str]:
+        common = ["--rm", "--pull=never", f"--platform=linux/{self.target.arch}", f"--label={LABEL}={self.target.id}"]
+        return self.engine.command_line("run", f"--name={self.container}", *common, *words)
+
+    def _emulator_env(self) -> dict[str, str]:
+        """Choose the CPU that is quick to emulate. Asked for the model `help`, QEMU lists those that it has."""
+        if not (self.is_emulated and self.target.arch == "arm64" and self.target.image.ray):
+            return {}
+        asking = self._run_command("--network=none", "--env=QEMU_CPU=help", "--entrypoint=/bin/true", self.name)
+        models = processes.run(asking, timeout=120, one_stream=True).stdout.split()
+        return {"QEMU_CPU": ARM_CPU} if ARM_CPU in models else {}
+
+    @contextmanager
+    def started(
+        self, options: Sequence[str], command: Sequence[str], env: Mapping[str, str], **process_options: Any
+    ) -> Iterator["subprocess.Popen[bytes]"]:
+        """Run `docker run`, and remove the container when the block ends. No value of `env` is on a command line."""
+        with ExitStack() as stack:
+            stack.callback(self.engine.remove, "container", [self.container])
+            env = {**self._emulator_env(), **env}
+            # An env file cannot hold a line break. Docker takes a name with no value from its own environment.
+            indirect = {name: value for name, value in env.items() if not _fits_a_line(value)}
+            env_file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="ray-buildkit-"))
+            lines = [name if name in indirect else f"{name}={value}" for name, value in env.items()]
+            env_file.write(os.fsencode("".join(f"{line}\n" for line in lines)))
+            env_file.flush()
+            # Ray keeps its objects in /dev/shm, and wants about a third of the memory for them.
+            shared_memory = f"--shm-size={max(self.engine.info.memory // 3, 512 << 20)}"
+            words = ["--interactive", shared_memory, f"--env-file={env_file.name}", *options, self.name, *command]
+            process = stack.enter_context(
+                processes.started(self._run_command(*words), env={**os.environ, **indirect}, **process_options)
+            )
+            try:
+                yield process
+            finally:
+                # With its container gone, the docker command ends by itself and restores the terminal.
+                self.engine.remove("container", [self.container])
+                processes.finish(process, 5, interruptible=False)
+
+
+def _fits_a_line(value: str) -> bool:
+    return "\n" not in value and "\r" not in value and len(os.fsencode(value)) < _LONGEST_LINE
+
+
+@contextmanager
+def loaded(pipeline: Pipeline, target: Target) -> Iterator[LocalImage]:
+    """Lock, render and build what is not current, and keep the image in the engine for the length of the block."""
+    project, engine, suffix = pipeline.project, pipeline.engine, secrets.token_hex(4)
+    if target.arch != engine.info.arch:
+        emulator = preflight.examine(preflight.qemu, engine)
+        if emulator.status == "failed":
+            raise NotReady(f"{emulator.detail}.", emulator.remedy)
+    name = f"ray-buildkit.invalid/local:{suffix}"
+    try:
+        with project.exclusive():  # other commands may use the project while the container runs
+            build = _current_build(pipeline, target)
+            with project.progress.step(f"load {target.id}"), engine.loading() as archive:
+                write_archive(build.content, build.receipt.image, name, archive)
+        yield LocalImage(engine, target, build.receipt.image.digest, name, f"ray-buildkit-local-{suffix}")
+    finally:
+        engine.remove_image(name)

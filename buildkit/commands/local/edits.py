@@ -1,0 +1,143 @@
+"""Notice edits of an app's files, and copy them into its running container.
+
+Nothing is mounted, so the container sees just the files that an image would get, on any engine.
+"""
+
+import io
+import os
+import tarfile
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from fnmatch import fnmatch
+from pathlib import Path
+
+from buildkit.build import surroundings
+from buildkit.build.candidates import Entry
+from buildkit.build.project import Project
+from buildkit.build.selection import Selection
+from buildkit.commands.local.container import LocalImage
+from buildkit.commands.local.node import payload
+from buildkit.errors import BuildkitError, first_few
+from buildkit.kinds.context import Context
+from buildkit.kinds.ray import folders
+from buildkit.lock.python.pyproject import PythonProject
+from buildkit.plan.images import Image
+
+_SECONDS_BETWEEN_LOOKS = 0.3
+_NEED_A_BUILD = ("pyproject.toml", "setup.py", "setup.cfg", "*.lock", "pylock*.toml", "*requirements*.txt")
+
+Stamps = dict[str, tuple[int, ...]]
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_mtime_ns, status.st_size, status.st_mode, status.st_ino
+
+
+def _stamps_of(paths: Iterable[Path]) -> Stamps:
+    found = {}
+    for path in paths:
+        with suppress(OSError):
+            found[str(path)] = _stamp(path.stat())
+    return found
+
+
+def _differing(before: Stamps, now: Stamps) -> list[str]:
+    return sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
+
+
+class Watcher:
+    """Make one before the build, so that an edit during the build is not missed."""
+
+    def __init__(self, project: Project, image: Image, serve_config: Path | None) -> None:
+        assert image.application and image.ray
+        self._project = project
+        self._image = image
+        self._folder = image.application.folder
+        self._context = folders.context_of(project, image.ray, self._folder)
+        self._config = [serve_config] if serve_config else []
+        self._others: list[Context] = []
+        self._next_look = 0.0
+        self._last_problem = ""
+        self._files = self._stamps(self._entries(self._context))
+        self._config_stamps = _stamps_of(self._config)
+        self._other_stamps = self._look_at_others()
+
+    def also_notice(self, contexts: Iterable[Context]) -> None:
+        """Warn of edits in the image's other contexts, which only a build brings in."""
+        self._others = [context for context in contexts if not self._is_own_or_fetched(context)]
+        self._other_stamps = self._look_at_others() | self._other_stamps
+
+    def _is_own_or_fetched(self, context: Context) -> bool:
+        folder = context.folder().resolve()
+        is_own = context.gitignore and folder == self._folder.resolve()
+        return is_own or folder.is_relative_to(self._project.state.resolve())
+
+    def _entries(self, context: Context) -> dict[str, Entry]:
+        entries = Selection(context, surroundings.of(self._project)).entries
+        return {name: entry for name, entry in entries.items() if not entry.is_folder}
+
+    def _stamps(self, entries: dict[str, Entry]) -> Stamps:
+        return {name: _stamp(entry.status) for name, entry in entries.items() if entry.status}
+
+    def _look_at_others(self) -> Stamps:
+        stamps = _stamps_of([self._project.file.path])
+        for context in self._others:
+            stamps |= self._stamps({entry.source: entry for entry in self._entries(context).values()})
+        return stamps
+
+    def copy_edits(self, local: LocalImage) -> list[str]:
+        """Copy what has changed since the last call, and return the names that call for a reload."""
+        started = time.monotonic()
+        if started < self._next_look:
+            return []
+        try:
+            edited = self._copy_edits(local)
+            self._last_problem = ""
+        except BuildkitError as error:  # the next edit may fix it
+            edited = []
+            if str(error) != self._last_problem:
+                self._last_problem = str(error)
+                self._project.progress.warn(str(error))
+        # A large project is looked at less often, so that watching takes at most a third of one CPU.
+        spent = 0 if edited else time.monotonic() - started
+        self._next_look = time.monotonic() + max(_SECONDS_BETWEEN_LOOKS, 2 * spent)
+        return edited
+
+    def _copy_edits(self, local: LocalImage) -> list[str]:
+        entries, others, config = self._entries(self._context), self._look_at_others(), _stamps_of(self._config)
+        files = self._stamps(entries)
+        edited = _differing(self._files, files)
+        if edited:
+            self._send(local, {name: entries.get(name) for name in edited})
+        unapplied = [name for name in edited if any(fnmatch(name, pattern) for pattern in _NEED_A_BUILD)]
+        unapplied += [os.path.relpath(path) for path in _differing(self._other_stamps, others)]
+        if unapplied:
+            self._project.progress.warn(
+                f"{first_few(unapplied)} changed. That takes effect only with a build: start `serve` again."
+            )
+        edited = edited or [os.path.basename(path) for path in _differing(self._config_stamps, config)]
+        self._files, self._other_stamps, self._config_stamps = files, others, config
+        return edited
+
+    def _send(self, local: LocalImage, edited: dict[str, Entry | None]) -> None:
+        workdir, package = self._image.contents.workdir or "", PythonProject(self._folder).name
+        command = ["python", "-I", "-c", payload("update"), workdir, package]
+        with local.engine.feeding(local.container, *command) as pipe, tarfile.open(fileobj=pipe, mode="w|") as archive:
+            # Deletions go first, because a folder may have become a file, or a file a folder.
+            for name, entry in sorted(edited.items(), key=lambda item: item[1] is not None):
+                member, content = _member(name, entry)
+                archive.addfile(member, io.BytesIO(content))
+
+
+def _member(name: str, entry: Entry | None) -> tuple[tarfile.TarInfo, bytes]:
+    member, content = tarfile.TarInfo(name), b""
+    member.type = tarfile.FIFOTYPE  # it was deleted
+    with suppress(FileNotFoundError):
+        if entry and entry.is_link:
+            member.linkname, member.type = os.readlink(entry.source), tarfile.SYMTYPE
+        elif entry and entry.status:
+            content = Path(entry.source).read_bytes()
+            member.type, member.size = tarfile.REGTYPE, len(content)
+            member.mode = 0o755 if entry.status.st_mode & 0o100 else 0o644
+    return member, content

@@ -1,0 +1,1 @@
+"""Programs that `serve` runs inside the container, with the image's Python."""
