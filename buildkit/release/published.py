@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 from buildkit import diff
-from buildkit.audit import lookup
+from buildkit.build.current import Builds
 from buildkit.build.project import Project
 from buildkit.diff import Diff, Side
-from buildkit.errors import BadInput
 from buildkit.oci.manifests import images_of
 from buildkit.plan import by_image, tags
 from buildkit.plan.images import Image, Target
@@ -19,15 +18,9 @@ def _candidates(image: Image) -> list[str]:
     return list(dict.fromkeys([*image.tags, *plain, *image.aarch64_tags, *aarch64]))
 
 
-def _built(project: Project, image: Image, targets: Sequence[Target]) -> Side:
-    sources = [source for target in targets for source in lookup.in_store(project, target.id)]
-    if not all(project.store.holds(source.descriptor) for source in sources):
-        raise BadInput(f"{image.id} is not in the local store.", f"Run `ray-buildkit build {image.id}`.")
-    return Side(image.id, {source.arch: (source.content, source.descriptor) for source in sources})
-
-
-def _compare(project: Project, image: Image, targets: Sequence[Target]) -> Diff | None:
-    built = _built(project, image, targets)
+def _compare(builds: Builds, image: Image, targets: Sequence[Target]) -> Diff | None:
+    project, current = builds.project, builds.require_any(targets)
+    built = Side(image.id, {build.target.arch: (build.content, build.receipt.image) for build in current})
     if local_registry.is_vacant(local_registry.host_of(image.repository)):
         return None
     repository = project.registries.repository(image.repository)
@@ -42,4 +35,5 @@ def _compare(project: Project, image: Image, targets: Sequence[Target]) -> Diff 
 def diff_published(project: Project, targets: Sequence[Target]) -> dict[str, Diff | None]:
     """Return each image's diff by its id, or None if nothing is published to compare it with."""
     local_registry.locate(project)
-    return {image.id: _compare(project, project.at_destination(image), own) for image, own in by_image(targets)}
+    builds = Builds(project)
+    return {image.id: _compare(builds, project.at_destination(image), own) for image, own in by_image(targets)}
