@@ -72,9 +72,9 @@ class Checkout:
         return bool(_git(self.top, "ls-files", "--", str(path)))
 
     def untracked(self) -> list[Path]:
-        """List the files and whole folders that git neither tracks nor ignores."""
-        options = ("--others", "--exclude-standard", "--directory", "--no-empty-directory", "-z")
-        return [self.top / name for name in _git(self.top, "ls-files", *options).split("\0") if name]
+        """List the files that git neither tracks nor ignores."""
+        listed = _git(self.top, "ls-files", "--others", "--exclude-standard", "-z")
+        return [self.top / name for name in listed.split("\0") if name]
 
     def default_branch(self) -> str:
         """Return the remote's default branch. Without one, it is main or master if that exists, else the current."""

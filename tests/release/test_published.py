@@ -21,7 +21,7 @@ def manifest(reference):
 def test_a_new_list_names_its_commit_and_a_published_one_never_changes(project, prefix, tmp_path):
     first = commit(tmp_path)
     run("git", "remote", "add", "origin", "https://ci:s3cret@git.example/team/shop.git")
-    (tmp_path / "summary.md").write_text("An earlier step's summary.\n")
+    (tmp_path / "summary.md").touch()
     (image,) = cli_json("publish", "--summary", "summary.md")["images"]
     published = manifest(f"{prefix}/ray:2.61.0")
     stated = json.loads(published)["annotations"]

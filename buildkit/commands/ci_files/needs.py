@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 from urllib.parse import urlsplit
 
-from buildkit.lock.python import indexes
+from buildkit.lock.python import indexes, readers
 from buildkit.lock.python.inputs import wanted_by
 from buildkit.lock.python.pyproject import PythonProject
 from buildkit.matrix import MatrixFile
@@ -35,7 +35,6 @@ class Needs:
     """Patterns of those files. A push that changes nothing else publishes nothing."""
     locks: tuple[str, ...]
     """Patterns of the files that the weekly patch may change."""
-    history: bool
     submodules: bool
     lfs: bool
 
@@ -55,6 +54,11 @@ def _secrets(root: Path, image: Image, project: PythonProject | None) -> Iterato
     yield from (value.from_env for value in image.contents.test.env.values() if isinstance(value, FromEnv))
 
 
+def _lock_file(project: PythonProject) -> Path:
+    """A project that has no lock yet most likely gets uv's."""
+    return readers.of(project).lock_file or project.workspace.folder / "uv.lock"
+
+
 def _relative(path: Path, top: Path) -> str:
     return Path(os.path.relpath(path, top)).as_posix()
 
@@ -71,7 +75,7 @@ def of(file: MatrixFile, plan: Plan, top: Path) -> Needs:
     deploy = [(root / path).resolve() for app in matrix.apps.values() for path in app.deploy]
     code = [root, *(project.folder for project in projects.values())]
     deploy_only = [path for path in deploy if not any(folder.is_relative_to(path) for folder in code)]
-    own_locks = [_relative(project.workspace.folder / "*.lock", top) for project in projects.values()]
+    own_locks = [_relative(_lock_file(project), top) for project in projects.values()]
     attributes = top / ".gitattributes"
     return Needs(
         apps=bool(apps),
@@ -86,7 +90,6 @@ def of(file: MatrixFile, plan: Plan, top: Path) -> Needs:
         deploy=bool(deploy),
         deploy_only=_inside([_relative(path / "**" if path.is_dir() else path, top) for path in deploy_only]),
         locks=_inside([_relative(root / "dockerfiles/*", top), *own_locks]),
-        history=False,
         submodules=(top / ".gitmodules").is_file(),
         lfs=attributes.is_file() and b"filter=lfs" in attributes.read_bytes(),
     )
