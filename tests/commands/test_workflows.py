@@ -136,6 +136,17 @@ def test_ecr_and_artifact_registry_need_no_password(tmp_path, registry, github, 
     assert gitlab in pipeline and "id_tokens" in pipeline and "REGISTRY_PASSWORD" not in pipeline
 
 
+def test_a_job_gets_what_the_checkout_and_the_deploy_files_need(tmp_path):
+    matrix = project(tmp_path, APP + "    deploy: deploy\n")
+    (tmp_path / "deploy/kustomization.yaml").touch()
+    (tmp_path / ".gitmodules").touch()
+    (tmp_path / "poetry.lock").touch()
+    (tmp_path / ".gitattributes").write_text("*.bin filter=lfs\n")
+    workflow, pipeline = written(matrix, "github")["patch.yml"], written(matrix, "gitlab")[".gitlab-ci.yml"]
+    assert all(words in workflow for words in ("submodules: recursive", "lfs: true", "--include=poetry.lock"))
+    assert all(words in pipeline for words in ("GIT_SUBMODULE_STRATEGY", " kubectl git-lfs", "--include=poetry.lock"))
+
+
 def test_the_builder_keeps_the_event_out_of_provenance(tmp_path):
     for text in written(project(tmp_path)).values():
         steps = [step for job in parsed(text)["jobs"].values() for step in job["steps"]]

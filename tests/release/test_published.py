@@ -1,4 +1,4 @@
-"""What CI asks of a release: the commit on its lists, its digests as outputs, and the diff against what is published."""
+"""What CI asks of a release: the commit on its lists, its digests as outputs, and the diff with what is published."""
 
 import json
 

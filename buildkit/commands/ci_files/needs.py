@@ -35,6 +35,7 @@ class Needs:
     """Patterns of those files. A push that changes nothing else publishes nothing."""
     locks: tuple[str, ...]
     """Patterns of the files that the weekly patch may change."""
+    kustomize: bool
     submodules: bool
     lfs: bool
 
@@ -90,6 +91,7 @@ def of(file: MatrixFile, plan: Plan, top: Path) -> Needs:
         deploy=bool(deploy),
         deploy_only=_inside([_relative(path / "**" if path.is_dir() else path, top) for path in deploy_only]),
         locks=_inside([_relative(root / "dockerfiles/*", top), *own_locks]),
+        kustomize=any(any(path.rglob("[Kk]ustomization*")) for path in deploy if path.is_dir()),
         submodules=(top / ".gitmodules").is_file(),
         lfs=attributes.is_file() and b"filter=lfs" in attributes.read_bytes(),
     )
