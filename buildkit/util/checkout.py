@@ -3,10 +3,9 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from shutil import which
 from urllib.parse import urlsplit
 
-from buildkit.util import processes
+from buildkit.util import git_files, processes
 from buildkit.util.redact import without_login
 
 _SCP_STYLE = re.compile(r"(?:.*@)?(?P<host>[\w.-]+):(?P<path>[^@]+)")  # git@host:team/project.git
@@ -35,7 +34,8 @@ def web_url(remote: str) -> str | None:
 
 def _git(folder: Path, *arguments: str) -> str:
     """Return what git prints, or nothing if it fails."""
-    done = processes.run(["git", "--no-optional-locks", "-C", folder, *arguments], timeout=60)
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    done = processes.run(command, timeout=60, env=git_files.environment())
     return done.stdout.rstrip("\n") if done.code == 0 else ""
 
 
@@ -48,7 +48,7 @@ class Checkout:
     @staticmethod
     def around(folder: Path) -> "Checkout | None":
         """Find the checkout that holds a folder. There is none if git is not installed."""
-        top = _git(folder, "rev-parse", "--show-toplevel") if which("git") else ""
+        top = _git(folder, "rev-parse", "--show-toplevel") if git_files.is_installed() else ""
         return Checkout(Path(top)) if top else None
 
     def commit(self) -> str | None:
