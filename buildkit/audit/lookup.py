@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from buildkit.audit import ImageSource
+from buildkit.build import layer_records
 from buildkit.build.current import Build, Builds
 from buildkit.build.project import Project
 from buildkit.errors import BadInput
@@ -15,7 +16,7 @@ from buildkit.lock.files import AnyLock
 from buildkit.matrix.model import Contents
 from buildkit.oci.manifests import Content, Descriptor, ambiguities, images_of
 from buildkit.oci.reference import Reference
-from buildkit.oci.registry import Registries
+from buildkit.oci.registry import Registries, Repository
 from buildkit.oci.store import Store
 from buildkit.oci.transport import RegistryError
 from buildkit.plan.images import Target
@@ -62,7 +63,10 @@ def of_target(target: Target, content: Content, descriptor: Descriptor, lock: An
 
 def of_build(builds: Builds, build: Build) -> ImageSource:
     """The current build of a target, with its lock."""
-    return of_target(build.target, build.content, build.receipt.image, builds.inputs(build.target.image).lock)
+    content = build.content
+    if isinstance(content, Repository):  # the records that travel with its layers spare downloading them
+        content = layer_records.content_for_audit(builds.project.new_scratch(), content, build.receipt)
+    return of_target(build.target, content, build.receipt.image, builds.inputs(build.target.image).lock)
 
 
 def expectations(project: Project | None, allow_foreign: tuple[str, ...] = ()) -> Contents:

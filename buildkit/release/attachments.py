@@ -1,5 +1,6 @@
-"""The statements that are published beside an image: its SBOM, and its provenance."""
+"""The statements that are published beside an image: its SBOM, its provenance and its layers' records."""
 
+from buildkit.build import layer_records
 from buildkit.build.current import Builds
 from buildkit.build.receipts import Receipt
 from buildkit.plan.images import Target
@@ -14,6 +15,11 @@ class Attachments:
         self._project = builds.project
         self._sbom = sbom
         self._reviewed: set[str] = set()
+
+    def complete(self, target: Target, receipt: Receipt) -> Receipt:
+        """Return the receipt with every attachment that is to be published. Call this after the audit."""
+        recorded = layer_records.attach(self._project.store, receipt) if self._project.matrix.provenance else receipt
+        return self.with_sbom(target, receipt if recorded is receipt else self._project.save(recorded))
 
     def with_sbom(self, target: Target, receipt: Receipt) -> Receipt:
         """Return the receipt, with an SBOM if one is wanted."""

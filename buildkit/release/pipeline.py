@@ -98,9 +98,12 @@ class Pipeline:
                 wanted |= set(image.architectures)
             self.project.bases.require(self.inputs(image).base, wanted)
 
-    def build(self, image: Image, targets: Sequence[Target]) -> None:
-        """Build the targets side by side, from one snapshot of the image's inputs."""
-        options = builder.Options(self.options.cache, self.options.no_cache, self.options.force)
+    def build(self, image: Image, targets: Sequence[Target], *, from_registry: bool = False) -> None:
+        """Build the targets side by side. With `from_registry`, layers that the destination has are not built."""
+        asked = self.options
+        options = builder.Options(
+            asked.cache, asked.no_cache, asked.force, from_registry=from_registry, download=asked.level != "quick"
+        )
         engine, inputs = self.engine, self.inputs(image)
         with self._builds:
             tasks.each(
@@ -142,7 +145,7 @@ class Pipeline:
             receipt = self.builds.receipt(target)
             assert receipt
             self.attachments.review(receipt)
-            receipt = self.attachments.with_sbom(target, receipt)
+            receipt = self.attachments.complete(target, receipt)
             with self.project.progress.step(f"upload {target.id}"):
                 self.uploader.ensure(self.repository(image), (receipt.image, *receipt.attachments.values()))
 

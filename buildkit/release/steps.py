@@ -142,7 +142,7 @@ def _pass_gates(pipeline: Pipeline, builds: Builds, outcome: Outcome, policy: Po
         gates.apply_verdict(outcome, "the check of its manifests", own_manifests.manifests_gate(builds, outcome))
     if not outcome.problem:
         for target in outcome.image.targets:
-            outcome.receipts[target.arch] = pipeline.attachments.with_sbom(target, outcome.receipts[target.arch])
+            outcome.receipts[target.arch] = pipeline.attachments.complete(target, outcome.receipts[target.arch])
     if policy.scan and not outcome.problem:
         outcome.scan = gates.scan_gate(builds, outcome)
         gates.apply_verdict(outcome, "the scan", outcome.scan)
@@ -243,7 +243,8 @@ def _build_and_test(pipeline: Pipeline, targets: Sequence[Target], policy: Polic
     else:
         pipeline.project.progress.note("every target is built and tested already")
     to_stage = () if policy.dry_run else targets if policy.stage else to_work
-    return pipeline.run(targets, (pipeline.build, to_build), (pipeline.smoke, to_work), (pipeline.stage, to_stage))
+    build_step = partial(pipeline.build, from_registry=True)
+    return pipeline.run(targets, (build_step, to_build), (pipeline.smoke, to_work), (pipeline.stage, to_stage))
 
 
 def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Outcome]:

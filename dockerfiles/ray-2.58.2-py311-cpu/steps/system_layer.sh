@@ -1,4 +1,4 @@
-# Add wget, CA certificates and the user ray to the base at /target, and put the changes in /out.
+# Add wget, CA certificates, locked updates and the user ray to the base at /target, and put the changes in /out.
 # The build platform's apt and dpkg do the work, so dpkg's database is true and no foreign code runs.
 # system_layer.sh ARCH [fetch|install]: without the second word, it does both.
 set -eu
@@ -16,6 +16,10 @@ if [ "$part" != install ]; then
   set -- --no-upgrade bash wget ca-certificates libstdc++6
   if [ -e /lock/system.txt ]; then
     . /steps/system_pins.sh
+    if grep -q "^$arch .* replaces=" /lock/system.txt; then
+      set --  # with --no-upgrade, apt would skip the updates of the base's packages
+      touch /debs/has-updates
+    fi
     download /lock/system.txt "$arch" /debs apt "$@"
   else
     apt install --download-only --no-install-recommends "$@"
@@ -24,13 +28,24 @@ if [ "$part" != install ]; then
 fi
 [ "$part" != fetch ] || exit 0
 
+paths() { (cd /target && find . -mindepth 1 | LC_ALL=C sort); }
+[ ! -e /debs/has-updates ] || paths >/tmp/before
+
 mkdir -p /out
 set -- /debs/*.deb
 if [ -e "$1" ]; then
   dpkg --root=/target --force-script-chrootless --force-architecture --force-depends --force-unsafe-io \
+    --force-breaks --force-confdef --force-confold \
     --log=/dev/null --path-exclude='/usr/share/doc/*' --path-include='/usr/share/doc/*/copyright' \
     --path-exclude='/usr/share/man/*' --path-exclude='/usr/share/info/*' --path-exclude='/usr/share/locale/*' \
     --install "$@"
+fi
+# An update can remove a file of the base, such as the older library. A layer says so with an entry .wh.NAME.
+if [ -e /debs/has-updates ]; then
+  paths | LC_ALL=C comm -23 /tmp/before - | while read -r path; do
+    parent=/target/${path%/*}
+    if [ -d "$parent" ] && [ ! -L "$parent" ]; then touch "$parent/.wh.${path##*/}"; fi
+  done
 fi
 # The set-up script of ca-certificates ignores --root and has just built this stage's own store, whose
 # content is the same on every architecture.

@@ -4,6 +4,8 @@ import argparse
 import base64
 import csv
 import hashlib
+import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -12,12 +14,15 @@ from seal import PREFIX, seal, staged
 
 ROOT = staged(PREFIX)
 MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+# A large wheel's stage has no cache mount, so its files can be linked into place and need no second copy.
+HAS_CACHE = os.path.isdir("/cache")
+LINK = "copy" if HAS_CACHE else "hardlink"
 
 
 def install(requirements: str, platform: str, local: list[str]) -> None:
     # The build platform's Python stands at the image's own path, so scripts get the right first line.
     command = ["/tools/bin/uv", "pip", "install", "--quiet", "--no-config", f"--python={PREFIX}/bin/python"]
-    command += [f"--prefix={ROOT}", f"--python-platform={platform}", "--cache-dir=/cache/uv", "--link-mode=copy"]
+    command += [f"--prefix={ROOT}", f"--python-platform={platform}", "--cache-dir=/cache/uv", f"--link-mode={LINK}"]
     command += ["--only-binary=:all:", "--no-deps", "--require-hashes", "--no-installer-metadata"]
     subprocess.run([*command, *local, "-r", requirements], check=True)
     (ROOT / ".lock").unlink(missing_ok=True)
@@ -75,6 +80,9 @@ if arguments.located:
     install_wheels(Path(arguments.requirements), machine, arguments.manylinux, ROOT, local)
 else:
     install(arguments.requirements, f"{machine}-{arguments.manylinux}", local)
+if not HAS_CACHE:
+    shutil.rmtree("/cache", ignore_errors=True)
+ROOT.mkdir(parents=True, exist_ok=True)  # the list may have nothing for this architecture
 if arguments.ray:
     finish_ray(arguments.java)
 if arguments.lean:
