@@ -15,6 +15,7 @@ MOVED = Moved(
     },
     names={
         "cli.machine": {"init": "cli.starting:init"},
+        "kinds.app.planning": {name: f"kinds.app.defaults:{name}" for name in ("ray_requirements", "pinned_python")},
         "lock.inputs": {name: f"lock.python.inputs:{name}" for name in ("ray_inputs", "wanted_by")},
     },
 )

@@ -4,11 +4,20 @@ import click
 
 from buildkit.cli import output
 from buildkit.cli.options import Invocation, command
+from buildkit.util.redact import redact
 
 
 @command()
-def init(run: Invocation) -> None:
-    """Write a starter matrix, a Makefile, and workflows that release and patch. Nothing is overwritten.
+@click.option(
+    "--ci",
+    type=click.Choice(["github", "gitlab", "none"]),
+    help="Which CI files to write. The default follows the git remote, else GitHub.",
+)
+def init(run: Invocation, ci: str | None) -> None:
+    """Write a matrix for the Python project in this folder, a Makefile and CI files. Nothing is overwritten.
+
+    It says what it saw in the project, and which Ray and Python it chose. With no project, the matrix has Ray's own
+    images.
 
     \b
     Example:
@@ -16,10 +25,16 @@ def init(run: Invocation) -> None:
     """
     from buildkit.commands import init as starter
 
-    written = starter.write(run.file, run.overrides.get("registry"), run.arch)
+    notes: list[str] = []
+    written = starter.write(
+        run.file, run.overrides.get("registry"), run.arch, ci, lambda note: notes.append(redact(note))
+    )
     if run.json:
-        output.document({"files": [{"path": str(path), "written": is_new} for path, is_new in written.items()]})
+        listed = [{"path": str(path), "written": is_new} for path, is_new in written.items()]
+        output.document({"files": listed, "notes": notes})
         return
     for path, is_new in written.items():
         click.echo(f"Wrote {path}" if is_new else f"Kept {path}, which exists")
-    click.echo("Next: edit the matrix, and run `ray-buildkit release`.")
+    for note in notes:
+        click.echo(note)
+    click.echo("Next: check the matrix, and run `ray-buildkit release`.")

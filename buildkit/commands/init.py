@@ -1,46 +1,61 @@
 """The files that a new project starts with."""
 
 import json
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from buildkit.commands import ci_files
+from buildkit.commands import ci_files, init_search
+from buildkit.commands.init_app import AppEntry, key_of
 from buildkit.errors import BadInput
-from buildkit.kinds.app.planning import ray_requirements
-from buildkit.lock.python.pyproject import PythonProject
+from buildkit.lock.python.index import RayIndex
 from buildkit.matrix import DEFAULT_REGISTRY
+from buildkit.matrix.model import Indexes
 from buildkit.matrix.values import registry_prefix
 from buildkit.util import files
+from buildkit.util.arch import ARCHITECTURES
+from buildkit.util.settings import Mirrors
 
-_RAYS = ("2.61.0", "2.58.2", "2.54.0", "2.49.2", "2.44.1", "2.41.0")  # for a project that only sets bounds
 _STARTERS = Path(__file__).parent.parent / "templates" / "init"
 
 
-def _starter(project: PythonProject) -> str:
-    """Ray's own images; or in a Python project's folder, that project's."""
-    if not project.name:
-        return (_STARTERS / "matrix.yaml").read_text("utf-8")
-    text = (_STARTERS / "app-matrix.yaml").read_text("utf-8").replace("NAME", project.name[:48].rstrip("-"))
-    if not project.field("version"):
-        text += '    version: "0.1.0"            # the project states none\n'
-    asked = ray_requirements(project)
-    is_pinned = any(each.operator == "==" and "*" not in each.version for ray in asked for each in ray.specifier)
-    if not (is_pinned or any(package.get("name") == "ray" for package in project.locked)):
-        allowed = (version for version in _RAYS if all(version in ray.specifier for ray in asked))
-        text += f'    ray: "{next(allowed, _RAYS[0])}"               # the project pins none\n'
-    return text
+def _apps(root: Path, architectures: Sequence[str], say: Callable[[str], None]) -> str:
+    """Return the entries under `apps`; none if the folder holds no Python project."""
+    projects = init_search.projects(root, say)
+    folders = [root, *(reader.project.folder for reader in projects)]
+    index, entries = RayIndex(Mirrors.choose(Indexes(), folders).python), dict[str, str]()
+    for number, reader in enumerate(projects, 1):
+        key = key_of(reader) if key_of(reader) not in entries else f"{key_of(reader)}-{number}"
+        say(f"The app '{key}' is in {reader.project.folder.relative_to(root).as_posix()}/")
+        entry = AppEntry(root, reader, lambda sentence: say(f"  {sentence}"))
+        entries[key] = f'  "{key}":\n{entry.text(architectures, index)}'
+    return "".join(entries.values())
 
 
-def write(matrix: Path, registry: str | None, arch: str | None, ci: str | None = None) -> dict[Path, bool]:
-    """Each file, and whether it was written; one that exists is kept."""
+def _starter(root: Path, registry: str, arch: str | None, say: Callable[[str], None]) -> str:
+    apps = _apps(root, [arch] if arch else ARCHITECTURES, say)
+    if not apps:
+        say("No Python project that uses Ray is here, so the matrix has Ray's own images and none of your code.")
+    text = (_STARTERS / ("app-matrix.yaml" if apps else "matrix.yaml")).read_text("utf-8")
+    text = text.replace(DEFAULT_REGISTRY, json.dumps(registry))
+    return (text.replace("[amd64, arm64]", f"[{arch}]") if arch else text) + apps
+
+
+def write(
+    matrix: Path,
+    registry: str | None,
+    arch: str | None,
+    ci: str | None = None,
+    say: Callable[[str], None] = lambda note: None,
+) -> dict[Path, bool]:
+    """Return each file, and whether it was written; one that exists is kept. `say` gets what was seen and chosen."""
     try:
         registry = registry_prefix(registry or DEFAULT_REGISTRY)
     except ValueError as error:
         raise BadInput(str(error)) from None
-    root = matrix.parent
-    starter = _starter(PythonProject(root.resolve())).replace(DEFAULT_REGISTRY, json.dumps(registry))
-    starter = starter.replace("[amd64, arm64]", f"[{arch}]") if arch else starter
-    contents = {matrix: starter, **ci_files.beside(matrix, starter, ci)}
-    is_new = {path: not (path.exists() or path.is_symlink()) for path in contents}
-    for path in filter(is_new.get, contents):
-        files.write_atomic(path, contents[path])
-    return is_new
+    is_new = not (matrix.exists() or matrix.is_symlink())
+    if is_new:
+        files.write_atomic(matrix, _starter(matrix.parent.resolve(), registry, arch, say))
+    written = ci_files.write(matrix, ci)
+    for note in written.notes:
+        say(note)
+    return {matrix: is_new, **written.files}

@@ -23,7 +23,8 @@ class Workspace:
         self.root = file.path.absolute().parent
         self.dockerfiles = self.root / "dockerfiles"
         self.state = Path(os.environ.get("RAY_BUILDKIT_STATE") or self.root / ".ray-buildkit").absolute()
-        self.mirrors = Mirrors.choose(self.matrix.indexes)
+        projects = [(self.root / app.project).resolve() for app in self.matrix.apps.values()]
+        self.mirrors = Mirrors.choose(self.matrix.indexes, [self.root, *projects])
         self.builder = os.environ.get("RAY_BUILDKIT_BUILDER") or None
         """The buildx builder that resolves system packages."""
         self.bases = Bases(progress)

@@ -1,6 +1,7 @@
 """What belongs to the machine and not to the matrix: CAs, proxies and mirrors, from the environment."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Protocol
 
 from buildkit.errors import NotReady
 from buildkit.util import trust
+from buildkit.util.redact import without_login
+from buildkit.util.uv_config import UvConfig, from_variable
 
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "all_proxy")
 _BUNDLES = ("RAY_BUILDKIT_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
@@ -68,6 +71,20 @@ class _Named(Protocol):
     def apt_snapshot(self) -> str | None: ...
 
 
+def _python_mirror(own: str | None, folders: Sequence[Path]) -> str | None:
+    """The URL of the default index, with its login. uv's settings may give that index a name, for its variables."""
+    configs = [UvConfig(folder) for folder in folders or [Path.cwd()]]
+    listed = [(config, index) for config in configs for index in config.indexes if "://" in index.url]
+    if variable := _first("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
+        listed.insert(0, (configs[0], from_variable(variable, default=True)))
+    defaults = (index.url for _, index in listed if index.default and not (index.flat or index.explicit))
+    if not (url := own or next(defaults, None)):
+        return None
+    same = [pair for pair in listed if without_login(pair[1].url).rstrip("/") == without_login(url).rstrip("/")]
+    name = next((index.name for _, index in same if index.name), "default")
+    return (same[0][0] if same else configs[0]).with_login(url, name)
+
+
 @dataclass(frozen=True)
 class Mirrors:
     """None is the client's own default. A URL may hold a password, so none is ever shown or stored."""
@@ -78,10 +95,13 @@ class Mirrors:
     apt_snapshot: str | None = field(default=None, repr=False)
 
     @classmethod
-    def choose(cls, indexes: _Named) -> "Mirrors":
-        """Our own variables win over the matrix, and the matrix over the clients' variables."""
+    def choose(cls, indexes: _Named, folders: Sequence[Path] = ()) -> "Mirrors":
+        """Our own variables win over the matrix, the matrix over the clients' variables, and those over uv's files.
+
+        `folders` are those of the matrix and of its projects, where uv's files are looked for.
+        """
         return cls(
-            _first("RAY_BUILDKIT_PYTHON_INDEX") or indexes.python or _first("UV_DEFAULT_INDEX", "PIP_INDEX_URL"),
+            _python_mirror(_first("RAY_BUILDKIT_PYTHON_INDEX") or indexes.python, folders),
             _first("RAY_BUILDKIT_CONDA_CHANNEL") or indexes.conda,
             _first("RAY_BUILDKIT_GO_PROXY") or indexes.go or _first("GOPROXY"),
             _first("RAY_BUILDKIT_APT_SNAPSHOT") or indexes.apt_snapshot,

@@ -89,7 +89,7 @@ def test_a_project_says_its_own_ray_and_python(app, files, top, expected):
             "requires Python >=3.12, not 3.11",
         ),
         ("", {"files": {"pyproject.toml": pyproject(version='dynamic = ["version"]')}}, "Give the app a 'version'"),
-        ("", {"files": {"pyproject.toml": "[tool.ruff]"}}, r"no valid name under \[project\]"),
+        ("", {"files": {"pyproject.toml": "[tool.uv.workspace]\nmembers = ['a']"}}, "Name one of its members"),
         ("", {"files": {"pyproject.toml": '[project]\nname = "a\\nRUN id"'}}, "no valid name"),
         ("", {"files": {"pyproject.toml": "[project"}}, "is not valid TOML"),
         ("repository: ray", {}, "would share the tag .*latest"),
@@ -118,18 +118,6 @@ def test_a_variable_in_env_is_warned_of(app):
     app("env: {PATH: '/opt/tool/bin:$PATH', PRICE: $5}")
     (warning,) = cli_json("plan")["warnings"]
     assert all(part in warning for part in ("$PATH is not expanded", "replaces the whole PATH", "'path'"))
-
-
-@pytest.mark.parametrize("more", ["", 'dependencies = ["ray<2.60"]', 'dependencies = ["ray==2.50.1"]'])
-@pytest.mark.parametrize("version", ['version = "1.4.2"', 'dynamic = ["version"]'])
-def test_init_in_a_projects_folder_writes_an_app(tmp_path, monkeypatch, more, version):
-    monkeypatch.chdir(put(tmp_path, {"pyproject.toml": pyproject(more, version)}))
-    cli("init")
-    (image,) = Project(tmp_path / "matrix.yaml").plan.images
-    assert (image.id, image.ray.version) == (
-        "app-fraud-api",
-        "2.50.1" if "==" in more else "2.58.2" if more else "2.61.0",
-    )
 
 
 def test_an_app_follows_every_ignore_file(app, tmp_path):

@@ -1,29 +1,28 @@
 """An entry under `apps`, with what it leaves to its project and to the matrix filled in."""
 
-import re
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, replace
 
-from packaging.requirements import Requirement
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidName, canonicalize_name
 
 from buildkit.errors import BadInput, suggest
+from buildkit.kinds.app import defaults
 from buildkit.kinds.app.application import application_of
 from buildkit.kinds.app.image import AppImage
 from buildkit.kinds.ray.cells import merged
 from buildkit.kinds.versioned import tagging
+from buildkit.lock.python import readers, selection
 from buildkit.lock.python.pyproject import PythonProject
+from buildkit.lock.python.readers.protocol import Reader
 from buildkit.matrix import MatrixFile, values
 from buildkit.matrix.model import App, Contents, Flavor
 from buildkit.oci.reference import PATH
 from buildkit.plan import architectures_of, tags
 from buildkit.plan.images import RayImage
-from buildkit.util import versions, yamlfile
+from buildkit.util import versions
 from buildkit.util.arch import marker_environment
 
 WORKDIR = "/home/ray/app"
-_PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9")
-"""For a project that allows several and a matrix that names none: those that Ray supports best come first."""
 
 
 @dataclass(frozen=True)
@@ -31,89 +30,118 @@ class _Entry:
     file: MatrixFile
     name: str
     app: App
-    project: PythonProject
+    reader: Reader
 
     def error(self, key: str, cause: str, remedy: str) -> BadInput:
         return self.file.error(("apps", self.name, key), f"apps.{self.name}: {cause}", remedy)
 
     def version(self) -> str:
         try:
-            return self.app.version or values.tag(self.project.field("version").replace("+", "-"))
+            return self.app.version or values.tag(self.reader.version.replace("+", "-"))
         except ValueError:
-            cause = "its pyproject.toml states no version that can be a tag"
+            cause = "its project states no version that can be a tag"
             raise self.error("version", cause, "Give the app a 'version'.") from None
 
     def python(self) -> str:
-        ray, stated = self.file.matrix.ray, self.project.field("requires-python")
-        try:
-            allowed = SpecifierSet(stated)
-        except InvalidSpecifier:
-            raise self.error("project", f"requires-python {stated!r} cannot be read", "Write it like >=3.11.") from None
-        asked = self.app.python or pinned_python(self.project)
+        ray, stated = self.file.matrix.ray, self.reader.requires_python
+        asked = self.app.python or defaults.pinned_python(self.reader.project)
         usual = [ray.default_python or ray.python[0], *ray.python] if ray else []
-        for python in [asked] if asked else [*usual, *_PYTHONS]:
-            if any(each in allowed for each in (python, f"{python}.99")):
-                return python
-        cause = f"its project requires Python {stated}" + (f", not {asked}" if asked else "")
-        raise self.error("python", cause, "Give the app a 'python' that the project allows.")
+        try:
+            allowed = list(filter(self.reader.allows_python, [asked] if asked else [*usual, *defaults.PYTHONS]))
+        except ValueError:
+            raise self.error("project", f"requires-python {stated!r} cannot be read", "Write it like >=3.11.") from None
+        if not allowed:
+            cause = f"its project requires Python {stated}" + (f", not {asked}" if asked else "")
+            raise self.error("python", cause, "Give the app a 'python' that the project allows.")
+        return allowed[0]
 
     def ray(self, python: str, arch: str) -> str:
-        locked = self.project.locked_version("ray", marker_environment(arch, python))
-        if self.app.ray and locked and versions.release_of(self.app.ray) != locked:
-            cause = f"it asks for Ray {self.app.ray}, but {self.project.uv_lock} has {locked}"
+        environment = marker_environment(arch, python)
+        locked = defaults.locked_rays(self.reader, environment)
+        # With another tool's lock, `lock` reports this conflict: earlier releases accepted such a matrix.
+        if self.app.ray and locked and self.reader.project.locked and versions.release_of(self.app.ray) not in locked:
+            cause = f"it asks for Ray {self.app.ray}, but {self.reader.lock_file} has {locked[0]}"
             raise self.error("ray", cause, "Remove 'ray', or move the project's lock to that version.")
-        allowed = SpecifierSet(",".join(str(each.specifier) for each in ray_requirements(self.project)))
-        exact = [each.version for each in allowed if each.operator == "==" and "*" not in each.version]
-        if own := self.app.ray or locked or next(iter(exact), None):
-            return versions.normalize_ray(own)
+        allowed = defaults.bounds_of(defaults.only_ray(self.reader.requirements), environment)
+        if own := self.app.ray or next(iter(locked), None) or defaults.pin_in(allowed):
+            try:
+                return versions.normalize_ray(own)
+            except ValueError:
+                raise self.error("ray", f"its project asks for Ray {own}", "Ask for a released version.") from None
         listed = self.file.matrix.ray.versions if self.file.matrix.ray else ()
         usable = [
             version for version in listed if versions.is_nightly(version) or versions.release_of(version) in allowed
         ]
         if not usable:
             cause = f"the matrix has no Ray that meets ray{allowed}" if listed else "nothing says which Ray it runs on"
-            raise self.error("ray", cause, "Give the app a 'ray', or give the project a uv.lock that has Ray.")
+            remedy = "Give the app a 'ray', or pin Ray in the project."
+            for key, name in selection.holders_of_ray(self.reader)[:1]:
+                remedy += f" To install the part of the project that asks for Ray, add:  {key}: [{name}]"
+            raise self.error("ray", cause, remedy)
         return next((version for version, alias in tags.aliases(usable).items() if alias == "latest"), usable[0])
 
     def flavor(self) -> tuple[str, Flavor]:
-        flavors = self.file.matrix.ray.flavors if self.file.matrix.ray else {"cpu": Flavor()}
+        flavors = self.file.matrix.ray.flavors if self.file.matrix.ray else {self.app.flavor or "cpu": Flavor()}
         name = self.app.flavor or ("cpu" if "cpu" in flavors else next(iter(flavors)))
         if name not in flavors:
             raise self.error("flavor", f"'{name}' is not a flavor", suggest(name, flavors))
         return name, flavors[name]
 
 
-def ray_requirements(project: PythonProject) -> list[Requirement]:
-    """What the project itself asks of Ray."""
-    return [each for each in project.dependencies if canonicalize_name(each.name) == "ray"]
+def _reader(file: MatrixFile, name: str, app: App) -> Reader:
+    """Read the project, and refuse a folder that holds none."""
+
+    def error(key: str, cause: str, remedy: str) -> BadInput:
+        return file.error(("apps", name, key), f"apps.{name}: {cause}", remedy)
+
+    root = file.path.absolute().parent
+    project = PythonProject(
+        (root / app.project).resolve(),
+        extras=tuple(sorted(set(map(canonicalize_name, app.project_extras)))),
+        groups=tuple(sorted(set(map(canonicalize_name, app.project_groups)))),
+        requirement_files=tuple(root / path for path in app.requirements),
+    )
+    if not project.folder.is_dir():
+        raise error("project", f"{project.folder} is not a folder", "Correct 'project'. It is relative to the matrix.")
+    reader = readers.of(project)
+    if "project" in project.document and not project.name:
+        raise error("project", f"{project.folder} has no valid name under [project]", "Give the project one.")
+    if members := project.setting("workspace", "members", default=[]) if "project" not in project.document else []:
+        cause = f"{project.folder} is the root of a workspace, and not a project"
+        raise error("project", cause, f"Name one of its members in 'project': {', '.join(map(str, members))}.")
+    for key, cause, remedy in selection.unknown_names(reader):
+        raise error(key, cause, remedy)
+    if reader.needs_requirements and not app.requirements and (project.folder / "requirements.txt").is_file():
+        project = replace(project, requirement_files=(project.folder / "requirements.txt",))
+    try:
+        given_name: str = canonicalize_name(reader.name, validate=True)
+    except InvalidName:
+        given_name = canonicalize_name(name).strip("-")
+    return readers.of(replace(project, given_name=given_name))
 
 
-def pinned_python(project: PythonProject) -> str | None:
-    """The minor version in the project's .python-version. The patch is the lock's to choose."""
-    for path in (folder / ".python-version" for folder in (project.folder, project.workspace.folder)):
-        if path.is_file() and (found := re.search(r"^[^#\n]*?\b(3\.\d+)", yamlfile.read_text(path), re.M)):
-            return found[1]
-    return None
+def _implied(file: MatrixFile, app: App, reader: Reader) -> Contents:
+    """What the project adds to the keys of its entry."""
+    extras = [extra for each in defaults.only_ray(reader.requirements) for extra in sorted(each.extras)]
+    found = reader.project.requirement_files if not app.requirements else ()
+    return Contents.model_construct(
+        extras=(*extras, *(["serve"] if app.serve else [])),
+        workdir=WORKDIR,
+        requirements=tuple(os.path.relpath(path, file.path.absolute().parent.resolve()) for path in found),
+    )
 
 
 def app_image(file: MatrixFile, name: str, app: App) -> AppImage:
     """Reads the project's files."""
-    matrix, project = file.matrix, PythonProject((file.path.parent / app.project).resolve())
-    entry = _Entry(file, name, app, project)
-    if not project.name:
-        lacks = "no valid name under [project]" if project.document else "no pyproject.toml"
-        raise entry.error("project", f"{project.folder} has {lacks}", "Correct 'project', or run `uv init` there.")
+    matrix, reader = file.matrix, _reader(file, name, app)
+    entry, project = _Entry(file, name, app, reader), reader.project
     if not PATH.fullmatch(app.repository or name):
         raise entry.error("repository", "its name is no repository's", "Give the app a 'repository'.")
 
     architectures = architectures_of(app.architectures or matrix.architectures)
     python, (flavor_name, flavor) = entry.python(), entry.flavor()
     ray, version = entry.ray(python, architectures[0]), entry.version()
-    extras = [
-        *(extra for each in ray_requirements(project) for extra in each.extras),
-        *(["serve"] if app.serve else []),
-    ]
-    implied = Contents.model_construct(extras=tuple(extras), workdir=WORKDIR)
+    implied = _implied(file, app, reader)
     contents = merged(implied, matrix.ray or Contents.model_construct(extras=("default",)), flavor, app)
     # A budget for Ray's own images says nothing of an application's.
     contents = contents.model_copy(update={"size_budget_mb": app.size_budget_mb})
@@ -135,7 +163,7 @@ def app_image(file: MatrixFile, name: str, app: App) -> AppImage:
         wheels=matrix.ray.wheels.get(ray, ()) if matrix.ray else (),
         resolve_as_of=matrix.ray.resolve_as_of if matrix.ray else None,
     )
-    application = application_of(file, name, app, project.folder)
+    application = application_of(file, name, app, project.folder, sorted({each.name for each in reader.requirements}))
     return AppImage(
         id=below.id,
         repository=below.repository,
@@ -149,6 +177,8 @@ def app_image(file: MatrixFile, name: str, app: App) -> AppImage:
         name=name,
         folder=project.folder,
         below=below,
+        selection=project,
+        root=file.path.absolute().parent,
         application=application,
         serve=application.import_path,
         serve_request=app.serve_request,

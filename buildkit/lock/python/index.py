@@ -1,6 +1,7 @@
 """What the Python package index knows of Ray: which releases have which wheels, and since when."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from datetime import date, timedelta
 from functools import cached_property
 
@@ -10,6 +11,8 @@ from packaging.version import Version
 from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, NoSuchProjectError, PyPISimple
 
 from buildkit.errors import BadInput, NotReady
+from buildkit.lock.python import indexes
+from buildkit.lock.python.router import DEFAULT
 from buildkit.plan import tags
 from buildkit.plan.images import RayImage
 from buildkit.util import settings, versions
@@ -39,6 +42,9 @@ class RayIndex:
         try:
             packages = files_of(self._url, "ray")
         except (requests.RequestException, NoSuchProjectError) as error:
+            response = getattr(error, "response", None)
+            if response is not None and response.status_code in (401, 403):
+                raise indexes.refusal({DEFAULT: response.status_code}) from None
             raise NotReady(
                 f"cannot list Ray's releases in the Python package index ({type(error).__name__}).",
                 "Check the network and SSL_CERT_FILE, or set indexes.python to a mirror.",
@@ -58,6 +64,10 @@ class RayIndex:
 
     def releases(self) -> list[Version]:
         return self._with_wheels(set())
+
+    def releases_for(self, python: str, architectures: Iterable[str]) -> list[Version]:
+        """The releases that have a wheel for this Python on each of these architectures, the oldest first."""
+        return self._with_wheels({(tags.python_tag(python), arch) for arch in architectures})
 
     def _with_wheels(self, cells: set[tuple[str, str]]) -> list[Version]:
         return sorted(v for v, have in self._wheels.items() if cells <= have.keys() and not v.is_prerelease)

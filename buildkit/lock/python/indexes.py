@@ -1,37 +1,26 @@
 """An image's package indexes, with their logins. These reach uv and the builder's secrets, and no file of ours."""
 
 import json
-import os
-import re
 from collections.abc import Mapping
 from dataclasses import asdict
-from urllib.parse import quote, urlsplit
 
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
-from requests.utils import get_netrc_auth
 
 from buildkit.errors import NotReady
 from buildkit.lock.python import locations
 from buildkit.lock.python.router import DEFAULT, Index, Router
 from buildkit.lock.python.wanted import Wanted
-from buildkit.util import settings
+from buildkit.util import logins, settings
 
 
 def login_variable(name: str, what: str) -> str:
     """The variable that holds an index's USERNAME or PASSWORD."""
-    return f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', name.upper())}_{what}"
+    return logins.variable(name, what)
 
 
 def with_login(url: str, name: str = "") -> str:
     """The URL with the login of the index's variables, else its own, else netrc's."""
-    parts = urlsplit(locations.usable(url))
-    user, password = (os.environ.get(login_variable(name, what), "") for what in ("USERNAME", "PASSWORD"))
-    if not (user or password or "@" in parts.netloc):
-        user, password = get_netrc_auth(url) or ("", "")
-    if not (user or password):
-        return parts.geturl()
-    login = f"{quote(user, safe='') or parts.username or ''}:{quote(password, safe='')}"
-    return locations.usable(parts._replace(netloc=f"{login}@{parts.netloc.rpartition('@')[2]}").geturl())
+    return logins.with_login(locations.usable(url), name)
 
 
 def router(wanted: Wanted, mirror: str | None) -> Router:
@@ -63,6 +52,12 @@ def secret(wanted: Wanted, mirror: str | None) -> str:
 def refusal(refusals: Mapping[str, int]) -> NotReady:
     """Why an index could not be asked."""
     name, status = next(iter(refusals.items()))
+    if status in (401, 403) and name == DEFAULT:
+        return NotReady(
+            f"the default Python package index wants another login: it answered {status}.",
+            "Set UV_INDEX_<NAME>_USERNAME and UV_INDEX_<NAME>_PASSWORD, or put its login into ~/.netrc. "
+            "NAME is its name in uv's settings, or DEFAULT if it has none. For another index, set indexes.python.",
+        )
     if status in (401, 403):
         user, password = login_variable(name, "USERNAME"), login_variable(name, "PASSWORD")
         remedy = f"Set {user} and {password}, or put its login into ~/.netrc."

@@ -26,6 +26,8 @@ class Reader(ABC):
 
     kind: ClassVar[str]
     """For messages, such as "a Poetry project"."""
+    needs_requirements: ClassVar[bool] = False
+    """Whether only a requirements file can say what it depends on."""
     lock_name: ClassVar[str] = ""
     lock_command: ClassVar[str] = ""
     """What brings its lock up to date."""

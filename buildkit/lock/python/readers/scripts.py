@@ -12,6 +12,7 @@ class ScriptsReader(Reader):
     """See `Reader`."""
 
     kind = "a folder of scripts"
+    needs_requirements = True
 
     def recognises(self) -> bool:
         return True
