@@ -8,8 +8,8 @@ from buildkit.kinds.context import Context
 from buildkit.kinds.ray import folders
 from buildkit.lock.entries import Entry
 from buildkit.lock.python import indexes
-from buildkit.lock.python.inputs import wanted_by
 from buildkit.lock.python.pyproject import PythonProject
+from buildkit.lock.python.sources import all_wanted
 from buildkit.lock.python.wanted import Wanted
 from buildkit.lock.workspace import Workspace
 from buildkit.plan.images import RayImage
@@ -24,10 +24,7 @@ class Sources:
     app: PythonProject | None
 
     def _wanted(self) -> Wanted:
-        wanted = wanted_by(self.project.root, self.image, self.app)
-        if self.app:
-            self.app.lend_locked(wanted, self.project.mirrors.python)
-        return wanted
+        return all_wanted(self.project.root, self.image, self.app, self.project.mirrors.python)
 
     def secrets(self) -> dict[str, str]:
         return {"indexes": indexes.secret(self._wanted(), self.project.mirrors.python)}

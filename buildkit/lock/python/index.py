@@ -22,10 +22,15 @@ from buildkit.util.arch import MACHINE
 GRACE = timedelta(days=7)
 
 
+def verification() -> str | bool:
+    """What `requests` checks a server's certificate with."""
+    return str(settings.ca_bundle() or "") or True
+
+
 def files_of(url: str, name: str) -> list[DistributionPackage]:
     """The files that an index lists for a package."""
     session = requests.Session()
-    session.verify = str(settings.ca_bundle() or "") or True
+    session.verify = verification()
     with PyPISimple(url, session=session) as client:
         return client.get_project_page(name, timeout=60).packages
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
@@ -25,7 +25,10 @@ def with_login(url: str, name: str = "") -> str:
 
 def router(wanted: Wanted, mirror: str | None) -> Router:
     """Decides which index serves each name."""
-    listed = [Index(name, with_login(index.url, name), index.packages) for name, index in wanted.indexes.items()]
+    listed = [
+        Index(name, with_login(index.url, name), index.packages, name in wanted.explicit)
+        for name, index in wanted.indexes.items()
+    ]
     default, bundle = Index(DEFAULT, with_login(mirror or PYPI_SIMPLE_ENDPOINT)), settings.ca_bundle()
     return Router([*listed, default], wanted.fixed, str(bundle) if bundle else None)
 
@@ -43,10 +46,37 @@ def secret(wanted: Wanted, mirror: str | None) -> str:
     """What the build steps need to download packages from other places than the default index."""
     document = {
         "indexes": [asdict(index) for index in router(wanted, mirror).indexes.values()],
+        "aliases": wanted.aliases,
         "urls": {key: with_login(url) for key, url in downloads(wanted).items()},
         "links": [with_login(link) for link in wanted.links if isinstance(link, str)],
     }
     return json.dumps(document)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The one place that some packages are taken from."""
+
+    name: str
+    """Its name among the image's indexes."""
+    url: str = field(repr=False)
+    """With its login; or the path of a folder."""
+    flat: bool = False
+
+    @property
+    def origin(self) -> dict[str, str]:
+        """What a lock says of a package from here. A file on this machine is named by its own path instead."""
+        if self.flat:
+            return {"links": locations.key(self.url)} if "://" in self.url else {}
+        return {"index": self.name} if self.name else {}
+
+    def require_login(self, package: str) -> None:
+        """uv reports a refused login as if the package did not exist, so ask the index itself."""
+        if self.url.startswith("http") and not self.flat:
+            bundle = settings.ca_bundle()
+            probe = Router([Index(self.name, self.url, [package])], {}, str(bundle) if bundle else None)
+            if probe.route(package) is None and probe.refusals[self.name] in (401, 403):
+                raise refusal(probe.refusals)
 
 
 def refusal(refusals: Mapping[str, int]) -> NotReady:

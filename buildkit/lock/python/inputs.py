@@ -9,17 +9,17 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from buildkit.errors import BadInput
 from buildkit.lock import model_pins
 from buildkit.lock.inputs import LocalWheel, RayInputs
-from buildkit.lock.python import locations, wanted
+from buildkit.lock.python import locations, readers, wanted
 from buildkit.lock.python.pyproject import PythonProject
 from buildkit.lock.python.wanted import Wanted
 from buildkit.plan import tags
 from buildkit.plan.images import RayImage
-from buildkit.util import files
+from buildkit.util import files, tomlfile
 from buildkit.util.arch import MACHINE
 
 
 def wanted_by(root: Path, image: RayImage, app: PythonProject | None = None) -> Wanted:
-    """All that is asked for beside Ray, as far as can be told without running uv."""
+    """All that is asked for beside Ray, as the inputs of a lock record it."""
     found = wanted.of(root, image.contents)
     for project in (*_folders(found), *([app] if app else [])):
         project.lend(found)
@@ -28,6 +28,17 @@ def wanted_by(root: Path, image: RayImage, app: PythonProject | None = None) -> 
 
 def _folders(found: Wanted) -> list[PythonProject]:
     return [PythonProject(each.path.resolve()) for each in found.located if each.path and each.path.is_dir()]
+
+
+def _files_of(project: PythonProject) -> str:
+    """Hash what `PythonProject.digest` does not cover: the locks of other tools, and the settings of all."""
+    reader, tools = readers.of(project), tomlfile.dig(project.document, "tool", default={})
+    lock = tomlfile.read(reader.lock_file, tomlfile.LARGEST_LOCK) if reader.lock_file and not project.locked else {}
+    settings = [tools.get("poetry"), tools.get("pdm"), project.uv_settings, project.document.get("build-system")]
+    # A folder of wheels decides what is locked, as an index does.
+    folders = [Path(index.url) for index in reader.indexes if index.flat and "://" not in index.url]
+    wheels = [sorted(path.name for path in folder.glob("*")) for folder in folders if not reader.lock_file]
+    return files.hash_value(repr([lock, settings, wheels]))
 
 
 def _link(link: str | Path, root: Path) -> str:
@@ -63,6 +74,9 @@ def ray_inputs(root: Path, image: RayImage, app: PythonProject | None = None) ->
         inputs["compile"] = sorted(image.contents.compile)
     if projects := (*_folders(asked), *([app] if app else [])):
         inputs["project"] = {os.path.relpath(each.folder, root.resolve()): each.digest() for each in projects}
+        inputs["project_files"] = {os.path.relpath(each.folder, root.resolve()): _files_of(each) for each in projects}
+    if app and (app.extras or app.groups):
+        inputs["project_selection"] = {"extras": list(app.extras), "groups": list(app.groups)}
     if image.contents.models:
         inputs["models"] = model_pins.inputs_of(image.contents.models)
     return inputs

@@ -1,13 +1,10 @@
 """An image's Python packages: Ray's own as of its release, then the user's, sorted into a list for each layer."""
 
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import date
-from pathlib import Path
 
-from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -15,18 +12,16 @@ from buildkit.kuberay import known_problems
 from buildkit.lock import files
 from buildkit.lock.inputs import RayInputs, RayLock
 from buildkit.lock.moves import NOTHING, Moves
-from buildkit.lock.python import advice, indexes, layers, locations, uvlock
-from buildkit.lock.python.inputs import wanted_by
+from buildkit.lock.python import advice, conflicts, indexes, layers, locations, sources, wanted
 from buildkit.lock.python.locations import Location
+from buildkit.lock.python.projects import Projects
 from buildkit.lock.python.pyproject import PythonProject
 from buildkit.lock.python.router import DEFAULT
-from buildkit.lock.python.sdists import Sdists
-from buildkit.lock.python.uv import Choice
+from buildkit.lock.python.sdists import NeedsCompiler, Sdists
 from buildkit.lock.python.wheels import Resolver, Solution, Unsolvable, by_package
 from buildkit.lock.workspace import Workspace
 from buildkit.plan.images import RayImage
 from buildkit.util import versions
-from buildkit.util.arch import marker_environment
 
 
 class Packages:
@@ -43,12 +38,11 @@ class Packages:
     ) -> None:
         self._moves = moves
         self._project, self._image, self._inputs, self._old, self._app = project, image, inputs, old, app
-        self._wanted = wanted_by(project.root, image, app)
-        self._sdists = Sdists(image.contents.compile)
+        self._wanted = sources.all_wanted(project.root, image, app, project.mirrors.python)
+        self._projects = Projects(image, self._wanted, app, project.mirrors.python)
+        self._sdists = Sdists(image.contents.compile, is_untried=self._projects.settings.needs_other_packages)
         self._known = known_problems.constraints(image.version, image.extras)
-        self._asked = [*map(Requirement, self._wanted.named), *(app.dependencies if app else ())]
-        self._folders: list[Location] = []
-        """Projects that are installed, and whose dependencies are settled without the resolver reading them."""
+        self._asked = [*map(Requirement, self._wanted.named), *self._projects.requirements]
 
     @property
     def has_own(self) -> bool:
@@ -57,54 +51,39 @@ class Packages:
 
     def lists(self, resolver: Resolver, as_of: date | None) -> dict[str, str]:
         """The text of each list."""
-        if self._app:
-            self._take_app(self._app, resolver.interpreter)
-        with self._with_sources(resolver) as resolver:
-            core = solution = self._solve_ray(resolver, as_of)
+        with self._with_sources(resolver) as plain:
+            conflicts.require_rays_extras(self._image, plain, self._projects)
+            resolver = self._projects.install(self._projects.configured(plain), self._sdists)
+            core = solution = self._solve_ray(plain, as_of)
             if self.has_own:
                 solution = self._solve_all(resolver, core)
-            for warning in self._warnings(resolver, solution):
+            whole = self._projects.completed(solution, resolver.python)
+            self._note_additions(whole)
+            for warning in self._warnings(resolver, whole):
                 self._project.progress.warn(f"{self._image.id}: {warning}")
-        if self._app:
-            solution = uvlock.require_same_files(self._app, solution)
-        return layers.lists(
-            self._project.root,
-            self._image,
-            core,
-            self._with_folders(solution, resolver.python),
-            self._sdists,
-            self._wanted,
-        )
-
-    def _take_app(self, app: PythonProject, interpreter: str) -> None:
-        if app.locked:
-            app.lend_locked(self._wanted, self._project.mirrors.python)
-            self._folders += uvlock.add_to(self._wanted, app, interpreter)
-        else:
-            self._wanted.projects.append(app.folder)
-            self._wanted.overrides += app.workspace.setting("override-dependencies", default=[])
-            self._wanted.constraints += app.workspace.setting("constraint-dependencies", default=[])
-        if app.is_package:
-            self._folders.append(Location(app.name, path=app.folder))
+        return layers.lists(self._project.root, self._image, core, whole, self._sdists, self._wanted)
 
     @contextmanager
     def _with_sources(self, resolver: Resolver) -> Iterator[Resolver]:
-        links = [
-            f"--find-links={indexes.with_login(link) if isinstance(link, str) else link}" for link in self._wanted.links
-        ]
+        """A project's own flat indexes are left out here: they serve only what the project takes from them."""
+        own = wanted.of(self._project.root, self._image.contents).links
+        links = [indexes.with_login(link) if isinstance(link, str) else str(link) for link in own]
+        resolver = replace(resolver, settings={"find-links": links})
         if not self._wanted.indexes:
-            yield replace(resolver, options=[*resolver.options, *links])
+            yield resolver
             return
         router = indexes.router(self._wanted, self._project.mirrors.python)
-        with tempfile.TemporaryDirectory() as folder, router.serving(Path(folder)) as options:
-            yield replace(resolver, options=[*options, *links], router=router)
+        with router.listening() as option:
+            yield replace(resolver, options=[option], router=router)
 
-    def _ray_lines(self) -> dict[str, list[str]]:
+    def _ray_lines(self, instead: str = "") -> dict[str, list[str]]:
+        """`instead` is another requirement on Ray than the image's."""
         image = self._image
         name = f"ray[{','.join(image.extras)}]" if image.extras else "ray"
         beside = ["pip", *known_problems.undeclared(image.version, image.extras)]
         if not image.wheels:
-            return {arch: [*beside, f"{name}=={versions.release_of(image.version)}"] for arch in image.architectures}
+            ray = instead or f"{name}=={versions.release_of(image.version)}"
+            return {arch: [*beside, ray] for arch in image.architectures}
         paths = {arch: self._project.root / wheel["path"] for arch, wheel in self._inputs["wheels"].items()}
         return {arch: [*beside, f"{name} @ {path.as_uri()}"] for arch, path in paths.items()}
 
@@ -130,27 +109,35 @@ class Packages:
         return {arch: {name: choice.version for name, choice in own.items()} for arch, own in core.items()}
 
     def _solve_all(self, resolver: Resolver, core: Solution) -> Solution:
-        """The user's entries have no date limit. Ray's own dependencies move only where these force it."""
-        wanted = self._wanted
+        """The user's entries have no date limit. Ray's own dependencies move only where these force it.
+
+        Of a project's lock, only the packages that Ray or the matrix ask for are looked at, and none can move.
+        """
         if resolver.router:
             rays_own = by_package(core).keys() - {canonicalize_name(each.name) for each in self._asked}
             resolver.router.fixed = dict.fromkeys(rays_own, DEFAULT) | resolver.router.fixed
-        own = [*wanted.named, *map(self._line, wanted.located)]
-        lines = {arch: [*listed, *own] for arch, listed in self._ray_lines().items()}
+        located = [each for each in self._wanted.located if not self._projects.is_taken(each.path)]
+        own = [*self._wanted.named, *map(self._line, located)]
         prefer = self._old_pins([files.EXTRA, files.SOURCE, files.COMPILED])
         for arch, packages in core.items():
-            prefer[arch] = {name: choice.version for name, choice in packages.items()} | prefer[arch]
-        projects = [folder / "pyproject.toml" for folder in wanted.projects]
-        resolver = replace(resolver, overrides=wanted.overrides, projects=projects, may_differ=self._marked())
+            for_ray = {name: choice.version for name, choice in packages.items()}
+            prefer[arch] = for_ray | prefer[arch] | self._projects.preferred(arch, resolver.python)
+        constraints = [*resolver.constraints, *self._wanted.constraints]
+        resolver = replace(resolver, constraints=constraints, may_differ=self._marked())
 
-        def solve(constraints: list[str]) -> Solution:
-            limited = replace(resolver, constraints=[*wanted.constraints, *constraints])
-            return self._sdists.solve(limited, lines, prefer, None, prefer_binary=wanted.prefer_binary)
+        def solve(resolver: Resolver, ray: str = "", further: Sequence[str] = ()) -> Solution:
+            lines = {arch: [*listed, *own, *further] for arch, listed in self._ray_lines(ray).items()}
+            return self._sdists.solve(resolver, lines, prefer, None, prefer_binary=self._wanted.prefer_binary)
 
         if self._known:
             with suppress(Unsolvable):  # the user's own pin wins
-                return solve([each.allowed for each in self._known])
-        return solve([])
+                return solve(replace(resolver, constraints=[*constraints, *(each.allowed for each in self._known)]))
+        try:
+            return solve(resolver)
+        except NeedsCompiler:
+            raise
+        except Unsolvable as error:
+            raise conflicts.explained(error, self._image, resolver, self._projects, solve) from None
 
     def _line(self, location: Location) -> str:
         """A git requirement that has not changed keeps its commit."""
@@ -165,19 +152,26 @@ class Packages:
         """The packages that a marker of the user's gives a version by architecture."""
         listed = [*self._asked, *map(Requirement, [*self._wanted.named, *self._wanted.constraints])]
         marked = {canonicalize_name(each.name) for each in listed if "platform_machine" in str(each.marker)}
-        return {*marked, *(each.name for each in self._wanted.located if "platform_machine" in each.marker)}
+        located = (each.name for each in self._wanted.located if "platform_machine" in each.marker)
+        return {*marked, *located, *by_package(self._projects.installed)}
 
-    def _with_folders(self, solution: Solution, python: str) -> Solution:
-        whole = {arch: dict(packages) for arch, packages in solution.items()}
-        for folder in self._folders:
-            assert folder.path and self._app
-            name = folder.name or self._app.locked_name(folder.path)
-            for arch in whole:
-                if not folder.marker or Marker(folder.marker).evaluate(marker_environment(arch, python)):
-                    whole[arch][name] = Choice("", (), {"folder": str(folder.path)}, is_wheel=False)
-        return whole
+    def _note_additions(self, solution: Solution) -> None:
+        """List what the image has beyond its project's own lock."""
+        if not self._projects.locked:
+            return
+        added = {
+            f"{name} {choice.version}": None
+            for arch, own in solution.items()
+            for name, choice in sorted(own.items())
+            if choice.version and name not in self._projects.installed[arch]
+        }
+        count = len(by_package(self._projects.installed))
+        note = f"{self._image.id}: {count} packages are as in {self._projects.lock_names}."
+        beyond = f" Added for Ray's extras and the matrix: {', '.join(added)}." if added else ""
+        self._project.progress.note(note + beyond)
 
     def _warnings(self, resolver: Resolver, solution: Solution) -> Iterator[str]:
+        yield from self._projects.warnings()
         if self._sdists.held or self._wanted.prefer_binary:
             router = resolver.router or indexes.router(self._wanted, self._project.mirrors.python)
             yield from advice.far_behind(self._asked, solution, self._sdists.held, resolver.python, router)

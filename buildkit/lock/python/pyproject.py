@@ -9,11 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
 
-from buildkit.errors import BadInput
 from buildkit.lock.python import locations
 from buildkit.lock.python.wanted import Wanted
 from buildkit.util import files, tomlfile, yamlfile
@@ -139,22 +137,6 @@ class PythonProject:
         """The packages of its uv.lock; empty if it has none."""
         return tables(tomlfile.read(self.uv_lock, tomlfile.LARGEST_LOCK).get("package"))
 
-    def locked_version(self, name: str, environment: dict[str, str]) -> str | None:
-        """Of the versions that its uv.lock has of a package, the one for this Python and platform."""
-        for package in self.locked:
-            markers = package.get("resolution-markers") or ()
-            if package.get("name") == name and (not markers or any(Marker(m).evaluate(environment) for m in markers)):
-                return str(package.get("version"))
-        return None
-
-    def locked_name(self, folder: Path) -> str:
-        """The name that its uv.lock gives the package in a folder."""
-        for package in self.locked:
-            place = package["source"].get("editable") or package["source"].get("directory")
-            if place and (self.workspace.folder / place).resolve() == folder.resolve():
-                return canonicalize_name(package["name"], validate=True)
-        raise BadInput(f"{self.uv_lock} does not name {folder}.", "Run `uv lock`.")
-
     def digest(self) -> str:
         """Changes when its dependencies may have, and not with an edit of its code."""
         parts: list[object] = [self.locked]
@@ -169,15 +151,21 @@ class PythonProject:
                 parts += map(yamlfile.read_text, paths)
         return files.hash_value(repr(parts))
 
-    def lend(self, wanted: Wanted) -> None:
-        """Add the indexes and URLs that its files name."""
+    @property
+    def urls(self) -> list[str]:
+        """The git repositories and files that its pyproject.toml files and its uv.lock name."""
+        found = []
         for project in self.family:
-            wanted.urls += [each.url for each in project.dependencies if each.url and "://" in each.url]
-            wanted.urls += _urls(source for _, source in project._sources())
+            found += [each.url for each in project.dependencies if each.url and "://" in each.url]
+            found += _urls(source for _, source in project._sources())
+        return [*found, *_urls(dig(package, "source", default={}) for package in self.locked)]
+
+    def lend(self, wanted: Wanted) -> None:
+        """Add the indexes that a lock's inputs record. `sources.all_wanted` has those that are really asked."""
+        wanted.urls += self.urls
         for project in dict.fromkeys([self, self.workspace]):
             for index in tables(project.setting("index", default=[])):
                 self._lend_index(wanted, index)
-        wanted.urls += _urls(dig(package, "source", default={}) for package in self.locked)
 
     def _lend_index(self, wanted: Wanted, index: dict[str, Any]) -> None:
         name, url = dig(index, "name", default=""), str(index.get("url", ""))
@@ -186,14 +174,3 @@ class PythonProject:
         if "://" in url and not locations.is_default_index(url) and (tied or not index.get("explicit")):
             known = wanted.add_index(url, name, tied if index.get("explicit") else ())
             wanted.fixed |= dict.fromkeys(tied, known)
-
-    def lend_locked(self, wanted: Wanted, mirror: str | None) -> None:
-        """Add the index that its uv.lock has each package from."""
-        for package in self.locked:
-            url = str(dig(package, "source", "registry", default=""))
-            if "://" not in url:
-                wanted.links += [self.workspace.folder / url] if url else []
-            elif locations.is_default_index(url) or locations.key(url) == locations.key(mirror or ""):
-                wanted.fixed.setdefault(package["name"], "")
-            else:
-                wanted.fixed[package["name"]] = wanted.add_index(url)

@@ -36,6 +36,8 @@ class Index:
     """With its login, percent-encoded."""
     packages: Sequence[str] = ()
     """Patterns of the names that are tied to it. An index with none is asked for every name, before the default."""
+    explicit: bool = False
+    """Whether it is asked only for the names that are fixed to it."""
 
     @property
     def plain_url(self) -> str:
@@ -91,7 +93,7 @@ class Router:
             return self.indexes[DEFAULT]
         if package not in self.fixed:
             for index in self.indexes.values():
-                has = False if index.packages or index.name == DEFAULT else self._has(index, package)
+                has = False if index.packages or index.explicit or index.name == DEFAULT else self._has(index, package)
                 if has is None:
                     return None
                 if has:
@@ -107,9 +109,23 @@ class Router:
         self.refusals[index.name] = status
         return None
 
+    def logins(self) -> str:
+        """Return tables for a uv.toml. uv asks an explicit index for nothing, but it learns the login."""
+        return "".join(
+            f'[[index]]\nname = "known-{number}"\nurl = {json.dumps(index.url)}\nexplicit = true\n'
+            for number, index in enumerate(self.indexes.values())
+        )
+
     @contextmanager
     def serving(self, folder: Path) -> Iterator[list[str]]:
         """Yields uv's options for this router. Their file in `folder` holds the logins."""
+        (folder / "uv.toml").write_text(self.logins(), "utf-8")
+        with self.listening() as option:
+            yield [f"--config-file={folder / 'uv.toml'}", option]
+
+    @contextmanager
+    def listening(self) -> Iterator[str]:
+        """Yields the option that makes this router uv's default index."""
         router = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -129,14 +145,8 @@ class Router:
             request_queue_size = 128
 
         with Server(("127.0.0.1", 0), Handler) as server:
-            # uv asks an explicit index for nothing, but it learns the login.
-            known = (
-                f'[[index]]\nname = "known-{number}"\nurl = {json.dumps(index.url)}\nexplicit = true\n'
-                for number, index in enumerate(self.indexes.values())
-            )
-            (folder / "uv.toml").write_text("".join(known), "utf-8")
             threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
             try:
-                yield [f"--config-file={folder / 'uv.toml'}", f"--default-index=http://127.0.0.1:{server.server_port}"]
+                yield f"--default-index=http://127.0.0.1:{server.server_port}"
             finally:
                 server.shutdown()

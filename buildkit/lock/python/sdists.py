@@ -1,7 +1,7 @@
 """Packages with no wheel. One of pure Python is built with no setting; one with native code only if it is named."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -9,13 +9,21 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from buildkit.errors import BadInput
-from buildkit.lock.python import uv
 from buildkit.lock.python.uv import Choice
 from buildkit.lock.python.wheels import ALL, Resolver, Solution, Unbuildable, Unsolvable, by_package
 
 # A build that needs a compiler then fails at once, as it would on the build platform.
 _NO_COMPILER = {"CC": "false", "CXX": "false", "FC": "false", "CARGO": "false", "MATURIN_NO_INSTALL_RUST": "1"}
 _TRIAL_SECONDS = 300
+
+
+class NeedsCompiler(Unsolvable):
+    """The requirements can be met only by compiling a package that the matrix does not name."""
+
+
+def _compile_remedy(names: Collection[str]) -> str:
+    remedy = f"To build it on the target platform, add:  compile: [{', '.join(names)}]"
+    return f"{remedy}\nThe libraries that it builds against go under build_apt."
 
 
 @dataclass
@@ -26,6 +34,8 @@ class Sdists:
     held: dict[str, str] = field(default_factory=dict)
     """Each package that is held to its wheels, and why."""
     _pure: set[tuple[str, str]] = field(default_factory=set)
+    is_untried: Callable[[str], bool] = lambda name: False
+    """Whether a package's build needs the image's other packages. The builder judges those."""
 
     def is_compiled(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.compile)
@@ -45,7 +55,9 @@ class Sdists:
                 return replace(resolver, only_binary=(ALL,)).solve(wanted, prefer, as_of)
         while True:
             try:
-                solution = replace(resolver, only_binary=tuple(self.held)).solve(wanted, prefer, as_of)
+                solution = replace(resolver, only_binary=(*resolver.never_built, *self.held)).solve(
+                    wanted, prefer, as_of
+                )
                 native = self._native(resolver, solution)
             except Unbuildable as error:
                 if self.is_compiled(error.package) or error.package in self.held:
@@ -62,11 +74,17 @@ class Sdists:
             self.held |= native
 
     def _explained(self, error: Unsolvable) -> Unsolvable:
-        if not (blamed := [name for name in self.held if name in error.cause]):
+        if not (blamed := [name for name in self.held if name in error.explanation]):
             return error
         reasons = "".join(f"\n{name} was held to its wheels: {self.held[name]}." for name in blamed)
-        remedy = f"To build it on the target platform, add:  compile: [{', '.join(blamed)}]"
-        return Unsolvable(error.cause + reasons, f"{remedy}\nThe libraries that it builds against go under build_apt.")
+        return NeedsCompiler(error.cause + reasons, _compile_remedy(blamed), error.explanation)
+
+    def require_pure(self, resolver: Resolver, solution: Solution, lock: Path) -> None:
+        """Refuse the sdists of a project's own lock that need a compiler. There is no other version to step down to."""
+        if native := self._native(resolver, solution):
+            reasons = "".join(f"\n{name} {reason}." for name, reason in native.items())
+            cause = f"{resolver.image}: {lock} has packages that must be compiled.{reasons}"
+            raise NeedsCompiler(cause, f"{_compile_remedy(native)} Or leave that architecture out of 'architectures'.")
 
     def _native(self, resolver: Resolver, solution: Solution) -> dict[str, str]:
         """Folders and git commits have no other version to step down to, so the builder judges those."""
@@ -79,15 +97,16 @@ class Sdists:
                 if name in self.held:
                     raise BadInput(f"{name} has no wheel for {arch}.", f"To build it there, add:  compile: [{name}]")
                 if has_native_wheel or not self._is_pure(resolver, name, choice):
-                    found[name] = f"{choice.version} has no wheel for {arch}, and does not build as pure Python"
+                    lacking = " or ".join(each for each, other in choices.items() if not other.is_wheel)
+                    found[name] = f"{choice.version} has no wheel for {lacking}, and does not build as pure Python"
         return found
 
     def _is_pure(self, resolver: Resolver, name: str, choice: Choice) -> bool:
-        if (name, choice.version) not in self._pure:
+        if not self.is_untried(name) and (name, choice.version) not in self._pure:
             with tempfile.TemporaryDirectory() as scratch:
-                command = ["pip", "install", "--quiet", "--no-deps", *resolver.options, f"--target={scratch}"]
+                command = ["pip", "install", "--quiet", "--no-deps", "--target=built"]
                 command += [f"--python={resolver.interpreter}", f"--no-binary={name}", f"{name}=={choice.version}"]
-                done = uv.run(command, Path(scratch), {**resolver.environment, **_NO_COMPILER}, timeout=_TRIAL_SECONDS)
+                done = resolver.run(command, Path(scratch), _NO_COMPILER, _TRIAL_SECONDS)
                 if done.code != 0 or any(path.suffix in (".so", ".dylib") for path in Path(scratch).rglob("*")):
                     return False
             self._pure.add((name, choice.version))

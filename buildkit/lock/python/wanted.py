@@ -33,6 +33,10 @@ class Wanted:
     """The index of each package that a project's own lock has placed."""
     urls: list[str] = field(default_factory=list, repr=False)
     """Those of git repositories and files that only a project's own files name."""
+    explicit: set[str] = field(default_factory=set)
+    """The indexes that are asked only for the packages that a project assigns to them."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Further names that a lock may have for an index, with the name that it has here."""
 
     def add(self, text: str, folder: Path) -> None:
         """Raises ValueError for what is no requirement."""
@@ -85,7 +89,8 @@ class Wanted:
             self.add_index(value)
         elif option == "--index-url" and not locations.is_default_index(value):
             raise ValueError(
-                "the option --index-url cannot be locked. Put that URL under indexes.python in the matrix."
+                "the option --index-url cannot be locked. Remove it, and put that URL under indexes.python in the "
+                "matrix. If it has only some packages, write --extra-index-url instead."
             )
         elif option not in (*_WITHOUT_EFFECT, "--index-url"):
             raise ValueError(f"the option {line} cannot be locked. Correct or remove it.")

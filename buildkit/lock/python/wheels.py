@@ -4,21 +4,25 @@ import re
 import sys
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 from packaging.version import Version
 
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock import entries
 from buildkit.lock.entries import Entry
-from buildkit.lock.python import indexes, uv
-from buildkit.lock.python.router import Router
+from buildkit.lock.python import indexes, locations, uv
+from buildkit.lock.python.indexes import Source
+from buildkit.lock.python.router import DEFAULT, Index, Router
 from buildkit.lock.python.uv import Choice
+from buildkit.util import processes, tomlfile
 from buildkit.util.arch import MACHINE, manylinux
 
 _ROUNDS = 20
+_CHANGING_PINS = ("override-dependencies", "constraint-dependencies", "exclude-dependencies")
 ALL = ":all:"
 
 Solution = dict[str, dict[str, Choice]]
@@ -27,6 +31,11 @@ Solution = dict[str, dict[str, Choice]]
 
 class Unsolvable(BadInput):
     """No versions meet the requirements."""
+
+    def __init__(self, cause: str, remedy: str = "", explanation: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.explanation = explanation
+        """uv's own words."""
 
 
 class Unbuildable(BadInput):
@@ -54,7 +63,7 @@ class Resolver:
     python: str
     glibc: str
     environment: Mapping[str, str]
-    options: Sequence[str] = ("--no-config",)
+    options: Sequence[str] = ()
     """For uv: where packages come from."""
     router: Router | None = None
     interpreter: str = sys.executable
@@ -70,6 +79,28 @@ class Resolver:
     """Packages that get their newest version, even if others must move for it."""
     may_differ: Collection[str] = field(default_factory=frozenset)
     """Packages that markers give each architecture its own version of."""
+    selection: Sequence[str] = ()
+    """uv's options for the extras and groups of `projects`."""
+    settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """Keys of uv.toml. They reach uv in a file, since they may hold logins."""
+    direct: Sequence[tuple[Source, Mapping[str, Any]]] = field(default=(), repr=False)
+    """A project's own indexes, each with its [[index]] table. uv asks these by itself, before the router."""
+    fixed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """For each architecture, the index of each package that a project's own lock has placed."""
+    never_built: Collection[str] = ()
+    """Packages that a project's settings hold to their wheels."""
+    no_binary: Collection[str] = ()
+    """Packages that are built from their sdist even if they have a wheel."""
+
+    def run(
+        self, arguments: Sequence[str], folder: Path, variables: Mapping[str, str], timeout: float = 3600
+    ) -> processes.Finished:
+        """Run uv with these sources and settings, in a private folder."""
+        tables = [f"[[index]]\n{tomlfile.text_of(table)}" for _, table in self.direct if table]
+        logins = self.router.logins() if self.router else ""
+        (folder / "uv.toml").write_text("".join([tomlfile.text_of(self.settings), *tables, logins]), "utf-8")
+        command = [*arguments, "--config-file=uv.toml", *self.options]
+        return uv.run(command, folder, {**self.environment, **variables}, timeout=timeout)
 
     def resolve(
         self, wanted: Mapping[str, Sequence[str]], prefer: Mapping[str, str], as_of: date | None
@@ -129,10 +160,65 @@ class Resolver:
             for name, listed in texts.items():
                 (folder / name).write_text("\n".join(listed), "utf-8")
             limits = ["--constraints=limits.in", "--overrides=overrides.in", *self._date_limit(as_of)]
+            limits += [f"--no-binary={name}" for name in self.no_binary]
             limits += [f"--upgrade-package={name}" for name in self.upgraded]
-            self._uv(arch, folder, "wanted.in", *map(str, self.projects), *limits, "--output-file=pins.txt")
-            self._uv(arch, folder, "pins.txt", "--no-deps", "--output-file=pylock.toml")
-            return uv.read_pylock(folder / "pylock.toml", self.router)
+            if self.router and (fixed := self.fixed.get(arch)):
+                self.router.fixed |= fixed
+                # uv remembers the router's answer, which may have been for the other architecture.
+                elsewhere = {name for own in self.fixed.values() for name, index in own.items() if index}
+                limits += [f"--refresh-package={name}" for name in sorted(elsewhere)]
+            output = ["--no-header", "--no-annotate", "--emit-index-annotation", "--output-file=pins.txt"]
+            self._uv(arch, folder, "wanted.in", *map(str, self.projects), *self.selection, *limits, *output)
+            by_source = self._by_source((folder / "pins.txt").read_text("utf-8"))
+            found = self._files(arch, folder, by_source.pop(None, []), self.router)
+        for source, pins in by_source.items():
+            found |= self.files(arch, pins, source)
+            if self.router and source and source.name in self.router.indexes:
+                self.router.fixed |= {pin.partition("=")[0]: source.name for pin in pins}
+        return found
+
+    def _by_source(self, pins: str) -> dict[Source | None, list[str]]:
+        """Group uv's output by the project's index that it names for each package."""
+        sources = {locations.key(source.url): source for source, _ in reversed(self.direct)}
+        found: dict[Source | None, list[str]] = {}
+        for line, url in re.findall(r"^([^\s#].*)(?:\n\s+# from (.+))?", pins, re.M):
+            source = sources.get(locations.key(url.removeprefix("file://"))) if url else None
+            name = line.partition("==")[0]
+            if source and self.router and (tied := self.router.tied(name)) and tied.name != source.name:
+                cause = f"{self.image}: the matrix ties {name} to the index '{tied.name}', and its project to another."
+                raise BadInput(cause, "Name the same index in both, or change 'packages' under extra_indexes.")
+            found.setdefault(source, []).append(line.replace("==", "===", 1) if url else line)
+        return found
+
+    def files(self, arch: str, pins: Sequence[str], source: Source | None) -> dict[str, Choice]:
+        """Return what one source offers of these exact versions. Nothing is resolved, and no other source is asked."""
+        alone = replace(self, options=(), router=None, direct=(), settings=dict(self.settings))
+        logins = self.router
+        if source:
+            place = {"no-index": True, "find-links": [source.url]} if source.flat else {"find-links": []}
+            variables = {} if source.flat else {"UV_DEFAULT_INDEX": source.url}
+            alone = replace(alone, environment={**self.environment, **variables}, settings={**self.settings, **place})
+            logins = Router([Index(DEFAULT, source.url)], {})
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                found = alone._files(arch, Path(scratch), pins, logins)
+            except Unsolvable:
+                if source:
+                    source.require_login(pins[0].partition("=")[0])
+                raise
+        origin = source.origin if source else {}
+        return {name: replace(choice, origin=choice.origin or origin) for name, choice in found.items()}
+
+    def _files(self, arch: str, folder: Path, pins: Sequence[str], router: Router | None) -> dict[str, Choice]:
+        (folder / "exact.in").write_text("\n".join(pins), "utf-8")
+        # What is pinned must stay, whatever the project overrides or excludes.
+        plain = {key: value for key, value in self.settings.items() if key not in _CHANGING_PINS}
+        options = ["--no-deps", *(f"--no-binary={name}" for name in self.no_binary), "--output-file=pylock.toml"]
+        replace(self, settings=plain)._uv(arch, folder, "exact.in", *options)
+        mirror = self.environment.get("UV_DEFAULT_INDEX")
+        return uv.read_pylock(
+            folder / "pylock.toml", router or (Router([Index(DEFAULT, mirror)], {}) if mirror else None)
+        )
 
     def _date_limit(self, as_of: date | None) -> list[str]:
         """Ray itself is exempt, and so is what comes from another index, which may keep no dates."""
@@ -148,19 +234,21 @@ class Resolver:
 
     def _uv(self, arch: str, folder: Path, *arguments: str) -> None:
         command = [
-            *("pip", "compile", "--quiet", *self.options, *(f"--only-binary={name}" for name in self.only_binary)),
+            *("pip", "compile", "--quiet", *(f"--only-binary={name}" for name in self.only_binary)),
             *(f"--python-version={self.python}", f"--python-platform={MACHINE[arch]}-{manylinux(self.glibc)}"),
             *(f"--python={self.interpreter}", *arguments),
         ]
-        done = uv.run(command, folder, self.environment)
+        done = self.run(command, folder, {})
         said, target = done.stderr.strip(), f"{self.image}-{arch}"
         if done.code == 0:
             return
         if self.router and self.router.refusals:
             raise indexes.refusal(self.router.refusals)
         if "No solution found" in said:
+            for source, _ in self.direct:
+                source.require_login("pip")
             remedy = "Loosen the entry that conflicts, or exclude this cell."
-            raise Unsolvable(f"{target}: its Python packages cannot be resolved.\n{said}", remedy)
+            raise Unsolvable(f"{target}: its Python packages cannot be resolved.\n{said}", remedy, said)
         if broken := re.search(r"Failed to (?:download and )?build `([\w.-]+)==", said):
             remedy = "Install what its build needs on this machine too, or ask for a version that has a wheel."
             raise Unbuildable(

@@ -4,7 +4,9 @@ With no architecture it runs once, on the build platform, and takes pure Python 
 """
 
 import argparse
+import json
 import os
+import platform
 import shutil
 import sys
 from contextlib import nullcontext
@@ -17,6 +19,16 @@ from router import Index, Router
 
 BUILT = Path("/built")
 _TREES = Path("/tmp/trees")
+_ENVIRONMENTS = Path("/tmp/environments")
+# The tree comes without its .git. These tell the version to the backends that would ask git for it.
+_FIRST_VERSION_VARIABLE = "SETUPTOOLS_SCM_PRETEND_VERSION"
+_VERSION_VARIABLES = (
+    _FIRST_VERSION_VARIABLE,
+    "UV_DYNAMIC_VERSIONING_BYPASS",
+    "PDM_BUILD_SCM_VERSION",
+    "POETRY_DYNAMIC_VERSIONING_BYPASS",
+    "PBR_VERSION",
+)
 
 
 def is_native(path: Path) -> bool:
@@ -34,36 +46,67 @@ def source_of(entry: Entry) -> tuple[str, list[str]]:
     return origins.requirement(entry), ["--require-hashes", f"--no-binary={entry.name}"]
 
 
-def build(entry: Entry, options: list[str], version: str, *, pure: bool) -> None:
+def remedy_for(entry: Entry, *, pure: bool) -> str:
+    if pure:
+        text = f"If {entry.name} has native code, add to the matrix:  compile: [{entry.name}]"
+    else:
+        text = f"If {entry.name} lacks a header or a program, add its package under build_apt."
+    if entry.origin.keys() & {"folder", "git"}:
+        text += (
+            " The build has no .git. Only setuptools-scm, hatch-vcs, uv-dynamic-versioning, pdm-backend, pbr and"
+            " poetry-dynamic-versioning can be told the version; with another backend, state it in the project."
+        )
+    return text
+
+
+def build(entry: Entry, options: list[str], told: dict[str, str], *, pure: bool) -> None:
     lines, own = source_of(entry)
     prefix = BUILT / (entry.machine or "any") / entry.name
     environment = {
         "no_proxy": ",".join(filter(None, (os.environ.get("no_proxy"), "127.0.0.1"))),
         "PATH": f"/opt/ray/bin:{os.environ['PATH']}",
         "CPPFLAGS": "-g0",  # debugging symbols would hold the name of a temporary folder
-        # The tree comes without its .git.
-        "SETUPTOOLS_SCM_PRETEND_VERSION": entry.version or version,
+        **told,
     }
     environment["NO_PROXY"] = environment["no_proxy"]
-    remedy = f"If {entry.name} has native code, add to the matrix:  compile: [{entry.name}]"
+    # A package that the project builds without isolation sees the image's other packages.
+    if others := json.loads(entry.origin.get("build", "{}")).get("environment"):
+        place = _ENVIRONMENTS / entry.name
+        if not origins.install("\n".join(others), place, options, environment):
+            sys.exit(f"The packages that {entry.name} is built with could not be installed.")
+        environment["PYTHONPATH"] = str(next(place.glob("lib/python3*/site-packages")))
+        environment["PATH"] = f"{place / 'bin'}:{environment['PATH']}"
+        own.append("--no-build-isolation")
     if not origins.install(lines, prefix, [*options, *own], environment):
-        sys.exit(remedy if pure else f"If {entry.name} lacks a header or a program, add its package under build_apt.")
+        sys.exit(remedy_for(entry, pure=pure))
     if pure and (native := next(filter(is_native, prefix.rglob("*")), None)):
-        sys.exit(f"{entry.name} holds {native.name}, which is for one CPU. {remedy}")
+        sys.exit(f"{entry.name} holds {native.name}, which is for one CPU. {remedy_for(entry, pure=True)}")
+
+
+def build_with_settings(entry: Entry, listed: list[Entry], arguments: argparse.Namespace) -> None:
+    """A build's own requirements may be private too, so uv asks the router for them."""
+    settings = json.loads(entry.origin.get("build", "{}"))
+    fixed = {each.name: each.origin.get("index", "") for each in listed}
+    fixed |= {name: index for machine, name, index in settings.get("indexes", ()) if machine == platform.machine()}
+    indexes = [Index(**index) for index in origins.known()["indexes"]]
+    router = Router(indexes, {name: origins.index_name(index) for name, index in fixed.items()})
+    config = origins.SCRATCH / "uv.toml"
+    config.write_text(settings.get("settings", "") + router.logins(), "utf-8")
+    variables = _VERSION_VARIABLES if arguments.tell_all_backends else [_FIRST_VERSION_VARIABLE]
+    told = dict.fromkeys(variables, entry.version or arguments.version)
+    with router.listening() if len(indexes) > 1 else nullcontext("") as option:
+        build(entry, [f"--config-file={config}", *filter(None, [option])], told, pure=not arguments.arch)
 
 
 parser = argparse.ArgumentParser()
 parser.add_argument("listing", type=Path)
 parser.add_argument("--arch", choices=origins.MACHINES)
 parser.add_argument("--version", default="0", help="for a folder that would ask git for its version")
-arguments = parser.parse_args()
+parser.add_argument("--tell-all-backends", action="store_true", help="without it, an older lock keeps its digest")
+given = parser.parse_args()
 
-listed = entries.parse(arguments.listing.read_text())
-indexes = [Index(**index) for index in origins.known()["indexes"]]
-# A build's own requirements may be private too.
-router = Router(indexes, {entry.name: entry.origin.get("index", "") for entry in listed})
 BUILT.mkdir()
-with router.serving(origins.SCRATCH) if len(indexes) > 1 else nullcontext(["--no-config"]) as options:
-    for entry in listed:
-        if not arguments.arch or entry.applies_to(origins.MACHINES[arguments.arch]):
-            build(entry, options, arguments.version, pure=not arguments.arch)
+packages = entries.parse(given.listing.read_text())
+for package in packages:
+    if not given.arch or package.applies_to(origins.MACHINES[given.arch]):
+        build_with_settings(package, packages, given)

@@ -1,5 +1,7 @@
 """Where the packages of a list come from. URLs and logins arrive as a secret, so no layer or log has them."""
 
+from __future__ import annotations
+
 import json
 import os
 import subprocess
@@ -21,7 +23,15 @@ def known() -> Any:
     return json.loads(_SECRET.read_text()) if _SECRET.exists() else {"indexes": [], "urls": {}, "links": []}
 
 
+def index_name(name: str) -> str:
+    """A lock may know an index by another name than the secret does."""
+    if any(index["name"] == name for index in known()["indexes"]):
+        return name
+    return str(known().get("aliases", {}).get(name, name))
+
+
 def index_url(name: str) -> str:
+    name = index_name(name)
     url: str = _required({index["name"]: index["url"] for index in known()["indexes"]}, name, f"the index {name}")
     return url
 
@@ -56,14 +66,15 @@ def install(lines: str, prefix: Path, options: list[str], environment: dict[str,
 
 def install_wheels(listing: Path, machine: str, manylinux: str, prefix: Path, options: list[str]) -> None:
     """Each index is asked for its own packages alone."""
-    by_index: dict[str, str] = {}
+    by_index: dict[str | None, str] = {}
     for entry in parse(listing.read_text()):
         if entry.applies_to(machine):
-            index = entry.origin.get("index", "")
+            index = None if "links" in entry.origin else entry.origin.get("index", "")
             by_index[index] = by_index.get(index, "") + requirement(entry)
     options = [*options, "--no-config", f"--python-platform={machine}-{manylinux}", "--only-binary=:all:"]
     prefix.mkdir(parents=True)
     for index, lines in by_index.items():
         environment = {"UV_DEFAULT_INDEX": index_url(index)} if index else {}
-        if not install(lines, prefix, [*options, "--require-hashes"], environment):
+        only_links = ["--no-index"] if index is None else []
+        if not install(lines, prefix, [*options, *only_links, "--require-hashes"], environment):
             sys.exit(1)

@@ -1,35 +1,41 @@
-"""Take a project's packages from its own uv.lock, at exactly those versions."""
+"""How an earlier release read a uv.lock. `lock.python.readers` does that now."""
 
-import os
 import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 from buildkit.errors import BadInput
 from buildkit.lock.python import uv
 from buildkit.lock.python.locations import Location
 from buildkit.lock.python.pyproject import PythonProject
+from buildkit.lock.python.readers.tools import Tools
+from buildkit.lock.python.readers.uv import UvReader
+from buildkit.lock.python.sources import source_of
 from buildkit.lock.python.uv import Choice
 from buildkit.lock.python.wanted import Wanted
 from buildkit.lock.python.wheels import Solution
 
 
-def _require_current(project: PythonProject, interpreter: str) -> None:
-    """With the user's own settings, as their `uv lock --check` would run."""
-    theirs = {name: value for name, value in os.environ.items() if name.startswith("UV_") and name != "UV_FROZEN"}
-    command = ["lock", "--check", f"--python={interpreter}"]
-    done = uv.run([*command, "--offline"], project.folder, theirs)
-    # Only these are looked at again. For the rest, going online would just resolve what is out of date anyway.
-    is_open = any("url" in package.get("source", {}) or "version" not in package for package in project.locked)
-    if done.code != 0 and (is_open or any(each.has_dynamic_dependencies for each in project.family)):
-        done = uv.run(command, project.folder, theirs)
-    if done.code != 0:
-        said = "\n".join(done.stderr.strip().splitlines()[-8:])
-        raise BadInput(f"{project.uv_lock} is out of date.\n{said}", f"Run `uv lock` in {project.workspace.folder}.")
+def locked_name(project: PythonProject, folder: Path) -> str:
+    """The name that a uv.lock gives the package in a folder."""
+    for package in project.locked:
+        place = package["source"].get("editable") or package["source"].get("directory")
+        if place and (project.workspace.folder / place).resolve() == folder.resolve():
+            return str(package["name"])
+    raise BadInput(f"{project.uv_lock} does not name {folder}.", "Run `uv lock`.")
+
+
+def lend_locked(project: PythonProject, wanted: Wanted, mirror: str | None) -> None:
+    """Add the index that a uv.lock has each package from."""
+    for entry in UvReader(project).entries:
+        for source in (source_of(wanted, url, mirror) for url in entry.indexes):
+            if not source.flat:
+                wanted.fixed[entry.name] = source.name
 
 
 def add_to(wanted: Wanted, project: PythonProject, interpreter: str) -> list[Location]:
     """Add the project's locked packages, without its dependency groups. Return the folders that it depends on."""
-    _require_current(project, interpreter)
+    UvReader(project).require_current(Tools(interpreter))
     command = ["export", "--frozen", "--no-default-groups", "--no-emit-project", f"--package={project.name}"]
     with tempfile.TemporaryDirectory() as scratch:
         options = ["--no-hashes", "--no-annotate", "--no-header", f"--python={interpreter}", f"--cache-dir={scratch}"]

@@ -1,0 +1,160 @@
+"""What a project's own lock installs on each architecture: its versions, its files and its indexes, as they are."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import requests
+from packaging import tags
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+from pypi_simple import NoSuchProjectError
+
+from buildkit.errors import BadInput
+from buildkit.lock.python import index as python_index
+from buildkit.lock.python import indexes, locations, sources
+from buildkit.lock.python.indexes import Source
+from buildkit.lock.python.locations import Location
+from buildkit.lock.python.readers.locked import Locked
+from buildkit.lock.python.readers.protocol import Reader
+from buildkit.lock.python.uv import Choice
+from buildkit.lock.python.uv_settings import UvSettings
+from buildkit.lock.python.wanted import Wanted
+from buildkit.lock.python.wheels import Resolver, Unsolvable
+from buildkit.util.arch import MACHINE
+
+
+def wheel_tags(python: str, arch: str, glibc: str) -> frozenset[tags.Tag]:
+    """Return the tags of the wheels that run in an image."""
+    version = tuple(int(part) for part in python.split(".")[:2])
+    kinds = [f"manylinux_2_{minor}" for minor in range(5, int(glibc.split(".")[1]) + 1)]
+    platforms = [
+        f"{kind}_{MACHINE[arch]}" for kind in (*kinds, "manylinux1", "manylinux2010", "manylinux2014", "linux")
+    ]
+    name = f"cp{version[0]}{version[1]}"
+    return frozenset([*tags.cpython_tags(version, [name], platforms), *tags.compatible_tags(version, name, platforms)])
+
+
+def _fits(file_name: str, usable: frozenset[tags.Tag]) -> bool:
+    try:
+        return not usable.isdisjoint(parse_wheel_filename(file_name)[3])
+    except InvalidWheelFilename:
+        return False
+
+
+def line_of(package: Locked) -> str:
+    """Return the requirement that only this package meets. With `==`, a version such as 2.8.0+cpu would do too."""
+    if not (place := package.location):
+        return f"{package.name}==={package.version}"
+    return place.line(place.url if place.is_git or not place.url else indexes.with_login(place.url))
+
+
+def _without_files(package: Locked, place: Location) -> Choice | None:
+    """A commit or a folder is what the lock says. There is nothing to look up."""
+    if place.is_git:
+        repository, commit, subdirectory = locations.split_git(place.url)
+        origin = {"git": locations.key(repository), "commit": commit, "subdirectory": subdirectory}
+        return Choice(package.version, (), {key: value for key, value in origin.items() if value}, is_wheel=False)
+    if place.path and place.path.is_dir():
+        return Choice("", (), {"folder": str(place.path)}, is_wheel=False)
+    return None
+
+
+@dataclass(frozen=True)
+class Installer:
+    """Turns the packages of one project's lock into choices, after it has asked their indexes for those files."""
+
+    reader: Reader
+    resolver: Resolver
+    wanted: Wanted
+    mirror: str | None
+    settings: UvSettings
+
+    def source_of(self, package: Locked) -> Source | None:
+        """The index that a package is taken from. One that the matrix ties it to wins, if it has the same files."""
+        if package.location:
+            return None
+        if self.resolver.router and (tied := self.resolver.router.tied(package.name)):
+            return Source(tied.name, tied.url)
+        candidates = [sources.source_of(self.wanted, url, self.mirror) for url in package.indexes or [""]]
+        return next((each for each in candidates[:-1] if _has_files(each, package)), candidates[-1])
+
+    def choices(self, arch: str, packages: Sequence[Locked]) -> dict[str, Choice]:
+        found: dict[str, Choice] = {}
+        by_source: dict[Source | None, list[Locked]] = {}
+        for package in packages:
+            if package.location and (choice := _without_files(package, package.location)):
+                found[package.name] = choice
+            else:
+                by_source.setdefault(self.source_of(package), []).append(package)
+        usable = wheel_tags(self.resolver.python, arch, self.resolver.glibc)
+        for source, listed in by_source.items():
+            from_sdist = [each.name for each in listed if source and self._needs_sdist(each, arch, usable)]
+            resolver = replace(self.resolver, only_binary=(), no_binary=from_sdist)
+            try:
+                offered = resolver.files(arch, [line_of(each) for each in listed], source)
+            except Unsolvable as error:
+                raise self._gone(arch, listed, error) from None
+            found |= {each.name: self._narrowed(each, offered[each.name]) for each in listed}
+        return found
+
+    def _needs_sdist(self, package: Locked, arch: str, usable: frozenset[tags.Tag]) -> bool:
+        """Refuses a package of which the lock has no file that the image can use."""
+        has_wheel = not package.files or any(_fits(name, usable) for name in package.files)
+        if has_wheel and package.name not in self.settings.names("no-binary-package"):
+            return False
+        may_build = not (self.settings.is_set("no-build") or package.name in self.settings.names("no-build-package"))
+        if may_build and not all(name.endswith(".whl") for name in package.files):
+            return True
+        raise BadInput(
+            f"{self.resolver.image}-{arch}: {self.reader.lock_file} has no wheel of {package.name} {package.version} "
+            f"for Python {self.resolver.python} on {arch}, and no sdist that may be built.",
+            f"Leave {arch} out of 'architectures', give the app another 'python', or {self._move([package.name])}.",
+        )
+
+    def _move(self, names: Sequence[str]) -> str:
+        command = " ".join(self.reader.upgrade_command(names))
+        return f"run `{command}`" if command else f"lock another version of {', '.join(names)}"
+
+    def _gone(self, arch: str, listed: Collection[Locked], error: Unsolvable) -> BadInput:
+        words = set(error.explanation.replace("=", " ").split())
+        named = ([each for each in listed if each.name in words] or list(listed))[:5]
+        versions = ", ".join(f"{each.name} {each.version}" for each in named)
+        return BadInput(
+            f"{self.resolver.image}-{arch}: {self.reader.lock_file} has {versions}, which its index no longer has, "
+            f"or not for this platform.\n{error.explanation}",
+            f"Check that it is the right index. To lock another version, {self._move([each.name for each in named])}.",
+        )
+
+    def _narrowed(self, package: Locked, choice: Choice) -> Choice:
+        """Keep only the files that the lock knows, if it has their hashes."""
+        known = set(filter(None, package.files.values()))
+        if not known:
+            return choice
+        if known.isdisjoint(choice.hashes):
+            raise BadInput(
+                f"the index has other files of {package.name} {choice.version} than {self.reader.lock_file} names.",
+                f"Check where it comes from. If the index is right, {self._move([package.name])}.",
+            )
+        return replace(choice, hashes=sorted(known.intersection(choice.hashes)))
+
+
+def _has_files(source: Source, package: Locked) -> bool:
+    """For a lock that does not say which of the project's indexes a package is from."""
+    if "://" not in source.url:
+        return any(Path(source.url, name).exists() for name in package.files)
+    source.require_login(package.name)
+    try:
+        if source.flat:
+            page = requests.get(source.url, timeout=60, verify=python_index.verification()).text
+            return any(name in page for name in package.files)
+        offered: Mapping[str, str | None] = {
+            file.filename: file.digests.get("sha256") for file in python_index.files_of(source.url, package.name)
+        }
+    except NoSuchProjectError:
+        return False
+    except requests.RequestException as error:
+        status = error.response.status_code if error.response is not None else 0
+        if status == 403:  # an index in object storage answers so for what it lacks
+            return False
+        raise indexes.refusal({source.name: status}) from None
+    return any(name in offered and offered[name] in (None, digest) for name, digest in package.files.items())
