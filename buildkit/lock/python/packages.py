@@ -153,7 +153,8 @@ class Packages:
         listed = [*self._asked, *map(Requirement, [*self._wanted.named, *self._wanted.constraints])]
         marked = {canonicalize_name(each.name) for each in listed if "platform_machine" in str(each.marker)}
         located = (each.name for each in self._wanted.located if "platform_machine" in each.marker)
-        return {*marked, *located, *by_package(self._projects.installed)}
+        sourced = (name for reader in self._projects.all for name in reader.project.marked_sources)
+        return {*marked, *located, *sourced, *by_package(self._projects.installed)}
 
     def _note_additions(self, solution: Solution) -> None:
         """List what the image has beyond its project's own lock."""

@@ -100,6 +100,11 @@ class PythonProject:
         for name, sources in self.setting("sources", default={}).items():
             yield from ((canonicalize_name(name), source) for source in tables(sources))
 
+    @property
+    def marked_sources(self) -> set[str]:
+        """The packages whose source depends on a marker."""
+        return {name for project in self.family for name, source in project._sources() if "marker" in source}
+
     @cached_property
     def family(self) -> list["PythonProject"]:
         """Itself, its workspace with the members, and the folders that any of them depends on."""

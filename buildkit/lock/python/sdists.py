@@ -106,7 +106,10 @@ class Sdists:
             with tempfile.TemporaryDirectory() as scratch:
                 command = ["pip", "install", "--quiet", "--no-deps", "--target=built"]
                 command += [f"--python={resolver.interpreter}", f"--no-binary={name}", f"{name}=={choice.version}"]
-                done = resolver.run(command, Path(scratch), _NO_COMPILER, _TRIAL_SECONDS)
+                variables = dict(_NO_COMPILER)
+                if resolver.router and "index" in choice.origin:
+                    variables["UV_INDEX"] = resolver.router.indexes[choice.origin["index"]].url
+                done = resolver.run(command, Path(scratch), variables, _TRIAL_SECONDS)
                 if done.code != 0 or any(path.suffix in (".so", ".dylib") for path in Path(scratch).rglob("*")):
                     return False
             self._pure.add((name, choice.version))

@@ -79,7 +79,8 @@ def asked_by_uv(
     for index in (index for reader in unlocked for index in reader.indexes):
         source = source_of(found, index.url, mirror)
         is_ours = index.default and source.name == DEFAULT and not source.flat
-        kept = {key: value for key, value in index.table.items() if key not in ("name", "default")}
+        kept = {key: value for key, value in index.table.items() if key != "default"}
+        kept["name"] = f"own-{locations.key(source.url)}"  # two projects may use one name
         table = {} if index.links or is_ours else {**kept, "url": source.url, "explicit": index.explicit}
         if not listed.get(source) or listed[source]["explicit"]:
             listed[source] = table

@@ -173,8 +173,6 @@ class Resolver:
             found = self._files(arch, folder, by_source.pop(None, []), self.router)
         for source, pins in by_source.items():
             found |= self.files(arch, pins, source)
-            if self.router and source and source.name in self.router.indexes:
-                self.router.fixed |= {pin.partition("=")[0]: source.name for pin in pins}
         return found
 
     def _by_source(self, pins: str) -> dict[Source | None, list[str]]:
