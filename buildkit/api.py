@@ -4,13 +4,18 @@ Each function does what the command of its name does. `globs` and `arch` select 
 Errors are `BuildkitError`s, with a cause and a remedy. A check that fails is no error, but a `Result`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from buildkit import lock as _locks
 from buildkit.build import render as _renderer
 from buildkit.build.project import Project
 from buildkit.build.receipts import Receipt
+from buildkit.commands.run import Ran
+from buildkit.commands.run import run as _run
+from buildkit.commands.serve import Serving
+from buildkit.commands.serve import serve as _serve
 from buildkit.diff import Diff
 from buildkit.e2e import Options as E2eOptions
 from buildkit.errors import BadInput, BuildkitError, Failure, NotReady
@@ -44,8 +49,10 @@ __all__ = [
     "Policy",
     "Progress",
     "Project",
+    "Ran",
     "Receipt",
     "Result",
+    "Serving",
     "Signer",
     "Target",
     "Update",
@@ -60,7 +67,9 @@ __all__ = [
     "publish",
     "release",
     "render",
+    "run",
     "scan",
+    "serve",
     "smoke",
     "smoke_image",
     "verify",
@@ -180,3 +189,31 @@ def release(
 def pin(project: Project, globs: Sequence[str] = (), *, check: bool = False) -> list[Result]:
     """Write the published tag and digest into each app's `deploy` files. With `check`, a change is a failure."""
     return _pin(Pipeline(project, _OPTIONS), plan(project, globs), check=check)
+
+
+def run(
+    project: Project,
+    image: str | None = None,
+    command: Sequence[str] = (),
+    *,
+    arch: str | None = None,
+    env: Mapping[str, str] | None = None,
+    options: Options = _OPTIONS,
+) -> Ran:
+    """Build the image if need be, and run a command or a shell in it."""
+    return _run(Pipeline(project, options), image, command, arch=arch, env=env)
+
+
+def serve(
+    project: Project,
+    app: str | None = None,
+    *,
+    arch: str | None = None,
+    port: int = 8000,
+    watch: bool = False,
+    offline: bool = False,
+    on_ready: Callable[[Serving], None] = lambda serving: None,
+    options: Options = _OPTIONS,
+) -> NoReturn:
+    """Run an app on one Ray node until it is interrupted. `on_ready` is called when the app answers."""
+    _serve(Pipeline(project, options), app, arch=arch, port=port, watch=watch, offline=offline, on_ready=on_ready)

@@ -3,7 +3,18 @@
 import click
 
 from buildkit import __version__
-from buildkit.cli import checking, clusters, generating, inspecting, machine, patching, planning, publishing, starting
+from buildkit.cli import (
+    checking,
+    clusters,
+    generating,
+    inspecting,
+    machine,
+    patching,
+    planning,
+    publishing,
+    running,
+    starting,
+)
 from buildkit.cli.options import Group
 
 
@@ -32,6 +43,8 @@ for command in (
     checking.build,
     checking.smoke,
     checking.audit,
+    running.run,
+    running.serve,
     inspecting.scan,
     inspecting.diff,
     publishing.publish,
