@@ -1,5 +1,6 @@
 """The manual: its links lead somewhere, its commands exist, and those of the guides do what the guides say."""
 
+import json
 import os
 import re
 import shlex
@@ -8,8 +9,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 from buildkit.cli import main
+from buildkit.matrix.read import loads
 from tests.support.git import commit
 from tests.support.tools import ROOT, cli_json, crane_list, plan_of, run
 
@@ -43,17 +46,29 @@ def test_every_command_and_option_that_is_shown_exists():
     calls = [shlex.split(call, comments=True) for call in inline + shown if call.startswith("ray-buildkit ")]
     assert len(calls) > 60
     for _, name, *words in calls:
+        words = words[: words.index("--")] if "--" in words else words  # the rest is another program's
         known = {option for parameter in main.commands[name].params for option in parameter.opts}
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= known, (name, words)
 
 
-def test_the_gpu_guides_matrix_has_the_tags_that_it_names():
-    (matrix,) = blocks(ROOT / "docs/gpus.md", "yaml")
-    assert {"2.61.0-py312-cu128", "2.61.0-gpu"} <= set(plan_of(matrix).images[1].tags)
+def test_every_matrix_that_is_shown_is_valid():
+    """Many show only the keys that they are about, so the two that `ray` requires are added."""
+    shown = [(page, YAML(typ="safe").load(block)) for page in PAGES for block in blocks(page, "yaml")]
+    matrices = [(page, each) for page, each in shown if isinstance(each, dict) and {"ray", "apps", "scan"} & set(each)]
+    assert len(matrices) > 10
+    for page, matrix in matrices:
+        if "ray" in matrix:
+            matrix["ray"] = {"versions": "2.61.0", "python": "3.12"} | matrix["ray"]
+        loads(json.dumps(matrix, default=str), page)
+
+
+def test_the_gpu_guides_matrices_have_the_tags_that_it_names():
+    plain, with_indexes = (plan_of(matrix).images[1].tags for matrix in blocks(ROOT / "docs/gpus.md", "yaml"))
+    assert "2.61.0-py312-gpu" in plain and {"2.61.0-py312-cu128", "2.61.0-gpu"} <= set(with_indexes)
 
 
 @pytest.fixture
-def follow(tmp_path, prefix, engine, monkeypatch):
+def follow(tmp_path, prefix, native, monkeypatch):
     """Run a guide's commands in order, against the test's registry, and yield each once it has run."""
     folder = tmp_path / "project"
     folder.mkdir()
@@ -65,7 +80,8 @@ def follow(tmp_path, prefix, engine, monkeypatch):
     def lines(guide, *out_of_reach):
         for line in commands(ROOT / "docs" / guide):
             if not any(words in line for words in out_of_reach):
-                said = run("bash", "-ec", line.replace("registry.example", prefix)).stdout
+                ours = line.replace("registry.example", prefix).replace("--arch arm64", f"--arch {native}")
+                said = run("bash", "-ec", ours).stdout
                 yield line.partition("#")[0].strip(), said
 
     return lines
@@ -91,7 +107,11 @@ def test_a_first_release_of_an_old_ray_then_ci_a_patch_and_a_roll_back(follow, p
 
     first = held()
     assert held(repository=f"{prefix}/team/ray") == first
-    assert len(list(follow("ci.md", "--stage", "--receipts"))) == 2
+    for line, _ in follow("ci.md"):
+        if "--stage" in line:
+            shutil.copytree(".ray-buildkit/receipts", "receipts")
+    assert f"IMAGE={prefix}/ray:2.44.1" in Path("images.env").read_text()
+    assert len(list(follow("releasing.md"))) == 4 and held() == first
     commit(Path.cwd())
 
     for line, said in follow("patching.md"):

@@ -123,6 +123,21 @@ def test_secrets_reach_only_the_steps_that_build_and_test(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "text", "index"),
+    [
+        ("pyproject.toml", '[[tool.uv.index]]\nname = "corp"\nurl = "https://a.example/s"\ndefault = true', "CORP"),
+        ("uv.toml", '[[index]]\nname = "corp"\nurl = "https://a.example/simple"', "CORP"),
+        ("matrix.yaml", "indexes: {python: 'https://a.example/simple'}", "DEFAULT"),
+    ],
+)
+def test_an_index_gets_its_login_wherever_it_is_named(tmp_path, name, text, index):
+    matrix = project(tmp_path)
+    with (tmp_path / name).open("a") as out:
+        out.write(text)
+    assert f"secrets.UV_INDEX_{index}_PASSWORD" in written(matrix)["pull-request.yml"]
+
+
+@pytest.mark.parametrize(
     ("registry", "github", "gitlab"),
     [
         (ECR, "aws-region: eu-west-1", "get-login-password --region eu-west-1"),

@@ -103,11 +103,3 @@ def write(path: Path, ci: str | None = None) -> Written:
     except BadInput as error:
         cause = " ".join(filter(None, (error.cause, error.remedy)))
         return Written(notes=[f"No CI file was written: {cause} Then run `ray-buildkit init` again."])
-
-
-def beside(path: Path, starter: str, ci: str | None) -> dict[Path, str]:
-    """Write the matrix if it is missing, and then the other files."""
-    if not _exists(path):
-        files.write_atomic(path, starter)
-    write(path, ci)
-    return {}

@@ -8,8 +8,8 @@ from string import Template
 from urllib.parse import urlsplit
 
 from buildkit.lock.python import indexes, readers
-from buildkit.lock.python.inputs import wanted_by
 from buildkit.lock.python.pyproject import PythonProject
+from buildkit.lock.python.sources import all_wanted
 from buildkit.matrix import MatrixFile
 from buildkit.matrix.testing import FromEnv
 from buildkit.plan import Plan, architectures_of
@@ -44,12 +44,14 @@ class Needs:
         return "arm64" in self.architectures
 
 
-def _secrets(root: Path, image: Image, project: PythonProject | None) -> Iterator[str]:
+def _secrets(file: MatrixFile, image: Image, project: PythonProject | None) -> Iterator[str]:
     if image.ray is None:
         return
-    for name, index in wanted_by(root, image.ray, project).indexes.items():
-        if not urlsplit(index.url).path.startswith("/whl"):  # PyTorch's indexes, which are public
-            yield from (indexes.login_variable(name, what) for what in ("USERNAME", "PASSWORD"))
+    named = all_wanted(file.path.parent.resolve(), image.ray, project, None).indexes
+    # PyTorch's indexes, which are public, are under /whl. Any other may want a login.
+    private = [name for name, index in named.items() if not urlsplit(index.url).path.startswith("/whl")]
+    for name in [*private, "default"] if file.matrix.indexes.python else private:
+        yield from (indexes.login_variable(name, what) for what in ("USERNAME", "PASSWORD"))
     for model in image.contents.models.values():
         yield from Template(model.url).get_identifiers() if model.url else ["HF_TOKEN"]
     yield from (value.from_env for value in image.contents.test.env.values() if isinstance(value, FromEnv))
@@ -86,7 +88,7 @@ def of(file: MatrixFile, plan: Plan, top: Path) -> Needs:
         architectures=architectures_of({arch for image in plan.images for arch in image.architectures}),
         app_architectures=architectures_of({arch for image in apps for arch in image.architectures}),
         secrets=tuple(
-            sorted({name for image in plan.images for name in _secrets(root, image, projects.get(image.id))})
+            sorted({name for image in plan.images for name in _secrets(file, image, projects.get(image.id))})
         ),
         deploy=bool(deploy),
         deploy_only=_inside([_relative(path / "**" if path.is_dir() else path, top) for path in deploy_only]),
