@@ -1,5 +1,6 @@
 """Moving locks forward: --upgrade-package, outdated and patch, against the real indexes and apt."""
 
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -9,7 +10,7 @@ from buildkit.lock import files
 from buildkit.oci.registry import Registries
 from tests.support import apt, images
 from tests.support.builds import RAY, need_sandbox, tiny_operator
-from tests.support.tools import cli, cli_json, locked_project
+from tests.support.tools import ROOT, cli, cli_json, crane_list, locked_project, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 OLD = "ray-2.44.1-py312-cpu"
@@ -110,9 +111,57 @@ def test_a_new_system_package_is_shown_patched_and_uploaded_alone(tmp_path, stor
 
 
 @pytest.mark.long
-def test_a_version_that_the_mirror_has_dropped_names_patch(tmp_path, store, prefix, native):
+def test_an_update_of_the_base_reaches_the_example_app_as_r1_and_outlives_the_mirror(
+    tmp_path, store, prefix, native, monkeypatch, report
+):
+    need_sandbox()
+    folder = shutil.copytree(ROOT / "examples/app", tmp_path / "app", ignore=shutil.ignore_patterns("dockerfiles"))
+    monkeypatch.chdir(folder)
+    with apt.repository(tmp_path / "apt") as repository:
+        monkeypatch.setenv("RAY_BUILDKIT_APT_SNAPSHOT", repository.snapshot_url)
+        repository.offer("libbase", "1.0")
+        members = apt.installed(store, native, "libbase", "1.0", {"usr/share/libbase.so.1.0": "old"})
+        base = repository.base(store, f"{prefix}/base:1", native, members=members)
+        matrix = folder / "matrix.yaml"
+        matrix.write_text(
+            matrix.read_text().replace("localhost:5000", f"{prefix}\nbase: {base}\narchitectures: {native}")
+        )
+        cli("lock")
+        cli("patch")  # so that nothing else is out of date
+        cli("lock", "--revision", "0")
+        (first,) = cli_json("release", "--level", "quick")["images"]
+
+        repository.offer("libbase", "1.1", files={"usr/share/libbase.so.1.1": "new"})
+        shown = cli_json("outdated", "--exit-code", status=1)["outdated"]
+        assert shown == {"app-greeter": {"apt:libbase": {"from": "1.0", "to": "1.1"}}}
+        assert cli_json("patch")["revisions"] == {"app-greeter": 1}
+        (second,) = cli_json("release", "--level", "quick")["images"]
+        version, name = first["version"], f"{prefix}/greeter"
+        digest = second["targets"][0]["digest"]
+        assert [crane_list(f"{name}:{version}{suffix}")[native] for suffix in ("-r0", "-r1", "")] == [
+            first["targets"][0]["digest"],
+            digest,
+            digest,
+        ]
+        look = "ls /usr/share/libbase.so* && ls -A /usr/share | grep -c '^.wh' || dpkg-query -W libbase"
+        said = run("docker", "run", "--rm", "--network=none", f"{name}@{digest}", "sh", "-c", look).stdout
+        run("docker", "rmi", f"{name}@{digest}")
+        assert said.split() == ["/usr/share/libbase.so.1.1", "0", "libbase", "1.1"]
+        report(f"the example app was published as {version}-r1")
+
+        repository.offer("libbase", "1.2")
+        cli("build", "--force", "--no-cache")
+        assert Project(matrix).receipts.get(f"app-greeter-{native}").image.digest == digest
+        assert "mr/binary/libbase/1.1/binfiles" in repository.asked
+
+
+@pytest.mark.long
+def test_a_version_that_the_snapshot_service_lacks_too_names_the_package_to_move(
+    tmp_path, store, prefix, native, monkeypatch
+):
     need_sandbox()
     with apt.repository(tmp_path / "apt") as repository:
+        monkeypatch.setenv("RAY_BUILDKIT_APT_SNAPSHOT", repository.snapshot_url)
         repository.offer("wget", "99.0")
         base = repository.base(store, f"{prefix}/base:1", native)
         (tmp_path / "matrix.yaml").write_text(
@@ -123,8 +172,9 @@ def test_a_version_that_the_mirror_has_dropped_names_patch(tmp_path, store, pref
         repository.offer("wget", "99.0", text="another content")
         assert "has other content" in cli("build", status=1).stderr
         repository.offer("wget", "99.1")
-        said = cli("build", status=1).stderr
-        assert all(part in said for part in ("'99.0' for 'wget' was not found", "ray-buildkit patch")), said
+        repository.history.clear()
+        assert "ray-buildkit lock --upgrade-package apt:wget" in cli("build", status=1).stderr
+        assert "Did you mean 'apt:libc6'?" in cli("lock", "--upgrade-package", "apt:libc7", status=2).stderr
         assert list(cli_json("lock", "--upgrade-package", "apt:wget")["locked"][RAY]) == ["apt:wget"]
         cli("render")
         cli("build")
