@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from buildkit.errors import BadInput, suggest
+from buildkit.errors import BadInput, BuildkitError, suggest
 from buildkit.lock import files, moves, revisions, system_list
 from buildkit.lock.files import AnyLock
 from buildkit.lock.moves import Moves
 from buildkit.plan.images import Image
 
 if TYPE_CHECKING:
+    from buildkit.lock.project_locks import ProjectUpdate
     from buildkit.lock.protocol import Lockable
     from buildkit.lock.resolve import Locker
 
@@ -34,6 +35,8 @@ class Update:
     newer_ray: list[str] = field(default_factory=list)
     revisions: dict[str, int] = field(default_factory=dict)
     """The new revision of each image that got one."""
+    project: dict[str, "ProjectUpdate"] = field(default_factory=dict)
+    """For each app whose project has a lock of its own, what that lock's tool moves or would move."""
 
 
 def stored(project: "Lockable", image: Image) -> tuple[AnyLock | None, list[str]]:
@@ -117,18 +120,22 @@ def _require_known(names: Set[str], known: Set[str]) -> None:
 
 def upgrade_packages(project: "Lockable", images: Sequence[Image], names: Sequence[str]) -> Update:
     """Move these pins past the date limit, and only what they force. An image that has none of them is left alone."""
+    from buildkit.lock import project_locks  # the readers are slow to import
+
     held = {image.id: current(project, image).versions() for image in images}
     moving, known = Moves.of(names), {moves.BASE, *(name for each in held.values() for name in each)}
     if "ray" in moving.names:
-        raise BadInput("Ray's version is the matrix's to say.", "Change it there.")
+        raise BadInput("the matrix or the app's project decides the version of Ray.", "Change it there.")
     # A lock lists none of the base's own packages until it updates one, so only the base's apt knows those names.
     maybe_in_base = {name for name in moving.names - known if name.startswith(moves.APT)}
     _require_known(moving.names - maybe_in_base, known)
-    chosen = [
-        image
-        for image in images
-        if moving.names & {moves.BASE, *held[image.id]} or (moving.system_packages and image.ray)
-    ]
+    theirs = project_locks.pinned_by_projects(project, images, moving.wheels) if moving.wheels else {}
+
+    def is_affected(image: Image) -> bool:
+        ours = moving.names - theirs.get(image.id, set())
+        return bool(ours & {moves.BASE, *held[image.id]} or (moving.system_packages and image.ray))
+
+    chosen = list(filter(is_affected, images))
     locker, outcome = _locker(project, chosen if moving.has_python else (), moving), Update()
     locks = list(_resolved(project, locker, [(image, inspect(project, image)) for image in chosen]))
     _require_known(maybe_in_base, known | {moves.APT + name for name in project.bases.seen_packages})
@@ -140,12 +147,11 @@ def upgrade_packages(project: "Lockable", images: Sequence[Image], names: Sequen
 
 
 def _patched(project: "Lockable", images: Sequence[Image]) -> tuple[Update, dict[str, AnyLock]]:
-    """What a patch would move, and the locks that it would write."""
-    for image in images:
-        current(project, image)
+    """Return what a patch would move, and the locks that it would write."""
     locker, outcome, locks = _locker(project, images, moves.EVERYTHING), Update(), {}
     for image, state, lock in _resolved(project, locker, [(image, inspect(project, image)) for image in images]):
-        if moved := _moved(state.lock, lock):
+        moved = _moved(state.lock, lock)
+        if moved or state.drift:  # it has drifted if the project's own lock has just moved
             outcome.moved[image.id], locks[image.id] = moved, lock
             if image.revision is not None:
                 outcome.revisions[image.id] = revisions.of(lock, image) + 1
@@ -155,21 +161,37 @@ def _patched(project: "Lockable", images: Sequence[Image]) -> tuple[Update, dict
 
 
 def outdated(project: "Lockable", images: Sequence[Image]) -> Update:
-    """What `patch` would do. An image in which nothing would move is not listed."""
-    return _patched(project, images)[0]
+    """Return what `patch` would move, and what `patch --project` would move in the apps' own locks."""
+    from buildkit.lock import project_locks
+
+    for image in images:
+        current(project, image)
+    return replace(_patched(project, images)[0], project=project_locks.preview(project, images))
 
 
-def patch(project: "Lockable", images: Sequence[Image]) -> Update:
+def patch(project: "Lockable", images: Sequence[Image], *, project_locks: bool = False) -> Update:
     """Move every pin as far as Ray, the matrix and the known problems allow, and raise the revisions.
 
-    Nothing is written until every image has resolved.
+    With `project_locks`, the apps' own locks move first. Without it, the result only says what they hold back.
+    No lock changes unless every image resolves.
     """
-    outcome, locks = _patched(project, images)
+    from buildkit.lock.project_locks import preview, upgraded
+
+    for image in images:
+        current(project, image)
+    with upgraded(project, images if project_locks else ()) as moved:
+        outcome, locks = _patched(project, images)
     for image in images:
         if image.id in locks:
             files.write(project.folder(image), locks[image.id])
     project.replan()
-    return outcome
+    if project_locks:
+        return replace(outcome, project=moved)
+    try:
+        return replace(outcome, project=preview(project, images))
+    except BuildkitError as error:  # the patch itself is done
+        project.progress.warn(f"cannot tell whether the apps' own locks are out of date: {error}")
+        return outcome
 
 
 def revise(project: "Lockable", images: Sequence[Image], number: int | None = None) -> dict[str, int]:

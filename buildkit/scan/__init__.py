@@ -43,19 +43,18 @@ def _scan(scanner: Scanner, target: Target, sbom_of: Callable[[Target], Sbom]) -
     return _Scanned(target, document, scanner.findings(document), round(time.monotonic() - started, 2))
 
 
-def _effects(project: Project, scanner: Scanner, scans: Sequence[_Scanned]) -> dict[str, dict[Finding, PatchEffect]]:
-    """By target. Only images with findings are worth asking the indexes about."""
-    affected = [each for each in scans if each.findings]
+def _effects(project: Project, scanner: Scanner, affected: Sequence[_Scanned]) -> dict[str, dict[Finding, PatchEffect]]:
+    """Return the effects by target. This resolves the images' locks again, which needs the network and Docker."""
     if not affected:
         return {}
     try:
-        moved = lock.outdated(project, [image for image, _ in by_image([each.target for each in affected])]).moved
-        return {
-            each.target.id: mending.patch_effects(
-                scanner, each.document, each.findings, moved.get(each.target.image.id, {}), each.target.arch
-            )
-            for each in affected
-        }
+        update = lock.outdated(project, [image for image, _ in by_image([each.target for each in affected])])
+        effects = {}
+        for each in affected:
+            image_id, arch = each.target.image.id, each.target.arch
+            moved, own = update.moved.get(image_id, {}), update.project.get(image_id)
+            effects[each.target.id] = mending.patch_effects(scanner, each.document, each.findings, moved, arch, own)
+        return effects
     except BuildkitError as error:
         project.progress.warn(f"cannot tell what `patch` would move: {error}")
         unknown = PatchEffect(None, "`outdated` could not run")
@@ -86,8 +85,11 @@ def run(project: Project, targets: Sequence[Target], sbom_of: Callable[[Target],
                 scans.append(_scan(scanner, target, sbom_of))
         except (Failure, NotReady) as error:
             results[target.id] = [_not_run(target, error)]
-    effects, today = _effects(project, scanner, scans), datetime.now(UTC).date()
+    today = datetime.now(UTC).date()
+    failing = [each for each in scans if any(verdicts.fails(one, each.target, rules, today) for one in each.findings)]
+    effects = _effects(project, scanner, failing)
     for scanned in scans:
-        judged = verdicts.judge(effects.get(scanned.target.id, {}), scanned.target, rules, today)
+        found = effects.get(scanned.target.id) or dict.fromkeys(scanned.findings)
+        judged = verdicts.judge(found, scanned.target, rules, today)
         results[scanned.target.id] = [*judged, _summary(scanner, scanned, judged)]
     return [result for target in targets for result in results[target.id]]

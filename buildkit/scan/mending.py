@@ -1,10 +1,11 @@
 """Whether `patch` would fix a finding. The scanner decides, on an SBOM with the versions that `patch` would lock."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
+from buildkit.lock.project_locks import ProjectUpdate
 from buildkit.scan import sbom
 from buildkit.scan.findings import Finding
 from buildkit.scan.grype import Scanner
@@ -23,11 +24,14 @@ class PatchEffect:
     mends: bool | None
     """None if that cannot be told."""
     why: str
+    project: ProjectUpdate | None = None
+    """The app's own lock, if that pins the package. This is then the effect of `patch --project`."""
 
     def __str__(self) -> str:
+        command = "`patch --project`" if self.project else "`patch`"
         if self.mends is None:
-            return f"Cannot tell whether `patch` would fix it: {self.why}."
-        return f"`patch` would {'fix' if self.mends else 'not fix'} it: {self.why}."
+            return f"Cannot tell whether {command} would fix it: {self.why}."
+        return f"{command} would {'fix' if self.mends else 'not fix'} it: {self.why}."
 
 
 def _lock_names(finding: Finding) -> list[str]:
@@ -75,9 +79,15 @@ def _unmoved(finding: Finding, moved: Moved) -> PatchEffect:
 
 
 def patch_effects(
-    scanner: Scanner, document: Sbom, findings: Sequence[Finding], moved: Moved, arch: str
+    scanner: Scanner,
+    document: Sbom,
+    findings: Sequence[Finding],
+    moved: Moved,
+    arch: str,
+    project: ProjectUpdate | None = None,
 ) -> dict[Finding, PatchEffect]:
-    """For each of one target's findings."""
+    """Return the effect on each of one target's findings. `project` is the app's own lock, if it has one."""
+    moved = {**moved, **project.moved} if project else moved
     moves = {finding: move for finding in findings if (move := _move(finding, moved, arch))}
     versions = {finding.package_id: new for finding, (_, new) in moves.items() if new}
     remaining = scanner.findings(sbom.with_versions(document, versions)) if versions else []
@@ -95,4 +105,12 @@ def patch_effects(
             return PatchEffect(False, f"it moves {finding.package} to {new}, which has it too")
         return PatchEffect(True, f"it moves {finding.package} to {new}")
 
-    return {finding: effect(finding) for finding in findings}
+    def with_project(finding: Finding) -> PatchEffect:
+        name = canonicalize_name(finding.inside or finding.package)
+        if project is None or name not in project.commands or not (finding.inside or finding.kind == "python"):
+            return effect(finding)
+        if not project.has_tool:
+            return PatchEffect(False, f"it knows no tool that moves {project.lock_file}", project)
+        return replace(effect(finding), project=project)
+
+    return {finding: with_project(finding) for finding in findings}

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 
 from packaging.utils import canonicalize_name
 
+from buildkit.lock.project_locks import ProjectUpdate
 from buildkit.matrix.model import Scan, ScanException
 from buildkit.matrix.values import SEVERITIES
 from buildkit.plan.images import Target
@@ -41,7 +42,26 @@ def _standing(finding: Finding, target: Target, rules: Scan, today: date) -> tup
     return "warned", f"Excused until {latest.until}: {latest.reason}"
 
 
+def fails(finding: Finding, target: Target, rules: Scan, today: date) -> bool:
+    """Whether the finding holds the image back."""
+    return _standing(finding, target, rules, today)[0] == "failed"
+
+
+def _project_remedy(finding: Finding, effect: PatchEffect, project: ProjectUpdate) -> str:
+    name = canonicalize_name(finding.inside or finding.package)
+    if not project.has_tool:
+        return f"Move {name} in {project.lock_file} with the tool that wrote that file. {_EXCUSE}"
+    if effect.mends is False:
+        return f"Allow a newer {name} in the project's requirements, and run `{project.commands[name]}`. {_EXCUSE}"
+    how = (
+        f"Run `ray-buildkit patch --project`, or `{project.commands[name]}` for this package alone, and release again."
+    )
+    return how if effect.mends else f"{how} {_EXCUSE}"
+
+
 def _remedy(finding: Finding, effect: PatchEffect) -> str:
+    if effect.project and finding.fixed_in:
+        return _project_remedy(finding, effect, effect.project)
     if effect.mends:
         return _PATCH
     if effect.mends is None:
@@ -49,25 +69,33 @@ def _remedy(finding: Finding, effect: PatchEffect) -> str:
     if finding.inside:
         return f"Take a newer {finding.inside}. {_EXCUSE}"
     if finding.fixed_in:
-        return f"Lift what holds {finding.package} below {finding.fixed_in[0]}, if anything does. {_EXCUSE}"
+        return f"If a pin holds {finding.package} below {finding.fixed_in[0]}, remove that pin. {_EXCUSE}"
     return _EXCUSE
+
+
+def _metrics(effect: PatchEffect | None) -> dict[str, float]:
+    if effect is None or effect.mends is None:
+        return {}
+    if effect.project:
+        return {"patch_mends": 0.0, "patch_project_mends": float(effect.mends)}
+    return {"patch_mends": float(effect.mends)}
 
 
 def _name(finding: Finding) -> str:
     return f"{finding.id} in {finding.package}" + (f" inside {finding.inside}" if finding.inside else "")
 
 
-def _result(finding: Finding, effect: PatchEffect, target: Target, rules: Scan, today: date) -> Result:
+def _result(finding: Finding, effect: PatchEffect | None, target: Target, rules: Scan, today: date) -> Result:
     status, why = _standing(finding, target, rules, today)
     also = f" ({', '.join(finding.aliases)})" if finding.aliases else ""
     fix = f"is fixed in {', '.join(finding.fixed_in)}" if finding.fixed_in else "has no fix"
-    detail = f"{finding.severity}{also}: {finding.package} {finding.version} {fix}. {effect} {why}".rstrip()
-    remedy = _remedy(finding, effect) if status == "failed" else ""
-    metrics = {} if effect.mends is None else {"patch_mends": float(effect.mends)}
-    return Result(target.id, _name(finding), status, "static", 0.0, detail, remedy, metrics)
+    about = f"{finding.severity}{also}: {finding.package} {finding.version} {fix}."
+    detail = " ".join(str(part) for part in (about, effect, why) if part)
+    remedy = _remedy(finding, effect) if effect and status == "failed" else ""
+    return Result(target.id, _name(finding), status, "static", 0.0, detail, remedy, _metrics(effect))
 
 
-def judge(found: Mapping[Finding, PatchEffect], target: Target, rules: Scan, today: date) -> list[Result]:
+def judge(found: Mapping[Finding, PatchEffect | None], target: Target, rules: Scan, today: date) -> list[Result]:
     """The failures first, and the worst first. What syft found twice, as a program and as a package, stands once."""
     results: dict[tuple[str, str, Status], Result] = {}
     for finding in sorted(found, key=lambda each: (-each.rank, each.package, each.id, each.kind == "binary")):

@@ -11,6 +11,7 @@ from buildkit import api, lock
 from buildkit.build.project import Project
 from buildkit.diff import go
 from buildkit.errors import BadInput, NotReady
+from buildkit.lock.project_locks import ProjectUpdate
 from buildkit.matrix.read import loads
 from buildkit.publish import supply
 from buildkit.scan import verdicts
@@ -175,6 +176,27 @@ def test_a_clean_image_passes_without_asking_the_indexes_and_an_empty_one_does_n
     assert scanned(status=3)["scan"]["reason"] == "could not run"
     rebuild(project, wheel("urllib3", "2.6.0"))
     assert [(result.check, result.status) for result in api.scan(project, arch="amd64")] == [("scan", "passed")]
+
+
+@pytest.mark.services
+def test_findings_that_do_not_fail_resolve_nothing(vulnerable, monkeypatch):
+    monkeypatch.setattr(lock, "outdated", None)
+    with_rules("{fail_on: critical, exceptions: [{id: CVE-2026-1, reason: unused, until: 2999-01-01}]}")
+    result = scanned(status=0)["GHSA-idna in idna"]
+    assert (result["status"], result["detail"]) == ("warned", "low: idna 3.6 is fixed in 3.7. It is below critical.")
+
+
+@pytest.mark.services
+def test_a_package_of_the_projects_own_lock_is_fixed_by_its_tool(vulnerable, monkeypatch):
+    commands = {name: f"uv lock --upgrade-package {name}" for name in ("urllib3", "aiohttp")}
+    own = ProjectUpdate("uv.lock", commands, {"urllib3": ("2.0.0", "2.6.0")})
+    monkeypatch.setattr(lock, "outdated", lambda project, images: lock.Update(project={RAY: own}))
+    results = scanned(status=1)
+    movable, held = results[f"{URLLIB3} in urllib3"], results["GHSA-aiohttp in aiohttp"]
+    assert "`patch --project` would fix it: it moves urllib3 to 2.6.0." in movable["detail"]
+    assert (commands["urllib3"] in movable["remedy"], movable["metrics"]["patch_mends"]) == (True, 0)
+    assert "Allow a newer aiohttp in the project's requirements" in held["remedy"]
+    assert "--project" not in results["GHSA-aiohttp in aiohttp inside ray"]["detail"]
 
 
 @pytest.mark.services
