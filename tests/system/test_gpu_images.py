@@ -102,6 +102,7 @@ def test_triton_without_a_compiler_is_rejected_unless_the_matrix_says_that_it_is
     assert judge(triton_compiler, scanned, expected={"test": {"skip_imports": ["triton"]}}).startswith("skipped")
 
 
+@pytest.mark.long
 def test_the_apt_line_gives_triton_its_compiler(torch, folder, tmp_path, native, judge):
     shutil.copytree(folder / "dockerfiles", tmp_path / "own/dockerfiles")
     said, scanned = built(tmp_path / "own", native, apt=["gcc", "libc6-dev"], env={"LD_LIBRARY_PATH": "/opt/my lib"})

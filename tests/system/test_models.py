@@ -1,6 +1,7 @@
 """Models from the matrix to the registry, with the real builder and a stand-in hub."""
 
 import base64
+import json
 import secrets
 import shutil
 from dataclasses import dataclass, replace
@@ -97,6 +98,20 @@ def test_publish_verify_and_a_repeated_release_need_no_weights(release, without_
     clone = release.clone(tmp_path)
     for command in (["lock", "--check"], ["verify"], ["release", "--level", "quick"]):
         cli(*command, "-f", clone)
+
+
+def test_a_new_machine_takes_the_layers_from_the_registry(release, without_weights, tmp_path, native):
+    clone, other = release.clone(tmp_path), RAY.replace("cpu", "other")
+    matrix = json.loads(clone.read_text())
+    matrix["ray"]["flavors"]["other"] = matrix["ray"]["flavors"]["cpu"]
+    matrix["ray"]["exclude"] = [{"flavor": "other", "arch": "arm64" if native == "amd64" else "amd64"}]
+    clone.write_text(json.dumps(matrix))
+    shutil.copytree(clone.parent / "dockerfiles" / RAY, clone.parent / "dockerfiles" / other)
+    cli("lock", "-f", clone)
+    cli("release", other, "--level", "quick", "-f", clone)
+    layers = Project(clone).receipts.get(f"{other}-{native}").layers
+    origins = [layer.annotations.get("reused_from") for layer in layers if "model-" in layer.annotations["name"]]
+    assert origins == [f"{matrix['registry']}/ray"] * 2
 
 
 def test_a_file_that_changed_at_its_source_is_refused_until_it_is_upgraded(release, tmp_path, native):
