@@ -15,6 +15,7 @@ MOVED = Moved(
         "lookup": ["audit.lookup"],
         "smoke.kuberay": ["smoke.ray.nodes", "kuberay.pods"],
         "smoke.operator_checks": ["smoke.operator.checks"],
+        "smoke.ray.app_checks": ["_old.app_serves"],
         "smoke.ray_suite": ["smoke.ray.order"],
     },
     names={

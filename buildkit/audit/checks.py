@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from buildkit.audit import claims
 from buildkit.audit.entrypoint import entrypoint
+from buildkit.audit.libraries import shared_libraries
 from buildkit.audit.scanned import ScannedImage
 from buildkit.audit.secrets import secrets
 from buildkit.errors import first_few
@@ -161,6 +162,6 @@ def halves_size(pair: Pair) -> Verdict:
 
 
 EVERY_IMAGE = (platform, layers, elf_machine, entrypoint, user, size_budget)
-RAY_IMAGE = (ray_version, bytecode, secrets)
+RAY_IMAGE = (ray_version, bytecode, shared_libraries, secrets)
 EVERY_PAIR = (halves_size,)
 RAY_PAIR = (halves_python, halves_packages)

@@ -1,5 +1,6 @@
 """The variables under `test.env`, which only tests get."""
 
+import json
 import os
 from collections.abc import Iterable
 
@@ -18,10 +19,10 @@ def resolve(test: Test) -> dict[str, str]:
             f"'test.env' takes {', '.join(unset)} from the environment, where there is no such value.",
             f"Run `export {unset[0]}=...` first. In CI, pass the secret to this step as a variable.",
         )
-    for source in wanted.values():
-        # Output often shows a value of several lines, such as a key file, line by line.
-        for part in (os.environ[source], *os.environ[source].splitlines()):
-            redact.remember(part.strip())
+    for secret in (os.environ[source] for source in wanted.values()):
+        # Output may show a value line by line, or with the escapes of JSON or Python.
+        for form in (secret, *secret.splitlines(), json.dumps(secret)[1:-1], repr(secret)[1:-1]):
+            redact.remember(form.strip())
     return {name: value if isinstance(value, str) else os.environ[value.from_env] for name, value in test.env.items()}
 
 

@@ -28,6 +28,11 @@ class PlannedRequest:
     def method(self) -> str:
         return "GET" if self.body is None else "POST"
 
+    @property
+    def follows_redirects(self) -> bool:
+        """FastAPI redirects /app to /app/, and that says nothing of the application, unless the matrix expects it."""
+        return self.status is None or not 300 <= self.status < 400
+
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
 

@@ -18,7 +18,7 @@ _EXAMPLE = "`serve build MODULE:APP` writes a Serve config. It starts with 'appl
 _RESOURCES = ("num_cpus", "num_gpus", "memory", "object_store_memory", "resources")
 _NODE_CHOICES = ("accelerator_type", "label_selector", "fallback_strategy")
 _PLACEMENT = (
-    *("max_replicas_per_node", "gang_scheduling_config", "placement_group_bundles", "placement_group_strategy"),
+    *("max_replicas_per_node", "gang_scheduling_config"),
     *("placement_group_bundle_label_selector", "placement_group_fallback_strategy"),
 )
 _ONE_REPLICA = {"min_replicas": 1, "initial_replicas": 1, "max_replicas": 1}
@@ -109,6 +109,9 @@ def _to_one_replica(deployment: Config, effective: Config) -> list[str]:
 
 def _without_resources(deployment: Config, effective: Config) -> list[str]:
     dropped = [key for key in _PLACEMENT if deployment.pop(key, None)]
+    if effective.get("placement_group_bundles"):  # A config cannot remove a group that is set in code.
+        deployment["placement_group_bundles"] = [{"CPU": 0.001}]
+        dropped.append("the resources of its placement group")
     options = effective.get("ray_actor_options")
     # Options in a config replace those in code as a whole, so none are made up for a deployment that has none.
     if isinstance(options, dict):

@@ -18,6 +18,7 @@ from buildkit.results import Mode, Rejected
 from buildkit.smoke.logs import END_MARK, SHOW_FATAL
 from buildkit.smoke.logs import last_words as last_words
 from buildkit.util import files, tasks
+from buildkit.util.redact import redact
 
 DEADLINE_LABEL = "io.ray-buildkit.deadline"
 LIFETIME = 1800
@@ -39,7 +40,7 @@ echo "{END_MARK} $code"
 tail -n 15 /tmp/ray/session_latest/logs/{{raylet.err,gcs_server.err,dashboard_agent.log}} 2>/dev/null
 exit $code
 """
-_RAY_LOGS = "tail -n 200 /tmp/ray/session_latest/logs/*.{err,log,out} 2>/dev/null"
+_RAY_LOGS = "tail -n 200 /tmp/ray/session_latest/logs/{*.{err,log,out},serve/*.log} 2>/dev/null"
 
 
 @dataclass(frozen=True)
@@ -138,8 +139,13 @@ class Lab:
 
     def clear(self) -> None:
         """Remove the containers so far."""
-        self.engine.remove("container", [container.name for container in self._containers])
-        self._containers.clear()
+        self.remove(self._containers.copy())
+
+    def remove(self, containers: Sequence[Container]) -> None:
+        """Remove containers whose logs are not needed."""
+        self.engine.remove("container", [container.name for container in containers])
+        for container in containers:
+            self._containers.remove(container)
 
     def __exit__(self, *_: object) -> None:
         self.clear()
@@ -181,8 +187,7 @@ class Lab:
             return []
         container.finish(60)
         said = container.logs()
-        container.remove()
-        self._containers.remove(container)
+        self.remove([container])
         return said.split()
 
     @property
@@ -225,7 +230,7 @@ class Lab:
     def keep_logs(self) -> None:
         for index, container in enumerate(self._containers):
             text = container.logs() + container.execute(["/bin/bash", "-c", _RAY_LOGS], 30).output
-            files.write_atomic(self.logs / f"{index}-{container.role.replace(' ', '-')}.log", text)
+            files.write_atomic(self.logs / f"{index}-{container.role.replace(' ', '-')}.log", redact(text))
 
 
 def emulator_env(loaded: LoadedImage) -> dict[str, str]:

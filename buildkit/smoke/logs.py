@@ -2,6 +2,8 @@
 
 import re
 
+from buildkit.util.redact import redact
+
 END_MARK = "--- ended with status"
 # Ray's native processes say why they abort in one line of severity C or F. A long stack trace follows it.
 _RAY_FATAL = r"^\[[0-9 :,-]+ [CF] [0-9]+ [0-9]+\] .*[a-z]"
@@ -11,13 +13,14 @@ _FATAL = re.compile(rf"{_RAY_FATAL}|^(panic|fatal error): |^F\d{{4}} [\d:.]+ ")
 _BOILERPLATE = re.compile(r"An unexpected system state has occurred\..*?to fix it\.\s*")
 
 
-def _lines(output: str) -> list[str]:
-    plain = re.sub(r"\x1b\[[0-9;]*m", "", output)
+def plain_lines(output: str) -> list[str]:
+    """Return the lines that say something, without colours. Secrets go here, before a cut can leave part of one."""
+    plain = redact(re.sub(r"\x1b\[[0-9;]*m", "", output))
     return [line.strip() for line in plain.splitlines() if line.strip()]
 
 
 def last_words(output: str, lines: int = 3) -> str:
     """The first fatal line of a log; if it has none, its end, on one line."""
-    if fatal := next(filter(_FATAL.search, _lines(output)), None):
+    if fatal := next(filter(_FATAL.search, plain_lines(output)), None):
         return _BOILERPLATE.sub("", fatal)[:600]
-    return " | ".join(line[:300] for line in _lines(output.partition(END_MARK)[0])[-lines:])
+    return " | ".join(line[:300] for line in plain_lines(output.partition(END_MARK)[0])[-lines:])

@@ -11,6 +11,7 @@ from buildkit import audit
 from buildkit.audit import ImageSource, ScannedImage
 from buildkit.docker.engine import Engine
 from buildkit.errors import BadInput
+from buildkit.plan import environment
 from buildkit.results import Result, failures, not_run
 from buildkit.smoke import attempts
 from buildkit.smoke.control_plane import ControlPlanes
@@ -43,11 +44,16 @@ class Tester:
         is_ray: bool | None = None,
         crds: Path | None = None,
         suite: str | None = None,
+        only_app: bool = False,
     ) -> list[Result]:
         """Results for the architectures in `tested`. Other sources serve for comparison, or as the head.
 
-        Without a `suite`, what the image holds decides.
+        Without a `suite`, what the image holds decides. With `only_app`, the checks that `checks_of_ray` names
+        are left out, and have no result.
         """
+        if self.level != "quick":
+            for source in sources:  # An unset variable is refused before any work, and a secret is hidden from here on.
+                environment.resolve(source.expected.test)
         is_ray = SUITES[suite].holds_ray if suite else is_ray
         with self.progress.step(f"smoke {name}") as say:
             say("audit")
@@ -56,7 +62,7 @@ class Tester:
                 results += _not_run(siblings, tested)
             elif self.level != "quick":
                 definition = SUITES[suite or _suite_for(name, siblings, is_ray)]
-                results += self._run(name, definition, siblings, tested, crds, say)
+                results += self._run(name, definition, siblings, tested, crds, say, only_app=only_app)
         return sorted(results, key=lambda result: result.target)
 
     def _run(
@@ -67,6 +73,8 @@ class Tester:
         tested: set[str],
         crds: Path | None,
         say: Callable[[str], None],
+        *,
+        only_app: bool,
     ) -> list[Result]:
         if definition.run is None:
             return []
@@ -77,7 +85,7 @@ class Tester:
         with Lab(self.engine, logs) as lab:
             say("load")
             loaded = tasks.each(lab.load, [scanned for scanned in siblings if scanned.arch in needed])
-            run = Run(lab, loaded, tested, self.level, planes, crds, say)
+            run = Run(lab, loaded, tested, self.level, planes, crds, say, only_app)
             with lab.keeping(loaded if definition.holds_ray else ()):
                 results = attempts.judge(definition, run, self.alone, self.progress)
         if failures(results):

@@ -11,6 +11,7 @@ from buildkit.build.evidence import Required, Suite
 from buildkit.matrix.model import Contents
 from buildkit.plan.images import Image
 from buildkit.results import Check, Result
+from buildkit.smoke.app import order as app_order
 from buildkit.smoke.control_plane import ControlPlanes
 from buildkit.smoke.lab import Lab, LoadedImage
 from buildkit.smoke.operator import checks as operator_checks
@@ -29,6 +30,8 @@ class Run:
     planes: ControlPlanes
     crds: Path | None
     say: Callable[[str], None]
+    only_app: bool = False
+    """Leave out the checks that `checks_of_ray` names."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +42,18 @@ class Definition:
     standard: Callable[[Contents], Sequence[Check[Any]]] = lambda expected: ()
     full: Sequence[Check[Any]] = ()
     run: Callable[[Run], list[Result]] | None = None
+    of_app: Callable[[Image], Sequence[Check[Any]]] = lambda image: ()
+    """More checks of level standard, which judge what a team has put into the image."""
 
 
 def _run_ray(run: Run) -> list[Result]:
+    if run.only_app:
+        return app_order.run(run.lab, run.loaded, run.tested, run.say)
     return order.run(run.lab, run.loaded, run.tested, run.level, run.planes, run.say)
+
+
+def _checks_of_app(image: Image) -> list[Check[Any]]:
+    return app_order.checks_for(image.contents, image).all
 
 
 def _run_operator(run: Run) -> list[Result]:
@@ -53,26 +64,27 @@ def _run_operator(run: Run) -> list[Result]:
 
 SUITES = {
     "audit": Definition(),
-    "ray": Definition(True, order.standard_checks, order.full_checks(), _run_ray),
+    "ray": Definition(True, lambda expected: order.STANDARD_OF_RAY, order.full_checks(), _run_ray, _checks_of_app),
     "operator": Definition(False, lambda expected: operator_checks.STANDARD, operator_checks.FULL, _run_operator),
 }
 """By `Image.suite`."""
 
 
-def _settings(contents: Contents) -> dict[str, object]:
+def _settings(image: Image) -> dict[str, object]:
     """What the matrix sets for a check. Another setting makes it another check."""
-    own = {f"own-{check.name}": check.model_dump(mode="json") for check in contents.checks}
+    contents = image.contents
     return {
         "elf-machine": contents.allow_foreign,
         "size-budget": contents.size_budget_mb,
         "secrets": contents.files,
-        **own,
+        "triton-compiler": "triton" in contents.test.skip_imports,
+        **app_order.settings_of(image),
     }
 
 
 def checks_of(image: Image) -> Suite:
     """Every check that the image can be put to, with its version and level."""
-    definition, settings = SUITES[image.suite], _settings(image.contents)
+    definition, settings = SUITES[image.suite], _settings(image)
 
     def required(checks: Sequence[Check[Any]], level: str, *, pair: bool = False) -> list[Required]:
         found = []
@@ -87,9 +99,20 @@ def checks_of(image: Image) -> Suite:
         *required(audit.single_checks(is_ray=definition.holds_ray), "quick"),
         *required(pairs, "quick", pair=True),
         *required(definition.standard(image.contents), "standard"),
+        *required(definition.of_app(image), "standard"),
         *required(definition.full, "full"),
     )
     return Suite(checks, format1.suite(image.contents))
+
+
+def checks_of_ray(image: Image) -> frozenset[str]:
+    """Return the names of the checks, at every level, that a run with `only_app` leaves out.
+
+    They judge Ray and its base. The audit and the checks of the image's own contents are not among them.
+    """
+    definition = SUITES[image.suite]
+    checks = (*definition.standard(image.contents), *definition.full) if definition.holds_ray else ()
+    return frozenset(check.name for check in checks)
 
 
 def suite_of(image: Image) -> str:

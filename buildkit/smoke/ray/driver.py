@@ -34,10 +34,17 @@ def wheel() -> tuple[str, bytes]:
     return "smoke_probe-1.0-py3-none-any.whl", buffer.getvalue()
 
 
-def drive(container: Container, action: str, *arguments: str, timeout: float) -> Any:
-    """Call a function of payloads/driver/ as a Ray driver."""
-    output = container.require(["python", "-c", payload("driver"), action, *arguments], timeout, f"the {action} test")
-    for line in output.splitlines():
+def ask(container: Container, program: str, *arguments: str, given: Any = None, timeout: float) -> Any:
+    """Run a program of payloads/ with `given` on its standard input, as JSON, and return its answer."""
+    what = f"the {arguments[0] if arguments else program} test"
+    command = ["python", "-c", payload(program), *arguments]
+    output = container.require(command, timeout, what, json.dumps(given).encode())
+    for line in output.split("\n"):
         if line.startswith(_MARK):
             return json.loads(line.removeprefix(_MARK))
-    raise Rejected(f"the {action} test gave no answer: {last_words(output)}")
+    raise Rejected(f"{what} gave no answer: {last_words(output)}")
+
+
+def drive(container: Container, action: str, *arguments: str, timeout: float) -> Any:
+    """Call a function of payloads/driver/ as a Ray driver."""
+    return ask(container, "driver", action, *arguments, timeout=timeout)

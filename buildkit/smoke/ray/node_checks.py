@@ -87,9 +87,7 @@ _PROBE_REMEDY = "Read dashboard_agent.log and dashboard.log in the kept logs. Ku
 @check("probe-raylet", _PROBE_REMEDY)
 def probe_raylet(member: ClusterMember) -> Verdict:
     if member.loaded.emulated and not member.head.loaded.emulated:
-        # Each emulated try costs a second of the CPU that the agent needs to start, so the head waits for it.
-        remote = pods.RAYLET_PROBE.replace("localhost", member.node.container.address)
-        tasks.poll(lambda: member.head.probe(remote, 0) or not member.node.container.state().running, 300, 2)
+        member.node.wait_for_agent(member.head)
     return probed(member.node, pods.RAYLET_PROBE)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from buildkit.kuberay import known_problems
-from buildkit.kuberay.pods import AGENT_PORT
+from buildkit.kuberay.pods import AGENT_PORT, RAYLET_PROBE
 from buildkit.smoke.lab import RESTRICTED, Container, Lab, LoadedImage
 from buildkit.smoke.ray.emulation import FIXED_PORTS, NODE_ID, PATIENT, QUIET, WRITE_PORT_FILE
 from buildkit.util import tasks
@@ -32,6 +32,11 @@ class Node:
             return False
 
         return tasks.poll(settled, self.loaded.patience(90), 3 if self.loaded.emulated else 1)
+
+    def wait_for_agent(self, head: "Node") -> None:
+        """Each emulated probe costs a second of the CPU that the agent needs to start, so a native head asks."""
+        remote = RAYLET_PROBE.replace("localhost", self.container.address)
+        tasks.poll(lambda: head.probe(remote, 0) or not self.container.state().running, 300, 2)
 
     def probe(self, command: str, seconds: float) -> float | None:
         """Wait for a probe to pass. Its best time of three, taken in the container; None if it never passes."""

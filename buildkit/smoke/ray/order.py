@@ -2,21 +2,24 @@
 
 The native architecture leads: it is the head, and its timed probes run before the other joins it as a
 worker. While that slow worker is tested, the native one goes on to its autoscaler. An image without
-a native architecture leads under emulation.
+a native architecture leads under emulation. The checks of the image's own contents, in smoke/app/, come last.
 """
 
 import math
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from buildkit.matrix.model import Contents
+from buildkit.plan.images import Image
 from buildkit.results import Check, Result, failures
+from buildkit.smoke.app import order as app_order
 from buildkit.smoke.control_plane import ControlPlanes
 from buildkit.smoke.emulator import require_emulator
 from buildkit.smoke.lab import BACKGROUND, Lab, LoadedImage
-from buildkit.smoke.ray import app_checks, autoscaler_checks, extra_checks, init_checks, node_checks, shell_checks
+from buildkit.smoke.ray import autoscaler_checks, extra_checks, gpu_checks, init_checks, node_checks, shell_checks
 from buildkit.smoke.ray.node_checks import ClusterMember
 from buildkit.smoke.ray.nodes import Cluster
 from buildkit.smoke.ray.shell_checks import Shell
@@ -26,24 +29,25 @@ from buildkit.util import tasks
 _MEMORY_TO_OVERLAP = 12e9
 _OF_EXTRAS = (extra_checks.extras_import, extra_checks.extras_untested)
 _FULL = (*node_checks.FULL, extra_checks.extras_emulated)
+STANDARD_OF_RAY: Sequence[Check[Any]] = (
+    *shell_checks.PREREQUISITES,
+    shell_checks.default_extra,
+    shell_checks.cli_commands,
+    *_OF_EXTRAS,
+    *gpu_checks.CHECKS,
+    node_checks.node_start,
+    *node_checks.PROBES,
+    *node_checks.TASKS,
+    *extra_checks.NATIVE,
+    *init_checks.INIT,
+    node_checks.node_stays_up,
+)
+"""The checks of level standard that judge Ray and its base, and not what a team adds."""
 
 
-def standard_checks(expected: Contents) -> list[Check[Any]]:
-    """The checks of level standard, in the order of a report."""
-    return [
-        *shell_checks.PREREQUISITES,
-        shell_checks.default_extra,
-        shell_checks.cli_commands,
-        *_OF_EXTRAS,
-        *map(shell_checks.own, expected.checks),
-        node_checks.node_start,
-        *node_checks.PROBES,
-        *node_checks.TASKS,
-        *extra_checks.NATIVE,
-        app_checks.app_serves,
-        *init_checks.INIT,
-        node_checks.node_stays_up,
-    ]
+def standard_checks(expected: Contents, planned: Image | None = None) -> list[Check[Any]]:
+    """Return the checks of level standard, in the order of a report."""
+    return [*STANDARD_OF_RAY, *app_order.checks_for(expected, planned).all]
 
 
 def full_checks() -> list[Check[Any]]:
@@ -57,10 +61,10 @@ class _Run:
     def __init__(self, lab: Lab, loaded: LoadedImage, level: str, say: Callable[[str], None]) -> None:
         self.loaded = loaded
         self.full = level == "full"
-        self.own = [shell_checks.own(check) for check in loaded.scanned.source.expected.checks]
+        self.gpu = gpu_checks.Subject(lab, loaded)
         self.shell = Shell(loaded, lab.run(loaded, "shell", ["sleep", "infinity"], **BACKGROUND))
         self.healthy = False
-        self.obstacle = "not run"
+        self.obstacle: str | None = None
         self.member: ClusterMember | None = None
         self.results: dict[str, Result] = {}
         self._scaling: list[Result] = []
@@ -85,8 +89,8 @@ class _Run:
         """Without Ray on PATH this check would fail too, and name the wrong cause."""
         return self.results[shell_checks.path_exec.name].status == "passed" and self.do([check], self.shell)
 
-    def imports_and_own_checks(self) -> bool:
-        return self.do([*_OF_EXTRAS, *self.own], self.shell)
+    def extras_and_gpus(self) -> bool:
+        return all([self.do(_OF_EXTRAS, self.shell), self.do(gpu_checks.CHECKS, self.gpu)])
 
     def start(self, cluster: Cluster) -> None:
         self.member = ClusterMember(self.loaded, cluster, cluster.start(self.loaded, restricted=self.loaded.emulated))
@@ -102,7 +106,7 @@ class _Run:
         done = done and all(tasks.together(*self.calls(node_checks.FULL if self.full else ())))
         # Last, since whoever starts Serve decides where its proxies run, and level full needs one on each node.
         extras = (check for check in extra_checks.NATIVE if check.name not in self.results)
-        last = [*extras, app_checks.app_serves, *([extra_checks.extras_emulated] if self.full else [])]
+        last = [*extras, *([extra_checks.extras_emulated] if self.full else [])]
         return done and self.do(last, self.member)
 
     def init_containers(self) -> bool:
@@ -127,11 +131,16 @@ class _Run:
         """A call for each check, to run side by side."""
         return [partial(self.do, [check], self.member) for check in checks]
 
+    @property
+    def why_stopped(self) -> str | None:
+        """The reason why later checks do not run, if there is one."""
+        broken = failures(self.results.values())
+        return f"not run, because {broken[0].check} failed" if broken else self.obstacle
+
     def report(self) -> list[Result]:
-        """Every check of the level, in a fixed order; one that did not run says why."""
-        planned = [*standard_checks(self.loaded.scanned.source.expected), *(_FULL if self.full else ())]
-        broken = [result.check for result in failures(self.results.values())]
-        reason = f"not run, because {broken[0]} failed" if broken else self.obstacle
+        """Every check of Ray at this level, in a fixed order; one that did not run says why."""
+        planned = [*STANDARD_OF_RAY, *(_FULL if self.full else ())]
+        reason = self.why_stopped or "not run"
         where = (self.loaded.target, self.loaded.mode)
         return [self.results.get(check.name) or check.skip(*where, reason) for check in planned] + self._scaling
 
@@ -148,7 +157,7 @@ def _lead(run: _Run, cluster: Cluster, head_known: threading.Event, *, tested: b
     finally:
         head_known.set()
     if has_head and tested:
-        tasks.together(run.imports_and_own_checks, run.init_containers, *([run.work] if run.healthy else []))
+        tasks.together(run.extras_and_gpus, run.init_containers, *([run.work] if run.healthy else []))
 
 
 def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event) -> None:
@@ -161,7 +170,7 @@ def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event
         return all(tasks.together(lambda: run.await_start() and run.probes() and run.work(), run.init_containers))
 
     if run.prepare():
-        tasks.together(in_cluster, lambda: run.commands() and run.imports_and_own_checks())
+        tasks.together(in_cluster, lambda: run.commands() and run.extras_and_gpus())
 
 
 def run(
@@ -191,4 +200,9 @@ def run(
         lab.clear()
     for each in judged:
         each.scale(lab, planes)
-    return [result for each in judged for result in each.report()]
+    results = [result for each in judged for result in each.report()]
+    if not failures(results):
+        lab.clear()
+    sound = {each.loaded.scanned.arch for each in judged if not each.why_stopped}
+    stopped = [app_order.not_run(each.loaded, reason) for each in judged if (reason := each.why_stopped)]
+    return [*results, *chain(*stopped), *app_order.run(lab, all_loaded, sound, say)]
