@@ -12,6 +12,7 @@ apps:
       /opt/models/minilm:
         huggingface: Xenova/all-MiniLM-L6-v2
         include: [tokenizer.json, onnx/model_quantized.onnx]
+    deploy: [deploy]
     jobs:
       nightly:
         entrypoint: embed-batch data/articles.csv --output /tmp/vectors
