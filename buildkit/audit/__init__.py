@@ -3,17 +3,20 @@
 from collections.abc import Collection, Sequence
 
 from buildkit.audit import checks, claims
+from buildkit.audit.matches_lock import matches_lock
 from buildkit.audit.scanned import ImageSource, ScannedImage
 from buildkit.errors import BadInput
+from buildkit.plan.images import Image
 from buildkit.results import Check, Result, cannot_tell
 from buildkit.util import tasks
 
 __all__ = ["ImageSource", "ScannedImage", "choose", "examine", "judge", "pair_checks", "single_checks"]
 
 
-def single_checks(*, is_ray: bool) -> tuple[Check[ScannedImage], ...]:
-    """The checks of one architecture."""
-    return checks.EVERY_IMAGE + (checks.RAY_IMAGE if is_ray else ())
+def single_checks(*, is_ray: bool, planned: Image | None = None) -> tuple[Check[ScannedImage], ...]:
+    """Return the checks of one architecture. `planned` is its image in the matrix, if it has one."""
+    of_project = (matches_lock,) if planned and planned.application else ()
+    return checks.EVERY_IMAGE + (checks.RAY_IMAGE if is_ray else ()) + of_project
 
 
 def pair_checks(*, is_ray: bool) -> tuple[Check[checks.Pair], ...]:
@@ -24,7 +27,8 @@ def pair_checks(*, is_ray: bool) -> tuple[Check[checks.Pair], ...]:
 def judge(scanned: ScannedImage, siblings: Sequence[ScannedImage], *, is_ray: bool) -> list[Result]:
     """The results of one architecture, alone and against the other among `siblings`."""
     target = scanned.source.target
-    results = [check.run(scanned, target, "static") for check in single_checks(is_ray=is_ray)]
+    singles = single_checks(is_ray=is_ray, planned=scanned.source.planned)
+    results = [check.run(scanned, target, "static") for check in singles]
     other = next((each for each in siblings if each.arch != scanned.arch), None)
     for check in pair_checks(is_ray=is_ray):
         if other:

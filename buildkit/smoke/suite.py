@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from buildkit import audit
+from buildkit.audit.matches_lock import key_of
 from buildkit.build import format1
 from buildkit.build.evidence import Required, Suite
 from buildkit.matrix.model import Contents
@@ -77,6 +78,7 @@ def _settings(image: Image) -> dict[str, object]:
         "elf-machine": contents.allow_foreign,
         "size-budget": contents.size_budget_mb,
         "secrets": contents.files,
+        "matches-lock": key_of(image) if image.application else None,
         "triton-compiler": "triton" in contents.test.skip_imports,
         **app_order.settings_of(image),
     }
@@ -96,7 +98,7 @@ def checks_of(image: Image) -> Suite:
 
     pairs = audit.pair_checks(is_ray=definition.holds_ray) if len(image.architectures) > 1 else ()
     checks = (
-        *required(audit.single_checks(is_ray=definition.holds_ray), "quick"),
+        *required(audit.single_checks(is_ray=definition.holds_ray, planned=image), "quick"),
         *required(pairs, "quick", pair=True),
         *required(definition.standard(image.contents), "standard"),
         *required(definition.of_app(image), "standard"),
