@@ -95,15 +95,15 @@ def lock(
 
 
 def outdated(project: Project, globs: Sequence[str] = ()) -> Update:
-    """What `patch` would move."""
+    """Return what `patch` would move. `Update.project` has what the apps' own locks hold back."""
     with project.exclusive():
         return _locks.outdated(project, plan(project, globs))
 
 
-def patch(project: Project, globs: Sequence[str] = ()) -> Update:
-    """Move the locks, and raise the revision of each Ray image that changed."""
+def patch(project: Project, globs: Sequence[str] = (), *, project_locks: bool = False) -> Update:
+    """Move the locks, and raise the revision of each image that changed. `project_locks` moves the apps' own too."""
     with project.exclusive():
-        update = _locks.patch(project, plan(project, globs))
+        update = _locks.patch(project, plan(project, globs), project_locks=project_locks)
         _renderer.write(project, [image for image in plan(project, globs) if image.id in update.moved])
         return update
 
