@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import builds, chart, large, launcher, loops
+from benchmarks import builds, chart, large, launcher, loops, torch_app
 from buildkit.docker.engine import Engine
 from buildkit.util import files
 
@@ -16,6 +16,7 @@ RESULTS = Path(__file__).with_name("results.json")
 MEASURES = (
     *(launcher.launcher, large.large_layer, builds.cold_builds),
     *(loops.plan, loops.noop_release, loops.one_more_package, loops.edited_line, loops.smoke, loops.make_images),
+    *(loops.edited_line_at_standard, torch_app.torch_changes, torch_app.torch_disk, torch_app.torch_pull),
 )
 
 by_name = {measure.__name__: measure for measure in MEASURES}

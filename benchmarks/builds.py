@@ -19,8 +19,10 @@ from benchmarks.harness import (
     copy_project,
     go_cold,
     in_turns,
+    locked_wheels,
     receipts,
     timed,
+    uv_requirement,
 )
 from buildkit.build.project import Project
 from buildkit.docker.builds import network_secrets, run_logged
@@ -48,14 +50,11 @@ def _with_python_alone(project: Project, arch: str) -> Descriptor:
 def _context(project: Project, folder: Path) -> Path:
     """Our lock's packages, and uv for each platform."""
     folder.mkdir()
-    lists = sorted((project.dockerfiles / RAY).glob("requirements-*.txt"))
-    (folder / "requirements.txt").write_text("".join(path.read_text() for path in lists))
-    steps = ROOT / "buildkit/templates/steps"
-    shutil.copy(steps / "online.sh", folder)
-    uv = next(line.split()[0] for line in (steps / "tools.txt").read_text().splitlines() if line.startswith("uv=="))
+    (folder / "requirements.txt").write_text(locked_wheels(project.dockerfiles / RAY))
+    shutil.copy(ROOT / "buildkit/templates/steps/online.sh", folder)
     for arch in ARCHS:
         target = (f"--target={folder / f'uv-{arch}'}", f"--python-platform={MACHINE[arch]}-manylinux_2_36")
-        timed(sys.executable, "-m", "uv", "pip", "install", "--quiet", *target, uv)
+        timed(sys.executable, "-m", "uv", "pip", "install", "--quiet", *target, uv_requirement())
     return folder
 
 

@@ -17,10 +17,12 @@ from typing import Any
 from buildkit.build.project import Project
 from buildkit.build.receipts import Receipt
 from buildkit.docker.engine import Engine
+from buildkit.lock.files import DEPENDENCIES, EXTRA
+from buildkit.lock.files import RAY as RAY_LIST
 from buildkit.smoke.lab import LAST_TESTED
 
 ROOT = Path(__file__).parent.parent
-EARLIER = "5d904ef"
+EARLIER = "9e0063e"
 RAY = "ray-2.61.0-py312-cpu"
 ARCHS = ("amd64", "arm64")
 Figures = dict[str, Any]
@@ -103,6 +105,17 @@ def new_prefix() -> str:
 
 def receipts(folder: Path) -> dict[str, Receipt]:
     return {receipt.target: receipt for receipt in Project(folder / "matrix.yaml").receipts.all()}
+
+
+def locked_wheels(folder: Path) -> str:
+    """The wheels of the lock in a folder, as one requirements file."""
+    return "".join((folder / name).read_text() for name in (DEPENDENCIES, RAY_LIST, EXTRA) if (folder / name).exists())
+
+
+def uv_requirement() -> str:
+    """The uv that our builds use."""
+    lines = (ROOT / "buildkit/templates/steps/tools.txt").read_text().splitlines()
+    return next(line.split()[0] for line in lines if line.startswith("uv=="))
 
 
 def unload() -> None:

@@ -110,3 +110,18 @@ def edited_line(top: Path) -> Figures:
         edits.append(release(f"edit-{number}").seconds)
     edit = statistics.median(edits)
     return {"seconds": {"cold": cold, "edit": edit}, "ratio": round(edit / cold, 2)}
+
+
+def edited_line_at_standard(top: Path) -> Figures:
+    """One edited line of the example app, to published tags, with both architectures run."""
+
+    def seconds(toolkit: Toolkit) -> float:
+        folder = copy_project(toolkit.source / "examples/app", top / f"app-{toolkit.name}")
+        shutil.rmtree(folder / "dockerfiles", ignore_errors=True)
+        release = partial(toolkit, folder, "release", "--registry", new_prefix(), "--tag")
+        release("first")
+        with (folder / "src/greeter/api.py").open("a") as source:
+            source.write("EDIT = 1\n")
+        return release("edit").seconds
+
+    return against_earlier({each.name: seconds(each) for each in both(top)})

@@ -23,9 +23,9 @@ from buildkit.plan.images import Target
 from buildkit.util import tasks
 
 PROVENANCE_KEY = "io.ray-buildkit.layers"
-_LARGE_AT_ONCE = 2
+LARGE_AT_ONCE = 2
 """The builder holds two unpacked copies of a large layer until it is exported, so this bounds the disk."""
-_large_slots = threading.Semaphore(_LARGE_AT_ONCE)
+_large_slots = threading.Semaphore(LARGE_AT_ONCE)
 _being_built: dict[str | None, threading.Lock] = {}
 
 
@@ -80,7 +80,7 @@ class LayeredBuild:
             for each in with_image:
                 obtained[each.name] = self._exported_layer(packer, export, each)
             largest_first = sorted(large, key=lambda each: -each.layer.sizes.get(arch, 0))
-            streamed = tasks.each(self._large_layer, largest_first, _LARGE_AT_ONCE)
+            streamed = tasks.each(self._large_layer, largest_first, LARGE_AT_ONCE)
             obtained.update(zip((each.name for each in largest_first), streamed, strict=True))
             return self._assemble(packer, export, found, wanted, obtained)
 

@@ -1,14 +1,19 @@
 """Build one stage of a Dockerfile, and stream its files out of the builder as a tar."""
 
 import tempfile
+import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from buildkit.docker import buildlog
 from buildkit.docker.engine import BuildRequest, Engine, EngineError
 from buildkit.util.progress import Progress
 from buildkit.util.redact import redact
+
+_one_at_a_time = threading.Lock()
+"""One stage runs its steps while the one before it streams out. Builds that start together can miss BuildKit's cache
+for the steps that they share."""
 
 
 @contextmanager
@@ -18,10 +23,17 @@ def exported_stage(
     """Yield a function that reads the tar. If the build failed, that function raises at the end of the stream."""
     path = logs / f"{name}.build.log"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with progress.step(f"build {name}"), tempfile.TemporaryFile() as said:
+    with ExitStack() as turn, tempfile.TemporaryFile() as said:
+        turn.enter_context(_one_at_a_time)
         try:
             try:
-                with engine.streaming_build(request, said) as read:
+                with progress.step(f"build {name}"), engine.streaming_build(request, said) as read_output:
+
+                    def read(size: int) -> bytes:
+                        piece = read_output(size)
+                        turn.close()  # the steps are over, so the next stage may start
+                        return piece
+
                     yield read
             finally:
                 said.seek(0)

@@ -13,7 +13,7 @@ from buildkit.lock import cuda, entries, files, moves
 from buildkit.lock.base import OLDEST_GLIBC
 from buildkit.lock.conda import Conda, listing
 from buildkit.lock.files import BaseInputs, BaseResolved, Lock
-from buildkit.lock.inputs import PACKING, RayInputs, RayLock, RayResolved
+from buildkit.lock.inputs import RayInputs, RayLock, RayResolved
 from buildkit.lock.models import ModelLocker
 from buildkit.lock.moves import NOTHING, Moves
 from buildkit.lock.python import advice
@@ -119,7 +119,7 @@ class Locker:
         if undated:
             resolved["undated"] = undated
         if old is None or self.moves.everything:
-            resolved["packing"] = PACKING
+            resolved["packing"] = files.BY_PACKAGE
         elif "packing" in old.resolved:
             resolved["packing"] = old.resolved["packing"]
         if system:

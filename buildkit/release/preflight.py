@@ -14,7 +14,7 @@ from buildkit.docker.engine import INSTALL, INSTALL_BUILDX, Engine
 from buildkit.errors import BuildkitError, NotReady
 from buildkit.oci.transport import RegistryError
 from buildkit.plan.images import Target
-from buildkit.release import conditions, destination
+from buildkit.release import conditions, destination, disk_estimate
 from buildkit.release.conditions import memory
 from buildkit.release.pipeline import Pipeline
 from buildkit.results import Check, Result, Verdict, cannot_tell, check, failed, failures, passed, warned
@@ -109,12 +109,31 @@ def _require_memory(pipeline: Pipeline, *, starts_ray: bool) -> None:
         pipeline.project.progress.warn(f"memory: {result.detail}. {result.remedy}")
 
 
+def _require_room(pipeline: Pipeline, to_build: Sequence[Target], to_run: Sequence[Target], *, pushes: bool) -> None:
+    """Refuse a run whose layers will not fit, as far as the sizes in the locks tell."""
+    project = pipeline.project
+    folders = (project.state if project.state.is_dir() else project.root, Path(pipeline.engine.info.root))
+    need = disk_estimate.estimate(pipeline, to_build, to_run)
+    if pushes and disk_estimate.shortage(need, *folders):
+        disk_estimate.find_in_registry(pipeline, to_build)
+        need = disk_estimate.estimate(pipeline, to_build, to_run)
+    if shortage := disk_estimate.shortage(need, *folders):
+        raise NotReady(
+            f"disk: {shortage}.",
+            "Run `ray-buildkit prune` and `docker buildx prune`, or build one image or one --arch at a time. "
+            "Level `quick` needs less, because it loads no image.",
+        )
+    if (gigabytes := (need.store + need.engine) / 1e9) >= _LEAST_GB:
+        project.progress.note(f"This run needs about {gigabytes:.0f} GB of disk.")
+
+
 def require(pipeline: Pipeline, to_build: Sequence[Target], to_test: Sequence[Target], *, pushes: bool = False) -> None:
     """The part that this run depends on, before it spends minutes."""
     engine, project = pipeline.engine, pipeline.project
     native = engine.info.arch
     runs = [target for target in to_test if pipeline.level_to_run(target) != "quick"]
     starts_ray = any(SUITES[target.image.suite].holds_ray for target in runs)
+    to_run = list(runs)
     runs += [target for target in to_build if pipeline.inputs(target.image).recipe.runs_on_target]
     checks = [engine_version, *([buildx] if to_build else []), *([qemu] if any(t.arch != native for t in runs) else [])]
     results = [*(examine(each, engine) for each in checks), examine(disk, work_folders(engine, project.root, True))]
@@ -122,6 +141,7 @@ def require(pipeline: Pipeline, to_build: Sequence[Target], to_test: Sequence[Ta
         raise NotReady(f"{result.check}: {result.detail}", result.remedy)
     _require_memory(pipeline, starts_ray=starts_ray)
     pipeline.require_bases(to_build)
+    _require_room(pipeline, to_build, to_run, pushes=pushes)
     if not pushes:
         return
     for target in [*to_build, *to_test]:

@@ -78,7 +78,7 @@ def test_a_folder_that_left_the_matrix_stays_until_prune(tmp_path):
     path = locked_project(tmp_path)
     old = tmp_path / "dockerfiles/ray-1.0.0-py312-cpu"
     old.mkdir()
-    (old / "lock.json").write_text("{}")
+    (old / "lock.json").write_bytes((tmp_path / FOLDER / "lock.json").read_bytes())
     cli("render", "-f", path)
     assert "is not in the matrix" in cli("render", "--check", "-f", path, status=1).stdout
     cli("prune", "-f", path)

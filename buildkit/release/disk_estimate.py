@@ -1,0 +1,105 @@
+"""Estimate from the locks how much disk a run will need, and compare that with what is free."""
+
+import shutil
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from buildkit.build import reuse
+from buildkit.build.layer_plan import PlannedLayer, plan_layers
+from buildkit.build.layered import LARGE_AT_ONCE
+from buildkit.build.reuse import LayerFinder
+from buildkit.kinds.protocol import LayerSpec
+from buildkit.plan.images import Target
+from buildkit.release.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Need:
+    """Bytes that a run adds at its peak. The base, Python and the builder's tools are not counted."""
+
+    store: int = 0
+    engine: int = 0
+    """For the builder, and for the images that the smoke test runs."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a run does with one layer."""
+
+    layer: LayerSpec
+    size: int
+    is_built: bool
+    is_run: bool
+
+    @property
+    def unpacked(self) -> int:
+        """Weights hardly compress. Large wheels hold libraries, and small ones hold Python that gains bytecode."""
+        if self.layer.is_portable:
+            return self.size
+        return self.size * 2 if self.layer.is_large else self.size * 7 // 2
+
+
+def need_of(work: Collection[Work]) -> Need:
+    """Add up the layers that are not on this machine yet."""
+    built = [each for each in work if each.is_built]
+    # The builder keeps a small layer in uv's cache, in its stage, in the image and compressed.
+    kept = sum(3 * each.unpacked + each.size for each in built if not each.layer.is_large)
+    large = sorted((each.unpacked for each in built if each.layer.is_large), reverse=True)
+    while_building = 2 * sum(large[:LARGE_AT_ONCE])
+    while_testing = sum(each.size + each.unpacked for each in work if each.is_run)
+    stored = sum(each.size for each in work if each.is_built or each.is_run)
+    return Need(stored, kept + max(while_building, while_testing))
+
+
+def _planned(pipeline: Pipeline, target: Target) -> list[PlannedLayer]:
+    inputs, matrix = pipeline.inputs(target.image), pipeline.project.matrix
+    if inputs.recipe.customised:  # such a Dockerfile is built whole, and only our own can be read by stage
+        return []
+    return plan_layers(inputs, target.arch, matrix.compression, "oci" if pipeline.engine.exports_oci else "docker")
+
+
+def _work(pipeline: Pipeline, target: Target, *, is_run: bool) -> Iterator[tuple[str, Work]]:
+    store, options = pipeline.project.store, pipeline.options
+    for each in _planned(pipeline, target):
+        known = reuse.remembered(store, each.fingerprint) if each.fingerprint else None
+        if known and not (options.force or options.no_cache):
+            if store.path(known.blob.digest).exists():
+                continue
+            is_built = not store.is_referenced(known.blob)
+        else:
+            is_built = True
+        work = Work(each.layer, each.layer.sizes.get(target.arch, 0), is_built, is_run)
+        yield each.fingerprint or f"{target.id} {each.name}", work
+
+
+def estimate(pipeline: Pipeline, to_build: Sequence[Target], to_run: Sequence[Target]) -> Need:
+    """A layer that several targets share is counted once."""
+    running = {target.id for target in to_run}
+    work: dict[str, Work] = {}
+    for target in sorted(to_build, key=lambda target: target.id in running):
+        work.update(_work(pipeline, target, is_run=target.id in running))
+    return need_of(work.values())
+
+
+def find_in_registry(pipeline: Pipeline, to_build: Sequence[Target]) -> None:
+    """Look now for the layers that the build would reuse, so that the next estimate knows of them."""
+    for target in to_build:
+        fingerprints = [each.fingerprint for each in _planned(pipeline, target) if each.fingerprint]
+        LayerFinder(pipeline.project, target.image, in_registry=True, download=False).find(fingerprints)
+
+
+def shortage(need: Need, store: Path, engine: Path) -> str | None:
+    """Say which disk is too small, if one is. An engine in a virtual machine has no folder that we can look at."""
+    needed: Counter[int] = Counter()
+    folders = {}
+    for folder, count in ((store, need.store), (engine, need.engine)):
+        if folder.is_dir():
+            needed[folder.stat().st_dev] += count
+            folders[folder.stat().st_dev] = folder
+    for device, count in needed.items():
+        free = shutil.disk_usage(folders[device]).free
+        if free < count:
+            return f"this run needs about {count / 1e9:.0f} GB in {folders[device]}, and {free / 1e9:.0f} GB are free"
+    return None

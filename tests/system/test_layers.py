@@ -1,0 +1,221 @@
+"""Layers by package, with the real engine and registry: each is built once anywhere."""
+
+import os
+import secrets
+import shutil
+import tarfile
+from functools import partial
+
+import pytest
+from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+from buildkit.build import image
+from buildkit.build.fingerprint import inputs_of
+from buildkit.build.layered import PROVENANCE_KEY
+from buildkit.docker.builds import network_secrets, run_logged
+from buildkit.docker.engine import BuildRequest, Engine
+from buildkit.docker.retries import despite_solver_faults
+from buildkit.kinds.ray import wheel_groups
+from buildkit.oci.compression import ZSTD_TYPE
+from buildkit.oci.manifests import Manifest
+from buildkit.oci.store import Store, write_archive
+from tests.support import layered, servers
+from tests.support.layered import Checkout, files_of
+from tests.support.packages import Index, put
+from tests.support.tools import run
+
+pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
+LARGE = ["wheel-kernels", "wheel-tensors"]
+
+
+def app_files(name):
+    project = f'[project]\nname = "{name}"\nversion = "1.0"\ndependencies = ["tensors", "kernels", "tiny"]\n'
+    return {f"{name}/pyproject.toml": project, f"{name}/main.py": "GREETING = 'hello'\n"}
+
+
+def app_entry(name):
+    return f'  {name}: {{project: {name}, ray: "2.61.0", python: "3.12"}}\n'
+
+
+@pytest.fixture(scope="module")
+def index(engine):
+    """The builder's tools come from the real index."""
+    upstream = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("PIP_INDEX_URL") or PYPI_SIMPLE_ENDPOINT
+    with Index(layered.WHEELS, upstream=upstream) as running, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_BUILDKIT_PYTHON_INDEX", running.url)
+        patch.setattr(wheel_groups, "LARGE_WHEEL_BYTES", layered.LARGE_WHEEL_BYTES)
+        yield running
+
+
+@pytest.fixture(scope="module")
+def own_registry(tmp_path_factory):
+    """These tests damage blobs, so they share their registry with no other."""
+    with servers.registry(tmp_path_factory.mktemp("registry")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def proxy(own_registry):
+    with servers.Proxy(own_registry.host) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def target(native):
+    return f"app-first-{native}"
+
+
+@pytest.fixture(scope="module")
+def earlier_records(engine):
+    return engine.cache_records()
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory, index, proxy, native, earlier_records):
+    """An app that was built cold and released."""
+    matrix = f"registry: {proxy.host}/layers\narchitectures: [{native}]\napps:\n{app_entry('first')}"
+    checkout = Checkout(put(tmp_path_factory.mktemp("first"), {"matrix.yaml": matrix, **app_files("first")}))
+    checkout.release()
+    return checkout
+
+
+@pytest.fixture
+def same_machine(first, tmp_path):
+    """A copy of the project with its state."""
+    return Checkout(shutil.copytree(first.folder, tmp_path / "copy"))
+
+
+@pytest.fixture
+def other_machine(first, tmp_path):
+    """A copy of the project with no state, and with an edited line."""
+    checkout = first.clone(tmp_path / "clone")
+    checkout.edit("first/main.py", "hello", secrets.token_hex(4))
+    return checkout
+
+
+def release_under_new_tag(checkout, *arguments):
+    return checkout.release("--tag", f"edit-{secrets.token_hex(4)}", *arguments)
+
+
+def transferred(proxy, method, checkout, target):
+    """The names of the layers whose bytes went through the proxy."""
+    paths = " ".join(path for seen, path in proxy.seen if seen == method)
+    return [layer.annotations["name"] for layer in checkout.receipt(target).layers if layer.digest[7:] in paths]
+
+
+def test_each_large_wheel_is_a_layer_of_one_gzip_member_and_the_builder_keeps_no_copy(
+    first, target, engine, earlier_records
+):
+    assert first.built(target) == ["system", "settings", "python", "dependencies", "ray", *LARGE, "extra-2", "app"]
+    with tarfile.open(first.project.store.path(first.layer(target, "python").digest), "r|gz") as stream:
+        assert sum(member.size for member in stream) > 20 << 20, "more than the first piece was read"
+    records = engine.cache_records()
+    added = [text for record, text in records.items() if record not in earlier_records]
+    assert not [text for text in added if "requirements-wheel-kernels.txt" in text or "wheel-kernels.files" in text]
+    assert [text for text in records.values() if "python_layer.py --lean" in text], "other records stay"
+
+
+def test_the_files_are_those_of_an_unsplit_install_and_of_a_plain_build(first, same_machine, target, native, tmp_path):
+    split = files_of(first.project.store, first.receipt(target).image)
+    assert "/opt/ray/lib/python3.12/site-packages/acme/kernels/__pycache__/__init__.cpython-312.pyc" in split
+
+    same_machine.edit("dockerfiles/app-first/lock.json", '"packing": 3', '"packing": 2')
+    same_machine.run("render")
+    same_machine.run("build")
+    assert same_machine.built(target) == ["system", "settings", "python", "dependencies", "ray", "extra", "app"]
+    assert files_of(same_machine.project.store, same_machine.receipt(target).image) == split
+
+    project = first.project
+    inputs, layout = inputs_of(project, project.plan.images[0]), tmp_path / "plain"
+    with network_secrets(project.mirrors) as secret_files:
+        output = {"type": "oci", "tar": "false", "dest": str(layout)}
+        request = BuildRequest(
+            first.folder / "dockerfiles/app-first", native, output, inputs.arguments, inputs.contexts, secret_files
+        )
+        build = partial(run_logged, Engine(), request, "plain", tmp_path, project.progress)
+        despite_solver_faults(build, tmp_path / "plain.build.log")
+    (plain,) = Store(layout).exported(layout)
+    assert files_of(Store(layout), plain) == split
+    ours = Manifest.read(project.store, first.receipt(target).image).read_config(project.store)
+    assert Manifest.read(Store(layout), plain).read_config(Store(layout))["config"] == ours["config"]
+
+
+def test_another_machine_builds_and_sends_only_the_app_and_gets_a_cold_builds_digest(other_machine, target, proxy):
+    proxy.arm()
+    release_under_new_tag(other_machine)
+    assert other_machine.built(target) == transferred(proxy, "PUT", other_machine, target) == ["app"]
+    assert not {"system", "python", *LARGE} & set(transferred(proxy, "GET", other_machine, target))
+    origins = {layer["name"]: layer.get("reused_from") for layer in other_machine.provenance(target)[PROVENANCE_KEY]}
+    assert (origins["wheel-tensors"], origins["app"]) == (f"{proxy.host}/layers/first", None)
+
+    other_machine.run("prune")
+    reused = other_machine.receipt(target)
+    files = files_of(other_machine.project.store, reused.image)
+    assert "/opt/ray/lib/python3.12/site-packages/acme/tensors/data.bin" in files, "it is downloaded when it is read"
+
+    other_machine.run("build", "--force")
+    assert len(other_machine.built(target)) == len(reused.layers) - 1, "--force reuses nothing"
+    assert other_machine.receipt(target).image == reused.image
+
+
+def test_a_small_package_and_a_second_app_upload_no_large_layer(same_machine, target, native, proxy):
+    put(same_machine.folder, app_files("second"))
+    same_machine.edit("second/pyproject.toml", '"tiny"', '"tiny", "humble"')
+    same_machine.matrix.write_text(same_machine.matrix.read_text() + app_entry("second"))
+    proxy.arm()
+    same_machine.release()
+    second = f"app-second-{native}"
+    assert same_machine.built(second) == transferred(proxy, "PUT", same_machine, second) == ["extra-2", "app"]
+    assert same_machine.layer(second, "wheel-tensors") == same_machine.layer(target, "wheel-tensors")
+
+
+def test_a_layer_that_is_damaged_in_the_store_is_built_again(first, same_machine, target):
+    path = same_machine.project.store.path(first.layer(target, "wheel-tensors").digest)
+    path.write_bytes(path.read_bytes()[::-1])
+    same_machine.edit("first/main.py", "hello", "goodbye")
+    assert "is damaged in the local store" in same_machine.run("build").stderr
+    assert same_machine.built(target) == ["wheel-tensors", "app"]
+    assert same_machine.project.store.is_intact(first.layer(target, "wheel-tensors"))
+
+
+def test_a_layer_that_is_gone_from_the_registry_or_damaged_there_is_built_again(
+    first, other_machine, target, own_registry, engine
+):
+    gone, damaged = (own_registry.blob_file(first.layer(target, name).digest) for name in LARGE)
+    kept = {path: path.read_bytes() for path in (gone, damaged)}
+    other_machine.run("render")
+    project = other_machine.project
+    try:
+        gone.unlink()
+        damaged.write_bytes(kept[damaged][::-1])
+        options = image.Options(from_registry=True, download=True)
+        (planned,) = project.plan.images
+        image.build(project, engine, planned.targets[0], inputs_of(project, planned), options)
+    finally:
+        for path, content in kept.items():
+            path.write_bytes(content)
+    assert other_machine.built(target) == [*LARGE, "app"]
+    assert all(project.store.is_intact(first.layer(target, name)) for name in (*LARGE, "python"))
+
+
+def test_apt_packages_are_reused_too_and_a_zstd_image_runs(first, tmp_path, target, engine):
+    checkout = first.clone(tmp_path / "clone")
+    checkout.edit("matrix.yaml", '"3.12"}', '"3.12", apt: [tree]}')
+    checkout.edit("matrix.yaml", "apps:", "compression: zstd\napps:")
+    for command in ("lock", "render", "build"):
+        checkout.run(command)
+    cold = checkout.receipt(target)
+    assert {layer.media_type for layer in cold.layers[1:]} == {ZSTD_TYPE}
+
+    checkout.project.receipts.remove(target)
+    checkout.run("build")
+    assert (checkout.built(target), checkout.receipt(target).image) == (["app"], cold.image)
+
+    name = f"ray-buildkit.invalid/layers:{secrets.token_hex(4)}"
+    try:
+        with engine.loading() as archive:
+            write_archive(checkout.project.store, cold.image, name, archive)
+        script = "tree --version && python -c 'from acme.tensors import *; print(NAME)' && ! ls /placeholder-*"
+        assert "\ntensors\n" in run("docker", "run", "--rm", "--network=none", name, "sh", "-c", script).stdout
+    finally:
+        engine.remove_image(name)
