@@ -121,6 +121,9 @@ class LayeredBuild:
             stage=f"{name}.files",
             output={"type": "tar", "dest": "-"},
             contexts=self._contexts([planned]),
+            # Under --no-cache, the stages below this one have just been built anew, with the rest of the image.
+            use_cache=True,
+            uncached_stage=None if self.request.use_cache else name,
             cache_to=None,  # the registry keeps the layer itself
         )
         log_name = f"{self.target.id}.{name}"

@@ -64,6 +64,8 @@ class BuildRequest:
     cache_to: Mapping[str, str] | None = None
     stage: str | None = None
     """The stage to build, if not the last one."""
+    uncached_stage: str | None = None
+    """A stage whose steps run even if the builder's cache has them."""
 
 
 @dataclass(frozen=True)
@@ -197,6 +199,7 @@ class Engine:
             "network": network,
             "platform": f"linux/{request.arch}",
             "target": request.stage,
+            "no-cache-filter": request.uncached_stage,
             "provenance": "mode=min" if request.provenance else "false",
             "output": _csv(request.output),
             "cache-from": _csv(request.cache_from or {}),

@@ -60,7 +60,7 @@ def released_config(path, prefix, native):
         "python",
         "dependencies",
         "ray",
-        "extra",
+        "extra-1",
         "files",
     ]
     suffix = "-aarch64" if native == "arm64" else ""
