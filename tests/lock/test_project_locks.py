@@ -10,6 +10,9 @@ from uv import find_uv_bin
 from buildkit.build.project import Project
 from buildkit.errors import BadInput
 from buildkit.lock import files, project_locks
+from buildkit.lock.python import readers
+from buildkit.lock.python.pyproject import PythonProject
+from buildkit.lock.python.readers.tools import Tools
 from buildkit.lock.system import SystemPackages
 from tests.support import packages
 from tests.support.packages import put, wheel
@@ -75,6 +78,30 @@ def test_the_projects_lock_is_restored_if_the_patch_then_fails(workspace):
     with pytest.raises(BadInput):
         patch()
     assert Path("uv.lock").read_bytes() == before
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("tool", "table"),
+    [("poetry", '[[tool.poetry.source]]\nname = "own"'), ("pdm", '[[tool.pdm.source]]\nname = "pypi"')],
+)
+def test_poetry_and_pdm_move_an_indirect_dependency_too(tool, table, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(f"{tool.upper()}_CACHE_DIR", str(tmp_path / ".ray-buildkit"))  # it may know the real Ray
+    offered = wheel("ray", "2.60.0") | wheel("small", "1.0") | wheel("plugin", "1.0", "small")
+    with packages.Index(offered) as index:
+        tree = {
+            "pyproject.toml": pyproject("shop", "ray", "plugin", more=f'{table}\nurl = "{index.url}"\n'),
+            "matrix.yaml": f"apps: {{shop: {{project: ., python: '{PYTHON}'}}}}\n",
+        }
+        done = readers.of(PythonProject(put(tmp_path, tree))).run_tool(["lock"], Tools(sys.executable))
+        assert (tmp_path / f"{tool}.lock").exists(), done.stderr
+        offered |= wheel("small", "2.0") | wheel("ray", "2.61.0")
+        project, before = Project(tmp_path / "matrix.yaml"), on_disk(tmp_path)
+        shown = project_locks.preview(project, project.plan.images)
+        assert (shown[APP].moved, on_disk(tmp_path)) == ({"small": ("1.0", "2.0")}, before)
+        with project_locks.upgraded(project, project.plan.images) as moved:
+            assert moved == shown
 
 
 @pytest.mark.extended

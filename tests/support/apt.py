@@ -43,11 +43,12 @@ class Repository:
         return f"http://{self.host}/snapshot"
 
     def offer(self, name, version, *, depends="", text="", files=None):
-        """Put this in place of the package's other versions. It installs /usr/share/NAME, and `files`."""
+        """Put this in place of the package's other versions. It installs `files`, or else /usr/share/NAME."""
         tree = self.folder / "tree"
         shutil.rmtree(tree, ignore_errors=True)
         control = control_of(name, version) + (f"Depends: {depends}\n" if depends else "")
-        for path, content in {f"usr/share/{name}": text or version, "DEBIAN/control": control, **(files or {})}.items():
+        content_of = {"DEBIAN/control": control, **(files or {f"usr/share/{name}": text or version})}
+        for path, content in content_of.items():
             (tree / path).parent.mkdir(parents=True, exist_ok=True)
             (tree / path).write_text(content)
         deb = self.folder / f"{name}.deb"

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import ssl
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from buildkit.lock import files, moves, system_list
 from buildkit.lock.files import Lock
 from buildkit.lock.moves import Moves
 from buildkit.lock.system import SystemPackages
-from tests.support import apt
+from tests.support import apt, servers
 from tests.support.builds import need_sandbox
 
 pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
@@ -108,6 +109,22 @@ def test_a_dropped_version_comes_from_the_snapshot_service_and_gives_the_same_fi
     assert "ray-buildkit lock --upgrade-package apt:wget\n" in refusal.value.cause
     assert "indexes.apt_snapshot" in refusal.value.remedy
     assert "correct-horse" not in (site.folder / "steps.build.log").read_text()
+
+
+@pytest.mark.long
+def test_a_base_with_no_certificates_reaches_a_snapshot_service_over_https(site, monkeypatch):
+    key, certificate = servers.certificate(site.folder)
+    roots = {"usr/share/ca-certificates/mozilla/test.crt": certificate.read_text()}
+    roots["etc/ssl/certs/ca-certificates.crt"] = "none"
+    site.repository.offer("ca-certificates", "1.1", files=roots)
+    lock = site.lock()
+    site.repository.offer("wget", "1:2.0")
+    context, server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), servers.Server(site.repository.respond)
+    context.load_cert_chain(certificate, key)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    with server:
+        monkeypatch.setenv("RAY_BUILDKIT_APT_SNAPSHOT", f"https://{server.host}/snapshot")
+        assert site.build(lock)["system/usr/share/wget"] == b"1:1.0+b1"
 
 
 def test_a_patch_updates_a_package_of_the_base_and_the_lock_keeps_it(site):

@@ -15,17 +15,18 @@ hash_of() { sha256sum <"$1" | cut -d' ' -f1; }
 # get URL FILE: download with apt's own client, which follows the same proxy and CA settings.
 get() {
   rm -f "$2"
-  case $1 in https:*) trust_public_servers ;; esac
-  /usr/lib/apt/apt-helper -qq -o APT::Sandbox::User=root -o Acquire::Retries=2 download-file "$1" "$2" </dev/null
+  set -- download-file "$1" "$2"
+  if [ "${2%%:*}" = https ] && [ ! -s /etc/ssl/certs/ca-certificates.crt ]; then
+    [ -e $snapshots/ca.crt ] || make_ca_bundle
+    set -- -o Acquire::https::CAInfo=$snapshots/ca.crt "$@"
+  fi
+  /usr/lib/apt/apt-helper -qq -o APT::Sandbox::User=root -o Acquire::Retries=2 "$@" </dev/null
 }
 
 # A slim base has no CA certificates. They come from the mirror then, whose signature apt checks.
-trust_public_servers() {
-  [ ! -s /etc/ssl/certs/ca-certificates.crt ] && [ ! -e $snapshots/ca.crt ] || return 0
+make_ca_bundle() {
   (cd $snapshots && "$apt" download ca-certificates && dpkg-deb --extract ca-certificates_*.deb ca) </dev/null || true
   cat $snapshots/ca/usr/share/ca-certificates/mozilla/*.crt /run/secrets/ca >$snapshots/ca.crt 2>/dev/null || true
-  echo "Acquire::https::CAInfo \"$snapshots/ca.crt\";" >$snapshots/apt.conf
-  export APT_CONFIG=$snapshots/apt.conf
 }
 
 # snapshot_urls NAME VERSION NOTES: where the snapshot service may have the package. Ubuntu's finds a file by its time
