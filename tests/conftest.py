@@ -56,3 +56,9 @@ def report(capsys):
             print(f"\n{text}")
 
     return say
+
+
+@pytest.fixture(autouse=True)
+def _no_wait_for_rivals(monkeypatch):
+    """Only tests/publish/test_claims.py has two publishers that race for new tags."""
+    monkeypatch.setattr("buildkit.publish.claims.wait_for_rivals", lambda repository: None)

@@ -20,6 +20,7 @@ from buildkit.plan.images import Image, Target
 from buildkit.publish.upload import Uploader
 from buildkit.release.attachments import Attachments
 from buildkit.release.outcomes import with_results
+from buildkit.release.standing import results_that_stand
 from buildkit.results import LEVELS, failures
 from buildkit.smoke.session import Tester
 from buildkit.smoke.suite import checks_of
@@ -134,7 +135,17 @@ class Pipeline:
         )
         with self._one_smoke:
             started = time.monotonic()
-            results = tester.test(image.id, sources, set(levels), suite=image.suite, crds=crds() if crds else None)
+            standing = (
+                [] if self.options.force else results_that_stand(builds, [at_hand[arch] for arch in levels], level)
+            )
+            results = standing + tester.test(
+                image.id,
+                sources,
+                set(levels),
+                suite=image.suite,
+                crds=crds() if crds else None,
+                only_app=bool(standing),
+            )
             seconds = time.monotonic() - started
         for arch in levels:
             project.save(with_results(image, at_hand[arch].receipt, results, seconds))

@@ -1,0 +1,112 @@
+"""Let the checks of Ray itself stand when only an application's code has changed since they passed.
+
+They stand if another image has the same configuration and the same layers below the last, has settled each of those
+checks in its present version, and neither image's last layer can change how Ray runs.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from buildkit.audit import ScannedImage, lookup, overlay
+from buildkit.build import published
+from buildkit.build.current import Build, Builds
+from buildkit.build.evidence import Required, settled
+from buildkit.build.receipts import Smoke
+from buildkit.errors import Failure
+from buildkit.oci import manifests
+from buildkit.oci.manifests import Content, Descriptor, Manifest
+from buildkit.plan import tags
+from buildkit.plan.images import Target
+from buildkit.results import Result, failures
+from buildkit.smoke.suite import checks_of, checks_of_ray
+
+_VERSION_LABEL = "org.opencontainers.image.version"
+
+
+class _Earlier(NamedTuple):
+    """An image that was tested before."""
+
+    content: Content
+    image: Descriptor
+    evidence: Smoke
+
+
+def _earlier_images(builds: Builds, target: Target) -> Iterator[_Earlier]:
+    """Look in the store first, and then under the image's tags."""
+    store, receipts = builds.project.store, builds.project.receipts
+    for digest in receipts.tested_digests():
+        if (path := store.path(digest)).exists() and (evidence := receipts.evidence(target.id, digest)):
+            yield _Earlier(store, Descriptor(manifests.MANIFEST, digest, path.stat().st_size), evidence)
+    repository = builds.repository(target.image)
+    for tag in dict.fromkeys([*target.image.home_tags, "latest", f"latest{tags.AARCH64}"]):
+        receipt = published.receipt_under(repository, tag, target)
+        if receipt and receipt.smoke:
+            # A failure that this machine has seen counts for more than what the list says.
+            seen_here = receipts.evidence(target.id, receipt.image.digest)
+            yield _Earlier(repository, receipt.image, checks_of(target.image).inherit(seen_here, receipt.smoke))
+
+
+def _foundation(content: Content, image: Descriptor) -> tuple[Any, ...]:
+    """Return all that decides how an image runs, apart from its last layer."""
+    manifest = Manifest.read(content, image)
+    config = manifest.read_config(content)
+    settings = dict(config.get("config") or {})
+    labels = {key: value for key, value in (settings.pop("Labels", None) or {}).items() if key != _VERSION_LABEL}
+    return config.get("architecture"), [layer.digest for layer in manifest.layers[:-1]], settings, labels
+
+
+def _carried_over(target: Target, checks: Sequence[Required], earlier: _Earlier) -> list[Result]:
+    why = f"not run again, since only the app's code differs from {earlier.image.digest[:19]}"
+    known = {result.check: result for result in earlier.evidence.results}
+    results = []
+    for check in checks:
+        if result := known.get(check.name):
+            detail = result.detail if result.detail.startswith("not run again") else f"{why}: {result.detail}"
+            results.append(replace(result, target=target.id, seconds=0.0, detail=detail))
+        else:  # a published list says that a check was settled, and not how
+            detail = f"{why}, which was published with this check settled"
+            results.append(Result(target.id, check.name, "skipped", "static", 0.0, detail, reason="does not apply"))
+    return results
+
+
+def _serves(earlier: _Earlier, build: Build, checks: Sequence[Required]) -> bool:
+    known = settled(earlier.evidence)
+    if earlier.image.digest == build.receipt.image.digest or any(known.get(c.name) != c.version for c in checks):
+        return False
+    if _foundation(earlier.content, earlier.image) != _foundation(build.content, build.receipt.image):
+        return False
+    source = lookup.of_target(build.target, earlier.content, earlier.image)
+    return overlay.interference(ScannedImage.read(source)) is None
+
+
+def _for_one(builds: Builds, build: Build, checks: Sequence[Required]) -> list[Result] | None:
+    target, evidence = build.target, build.receipt.evidence
+    if failures(evidence.results if evidence else ()):
+        return None
+    try:
+        earlier = next((each for each in _earlier_images(builds, target) if _serves(each, build, checks)), None)
+    except Failure:  # the registry cannot be asked, or has lost that image; running the checks is always right
+        return None
+    if earlier is None:
+        return None
+    if why := overlay.interference(ScannedImage.read(lookup.of_build(builds, build))):
+        builds.project.progress.note(f"{target.id}: the checks of Ray itself run again, because {why}.")
+        return None
+    return _carried_over(target, checks, earlier)
+
+
+def results_that_stand(builds: Builds, current: Sequence[Build], level: str) -> list[Result]:
+    """Return results for the checks of Ray itself, for all of these builds of one image, or none if they must run."""
+    image = current[0].target.image
+    of_ray = checks_of_ray(image) if image.application else frozenset()
+    checks = [check for check in checks_of(image).at(level) if check.name in of_ray]
+    if not checks:
+        return []
+    results: list[Result] = []
+    for build in current:
+        if (own := _for_one(builds, build, checks)) is None:
+            return []
+        results += own
+    builds.project.progress.note(f"{image.id}: only the app's code has changed, so the checks of Ray itself stand.")
+    return results

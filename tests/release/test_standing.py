@@ -1,0 +1,81 @@
+"""When the checks of Ray itself stand for a new build of an app. tests/system/test_app_edit.py runs the real ones."""
+
+import shutil
+
+import pytest
+
+from buildkit.build.current import Builds
+from buildkit.build.project import Project
+from buildkit.build.receipts import Receipt
+from buildkit.oci.manifests import Manifest
+from buildkit.release.standing import results_that_stand
+from buildkit.smoke.suite import checks_of_ray
+from tests.support import images
+from tests.support.tools import ROOT, cli
+
+pytestmark = pytest.mark.services
+CODE = {"home/ray/app/main.py": "first"}
+EDITED = {"home/ray/app/main.py": "second"}
+
+
+@pytest.fixture
+def app(tmp_path, prefix, registry, monkeypatch):
+    shutil.copytree(ROOT / "tests/data/released-9e0063e/project", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
+    monkeypatch.setenv("RAY_BUILDKIT_REGISTRY", prefix)
+    cli("render")
+    return Project(tmp_path / "matrix.yaml", {"registry": prefix})
+
+
+def build(project, code, level=None, click="8.2.1", env=(), **statuses):
+    """Make the app's builds, with evidence if a level is given."""
+    builds, targets = Builds(project), project.plan.select(["app-*"])
+    for target in targets:
+        below = images.ray_layer(target.arch, click=click)
+        image = images.make(
+            project.store, target.arch, below, code, WorkingDir="/home/ray/app", Env=["HOME=/home/ray", *env]
+        )
+        evidence = level and images.evidence(target, image.digest, level, **statuses)
+        layers = Manifest.read(project.store, image).layers
+        project.save(Receipt(target.id, builds.fingerprints(target)[0], image, layers, smoke=evidence))
+    return builds, [builds.require(target) for target in targets]
+
+
+@pytest.mark.parametrize("state", ["kept", "lost"])
+def test_they_stand_after_an_edit_and_say_so(app, state):
+    _, (earlier, _) = build(app, CODE, "standard")
+    if state == "lost":
+        cli("publish", "app-*")
+        shutil.rmtree(app.state)
+    results = results_that_stand(*build(app, EDITED), "standard")
+    names = {result.check for result in results}
+    assert {"task", "node-start"} <= names <= checks_of_ray(earlier.target.image)
+    assert "app-serves" not in names
+    assert len(results) == 2 * len(names)
+    assert all(result.settles and result.detail.startswith("not run again") for result in results)
+    assert earlier.receipt.image.digest[:19] in results[0].detail
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"code": {"home/ray/app/ray/__init__.py": ""}}),
+        ({}, {"code": {"home/ray/app/json.py": ""}}),
+        ({"code": {"home/ray/app/sitecustomize.py": ""}}, {}),
+        ({}, {"click": "8.3.0"}),
+        ({}, {"env": ["RAY_ADDRESS=elsewhere"]}),
+        ({"level": "quick"}, {}),
+        ({"task": "failed"}, {}),
+        ({}, {"level": "standard", "task": "failed"}),
+    ],
+    ids=str,
+)
+def test_they_run_again_whenever_more_could_have_changed(app, before, after):
+    build(app, **{"code": CODE, "level": "standard"} | before)
+    assert results_that_stand(*build(app, **{"code": EDITED} | after), "standard") == []
+
+
+def test_a_higher_level_than_was_proved_runs_them_all(app):
+    build(app, CODE, "standard")
+    assert results_that_stand(*build(app, EDITED), "full") == []
