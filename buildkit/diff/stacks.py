@@ -73,14 +73,28 @@ class _Reader:
         return [self._read[layer_id] for layer_id in ids]
 
 
+def _is_ours(stack: Stack) -> bool:
+    return "io.ray-buildkit.image" in ((stack.config.get("config") or {}).get("Labels") or {})
+
+
 def _without_shared_layers(before: Stack, after: Stack, reader: _Reader) -> tuple[list[Changes], list[Changes]] | None:
-    """What differs in a rebuild, which replaces layer for layer. None if the shared layers bear on the answer."""
-    if len(before.ids) != len(after.ids):
+    """The layers that were replaced, added or removed. None if the shared layers bear on the answer."""
+    # An added layer may write a package again that a lower one has. Our own images hold each package once.
+    if len(before.ids) != len(after.ids) and not (_is_ours(before) and _is_ours(after)):
         return None
-    differing = [place for place, layer_id in enumerate(before.ids) if layer_id != after.ids[place]]
-    # A step that only deletes leaves a small layer, which may hide what differs below it.
-    small = [place for place in range(differing[0], len(after.ids)) if after.layers[place].size <= _SMALL_LAYER_BYTES]
-    old, new = (reader.read([stack.ids[place] for place in sorted({*differing, *small})]) for stack in (before, after))
+    old_ids: list[str] = []
+    new_ids: list[str] = []
+    for verb, start, end, new_start, new_end in SequenceMatcher(None, before.ids, after.ids, False).get_opcodes():
+        if verb != "equal":
+            old_ids += before.ids[start:end]
+            new_ids += after.ids[new_start:new_end]
+        elif old_ids or new_ids:
+            # A step that only deletes leaves a small layer, which may hide what differs below it.
+            small = (place for place in range(new_start, new_end) if after.layers[place].size <= _SMALL_LAYER_BYTES)
+            shared = [after.ids[place] for place in small]
+            old_ids += shared
+            new_ids += shared
+    old, new = reader.read(old_ids), reader.read(new_ids)
     if packages.deletes([*old, *new]) or packages.databases(old) != packages.databases(new):
         return None
     return old, new

@@ -14,7 +14,7 @@ from buildkit.diff import view
 from buildkit.kinds.templating import TEMPLATES
 from buildkit.oci.manifests import Descriptor
 from buildkit.publish import Outcome, origin
-from buildkit.release import handouts
+from buildkit.release import handouts, pull_time
 from buildkit.results import LEVELS, failures
 from buildkit.util import files
 from buildkit.util import markdown as md
@@ -55,6 +55,7 @@ def _target(arch: str, receipt: Receipt) -> dict[str, Any]:
         "fingerprint": receipt.fingerprint,
         "size": receipt.size,
         "layers": [_layer(layer) for layer in receipt.layers],
+        "advice": pull_time.zstd_advice(receipt),
         "attachments": sorted(receipt.attachments),
         "build_seconds": receipt.build_seconds,
         "smoke": smoke_summary(receipt),

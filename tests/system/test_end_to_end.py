@@ -75,7 +75,7 @@ def test_one_more_package_is_one_more_layer_and_needs_no_qemu(released, foreign,
     after = json.loads((project / f".ray-buildkit/receipts/{RAY}-{foreign}.json").read_text())["layers"]
     before = released.project.receipts.get(f"{RAY}-{foreign}").layers
     assert [layer["digest"] for layer in after[:-1]] == [layer.digest for layer in before]
-    assert after[-1]["annotations"]["name"] == "extra"
+    assert after[-1]["annotations"]["name"] == "extra-1"
 
 
 def test_a_generated_folder_builds_with_plain_buildx(released, engine, foreign, tmp_path):
