@@ -12,6 +12,8 @@ from buildkit.errors import BadInput
 from buildkit.kuberay import own_files
 
 _WARNED: WeakKeyDictionary[Project, set[str]] = WeakKeyDictionary()
+_DEPLOY_FILES: WeakKeyDictionary[Project, list[Path]] = WeakKeyDictionary()
+"""Like its matrix, a project's kustomizations are read once, and not again for each image."""
 
 
 def _matrices(project: Project) -> Iterator[Path]:
@@ -50,6 +52,9 @@ def of(project: Project) -> Surroundings:
             warned.add(text)
             project.progress.warn(text)
 
+    if project not in _DEPLOY_FILES:
+        _DEPLOY_FILES[project] = list(_deploy_files(project))
     outputs = project.outputs_now()
     outputs.warn = warn
-    return Surroundings(outputs, [*_matrices(project), *_deploy_files(project)], project.state.resolve(), warn)
+    withheld = [*_matrices(project), *_DEPLOY_FILES[project]]
+    return Surroundings(outputs, withheld, project.state.resolve() / "sources", warn)

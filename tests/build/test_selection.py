@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 
 import pytest
 from hypothesis import example, given, settings
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from buildkit.build.outputs import Outputs
 from buildkit.build.selection import Selection, Surroundings
+from buildkit.build.snapshot import Snapshot
 from buildkit.errors import BadInput, NotReady
 from buildkit.kinds.context import Context
 from tests.support.checkouts import PYPROJECT, Warnings, app_copy, app_matrix, git, write
@@ -134,7 +136,7 @@ def test_the_work_tree_counts_and_not_the_index(repo):
     (repo / "was_file").unlink()
     shutil.rmtree(repo / "was_folder")
     (repo / "was_folder").symlink_to("other")
-    odd = ["was_file/y.py", "line\nbreak"]
+    odd = ["was_file/y.py", "line\nbreak", *([os.fsdecode(b"caf\xe9")] if sys.platform == "linux" else [])]
     assert taken(write(repo, odd)) == {"a.py", "other/x.py", "was_folder", *odd}
 
 
@@ -199,6 +201,15 @@ def test_no_apps_deploy_files_are_taken(repo):
         taken(repo)
 
 
+def test_the_base_of_a_kustomize_folder_is_not_taken_either(repo):
+    write(repo, {"matrix.yaml": app_matrix(more="deploy: [k8s/prod]"), "k8s/base/job.yaml": "kind: RayJob"})
+    write(
+        repo / "k8s",
+        {"prod/kustomization.yaml": "resources: [../base]", "base/kustomization.yaml": "resources: [job.yaml]"},
+    )
+    assert taken(repo) == {"a.py"}
+
+
 @pytest.mark.parametrize("is_work_tree", [True, False])
 def test_a_project_that_git_ignores_is_an_error_whose_remedy_works(tmp_path, is_work_tree):
     write(tmp_path, {"matrix.yaml": app_matrix("build/app"), ".gitignore": "build/"})
@@ -232,6 +243,13 @@ def test_an_lfs_pointer_is_an_error_unless_it_is_left_out(repo, newline):
         taken(repo)
     write(repo, {".dockerignore": "*.onnx"})
     assert taken(repo) == {"a.py", "notes.md"}
+
+
+def test_in_a_git_dependency_an_lfs_pointer_is_a_warning(tmp_path):
+    folder, said = write(tmp_path / "sources/dependency", {"test.bin": LFS_POINTER}), []
+    around = Surroundings(Outputs(tmp_path / "no-record"), (), tmp_path / "sources", said.append)
+    assert list(Snapshot(Selection(Context(lambda: folder), around)).tree) == ["test.bin"]
+    assert "LFS pointer stands in place of test.bin" in said[0]
 
 
 def test_a_link_to_elsewhere_in_the_repository_becomes_what_git_lists_there(monorepo):

@@ -1,0 +1,191 @@
+"""`run` and `serve` with the real engine and Ray. Ray is started only with --offline."""
+
+import json
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+import requests
+
+from buildkit.commands.local.container import LABEL
+from buildkit.util import tasks
+from buildkit.util.arch import MACHINE
+from tests.support.checkouts import write
+from tests.support.tools import COMMAND, ROOT, run
+
+pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
+
+MATRIX = """
+apps:
+  greeter:
+    project: .
+    ray: "2.61.0"
+    python: "3.12"
+    serve: serve.yaml
+    test: {env: {API_KEY: {from_env: MY_KEY}}}
+"""
+CONFIG = """
+http_options: {host: 0.0.0.0, port: 9999}
+applications:
+  - {name: greeter, import_path: "greeter.api:app", route_prefix: /hello}
+"""
+GREEDY = """
+import os
+from ray import serve
+
+@serve.deployment(num_replicas=3, ray_actor_options={"num_gpus": 1})
+class Greedy:
+    def __call__(self, request):
+        print("my key is", os.environ["API_KEY"])
+        return {"key": os.environ["API_KEY"], "ignored_file": os.path.exists("/home/ray/app/.env")}
+
+app = Greedy.bind()
+"""
+KEY = "not-a-real-key-0123456789"
+
+
+@pytest.fixture(scope="module")
+def app(tmp_path_factory, engine):
+    folder = tmp_path_factory.mktemp("local")
+    shutil.copytree(ROOT / "examples/app/src", folder / "src")
+    shutil.copy(ROOT / "examples/app/pyproject.toml", folder)
+    return write(folder, {"matrix.yaml": MATRIX, "serve.yaml": CONFIG, ".gitignore": ".env\n"})
+
+
+def containers(engine):
+    return engine.labelled("container", LABEL)
+
+
+def images():
+    return set(run("docker", "image", "ls", "--format={{.Tag}}", "ray-buildkit.invalid/local").stdout.split())
+
+
+@pytest.fixture(autouse=True)
+def _nothing_is_left_behind(engine):
+    before = containers(engine), images()
+    yield
+    assert (containers(engine), images()) == before
+
+
+@contextmanager
+def running(app, log, *arguments):
+    with log.open("w") as errors:
+        process = subprocess.Popen([*COMMAND, *arguments], cwd=app, stdout=subprocess.PIPE, stderr=errors, text=True)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait(120)
+        print(log.read_text())
+
+
+def test_run_builds_and_passes_on_streams_variables_and_status(app):
+    script = 'cat; printf "%s|%s|%s" "$A" "$LINES_OF_TEXT" "$PATH"; /opt/ray/bin/python -c "import greeter"; exit 7'
+    variables = ["-e", "A= a=b #c", "-e", "LINES_OF_TEXT", "-e", "PATH=/bin"]
+    arguments = [*COMMAND, "run", *variables, "--", "sh", "-c", script, "--json"]
+    done = run(*arguments, cwd=app, input="in|", env={"LINES_OF_TEXT": "x\ny"}, status=7)
+    assert done.stdout == "in| a=b #c|x\ny|/bin"
+    assert "Traceback" not in done.stderr
+
+    shell = run(*COMMAND, "run", "greeter", "--json", cwd=app, input="echo from $0")
+    assert json.loads(shell.stdout)["status"] == 0
+    assert "from /bin/bash" in shell.stderr
+
+
+def test_a_signal_ends_run(app, tmp_path):
+    with running(app, tmp_path / "log", "run", "--", "sh", "-c", "echo started; sleep 600") as process:
+        assert process.stdout.readline() == "started\n"
+        process.send_signal(signal.SIGTERM)
+        assert process.wait(120) == 130
+
+
+def announced(process):
+    """The JSON document, which ends with a line of its own."""
+    text = ""
+    while (line := process.stdout.readline()) not in ("}\n", ""):
+        text += line
+    return json.loads(text + line)
+
+
+def get(url, **options):
+    with requests.Session() as session:
+        session.trust_env = False
+        return session.get(url, timeout=300, **options)
+
+
+def listening_addresses(engine):
+    (container,) = containers(engine)
+    table = engine.execute(container, ["cat", "/proc/net/tcp", "/proc/net/tcp6"], 60).output
+    return [row[1] for row in map(str.split, table.splitlines()) if row[3] == "0A"]
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def test_serve_follows_edits_until_ctrl_c(app, engine, tmp_path, monkeypatch, report):
+    monkeypatch.setenv("MY_KEY", KEY)
+    log, source = tmp_path / "log", app / "src/greeter/api.py"
+    with running(app, log, "serve", "--watch", "--offline", "--port=0", "--json") as process:
+        serving = announced(process)
+        url, built = serving["url"], log.read_text()
+        assert (url.startswith("http://127.0.0.1:"), serving["routes"]) == (True, {"greeter": "/hello"})
+        assert "Hello, Ada!" in get(f"{url}/hello/?name=ada").text
+
+        started = time.monotonic()
+        edit(source, "Hello,", "Howdy,")
+        assert tasks.poll(lambda: "Howdy, World!" in get(f"{url}/hello/").text, 120, 0.2)
+        report(f"an edited line answered after {time.monotonic() - started:.1f} s")
+
+        jobs = f"{serving['dashboard']}/api/jobs/"
+        assert get(jobs).status_code == 401
+        assert get(jobs, headers={"Authorization": f"Bearer {serving['token']}"}).status_code == 200
+        addresses = listening_addresses(engine)
+        print(addresses)
+        assert addresses and all(address.partition(":")[0].endswith("0100007F") for address in addresses)
+
+        edit(source, "import platform", "import platfrom")
+        assert tasks.poll(lambda: "Waiting for an edit." in log.read_text(), 240)
+        assert "No module named 'platfrom'" in log.read_text()
+
+        write(app, {"greedy.py": GREEDY, ".env": "x", "requirements.txt": ""})
+        edit(source, "import platfrom", "import platform")
+        write(app, {"serve.yaml": CONFIG + "  - {name: greedy, import_path: 'greedy:app', route_prefix: /greedy}\n"})
+        assert tasks.poll(lambda: "greedy/Greedy: 1 replica instead of 3, without num_gpus=1" in log.read_text(), 240)
+        assert get(f"{url}/greedy").json() == {"key": KEY, "ignored_file": False}
+        assert tasks.poll(lambda: "my key is" in log.read_text(), 60)
+        assert KEY not in log.read_text()
+        assert "requirements.txt changed. That takes effect only with a build" in log.read_text()
+        assert "build app-greeter" not in log.read_text().removeprefix(built)
+
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(120), process.stdout.read()) == (0, "")
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])))
+    for name in ("greedy.py", "requirements.txt"):
+        (app / name).unlink()
+    write(app, {"serve.yaml": CONFIG})
+    edit(source, "Howdy,", "Hello,")
+
+
+@pytest.mark.long
+def test_an_app_that_cannot_start_fails_serve(app, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    write(app, {"serve.yaml": CONFIG.replace("api:app", "api:missing")})
+    try:
+        done = run(*COMMAND, "serve", "--offline", "--port=0", "--json", cwd=app, status=1, timeout=600)
+    finally:
+        write(app, {"serve.yaml": CONFIG})
+    assert "has no attribute 'missing'" in json.loads(done.stdout)["error"]["cause"]
+
+
+@pytest.mark.long
+def test_the_other_architecture_is_served_under_emulation(app, foreign, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    with running(app, tmp_path / "log", "serve", "--offline", "--port=0", "--json", "--arch", foreign) as process:
+        assert get(f"{announced(process)['url']}/hello/").json()["machine"] == MACHINE[foreign]
