@@ -67,6 +67,7 @@ __all__ = [
     "publish",
     "release",
     "render",
+    "revise",
     "run",
     "scan",
     "serve",
@@ -92,6 +93,12 @@ def lock(
         if upgrade_packages:
             update.moved |= _locks.upgrade_packages(project, plan(project, globs), upgrade_packages).moved
         return update
+
+
+def revise(project: Project, globs: Sequence[str] = (), *, number: int | None = None) -> dict[str, int]:
+    """Give the locks this revision, or each its next one, as `lock --revision` does. Return the revisions by image."""
+    with project.exclusive():
+        return _locks.revise(project, plan(project, globs), number)
 
 
 def outdated(project: Project, globs: Sequence[str] = ()) -> Update:
@@ -181,7 +188,7 @@ def verify(project: Project, globs: Sequence[str] = (), *, receipts: Path | None
 def release(
     project: Project, globs: Sequence[str] = (), *, options: Options = _OPTIONS, policy: Policy = _POLICY
 ) -> list[Outcome]:
-    """All of the above, skipping what is current. An image that was held back has a `problem`."""
+    """Lock, render, build, test, publish and verify, skipping what is current. An image that was held back has a `problem`."""
     with project.exclusive():
         return _steps.release(Pipeline(project, options), project.plan.select(globs), policy)
 

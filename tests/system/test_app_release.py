@@ -9,6 +9,7 @@ import tomllib
 from contextlib import contextmanager
 
 import pytest
+from buildkit.smoke.ray.app_checks import app_serves
 
 from buildkit.audit import ScannedImage, lookup
 from buildkit.build.project import Project
@@ -16,7 +17,6 @@ from buildkit.lock.python.interpreter import interpreter
 from buildkit.matrix.model import Contents
 from buildkit.oci.registry import Registries
 from buildkit.smoke.lab import Lab
-from buildkit.smoke.ray.app_checks import app_serves
 from buildkit.smoke.ray.node_checks import ClusterMember
 from buildkit.smoke.ray.nodes import Cluster
 from buildkit.util.arch import MACHINE
