@@ -188,7 +188,7 @@ def verify(project: Project, globs: Sequence[str] = (), *, receipts: Path | None
 def release(
     project: Project, globs: Sequence[str] = (), *, options: Options = _OPTIONS, policy: Policy = _POLICY
 ) -> list[Outcome]:
-    """Lock, render, build, test, publish and verify, skipping what is current. An image that was held back has a `problem`."""
+    """Lock, render, build, test, publish and verify what is not current. An image that is held back has a `problem`."""
     with project.exclusive():
         return _steps.release(Pipeline(project, options), project.plan.select(globs), policy)
 
