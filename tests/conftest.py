@@ -62,3 +62,10 @@ def report(capsys):
 def _no_wait_for_rivals(monkeypatch):
     """Only tests/publish/test_claims.py has two publishers that race for new tags."""
     monkeypatch.setattr("buildkit.publish.claims.wait_for_rivals", lambda repository: None)
+
+
+def pytest_collection_modifyitems(items):
+    """Of the tests that need the engine, `make test` runs only those of a whole release."""
+    for item in items:
+        if item.get_closest_marker("engine") and item.path.name != "test_end_to_end.py":
+            item.add_marker(pytest.mark.extended)
