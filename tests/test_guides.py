@@ -138,7 +138,7 @@ def test_an_application_is_released_and_its_file_passes_check(follow, prefix, na
     )
     for line, _ in follow("apps.md", "kubectl"):
         if line == "ray-buildkit init":
-            Path("matrix.yaml").write_text(
-                f"architectures: {native}\n" + blocks(ROOT / "docs/apps.md", "yaml")[0] + "    ray: 2.61.0\n"
-            )
+            # The example has no extras and no groups.
+            shown = re.sub(r" +project_\w+:.*\n", "", blocks(ROOT / "docs/apps.md", "yaml")[0])
+            Path("matrix.yaml").write_text(f"architectures: {native}\n{shown}    ray: 2.61.0\n")
     assert list(crane_list(f"{prefix}/greeter:0.1.0{'' if native == 'amd64' else '-aarch64'}")) == [native]

@@ -10,7 +10,7 @@ on:
   workflow_dispatch:
     inputs:
       dry_run:
-        description: Build and test, show what would happen to each tag, and write nothing
+        description: Build, test and upload by digest, but only show what would happen to each tag
         type: boolean
         default: true
       overwrite:
@@ -118,7 +118,7 @@ jobs:
       - name: Build, test and upload by digest
         env:
           ID: ${{ matrix.id }}
-        run: ray-buildkit release --stage ${DRY_RUN:+--dry-run} "$ID"
+        run: ray-buildkit release --stage "$ID"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         if: ${{ !cancelled() }}
         with:
