@@ -99,6 +99,8 @@ def _to_one_replica(deployment: Config, effective: Config) -> list[str]:
     count, autoscaling = effective.get("num_replicas"), effective.get("autoscaling_config")
     if autoscaling or count == "auto":
         own = deployment.get("autoscaling_config")
+        if count != "auto":  # Ray refuses a number beside autoscaling, which the code may have switched on.
+            deployment.pop("num_replicas", None)
         deployment["autoscaling_config"] = (own if isinstance(own, dict) else {}) | _ONE_REPLICA
         return ["1 replica instead of autoscaling"]
     if isinstance(count, int) and count != 1:

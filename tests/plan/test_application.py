@@ -151,3 +151,12 @@ def test_a_repeated_key_is_refused_unless_it_is_allowed():
     with pytest.raises(yamlfile.NotYaml) as caught:
         yamlfile.parse("a: 1\na: 2", "f")
     assert caught.value.line == 2
+
+
+def test_autoscaling_and_a_placement_group_in_code_are_scaled_down():
+    config = {"applications": [{"import_path": "a:b", "deployments": [{"name": "A", "num_replicas": 3}]}]}
+    in_code = {"name": "A", "autoscaling_config": True, "placement_group_bundles": [{"GPU": 8}]}
+    (deployment,) = serve_config.scale_down(config, {"default": [in_code]}).config["applications"][0]["deployments"]
+    assert "num_replicas" not in deployment
+    assert deployment["autoscaling_config"]["max_replicas"] == 1
+    assert deployment["placement_group_bundles"] == [{"CPU": 0.001}]

@@ -17,7 +17,7 @@ def judged(shell):
 def test_direct_dependencies_the_apps_packages_and_its_scripts_are_loaded(shell):
     site = {
         **installed("Py-Fancy", {"fancy/__init__.py": "", "tests/__init__.py": BROKEN, "_private.py": BROKEN}),
-        **installed("cloud-storage", {"cloud/storage/__init__.py": "", "cloud/storage/extra.py": BROKEN}),
+        **installed("cloud-storage", {"cloud/storage/__init__.py": "", "cloud/_native/extra.py": BROKEN}),
         **installed("tidy", {"tidy.py": "", "tidy_plugin.py": BROKEN, "tidy.libs/libx.so": ""}),
         **installed("indirect", {"indirect.py": BROKEN}),
         **installed(

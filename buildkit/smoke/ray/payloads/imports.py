@@ -50,9 +50,7 @@ def main_modules(package: Any, *, is_own: bool) -> list[str]:
     """Of another's package, the module that has its name stands for the rest, which may be optional plug-ins."""
     every = modules_of(package)
     named = [module for module in every if normal(module) == normal(package.metadata["Name"])]
-    public = [
-        module for module in every if not module.startswith("_") and not NOT_FOR_PRODUCTION & {*module.split(".")}
-    ]
+    public = [name for name in every if "._" not in f".{name}" and NOT_FOR_PRODUCTION.isdisjoint(name.split("."))]
     return sorted({*named, *public}) if is_own else named or public
 
 
