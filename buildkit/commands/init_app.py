@@ -61,7 +61,7 @@ class AppEntry:
     def _requirement_files(self) -> list[Path]:
         """A requirements.txt counts where nothing else says what the project needs."""
         reader = self.reader
-        is_silent = not (reader.dependencies or reader.lock_file or self._conda)
+        is_silent = not (reader.requirements or len(reader.entries) > 1 or self._conda)
         found = list(reader.project.requirement_files) if reader.needs_requirements or is_silent else []
         included = (self._folder / name for name in (self._conda.requirements if self._conda else ()))
         return list(dict.fromkeys([*found, *included]))
@@ -72,7 +72,7 @@ class AppEntry:
         for path in self._requirement_files:
             wanted.read(path)
         further = requirements_in([*wanted.named, *(self._conda.pip if self._conda else ())])
-        return only_ray([*self.reader.requirements, *further])
+        return only_ray([*self.reader.requirements, *selection.hidden_by_pyproject(self.reader), *further])
 
     def text(self, architectures: Sequence[str], index: "RayIndex") -> str:
         """The lines below the app's key."""
@@ -107,12 +107,16 @@ class AppEntry:
         if named := [self._relative(path) for path in self._requirement_files]:
             self.say(f"Its dependencies are read from {', '.join(named)}.")
             yield _line("requirements", named[0] if len(named) == 1 else named)
+        pip = [str(each) for each in selection.hidden_by_pyproject(self.reader)]
+        if pip:
+            self.say("Its empty [project] table hides the dependencies in setup.py, so they are copied to the matrix.")
         if conda := self._conda:
+            pip += conda.pip
             self.say(f"Python and the pip part of {conda.path.name} are copied to the matrix. It is not read again.")
-            if pip := [line for line in conda.pip if not only_ray(requirements_in([line]))]:
-                yield _line("pip", pip, f"from {conda.path.name}")
             if conda.left_out:
                 self.say(f"Left out of {conda.path.name}: {', '.join(conda.left_out)}. Add them under 'pip' or 'apt'.")
+        if pip := [line for line in pip if not only_ray(requirements_in([line]))]:
+            yield _line("pip", pip, "copied once from the project")
         if extras := sorted({extra for each in self._asked_of_ray for extra in each.extras}):
             self.say(f"It asks for Ray's extras: {', '.join(extras)}.")
             if not set(extras) <= {extra for each in only_ray(self.reader.requirements) for extra in each.extras}:

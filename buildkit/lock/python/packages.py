@@ -1,5 +1,6 @@
 """An image's Python packages: Ray's own as of its release, then the user's, sorted into a list for each layer."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -127,6 +128,10 @@ class Packages:
 
         def solve(resolver: Resolver, ray: str = "", further: Sequence[str] = ()) -> Solution:
             lines = {arch: [*listed, *own, *further] for arch, listed in self._ray_lines(ray).items()}
+            # An override of Ray's version replaces the requirement, but not a constraint.
+            if resolver.settings.get("override-dependencies") and not self._image.wheels:
+                pin = re.sub(r"\[.*\]", "", ray) or f"ray=={versions.release_of(self._image.version)}"
+                resolver = replace(resolver, constraints=[*resolver.constraints, pin])
             return self._sdists.solve(resolver, lines, prefer, None, prefer_binary=self._wanted.prefer_binary)
 
         if self._known:

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from buildkit.errors import BadInput
+from buildkit.errors import BadInput, first_few
 from buildkit.lock.python import installed, readers, selection, sources
 from buildkit.lock.python.pyproject import PythonProject
 from buildkit.lock.python.readers import pylock
@@ -73,9 +73,10 @@ class Projects:
         for reader in self.all:
             for _, cause, remedy in selection.unknown_names(reader):
                 raise BadInput(f"{self._image.id}: {cause}.", remedy)
+        self._require_nothing_lost()
         direct = sources.asked_by_uv(self._wanted, self._unlocked, self._mirror)
         links = [source.url for source, table in direct if source.flat and not table]
-        settings = self.settings.for_uv(resolves_a_project=self.app in self._unlocked)
+        settings = self.settings.for_uv(self._image.extras, resolves_a_project=self.app in self._unlocked)
         resolver = replace(
             resolver,
             settings={**settings, "find-links": [*resolver.settings["find-links"], *links]},
@@ -99,6 +100,16 @@ class Projects:
         options += [f"--group={project.folder / 'pyproject.toml'}:{name}" for name in project.groups]
         path = project.folder / ("setup.py" if has_setup_py else "pyproject.toml")
         return replace(resolver, projects=[path], selection=options)
+
+    def _require_nothing_lost(self) -> None:
+        named = {canonicalize_name(Requirement(line).name) for line in self._wanted.named} | {"ray"}
+        hidden = selection.hidden_by_pyproject(self.app) if self.app else []
+        if self.app and (lost := [each.name for each in hidden if canonicalize_name(each.name) not in named]):
+            raise BadInput(
+                f"{self.app.project.folder}: setup.py or setup.cfg needs {first_few(lost)}, but the [project] table of "
+                "pyproject.toml has no dependencies, and so hides them.",
+                "Move them to that table's `dependencies`, or list them under 'pip' in the matrix.",
+            )
 
     def install(self, resolver: Resolver, sdists: Sdists) -> Resolver:
         """Take what each lock installs. Return a resolver that holds those packages to these versions and indexes."""
@@ -174,7 +185,8 @@ class Projects:
                 what = "extra" if key == "project_extras" else "dependency group"
                 yield f"Ray is asked for only in the {what} '{name}', which is left out. Add:  {key}: [{name}]"
         listed = project.folder / "requirements.txt"
-        if listed.is_file() and not (self.app.lock_file or self.requirements or project.requirement_files):
+        is_silent = not (self.requirements or len(self.app.entries) > 1 or project.requirement_files)
+        if listed.is_file() and is_silent:
             yield f"{listed} is not read. If it has the app's dependencies, name it under 'requirements'."
         for line in texts(dig(project.document, "build-system", "requires", default=[])):
             if (plugin := canonicalize_name(re.split(r"[^\w.-]", line)[0])) in _CANNOT_BE_TOLD:

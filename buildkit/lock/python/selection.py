@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from buildkit.lock.python.locations import Location
 from buildkit.lock.python.pyproject import PythonProject
 from buildkit.lock.python.readers.protocol import Reader
+from buildkit.lock.python.readers.setuptools import SetuptoolsReader
 from buildkit.lock.python.wanted import Wanted
 
 
@@ -43,6 +45,13 @@ def unknown_names(reader: Reader) -> Iterator[tuple[str, str, str]]:
             if name in offered[other]:
                 remedy += f" For '{name}', write:  {other}: [{name}]"
             yield key, f"the project in {reader.project.folder} has no {what} '{name}'", remedy
+
+
+def hidden_by_pyproject(reader: Reader) -> list[Requirement]:
+    """Return the dependencies in setup.py that no tool sees, because an empty [project] table was added beside it."""
+    if reader.dependencies or reader.project.has_dynamic_dependencies:
+        return []
+    return SetuptoolsReader(reader.project).dependencies
 
 
 def holders_of_ray(reader: Reader) -> list[tuple[str, str]]:

@@ -10,6 +10,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput
+from buildkit.lock.python.readers.locked import requirements_in
 from buildkit.lock.python.readers.protocol import Reader
 from buildkit.lock.python.uv import Choice
 from buildkit.lock.python.wheels import Solution, by_package
@@ -82,10 +83,15 @@ class UvSettings:
                     found.setdefault(key, value)
         return found
 
-    def for_uv(self, *, resolves_a_project: bool) -> dict[str, Any]:
-        """The keys of uv.toml for locking."""
+    def for_uv(self, rays_extras: Collection[str], *, resolves_a_project: bool) -> dict[str, Any]:
+        """The keys of uv.toml for locking. No setting may take Ray, its extras or pip out of the image."""
         keys = (*_FOR_METADATA, *_FOR_EVERY_BUILD, *_FOR_ONE_BUILD, *(_FOR_RESOLVING if resolves_a_project else ()))
-        return {key: value for key, value in self._joined.items() if key in keys}
+        found = {key: value for key, value in self._joined.items() if key in keys}
+        if excluded := dig(found, "exclude-dependencies", default=[]):
+            found["exclude-dependencies"] = [each for each in excluded if str(each).lower() not in ("ray", "pip")]
+        if overrides := dig(found, "override-dependencies", default=[]):
+            found["override-dependencies"] = [_with_extras_if_ray(each, rays_extras) for each in overrides]
+        return found
 
     def names(self, key: str) -> list[str]:
         """The packages that a setting lists."""
@@ -138,6 +144,15 @@ class UvSettings:
         if indexes := [[MACHINE[arch], other, c.origin["index"]] for other, arch, c in origins if "index" in c.origin]:
             build["indexes"] = indexes
         return build
+
+
+def _with_extras_if_ray(override: Any, extras: Collection[str]) -> Any:
+    """An override replaces a whole requirement, with its extras."""
+    for requirement in requirements_in(texts(override)):
+        if requirement.name.lower() == "ray":
+            requirement.extras |= set(extras)
+            return str(requirement)
+    return override
 
 
 def _is_index_wheel(choices: Collection[Choice]) -> bool:

@@ -161,6 +161,20 @@ def test_a_setting_that_cannot_be_followed_is_refused(tmp_path, public, setting)
         lock_packages(tmp_path)
 
 
+@pytest.mark.parametrize("settings", [{"override-dependencies": ["ray>=2.60"]}, {"exclude-dependencies": ["ray"]}])
+def test_no_setting_takes_ray_or_its_extras_out(tmp_path, public, settings):
+    put(tmp_path, {"pyproject.toml": pyproject(["ray"], settings)})
+    pins = lock_packages(tmp_path, ray="2.60.0", extras="serve").pins()
+    assert (pins["ray"], pins["web"]) == ("2.60.0", "2.0")
+
+
+def test_dependencies_that_an_empty_project_table_hides_are_not_lost(tmp_path, public):
+    put(tmp_path, {"pyproject.toml": pyproject([]), "setup.py": "setup(install_requires=['ray', 'web'])"})
+    with pytest.raises(BadInput, match="needs web, but the"):
+        lock_packages(tmp_path, ray="2.60.0")
+    assert "web" in lock_packages(tmp_path, ray="2.60.0", pip="web").pins()
+
+
 def test_dropping_an_architecture_moves_no_pin(tmp_path, public):
     public.files |= wheel("lib", "1") | wheel("lib", "2", machine="x86_64") | wheel("click", "9", machine="x86_64")
     both = lock_packages(put(tmp_path, {"pyproject.toml": pyproject(["ray==2.61.0", "lib"])}))

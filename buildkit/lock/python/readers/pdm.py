@@ -8,6 +8,8 @@ from pathlib import Path
 from shutil import which
 from typing import Any
 
+from packaging.markers import Marker
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
@@ -79,19 +81,27 @@ class PdmReader(Reader):
         return urls if replaces_default or not urls else [*urls, ""]
 
     def read_entries(self) -> Iterator[Locked]:
-        for package in self._document.get("package", ()):
-            if not package.get("extras"):  # such an entry repeats the plain one
-                name = canonicalize_name(package["name"])
-                location = self._location(name, package)
-                yield Locked(
-                    name,
-                    package.get("version", ""),
-                    package.get("marker", ""),
-                    () if location else self._candidates(name),
-                    locked.files_in(package.get("files", ())),
-                    location,
-                    locked.requirements_in(package.get("dependencies", ())),
-                )
+        """A package has a further entry for each set of its extras, which lists only what those need."""
+        packages, for_extras = self._document.get("package", ()), dict[tuple[str, str], list[Requirement]]()
+        for package in (each for each in packages if each.get("extras")):
+            condition = " or ".join(f'extra == "{extra}"' for extra in package["extras"])
+            needs = locked.requirements_in(package.get("dependencies", ()))
+            for each in needs:
+                each.marker = Marker(f"({each.marker}) and ({condition})" if each.marker else condition)
+            for_extras.setdefault((package["name"], package.get("version", "")), []).extend(needs)
+        for package in (each for each in packages if not each.get("extras")):
+            name, version = canonicalize_name(package["name"]), package.get("version", "")
+            location = self._location(name, package)
+            needs = locked.requirements_in(package.get("dependencies", ()))
+            yield Locked(
+                name,
+                version,
+                package.get("marker", ""),
+                () if location else self._candidates(name),
+                locked.files_in(package.get("files", ())),
+                location,
+                [*needs, *for_extras.get((package["name"], version), ())],
+            )
 
     def _location(self, name: str, package: Mapping[str, Any]) -> Location | None:
         if "git" in package:

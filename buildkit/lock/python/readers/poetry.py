@@ -144,7 +144,8 @@ class PoetryReader(Reader):
         document = tomlfile.read(self.project.folder / self.lock_name, tomlfile.LARGEST_LOCK)
         older_files = dig(document, "metadata", "files", default={})  # before Poetry 1.3
         for package in document.get("package", ()):
-            name, source = package["name"], package.get("source", {})
+            name, source, needs = package["name"], package.get("source", {}), package.get("dependencies", {})
+            for_extras = (each for each in _requirements(needs, optional=True) if "extra" in str(each.marker))
             yield Locked(
                 name,
                 package["version"],
@@ -152,7 +153,7 @@ class PoetryReader(Reader):
                 [source["url"]] if source.get("type") == "legacy" else (),
                 locked.files_in(package.get("files") or older_files.get(name, ())),
                 self._location(canonicalize_name(name), source),
-                _requirements(package.get("dependencies", {})),
+                [*_requirements(needs), *for_extras],
             )
 
     def _location(self, name: str, source: Mapping[str, Any]) -> Location | None:

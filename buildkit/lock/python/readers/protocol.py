@@ -143,13 +143,17 @@ class Reader(ABC):
     def expected(self, environment: Environment) -> dict[str, set[str]]:
         """The packages that an image must have, with the versions that the lock allows. No other tool is needed."""
         entries, found = self.entries_for(environment), dict[str, set[str]]()
-        pending = list(self.requirements)
+        pending = [each for each in self.requirements if applies(each.marker, environment)]
+        followed = set()
         for requirement in pending:
             name = canonicalize_name(requirement.name)
-            if name in entries and name not in found and applies(requirement.marker, environment):
-                found[name] = {entry.version for entry in entries[name] if entry.version and not _is_folder(entry)}
-                if len({entry.version for entry in entries[name]}) == 1:
-                    pending += entries[name][0].requires
+            if name not in entries or (step := (name, *sorted(requirement.extras))) in followed:
+                continue
+            followed.add(step)
+            found[name] = {entry.version for entry in entries[name] if entry.version and not _is_folder(entry)}
+            if len({entry.version for entry in entries[name]}) == 1:
+                needed = entries[name][0].requires
+                pending += [each for each in needed if applies(each.marker, environment, requirement.extras)]
         return found
 
     def export(self, tools: Tools, environments: Mapping[str, Environment]) -> dict[str, list[Locked]]:
