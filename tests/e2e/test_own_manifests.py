@@ -5,14 +5,17 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
 import pytest
+from ruamel.yaml import YAML
 
 from buildkit.e2e import answers, mixed, own_manifests, scheduling, waiting
+from buildkit.e2e.checks import Deployment
 from buildkit.e2e.manifests import Manifest
 from buildkit.e2e.payloads import driver
 from buildkit.e2e.stand_ins import StandIns
 from buildkit.e2e.view import View
 from buildkit.matrix.testing import Request
 from buildkit.oci.reference import Reference
+from tests.kuberay.test_deploy import APP
 from tests.support.own_manifests import JOB, SERVICE, with_deploy
 from tests.support.tools import ROOT, plan_of, program
 
@@ -148,3 +151,27 @@ def test_a_redirect_is_followed_with_the_body():
         sent = [driver.send(address, path, "é", follow) for path, follow in (("/a", True), ("/a", False), ("/b", True))]
         server.shutdown()
     assert sent == [(200, "é"), (307, "é"), (0, "it redirects without end")]
+
+
+def test_helm_values_get_stand_ins_and_labels_too():
+    values = """
+    image: {repository: r.example/ray, tag: "2.58.2"}
+    common: {containerEnv: [{name: KEY, valueFrom: {secretKeyRef: {name: keys, key: k}}}]}
+    worker: {nodeSelector: {pool: a}, serviceAccountName: shop}
+    """
+    specs = Manifest.parse(values, "values.yaml").specs
+    made = StandIns.of(specs, [], {"KEY": "s3cret"}, {})
+    assert (made.secrets, made.accounts) == ({"keys": {"k": "s3cret"}}, ["shop"])
+    assert scheduling.labels_for(scheduling.pod_specs(specs), {}) == ({"pool": "a"}, True)
+
+
+def test_a_handed_out_file_gets_test_env_from_a_secret():
+    applied = []
+    site = SimpleNamespace(kubectl=SimpleNamespace(apply=lambda *documents: applied.extend(documents)))
+    deployment = Deployment(site, APP, {}, env={"KEY": "s3cret"})
+    deployment.apply(deployment.file("rayservice"))
+    secret, service = applied
+    assert secret["stringData"] == {"KEY": "s3cret"}
+    sources = [pod["containers"][0].pop("envFrom") for pod in scheduling.pod_specs(service)]
+    assert sources == [[{"secretRef": secret["metadata"]}]] * 2
+    assert service == YAML(typ="safe").load(deployment.file("rayservice"))
