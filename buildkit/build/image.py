@@ -18,7 +18,6 @@ from buildkit.oci.compression import GZIP_MEMBERS, Compression
 from buildkit.oci.manifests import Manifest
 from buildkit.oci.packing import Packer
 from buildkit.oci.reference import Reference
-from buildkit.oci.store import Store
 from buildkit.plan.images import Target
 
 _EMPTY_LAYER_BYTES = 64  # WORKDIR leaves one
@@ -85,7 +84,7 @@ def _build_whole(
         request = replace(request, contexts=inputs.contexts)
         found = export_image(project, engine, target, inputs.recipe, request, layout, packer)
         if packer:
-            found = packer.take_images(Store(layout), found)
+            found = packer.take_layout(layout)
         else:
             store.take_blobs(layout)
     image = next(entry for entry in found if not entry.is_attachment)

@@ -127,5 +127,6 @@ class LayerFinder:
         except Failure as error:
             problem = error.cause
         store.references.remove(layer.blob.digest)
+        store.suspects.add(layer.blob.digest, repository)
         self._project.progress.warn(f"a layer in {repository} is not reused: {problem}")
         return False

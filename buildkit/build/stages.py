@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 _FROM = re.compile(r"FROM (?:--platform=\S+ )?(?P<parent>\S+)(?: AS (?P<name>\S+))?")
-_FLAGS = re.compile(r"\w+((?: --\S+)*) ?(.*)")
+_FLAGS = re.compile(r"\w+((?: +--\S+)*) *(.*)")
 _EVERYTHING = "."
 
 
@@ -66,8 +66,8 @@ def _paths_read(instruction: str) -> list[str]:
 
 def _instructions(dockerfile: str) -> list[str]:
     without_comments = re.sub(r"^ *#.*\n", "", dockerfile, flags=re.M)
-    lines = re.sub(r" \\\n +", " ", without_comments).split("\n")
-    return [line for line in lines if line.strip()]
+    lines = without_comments.replace("\\\n", "").split("\n")
+    return [line.strip() for line in lines if line.strip()]
 
 
 class Stages:
@@ -95,6 +95,6 @@ class Stages:
             for written in _stages_named(instruction):
                 name = written.replace("$TARGETARCH", self._arch)
                 if name not in stages and name not in ("scratch", "${BASE}"):
-                    stages[name] = self.named[name]
+                    stages[name] = self.named.get(name, [])  # a named context needs no stage
                     pending += stages[name]
         return Sources(stages, frozenset(paths))

@@ -73,8 +73,6 @@ class Packer:
             elif not self._afresh:
                 note.unlink(missing_ok=True)
 
-    spare = stub_known_blobs
-
     def take_new_layer(self, exported: Store, layer: Descriptor, diff_id: str) -> Descriptor:
         """The builder gives a layer from its cache in whatever compression it first had, so the tar decides."""
         packed = self._known(diff_id)
@@ -102,12 +100,9 @@ class Packer:
         return layer.media_type == manifests.LAYER or index >= self._base_layers
 
     def take_layout(self, layout: Path) -> list[Descriptor]:
-        """As `Store.take_layout`, with the new layers compressed, and the provenance made to name the result."""
+        """Store a layout's images with their new layers compressed, and return them with their provenance."""
         exported = Store(layout)
-        return self.take_images(exported, exported.exported(layout))
-
-    def take_images(self, exported: Store, found: Sequence[Descriptor]) -> list[Descriptor]:
-        """Take in these images of a scratch store, and their attachments."""
+        found = exported.exported(layout)
         images = {entry.digest: self._image(exported, entry) for entry in found if not entry.is_attachment}
         attachments = [
             self.take_provenance(exported, entry, images[entry.annotations[manifests.REFERENCE_DIGEST]])

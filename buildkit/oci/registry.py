@@ -161,10 +161,15 @@ class Repository:
         with suppress(RegistryError, KeyError):  # not every registry can cancel; the upload then expires
             self.transport.request("DELETE", opened.headers["Location"], self._push, expect=(204,), attempts=1)
 
-    def push_blob(self, source: Content, blob: Descriptor, mount_from: str | None = None) -> bool:
-        """True if bytes were sent. An upload's state is unknown after a fault, so each try starts anew."""
+    def push_blob(
+        self, source: Content, blob: Descriptor, mount_from: str | None = None, *, again: bool = False
+    ) -> bool:
+        """Return whether bytes were sent. With `again`, they are sent even if the registry says that it has them.
+
+        An upload's state is unknown after a fault, so each try starts anew.
+        """
         attempt = 0
-        while not self.has_blob(blob):
+        while again or not self.has_blob(blob):
             location = self._open_upload(blob, mount_from)
             if location is None:
                 break

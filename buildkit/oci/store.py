@@ -36,6 +36,8 @@ class Store:
         """The reused layers that were left in a registry. They count as held, and are downloaded when read."""
         self.copies = References(root / "notes" / "copied")
         """Where a registry has a blob already, so that another of its repositories can mount it."""
+        self.suspects = References(root / "notes" / "suspect")
+        """The blobs that a registry could not give back. After an upload, such a blob is read again."""
         self._intact: set[tuple[Descriptor, int]] = set()
         self._downloading: dict[str, threading.Lock] = {}
 
@@ -81,7 +83,8 @@ class Store:
                 except Failure as error:
                     cause = f"cannot download a reused layer from {repository.name}: {error.cause}"
                     self.references.remove(blob.digest)
-                    raise Failure(cause, "Run `ray-buildkit build`, which builds that layer again.") from error
+                    self.suspects.add(blob.digest, repository.name)
+                    raise Failure(cause, "Run `ray-buildkit release`, which builds that layer again.") from error
                 written = (folder / "blob").replace(self.path(blob.digest))
             self._intact.add((blob, written.stat().st_mtime_ns))
             self.references.remove(blob.digest)
@@ -144,11 +147,6 @@ class Store:
                     copyfileobj(stream, out, CHUNK)
             digest = f"sha256:{files.hash_file(folder / 'blob')}"
             return Descriptor(media_type, digest, (folder / "blob").replace(self.path(digest)).stat().st_size)
-
-    def take_layout(self, folder: Path) -> list[Descriptor]:
-        """Move in what buildx exported to a scratch folder; return its manifests, with lists opened up."""
-        self.take_blobs(folder)
-        return self.exported(folder)
 
     def take_blobs(self, folder: Path) -> None:
         """Move in every blob of a layout in a scratch folder."""

@@ -48,11 +48,27 @@ class Uploader:
         with self._locks.setdefault(blob.digest, threading.Lock()):
             homes = self._homes[blob.digest]
             if repository not in homes:
-                neighbour = next((home.path for home in homes if home.transport is repository.transport), None)
-                repository.push_blob(self._store, blob, neighbour or self._earlier_home(repository, blob))
+                if self._store.suspects.name(blob.digest):
+                    self._replace(repository, blob)
+                else:
+                    neighbour = next((home.path for home in homes if home.transport is repository.transport), None)
+                    repository.push_blob(self._store, blob, neighbour or self._earlier_home(repository, blob))
                 homes.append(repository)
                 if blob.media_type.startswith(manifests.LAYER):
                     self._store.copies.add(blob.digest, repository.name)
+
+    def _replace(self, repository: Repository, blob: Descriptor) -> None:
+        """Send a blob that the registry could not give back, and read it again. Some keep their damaged copy."""
+        repository.push_blob(self._store, blob, again=True)
+        try:
+            for _ in repository.blob(blob):
+                pass
+        except Failure as error:
+            raise Failure(
+                f"{repository.name} cannot give back a layer that was just uploaded again: {error.cause}",
+                "Have the registry's administrator delete that blob from its storage. Then run the command again.",
+            ) from error
+        self._store.suspects.remove(blob.digest)
 
     def _earlier_home(self, repository: Repository, blob: Descriptor) -> str | None:
         """Another repository of the same registry that had the blob before this run."""

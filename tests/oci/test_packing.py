@@ -42,7 +42,7 @@ def export(folder, kind, data):
 
 def pack(store, kind="", data=TAR):
     with store.scratch() as folder:
-        Packer(store, 1).spare(folder)
+        Packer(store, 1).stub_known_blobs(folder)
         sent = export(folder, kind, data)
         return sent, *Packer(store, 1).take_layout(folder)
 

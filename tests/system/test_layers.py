@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import tarfile
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -16,9 +17,11 @@ from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.docker.retries import despite_solver_faults
 from buildkit.kinds.ray import wheel_groups
+from buildkit.lock import files as lock_files
 from buildkit.oci.compression import ZSTD_TYPE
 from buildkit.oci.manifests import Manifest
 from buildkit.oci.store import Store, write_archive
+from buildkit.util.arch import MACHINE
 from tests.support import layered, servers
 from tests.support.layered import Checkout, files_of
 from tests.support.packages import Index, put
@@ -219,3 +222,24 @@ def test_apt_packages_are_reused_too_and_a_zstd_image_runs(first, tmp_path, targ
         assert "\ntensors\n" in run("docker", "run", "--rm", "--network=none", name, "sh", "-c", script).stdout
     finally:
         engine.remove_image(name)
+
+
+def test_a_wheel_for_the_other_architecture_is_left_out_and_an_own_template_is_built_whole(
+    same_machine, target, foreign
+):
+    folder = same_machine.folder / "dockerfiles/app-first"
+    locked, _ = lock_files.read(folder)
+    marked = f'kernels==1.0 ; platform_machine == "{MACHINE[foreign]}"'
+    lists = {**locked.lists, lock_files.EXTRA: locked.lists[lock_files.EXTRA].replace("kernels==1.0", marked)}
+    lock_files.write(folder, replace(locked, lists=lists))
+    for command in (["render"], ["build"], ["smoke", "--level", "quick"]):
+        same_machine.run(*command)
+    store, by_layer = same_machine.project.store, same_machine.receipt(target)
+    assert [layer.annotations["name"] for layer in by_layer.layers][-4:] == ["ray", "wheel-tensors", "extra-2", "app"]
+
+    template = '{% extends "ray-buildkit/ray.Dockerfile.j2" %}\n{% block user %}\nENV OWN=yes\n{% endblock %}\n'
+    put(same_machine.folder, {"templates/ray.Dockerfile.j2": template})
+    for command in ("render", "build"):
+        same_machine.run(command)
+    assert same_machine.built(target)[-5:] == ["ray", *LARGE, "extra-2", "app"]
+    assert files_of(store, same_machine.receipt(target).image) == files_of(store, by_layer.image)
