@@ -79,6 +79,12 @@ def test_nothing_outside_kinds_asks_which_kind_an_image_is():
     assert [path for path, text in outside.items() if asking.search(text)] == []
 
 
+def test_no_branch_reads_one_of_our_own_messages():
+    reading = re.compile(r"\bin (\w+\.(cause|remedy|detail)\b|\w+\.problem\b)|\.(cause|remedy)\.(starts|ends)with")
+    assert reading.search("""BadInput if "'apt'" in error.remedy else NotReady""")
+    assert [path for path, tree in SOURCES.items() if reading.search(ast.unparse(tree))] == []
+
+
 @pytest.mark.parametrize(
     ("text", "users"),
     [

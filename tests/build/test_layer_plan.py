@@ -131,3 +131,25 @@ def test_a_stage_is_followed_through_its_parent_its_copies_and_its_mounts():
     sources = stages.sources(stages.named["layer"])
     assert sources.stages.keys() == {"tools", "code", "wheel", "wheel-arm64"}
     assert sources.files(["amd64.txt", "arm64.txt", "other.txt", "steps/a", "steps.txt"]) == ["arm64.txt", "steps/a"]
+
+
+def test_a_model_is_the_same_everywhere_and_a_compiled_package_is_made_from_the_layers_below(folder):
+    project = Project(folder / "matrix.yaml")
+    (image,) = project.plan.images
+    locked = lock.current(project, image)
+    pin = {"files": [{"name": "w.bin", "size": 1, "sha256": "a" * 64}], "huggingface": "a/b", "commit": "c" * 40}
+    more = {files.MODELS: json.dumps({"/opt/tiny": pin}), files.SOURCE: "pure==1\n", files.COMPILED: "native==1\n"}
+    locked = replace(locked, lists={**locked.lists, **more})
+    inputs = replace(inputs_in(folder), lock=locked, recipe=project.kind(image).recipe(project, image, locked))
+    before = fingerprints(inputs)
+
+    def decided_by(name):
+        return changed(before, fingerprints(with_edited(inputs, name)))
+
+    assert decided_by("models/model-tiny.json") == decided_by("steps/model_layer.py") == {"model-tiny"}
+    elsewhere = replace(inputs, base=replace(BASE, root=Descriptor.of("list", b"other")))
+    assert before.keys() - changed(before, fingerprints(elsewhere, arch="arm64")) == {"model-tiny"}
+    assert (decided_by(files.SOURCE), decided_by(files.COMPILED)) == ({"source"}, {"compiled"})
+    assert decided_by(files.SYSTEM) == {"system", "apt", "compiled"}
+    compiled = next(each for each in plan_layers(inputs, "amd64", "gzip", "oci") if each.name == "compiled")
+    assert {"system", "python"} <= compiled.stages, "so these get no placeholder while it is built"

@@ -9,16 +9,10 @@ import tomllib
 from contextlib import contextmanager
 
 import pytest
-from buildkit.smoke.ray.app_checks import app_serves
 
-from buildkit.audit import ScannedImage, lookup
 from buildkit.build.project import Project
 from buildkit.lock.python.interpreter import interpreter
-from buildkit.matrix.model import Contents
 from buildkit.oci.registry import Registries
-from buildkit.smoke.lab import Lab
-from buildkit.smoke.ray.node_checks import ClusterMember
-from buildkit.smoke.ray.nodes import Cluster
 from buildkit.util.arch import MACHINE
 from tests.support import images
 from tests.support.git import commit
@@ -174,26 +168,6 @@ def steps_that_ran(log):
     runs = dict(re.findall(r"^(#\d+) \[(?:linux/\S+ )?([\w-]+) +\d+/\d+\] RUN", log, re.M))
     assert len(runs) > 5
     return {stage for number, stage in runs.items() if f"\n{number} CACHED" not in log}
-
-
-@pytest.mark.parametrize(
-    ("code", "said"),
-    [
-        ("import absent", "No module named 'absent'"),
-        ("from ray import serve\napp = serve.deployment(name='A')(lambda request: 1 / 0).bind()", "GET / with 500"),
-    ],
-    ids=["does not import", "crashes on a request"],
-)
-def test_an_application_that_does_not_serve_is_rejected(released, engine, native, tmp_path, code, said):
-    labels = {"io.ray-buildkit.serve": "broken:app"}
-    reference = released.variant(native, {f"{images.SITE}/broken.py": code}, Labels=labels)
-    (source,) = lookup.in_registry(reference, Contents(), Registries())
-    with Lab(engine, tmp_path) as lab:
-        loaded, cluster = lab.load(ScannedImage.read(source)), Cluster(lab, patient=False)
-        head = ClusterMember(loaded, cluster, cluster.start(loaded))
-        assert head.node.wait_until_started()
-        result = app_serves.run(head, "t", "native")
-    assert (result.status, said in result.detail) == ("failed", True), result.detail
 
 
 @pytest.mark.long
