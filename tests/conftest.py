@@ -21,6 +21,13 @@ def _own_environment():
     os.environ["RAY_BUILDKIT_APT_SNAPSHOT"] = "http://127.0.0.1:9"
 
 
+@pytest.fixture(autouse=True)
+def _no_public_base(request, monkeypatch):
+    """Only a test that is marked `engine` may look up the real base image."""
+    if not request.node.get_closest_marker("engine") and "RAY_BUILDKIT_BASE_MIRROR" not in os.environ:
+        monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", "127.0.0.1:9")
+
+
 @pytest.fixture(scope="session")
 def registry(tmp_path_factory):
     with servers.registry(tmp_path_factory.mktemp("registry")) as running:

@@ -31,7 +31,7 @@ def hold_back(pipeline: Any, outcomes: Sequence[Outcome]) -> None:
 
 def prepare(pipeline: Any, options: Any) -> list[Any]:
     e2e.preflight(pipeline.project, options)
-    return gates.operator_targets(pipeline.builds, options, pipeline.engine.info.arch)
+    return gates.operator_targets(pipeline, options)
 
 
 def run(pipeline: Any, outcomes: Sequence[Outcome], options: Any, unbuilt: Mapping[str, str]) -> None:

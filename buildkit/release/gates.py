@@ -15,6 +15,7 @@ from buildkit.plan.images import Target
 from buildkit.publish import Outcome
 from buildkit.release import scanning
 from buildkit.release.outcomes import NO_TAG_MOVED, with_results
+from buildkit.release.pipeline import Pipeline
 from buildkit.results import Result, failures, not_run
 from buildkit.smoke.suite import SUITES, checks_of
 
@@ -50,12 +51,12 @@ def compare_gate(builds: Builds, outcome: Outcome) -> list[Result]:
     return [result for result in results if result.check in waiting]
 
 
-def operator_targets(builds: Builds, options: "E2eOptions", arch: str) -> list[Target]:
+def operator_targets(pipeline: Pipeline, options: "E2eOptions") -> list[Target]:
     """Return what must be built for the e2e gate, whether or not it was selected."""
     from buildkit import e2e
 
-    operator = None if options.operator_image else e2e.own_operator(builds.project)
-    return [target for target in operator.targets if target.arch == arch] if operator else []
+    operator = None if options.operator_image else e2e.own_operator(pipeline.project)
+    return [target for target in operator.targets if target.arch == pipeline.engine.info.arch] if operator else []
 
 
 def e2e_gate(builds: Builds, outcome: Outcome, options: "E2eOptions") -> list[Result]:

@@ -253,7 +253,7 @@ def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> li
     policy = _prepared(pipeline, targets, policy)
     if policy.scan:
         scanning.warn_early(pipeline)
-    operator = gates.operator_targets(builds, policy.e2e, pipeline.engine.info.arch) if policy.e2e else []
+    operator = gates.operator_targets(pipeline, policy.e2e) if policy.e2e else []
     images = [image for image, _ in by_image([*targets, *operator])]
     for warning in kinds.warnings(images):
         project.progress.warn(warning)

@@ -104,7 +104,7 @@ def test_poetry_and_pdm_move_an_indirect_dependency_too(tool, table, tmp_path, m
             assert moved == shown
 
 
-@pytest.mark.extended
+@pytest.mark.engine
 def test_urllib3_that_a_uv_lock_holds_back_is_shown_and_patched(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(SystemPackages, "lists_of", lambda *_: {})  # they need an engine, and other tests have them

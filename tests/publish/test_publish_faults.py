@@ -56,6 +56,7 @@ def setting(tmp_path, proxy, prefix):
 
 
 # A 429 that lasts takes the same path as a 500.
+@pytest.mark.extended
 @pytest.mark.parametrize("kind", ["reset", "500", pytest.param("429", marks=pytest.mark.long), "expired token"])
 def test_cut_at_every_request_tags_are_old_or_whole_and_a_rerun_converges(kind, setting, proxy, report):
     store, via, direct = setting

@@ -79,14 +79,15 @@ def test_nothing_to_pin_is_bad_input(image, tmp_path, files, said):
 
 
 @pytest.mark.services
-def test_only_the_published_build_of_this_checkout_is_pinned(project, tmp_path):
-    image = with_deploy(project.plan.images[0], tmp_path, {"service.yaml": SERVICE})
+def test_only_the_published_build_of_this_checkout_is_pinned(app, tmp_path_factory):
+    project, folder = images.fill(app), tmp_path_factory.mktemp("deploy")
+    image = with_deploy(project.plan.select(["app-*"])[0].image, folder, {"service.yaml": SERVICE})
     cli("publish", "--registry", f"{project.matrix.registry}/other")
     assert statuses(pinning.pin(Pipeline(project, Options()), [image])) == ["failed"]
-    assert "sha256" not in (tmp_path / "service.yaml").read_text()
+    assert "sha256" not in (folder / "service.yaml").read_text()
     cli("publish")
     assert statuses(pinning.pin(Pipeline(project, Options()), [image])) == ["passed"]
-    assert images.held(image.repository, [image.home_tag])[image.home_tag] in (tmp_path / "service.yaml").read_text()
+    assert images.held(image.repository, [image.home_tag])[image.home_tag] in (folder / "service.yaml").read_text()
 
 
 @pytest.mark.parametrize(

@@ -5,27 +5,16 @@ import shutil
 import pytest
 
 from buildkit.build.current import Builds
-from buildkit.build.project import Project
 from buildkit.build.receipts import Receipt
 from buildkit.oci.manifests import Manifest
 from buildkit.release.standing import results_that_stand
 from buildkit.smoke.suite import checks_of_ray
 from tests.support import images
-from tests.support.tools import ROOT, cli
+from tests.support.tools import cli
 
 pytestmark = pytest.mark.services
 CODE = {"home/ray/app/main.py": "first"}
 EDITED = {"home/ray/app/main.py": "second"}
-
-
-@pytest.fixture
-def app(tmp_path, prefix, registry, monkeypatch):
-    shutil.copytree(ROOT / "tests/data/released-9e0063e/project", tmp_path, dirs_exist_ok=True)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
-    monkeypatch.setenv("RAY_BUILDKIT_REGISTRY", prefix)
-    cli("render")
-    return Project(tmp_path / "matrix.yaml", {"registry": prefix})
 
 
 def build(project, code, level=None, click="8.2.1", env=(), **statuses):

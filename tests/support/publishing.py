@@ -1,11 +1,13 @@
 """Fixtures for publishing small images that were made with no engine."""
 
+import shutil
+
 import pytest
 
 from buildkit.build.project import Project
 from buildkit.oci.store import Store
 from tests.support import images
-from tests.support.tools import locked_project
+from tests.support.tools import ROOT, cli, locked_project
 
 
 @pytest.fixture
@@ -24,3 +26,14 @@ def project(tmp_path, prefix, registry, monkeypatch):
     monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
     monkeypatch.chdir(tmp_path)
     return images.fill(Project(locked_project(tmp_path, registry=prefix)))
+
+
+@pytest.fixture
+def app(tmp_path, prefix, registry, monkeypatch):
+    """A rendered project with the app `greeter`, and no build."""
+    shutil.copytree(ROOT / "tests/data/released-9e0063e/project", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
+    monkeypatch.setenv("RAY_BUILDKIT_REGISTRY", prefix)
+    cli("render")
+    return Project(tmp_path / "matrix.yaml", {"registry": prefix})

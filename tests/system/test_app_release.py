@@ -130,7 +130,7 @@ def test_a_workspace_from_its_lock_to_its_tags(tmp_path, prefix, proxy, native, 
         for receipt in project.receipts.all():
             assert [layer.annotations["name"] for layer in receipt.layers if not repository.has_blob(layer)] == ["app"]
             log = (project.logs / f"{receipt.target}.build.log").read_text()
-            assert steps_that_ran(log) <= {"app", "app-built"}
+            assert steps_that_ran(log) == {"app", "app-built"}
         cli("release", "--level", "quick", "--tag", "3f2a9c1")
 
     proxy.arm()
@@ -166,7 +166,6 @@ def test_init_in_a_folder_of_scripts_gives_an_image_and_its_secret_holds_the_tag
 def steps_that_ran(log):
     """The stages with a RUN that did not come from the cache."""
     runs = dict(re.findall(r"^(#\d+) \[(?:linux/\S+ )?([\w-]+) +\d+/\d+\] RUN", log, re.M))
-    assert len(runs) > 5
     return {stage for number, stage in runs.items() if f"\n{number} CACHED" not in log}
 
 
