@@ -13,7 +13,7 @@ from buildkit.results import Result
 
 @command()
 @click.argument("paths", metavar="FILE...", nargs=-1, required=True)
-@click.option("--offline", is_flag=True, help="Ask no registry; judge by the tags alone.")
+@click.option("--offline", is_flag=True, help="Contact no registry, and judge images by their tags alone.")
 @options.junit
 def check(run: Invocation, paths: tuple[str, ...], offline: bool, junit: Path | None) -> bool:
     """Check Ray manifests or Helm values, and the images that they name.

@@ -16,13 +16,13 @@ def _revision(_context: click.Context, _parameter: click.Parameter, value: str |
 
 
 @command(selects=True)
-@click.option("--check", is_flag=True, help="Change nothing; fail if a lock is not of this matrix.")
-@click.option("--upgrade", is_flag=True, help="Resolve afresh, and print what moved.")
+@click.option("--check", is_flag=True, help="Change nothing, and fail if a lock is out of date.")
+@click.option("--upgrade", is_flag=True, help="Resolve everything again, and print what changed.")
 @click.option(
     "--upgrade-package",
     metavar="NAME",
     multiple=True,
-    help="Move this past the date limit, and only what it forces: a Python package, apt:NAME, python, go or base.",
+    help="Upgrade only this, and what it requires: a Python package, apt:NAME, model:PATH, python, go or base.",
 )
 @click.option("--revision", metavar="N|next", callback=_revision, help="Also give the selected images this revision.")
 def lock(run: Invocation, check: bool, upgrade: bool, upgrade_package: tuple[str, ...], revision: str | None) -> bool:
@@ -74,7 +74,7 @@ def _report_drift(run: Invocation, stale: list[str], remedy: str) -> bool:
 
 
 @command(selects=True)
-@click.option("--check", is_flag=True, help="Change nothing; fail if dockerfiles/ is not what the matrix gives.")
+@click.option("--check", is_flag=True, help="Change nothing, and fail if dockerfiles/ is out of date.")
 def render(run: Invocation, check: bool) -> bool:
     """Write dockerfiles/ from the matrix and the locks.
 

@@ -38,7 +38,7 @@ def doctor(run: Invocation, sign_key: str | None, builder: str | None) -> None:
 @click.option(
     "--all", "everything", is_flag=True, help="Also remove the images and receipts of the matrix's own targets."
 )
-@click.option("--dry-run", is_flag=True, help="List what would go; remove nothing.")
+@click.option("--dry-run", is_flag=True, help="List what would be removed, and remove nothing.")
 def prune(run: Invocation, everything: bool, dry_run: bool) -> None:
     """Remove old content from the store, and what belongs to images that left the matrix.
 

@@ -120,7 +120,12 @@ def _overrides(values: dict[str, Any]) -> dict[str, str]:
 
 _COMMON: list[Decorator] = [
     click.option(
-        "-f", "--file", type=click.Path(path_type=Path), default="matrix.yaml", help="The matrix.", show_default=True
+        "-f",
+        "--file",
+        type=click.Path(path_type=Path),
+        default="matrix.yaml",
+        help="The matrix file.",
+        show_default=True,
     ),
     click.option(
         "--registry", metavar="PREFIX", envvar="RAY_BUILDKIT_REGISTRY", help="Use this registry, not the matrix's."
@@ -179,17 +184,17 @@ def combine(*decorators: Decorator) -> Decorator:
 
 
 level = click.option(
-    "--level", type=click.Choice(LEVELS), default="standard", show_default=True, help="How far to test."
+    "--level", type=click.Choice(LEVELS), default="standard", show_default=True, help="How thoroughly to test."
 )
 tag = click.option(
     "--tag", metavar="TAG", multiple=True, help="Give the selected apps this tag, instead of their version and latest."
 )
-force = click.option("--force", is_flag=True, help="Also do what is current.")
+force = click.option("--force", is_flag=True, help="Do the work again even if it is up to date, and reuse no layer.")
 junit = click.option(
     "--junit", type=click.Path(dir_okay=False, path_type=Path), help="Also write the results as JUnit XML."
 )
 allow_foreign = click.option(
-    "--allow-foreign", metavar="GLOB", multiple=True, help="A path that may be for another CPU."
+    "--allow-foreign", metavar="GLOB", multiple=True, help="Allow this path to hold a program for another CPU."
 )
 receipts = click.option(
     "--receipts",
@@ -203,7 +208,7 @@ building = combine(
         "--cache",
         metavar="REPOSITORY|gha",
         envvar="RAY_BUILDKIT_CACHE",
-        help="Share a build cache, one reference a target.",
+        help="Share a build cache. Each target gets its own reference.",
     ),
     click.option("--no-cache", is_flag=True, help="Take no layer from the builder's cache."),
     click.option(
@@ -212,7 +217,7 @@ building = combine(
         type=click.IntRange(1),
         default=2,
         show_default=True,
-        help="How many images are in work at once.",
+        help="How many images to work on at the same time.",
     ),
 )
 operator = combine(

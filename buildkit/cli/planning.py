@@ -47,7 +47,7 @@ def _list_files(run: Invocation) -> None:
 @click.option(
     "--github-matrix",
     type=click.Choice(["native", "qemu"]),
-    help="Print matrix=JSON for $GITHUB_OUTPUT: a job a target on its own kind of runner, or a job an image on amd64.",
+    help="Print matrix=JSON for $GITHUB_OUTPUT: one job per target on native runners, or one per image on amd64.",
 )
 @click.option("--files", is_flag=True, help="List the files that each image takes from your folders.")
 @options.tag

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from buildkit.release.steps import Policy
 
 _publishing = options.combine(
-    click.option("--dry-run", is_flag=True, help="Show what would happen to each tag; write nothing."),
+    click.option(
+        "--dry-run", is_flag=True, help="Show what would happen to each tag, and write nothing to the registry."
+    ),
     click.option("--stage", is_flag=True, help="Upload passed targets by digest, and leave the tags to a later job."),
     click.option("--overwrite", is_flag=True, help="Allow a published version tag to change."),
     click.option("--pin", is_flag=True, help="Then write the published tag and digest into each app's `deploy` files."),
