@@ -14,6 +14,7 @@ from buildkit.kuberay.known_problems import Constraint
 from buildkit.lock import cuda
 from buildkit.lock.files import AnyLock
 from buildkit.lock.python import index as python_index
+from buildkit.lock.python.readers.protocol import Reader
 from buildkit.lock.python.router import Router
 from buildkit.lock.python.wheels import Solution, by_package
 from buildkit.plan.images import RayImage
@@ -60,16 +61,26 @@ def far_behind(
             yield f"{name} is locked at {max(locked)}, far behind {newest}: {why}.{remedy}"
 
 
-def broken_constraints(image: RayImage, constraints: Sequence[Constraint], solution: Solution) -> Iterator[str]:
-    """Versions that the user asked for, and that this Ray is known not to work with."""
+def broken_constraints(
+    image: RayImage, constraints: Sequence[Constraint], solution: Solution, locked_by: Mapping[str, Reader]
+) -> Iterator[str]:
+    """Versions that this Ray is known not to work with. `locked_by` has the packages that a project's lock decides."""
     packages = by_package(solution)
     for constraint in constraints:
         allowed = Requirement(constraint.allowed)
         for version in {choice.version for choice in packages.get(allowed.name, {}).values()}:
-            if not allowed.specifier.contains(version, prereleases=True):
+            if allowed.specifier.contains(version, prereleases=True):
+                continue
+            problem = f"but Ray {image.version} needs {constraint.allowed}: {constraint.reason}."
+            if reader := locked_by.get(allowed.name):
                 yield (
-                    f"{allowed.name} {version} is locked as you asked, but Ray {image.version} needs "
-                    f"{constraint.allowed}: {constraint.reason}."
+                    f"{reader.lock_file} has {allowed.name} {version}, {problem} Add {constraint.allowed} to the "
+                    f"project's dependencies, and run `{reader.lock_command}` in {reader.project.folder}."
+                )
+            else:
+                yield (
+                    f"{allowed.name} {version} is locked as you asked, {problem} "
+                    f"Change your requirements so that they allow {constraint.allowed}."
                 )
 
 

@@ -181,6 +181,6 @@ class Packages:
         if self._sdists.held or self._wanted.prefer_binary:
             router = resolver.router or indexes.router(self._wanted, self._project.mirrors.python)
             yield from advice.far_behind(self._asked, solution, self._sdists.held, resolver.python, router)
-        yield from advice.broken_constraints(self._image, self._known, solution)
+        yield from advice.broken_constraints(self._image, self._known, solution, self._projects.locked_by)
         yield from advice.unasked_differences(solution, self._marked())
         yield from advice.arm64_without_cuda(self._image, solution)

@@ -42,6 +42,8 @@ class Projects:
         self.settings = UvSettings([reader for reader in self.all if reader is self.app or reader.lock_file])
         self.installed: Solution = {arch: {} for arch in image.architectures}
         """What their locks install. `install` fills it."""
+        self.locked_by: dict[str, Reader] = {}
+        """For each of those packages, the project whose lock has it."""
         self._constraints: list[str] = []
 
     @property
@@ -130,6 +132,7 @@ class Projects:
                         links += [source.url] if source.flat else []
                 solution[arch] = installer.choices(arch, packages)
                 self._add(arch, packages, solution[arch])
+                self.locked_by |= dict.fromkeys(solution[arch], reader)
             if resolver.router:
                 resolver.router.fixed |= {
                     name: index for each in fixed.values() for name, index in each.items() if index

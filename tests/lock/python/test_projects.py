@@ -7,6 +7,7 @@ import pytest
 
 from buildkit import lock as locking
 from buildkit.errors import BadInput, NotReady
+from buildkit.kuberay import known_problems
 from buildkit.lock import files
 from buildkit.lock.python import indexes, sources
 from buildkit.lock.python.index import RayIndex
@@ -91,6 +92,21 @@ def test_a_conflict_with_the_matrixs_ray_names_one_that_fits(tmp_path, public):
 def test_a_matrix_entry_cannot_move_a_locked_version(locked):
     with pytest.raises(BadInput, match=r"uv.lock conflicts with what the matrix adds"):
         lock_packages(locked(["ray==2.60.0"]), pip=["click>=8"])
+
+
+def test_a_version_that_ray_cannot_work_with_names_where_it_is_from_and_a_remedy(locked, monkeypatch):
+    monkeypatch.setattr(known_problems, "constraints", lambda *_: [known_problems.Constraint("web>=2", "it crashes")])
+    folder = locked(["ray==2.60.0", "web"])
+    assert lock_packages(folder).pins()["web"] == "1.0"
+    assert "uv.lock has web 1.0, but Ray 2.60.0 needs web>=2: it crashes." in lock_packages.said
+    assert "Add web>=2 to the project's dependencies, and run `uv lock`" in lock_packages.said
+
+    assert lock_packages(locked(["ray==2.60.0", "web", "web>=2"])).pins()["web"] == "2.0"
+    assert "it crashes" not in lock_packages.said
+
+    lock_packages(locked(["ray==2.60.0"]), pip=["web==1.0"])
+    assert "web 1.0 is locked as you asked" in lock_packages.said
+    assert "Change your requirements so that they allow web>=2." in lock_packages.said
 
 
 def test_a_locked_file_that_is_gone_or_changed_is_named(locked, public, monkeypatch):
