@@ -32,6 +32,18 @@ acme = {{version = "*", source = "team"}}
 fast = {{version = "*", markers = "platform_machine == 'x86_64'"}}
 web = {{version = "*", optional = true}}
 """
+POETRY_1 = """
+[tool.poetry]
+name = "demo"
+version = "1.0"
+description = ""
+authors = []
+source = [{{name = "mirror", url = "{public}", priority = "primary"}}]
+[tool.poetry.dependencies]
+python = "~{python}"
+ray = "^2.60"
+server = {{version = "*", extras = ["standard"]}}
+"""
 PDM = """
 [project]
 name = "demo"
@@ -86,6 +98,24 @@ def test_the_tools_own_lock_is_installed(tmp_path, mirror, text, name, command):
         put(tmp_path, {"pyproject.toml": text.replace("2.60", "2.59")})
         with pytest.raises(BadInput, match=f"(?s){name} is out of date.*Run `{name.partition('.')[0]} lock"):
             lock_packages(tmp_path)
+
+
+@pytest.mark.services
+@pytest.mark.extended
+def test_a_lock_of_poetry_1_keeps_what_a_dependencys_extra_needs(tmp_path, mirror):
+    """Poetry 1 spells this bound in two ways in its lock. `poetry export` then omits `loop`, and `install` does not."""
+    mirror.files |= wheel("server", "1.0", "loop>=0.14.0,!=0.15.0,!=0.15.1; extra == 'standard'", "web; extra == 'x'")
+    mirror.files |= wheel("loop", "0.19.0", "fast; platform_machine == 'x86_64'") | wheel("fast", "1.0")
+    put(tmp_path, {"pyproject.toml": POETRY_1.format(public=mirror.url, python=PYTHON)})
+    poetry_1 = TOOLS.fetched("poetry", "poetry==1.8.5")
+    done = TOOLS.run([*poetry_1, "--no-cache", "lock"], tmp_path, {"POETRY_VIRTUALENVS_CREATE": "false"})
+    assert done.code == 0, done.stdout + done.stderr
+    mirror.files |= wheel("loop", "0.20.0")
+
+    lock = lock_packages(tmp_path)
+    expected = {"click": "8.0", "loop": "0.19.0", "pip": "25.0", "ray": "2.60.0", "server": "1.0"}
+    assert lock.pins(arch="arm64") == expected
+    assert lock.pins(arch="amd64") == expected | {"fast": "1.0"}
 
 
 @pytest.mark.services

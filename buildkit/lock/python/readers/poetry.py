@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from shutil import which
 from typing import Any
@@ -71,6 +72,10 @@ class PoetryReader(Reader):
 
     def _setting(self, *keys: str, default: Any) -> Any:
         return dig(self.project.document, "tool", "poetry", *keys, default=default)
+
+    @cached_property
+    def _document(self) -> dict[str, Any]:
+        return tomlfile.read(self.project.folder / self.lock_name, tomlfile.LARGEST_LOCK)
 
     def recognises(self) -> bool:
         is_for_uv = "project" in self.project.document and self.project.uv_settings
@@ -141,9 +146,8 @@ class PoetryReader(Reader):
         super().require_resolvable()
 
     def read_entries(self) -> Iterator[Locked]:
-        document = tomlfile.read(self.project.folder / self.lock_name, tomlfile.LARGEST_LOCK)
-        older_files = dig(document, "metadata", "files", default={})  # before Poetry 1.3
-        for package in document.get("package", ()):
+        older_files = dig(self._document, "metadata", "files", default={})  # before Poetry 1.3
+        for package in self._document.get("package", ()):
             name, source, needs = package["name"], package.get("source", {}), package.get("dependencies", {})
             for_extras = (each for each in _requirements(needs, optional=True) if "extra" in str(each.marker))
             yield Locked(
@@ -170,10 +174,29 @@ class PoetryReader(Reader):
             cause = f"{self.lock_file} is out of date, or Poetry cannot export it.\n{last_lines(done)}"
             raise BadInput(cause, f"Run `poetry lock` in {self.project.folder}.")
         with locked.reading(self.lock_file, self.lock_command):
-            return {
-                arch: locked.selected(done.stdout, self.entries, self.project.folder, environment)
-                for arch, environment in environments.items()
-            }
+            found = {}
+            for arch, environment in environments.items():
+                exported = locked.selected(done.stdout, self.entries, self.project.folder, environment)
+                found[arch] = [*exported, *self._lost_by_export(exported, environment)]
+            return found
+
+    def _lost_by_export(self, exported: Sequence[Locked], environment: Environment) -> list[Locked]:
+        """Return what `poetry install` installs from a lock of Poetry 1, and `poetry export` omits.
+
+        The export loses what a dependency's extra needs if the lock spells its bound in two ways, as it does for the
+        uvloop of uvicorn[standard]. A lock of Poetry 2 states the groups of each package, and is exported whole.
+        """
+        if all("groups" in package for package in self._document.get("package", ())):
+            return []
+        chosen = {each.name: [each] for each in exported}
+        entries = self.entries_for(environment) | chosen
+        lost = [name for name in self.needed(entries, environment) if name not in chosen]
+        if unclear := [name for name in lost if len(entries[name]) > 1]:
+            raise BadInput(
+                f"{self.lock_file} has several versions of {', '.join(unclear)}, and Poetry exports none of them.",
+                f"Run `poetry lock` with Poetry 2 in {self.project.folder}. It keeps the locked versions.",
+            )
+        return [entries[name][0] for name in lost]
 
     def upgrade_command(self, names: Sequence[str]) -> list[str]:
         return ["poetry", "update", "--lock", *names] if self.lock_file else []

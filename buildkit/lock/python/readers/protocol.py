@@ -142,7 +142,11 @@ class Reader(ABC):
 
     def expected(self, environment: Environment) -> dict[str, set[str]]:
         """The packages that an image must have, with the versions that the lock allows. No other tool is needed."""
-        entries, found = self.entries_for(environment), dict[str, set[str]]()
+        return self.needed(self.entries_for(environment), environment)
+
+    def needed(self, entries: Mapping[str, Sequence[Locked]], environment: Environment) -> dict[str, set[str]]:
+        """Follow the project's requirements through these entries. A name with several versions is not followed."""
+        found: dict[str, set[str]] = {}
         pending = [each for each in self.requirements if applies(each.marker, environment)]
         followed = set()
         for requirement in pending:
