@@ -38,7 +38,7 @@ name = "demo"
 version = "1.0"
 description = ""
 authors = []
-source = [{{name = "mirror", url = "{public}", priority = "primary"}}]
+source = [{{name = "mirror", url = "{public}", {priority}}}]
 [tool.poetry.dependencies]
 python = "~{python}"
 ray = "^2.60"
@@ -102,11 +102,12 @@ def test_the_tools_own_lock_is_installed(tmp_path, mirror, text, name, command):
 
 @pytest.mark.services
 @pytest.mark.extended
-def test_a_lock_of_poetry_1_keeps_what_a_dependencys_extra_needs(tmp_path, mirror):
-    """Poetry 1 spells this bound in two ways in its lock. `poetry export` then omits `loop`, and `install` does not."""
+@pytest.mark.parametrize("priority", ['priority = "primary"', 'priority = "default"', "default = true"])
+def test_a_lock_of_poetry_1_is_installed_whole(tmp_path, mirror, priority):
+    """Poetry 2 omits `loop` from its export, for the way its bound is spelled, and refuses a `default` source."""
     mirror.files |= wheel("server", "1.0", "loop>=0.14.0,!=0.15.0,!=0.15.1; extra == 'standard'", "web; extra == 'x'")
     mirror.files |= wheel("loop", "0.19.0", "fast; platform_machine == 'x86_64'") | wheel("fast", "1.0")
-    put(tmp_path, {"pyproject.toml": POETRY_1.format(public=mirror.url, python=PYTHON)})
+    put(tmp_path, {"pyproject.toml": POETRY_1.format(public=mirror.url, python=PYTHON, priority=priority)})
     poetry_1 = TOOLS.fetched("poetry", "poetry==1.8.5")
     done = TOOLS.run([*poetry_1, "--no-cache", "lock"], tmp_path, {"POETRY_VIRTUALENVS_CREATE": "false"})
     assert done.code == 0, done.stdout + done.stderr

@@ -23,6 +23,7 @@ from buildkit.util.tomlfile import dig, tables, texts
 from buildkit.util.uv_config import NamedIndex
 
 _VARIABLES = {"POETRY_VIRTUALENVS_CREATE": "false", "POETRY_NO_INTERACTION": "1"}
+_REMOVED_PRIORITIES = ("default", "secondary")
 
 
 def specifiers(constraint: str) -> list[str]:
@@ -201,11 +202,24 @@ class PoetryReader(Reader):
     def upgrade_command(self, names: Sequence[str]) -> list[str]:
         return ["poetry", "update", "--lock", *names] if self.lock_file else []
 
+    @property
+    def _needs_poetry_1(self) -> bool:
+        """Poetry 2 refuses a project that calls a source `default` or `secondary`."""
+        sources = tables(self._setting("source", default=[]))
+        return any(word in each or each.get("priority") == word for each in sources for word in _REMOVED_PRIORITIES)
+
+    def _is_installed_for(self, command: str, tools: Tools) -> bool:
+        """Whether the Poetry on the PATH will do. Poetry 2 exports only with a plugin, which it may lack."""
+        if not which("poetry") or tools.run(["poetry", "help", command], Path.home(), _VARIABLES).code != 0:
+            return False
+        if not self._needs_poetry_1:
+            return True
+        return "version 1." in tools.run(["poetry", "--version"], Path.home(), _VARIABLES).stdout
+
     def run_tool(self, arguments: Sequence[str], tools: Tools) -> processes.Finished:
-        """Poetry 2 exports only with a plugin, which an installed Poetry may lack."""
         program = ["poetry"]
-        if not which("poetry") or tools.run([*program, "help", arguments[0]], Path.home(), _VARIABLES).code != 0:
-            required = self._setting("requires-poetry", default="") or ">=2,<3"
+        if not self._is_installed_for(arguments[0], tools):
+            required = self._setting("requires-poetry", default="") or ("^1.8" if self._needs_poetry_1 else "^2")
             program = tools.fetched("poetry", f"poetry{','.join(specifiers(required))}", "poetry-plugin-export")
         path = {"PATH": f"{Path(tools.interpreter).parent}{os.pathsep}{os.environ.get('PATH', '')}"}
         return tools.run([*program, *arguments], self.project.folder, _VARIABLES | path)
