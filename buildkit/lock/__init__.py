@@ -1,14 +1,16 @@
 """Pin Python, wheels, system packages and Go for all of an image's architectures together."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from buildkit.errors import BadInput, BuildkitError, suggest
+from buildkit.errors import BadInput, BuildkitError, NotReady, suggest
 from buildkit.lock import files, moves, revisions, system_list
 from buildkit.lock.files import AnyLock
 from buildkit.lock.moves import Moves
 from buildkit.plan.images import Image
+from buildkit.util import git_files
 
 if TYPE_CHECKING:
     from buildkit.lock.project_locks import ProjectUpdate
@@ -98,6 +100,20 @@ def _locker(project: "Lockable", upgrading: Sequence[Image], moving: Moves = mov
     return Locker(project, [image.id for image in upgrading], moving)
 
 
+def _warn_if_partly_ignored(project: "Lockable", image: Image, lock: AnyLock) -> None:
+    """A rule such as `*.json` keeps a part of a lock out of a commit. To ignore the whole of it is a choice."""
+    folder, names = project.folder(image), [files.LOCK, *lock.lists]
+    try:
+        ignored = git_files.ignored_among(folder, names)
+    except NotReady:  # git refuses this checkout, and locking does not need it
+        return
+    if 0 < len(ignored) < len(names):
+        command = shlex.join(["git", "-C", str(folder), "add", "--force", *ignored])
+        project.progress.warn(
+            f"{image.id}: git ignores {', '.join(ignored)}, so a commit would not hold the whole lock. Run `{command}`."
+        )
+
+
 def update(project: "Lockable", images: Sequence[Image], *, upgrade: bool = False) -> Update:
     """Lock what is not current, or with `upgrade` everything, from scratch."""
     work = [(image, state) for image in images if (state := inspect(project, image)).drift or upgrade]
@@ -107,6 +123,7 @@ def update(project: "Lockable", images: Sequence[Image], *, upgrade: bool = Fals
     locker = _locker(project, images if upgrade else (), Moves(base_packages=upgrade))
     for image, state, lock in _resolved(project, locker, work, afresh=upgrade):
         files.write(project.folder(image), lock)
+        _warn_if_partly_ignored(project, image, lock)
         outcome.moved[image.id] = _moved(state.lock, lock)
     if upgrade:
         outcome.newer_ray = locker.newer_ray()

@@ -122,6 +122,16 @@ def is_tracked(path: Path) -> bool:
     return bool(_git(path.parent, "--literal-pathspecs", "ls-files", "-z", "--", path.name))
 
 
+def ignored_among(folder: Path, names: Collection[str]) -> list[str]:
+    """Return those of a folder's files that `git add` would leave out. Outside a repository there are none."""
+    top = nearest_checkout(folder)
+    if top is None or not is_installed() or not is_work_tree(top):
+        return []
+    asked = os.fsencode("\0".join(f"./{name}" for name in names))
+    found = _git(folder, "check-ignore", "-z", "--stdin", stdin=asked, allowed=(0, 1))
+    return [name.removeprefix("./") for name in found]
+
+
 def is_ignored(folder: Path, top: Path) -> bool:
     """Whether the rules of the work tree `top` ignore a folder in it, even if files in that folder are tracked."""
     name = os.fsencode(f"./{folder.relative_to(top)}")
