@@ -1,5 +1,6 @@
 """Try a build again when it met a fault of BuildKit itself."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -9,8 +10,9 @@ from buildkit.errors import Failure
 T = TypeVar("T")
 
 _ATTEMPTS = 4
-# BuildKit 0.13 can fail a build in this way when another build, which shares steps with it, ends first.
-_SOLVER_FAULT = b"inconsistent graph state"
+# BuildKit 0.13 can give the first when another build, which shares steps with this one, ends before it. It can give the
+# second, with no name of what is missing, after a whole export, while other builds run and records are being removed.
+_SOLVER_FAULT = re.compile(rb"inconsistent graph state|failed to solve: not found$", re.MULTILINE)
 
 
 def despite_solver_faults(build: Callable[[], T], log: Path) -> T:
@@ -19,7 +21,7 @@ def despite_solver_faults(build: Callable[[], T], log: Path) -> T:
         try:
             return build()
         except Failure:
-            if not (log.exists() and _SOLVER_FAULT in log.read_bytes()):
+            if not (log.exists() and _SOLVER_FAULT.search(log.read_bytes())):
                 raise
             log.unlink()
     return build()
