@@ -91,6 +91,9 @@ def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy") ->
 
     folder = record.folder_of(run.project)
     made = record.read(folder)
+    for image in made["images"]:
+        for warning in record.warnings(image):
+            run.progress.warn(warning)
     failed = [image for image in made["images"] if image["problem"]]
     for image in failed:
         smoke = [result for target in image["targets"] for result in target["results"]]

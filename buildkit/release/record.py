@@ -105,6 +105,13 @@ def html(record: Mapping[str, Any]) -> str:
     return environment.get_template("report.html.j2").render(record, view=view)
 
 
+def warnings(image: Mapping[str, Any]) -> list[str]:
+    """Return what the checks of one image in the record warned of. What is alike on all architectures stands once."""
+    warned = (result for target in image["targets"] for result in target["results"] if result["status"] == "warned")
+    lines = (f"{image['id']}: {each['check']}: {each['detail'].rstrip('.')}. {each['remedy']}" for each in warned)
+    return list(dict.fromkeys(line.strip() for line in lines))
+
+
 def _findings(image: Mapping[str, Any], most_rows: int) -> list[str]:
     """The scan of an image in Markdown. What is alike on all architectures stands once."""
     rows = dict.fromkeys(
@@ -129,6 +136,10 @@ def _summary(record: Mapping[str, Any], most_rows: int) -> str:
         lines.append(f"| {image['id']} | `{image['digest'] or 'none'}` | {sizes} | {problem or tags} |")
     if commits := dict.fromkeys(image["commit"] for image in record["images"] if image.get("commit")):
         lines += ["", f"From commit {', '.join(map(md.code, commits))}."]
+    if warned := [line for image in record["images"] for line in warnings(image)]:
+        lines += ["", "### Warnings", "", *(f"- {md.text(line)}" for line in warned[:most_rows])]
+        if len(warned) > most_rows:
+            lines += ["", f"And {len(warned) - most_rows} more, which the report has."]
     for image in record["images"]:
         lines += _findings(image, most_rows)
         if image.get("diff"):

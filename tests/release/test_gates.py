@@ -1,6 +1,7 @@
 """The gates between a smoke test and the tags, and the API, which does all that its commands do."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -8,6 +9,7 @@ from buildkit import api, e2e
 from buildkit.release.gates import apply_verdict
 from buildkit.results import Result
 from tests.support import images
+from tests.support.tools import cli
 
 
 def result(status, reason=None, check="task"):
@@ -62,3 +64,15 @@ def test_the_api_takes_other_machines_receipts(project, tmp_path):
 def test_the_api_refuses_a_gate_in_a_run_that_writes_no_tags(project):
     with pytest.raises(api.BadInput, match="staging writes none"):
         api.release(project, policy=api.Policy(stage=True, scan=True))
+
+
+@pytest.mark.services
+def test_a_check_that_warns_is_shown_once_and_holds_no_tag_back(project, tmp_path):
+    for target in project.plan.select():
+        receipt = project.receipts.get(target.id)
+        evidence = images.evidence(target, receipt.image.digest, **{"shared-libraries": "warned"})
+        project.save(replace(receipt, smoke=evidence))
+    said = cli("publish", "--summary", tmp_path / "summary.md")
+    assert said.stderr.count("Warning: ray-2.61.0-py312-cpu: shared-libraries: so it was.") == 1
+    assert "Tags written: 16" in said.stdout
+    assert (tmp_path / "summary.md").read_text().count("so it was") == 1
