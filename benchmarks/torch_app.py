@@ -110,8 +110,11 @@ def torch_changes(top: Path) -> Figures:
         release(folder, "second", "app-second")
         figures["second_app"] = {"upload": round(relay.uploaded / size, 3)}
 
-    shutil.rmtree(folder / ".ray-buildkit")
-    figures["cold_over_by_hand"] = round(cold / _by_hand(top, folder), 2)
+    print(figures, file=sys.stderr, flush=True)
+    for checkout in (folder, runner):
+        shutil.rmtree(checkout / ".ray-buildkit")
+    figures["by_hand_seconds"] = _by_hand(top, folder)
+    figures["cold_over_by_hand"] = round(cold / figures["by_hand_seconds"], 2)
     go_cold()
     return figures
 
