@@ -9,7 +9,7 @@ from buildkit.util.redact import redact
 
 Status = Literal["passed", "failed", "warned", "skipped"]
 Mode = Literal["static", "native", "emulated"]
-Reason = Literal["does not apply", "could not run", "cannot tell"]
+Reason = Literal["does not apply", "settled before", "could not run", "cannot tell"]
 LEVELS = ("quick", "standard", "full")
 
 T = TypeVar("T")
@@ -28,12 +28,12 @@ class Result:
     remedy: str = ""
     metrics: Mapping[str, float] = field(default_factory=dict)
     reason: Reason | None = None
-    """Why it was skipped. Only "does not apply" leaves nothing to prove."""
+    """Why it was skipped. Only "does not apply" and "settled before" leave nothing to prove."""
 
     @property
     def settles(self) -> bool:
         """Whether the check has no more to say against this image."""
-        return self.status in ("passed", "warned") or self.reason == "does not apply"
+        return self.status in ("passed", "warned") or self.reason in ("does not apply", "settled before")
 
     def to_json(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if value is not None}

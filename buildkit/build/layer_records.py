@@ -5,13 +5,13 @@ machine can use the layer without building or downloading it.
 """
 
 import base64
-import re
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from buildkit.build import published
 from buildkit.build.receipts import Receipt
 from buildkit.errors import Failure
 from buildkit.oci import manifests
@@ -28,12 +28,9 @@ FINGERPRINT = "fingerprint"
 """The annotation of a receipt's layer that holds its fingerprint."""
 _PREDICATE = "urn:ray-buildkit:layer:1"
 _STATEMENT = "application/vnd.in-toto+json"
-_ATTACHMENT_KIND = "io.ray-buildkit.attachment"
 _FINGERPRINT = "io.ray-buildkit.layer.fingerprint"
 _DIGEST = "io.ray-buildkit.layer.digest"
 _AUDIT_NOTES = "scanned"
-_MOST_LISTS = 8
-"""How many lists are read in a repository beyond those under the matrix's own tags."""
 
 
 @dataclass(frozen=True)
@@ -78,19 +75,9 @@ def attach(store: Store, receipt: Receipt) -> Receipt:
     return replace(receipt, attachments={**receipt.attachments, KIND: entry})
 
 
-def _as_version(tag: str) -> tuple[bool, list[int]]:
-    """Sort tags so that the highest version is the last."""
-    return bool(re.match(r"v?\d+\.\d", tag)), [int(number) for number in re.findall(r"\d+", tag)]
-
-
 def _lists(repository: Repository, planned_tags: Sequence[str]) -> Iterator[Descriptor]:
-    """The lists under the matrix's own tags, then those under the highest versions and the tags listed last."""
-    listed = [tag for tag in repository.tags() if not tag.startswith(("sha256-", "proof-"))]
-    others = [tag for tag in listed if tag not in planned_tags and not tag.endswith("-aarch64")]
-    highest = sorted(others, key=_as_version, reverse=True)[: _MOST_LISTS // 2]
-    last = [tag for tag in reversed(others) if tag not in highest][: _MOST_LISTS // 2]
     seen: set[Descriptor] = set()
-    for tag in (*(tag for tag in planned_tags if tag in listed), *highest, *last):
+    for tag in published.tags_to_search(repository, planned_tags):
         root = repository.resolve(tag)
         if root and root.is_list and root not in seen:
             seen.add(root)
@@ -108,7 +95,7 @@ def offers(repository: Repository, planned_tags: Sequence[str]) -> Iterator[Offe
     """The records in a repository, the likeliest first. Requests are made only as the caller reads on."""
     for root in _lists(repository, planned_tags):
         for entry in manifests.entries(repository.manifest(root)):
-            if entry.annotations.get(_ATTACHMENT_KIND) == KIND:
+            if entry.annotations.get(published.ATTACHMENT) == KIND:
                 yield from _offers_in(repository, entry)
 
 

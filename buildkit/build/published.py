@@ -1,5 +1,7 @@
 """Read receipts back from the annotations of a published list. `publish/lists.py` writes them."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from buildkit.build.receipts import Receipt, Smoke
@@ -15,11 +17,26 @@ SUITE = "io.ray-buildkit.smoke.suite"
 LEVEL = "io.ray-buildkit.smoke.level"
 CHECKS = "io.ray-buildkit.smoke.checks"
 ATTACHMENT = "io.ray-buildkit.attachment"
+_MOST_OTHER_TAGS = 8
 
 
 def proof_tag(fingerprint: str) -> str:
     """Where a target's inputs and checks are recorded when its image's own list, which must not change, lacks them."""
     return f"proof-{fingerprint[:40]}"
+
+
+def _as_version(tag: str) -> tuple[bool, list[int]]:
+    """Sort tags so that the highest version is the last."""
+    return bool(re.match(r"v?\d+\.\d", tag)), [int(number) for number in re.findall(r"\d+", tag)]
+
+
+def tags_to_search(repository: Repository, planned_tags: Sequence[str]) -> list[str]:
+    """Return where to look for work to reuse: the planned tags, the highest versions, and the tags listed last."""
+    listed = [tag for tag in repository.tags() if not tag.startswith(("sha256-", "proof-"))]
+    others = [tag for tag in listed if tag not in planned_tags and not tag.endswith("-aarch64")]
+    highest = sorted(others, key=_as_version, reverse=True)[: _MOST_OTHER_TAGS // 2]
+    last = [tag for tag in reversed(others) if tag not in highest][: _MOST_OTHER_TAGS // 2]
+    return [*(tag for tag in planned_tags if tag in listed), *highest, *last]
 
 
 def published_receipt(repository: Repository, target: Target, fingerprint: str) -> Receipt | None:

@@ -29,6 +29,7 @@ _COLOURS = {
     "warned": "yellow",
     "skipped": "dim",
     "does not apply": "dim",
+    "settled before": "dim",
     "could not run": "yellow",
     "cannot tell": "yellow",
     "moving": "yellow",

@@ -33,13 +33,14 @@ class _Earlier(NamedTuple):
 
 
 def _earlier_images(builds: Builds, target: Target) -> Iterator[_Earlier]:
-    """Look in the store first, and then under the image's tags."""
+    """Look in the store first, and then in the image's repository."""
     store, receipts = builds.project.store, builds.project.receipts
     for digest in receipts.tested_digests():
         if (path := store.path(digest)).exists() and (evidence := receipts.evidence(target.id, digest)):
             yield _Earlier(store, Descriptor(manifests.MANIFEST, digest, path.stat().st_size), evidence)
     repository = builds.repository(target.image)
-    for tag in dict.fromkeys([*target.image.home_tags, "latest", f"latest{tags.AARCH64}"]):
+    own_tags = list(dict.fromkeys([*target.image.home_tags, "latest", f"latest{tags.AARCH64}"]))
+    for tag in published.tags_to_search(repository, own_tags):
         receipt = published.receipt_under(repository, tag, target)
         if receipt and receipt.smoke:
             # A failure that this machine has seen counts for more than what the list says.
@@ -66,7 +67,7 @@ def _carried_over(target: Target, checks: Sequence[Required], earlier: _Earlier)
             results.append(replace(result, target=target.id, seconds=0.0, detail=detail))
         else:  # a published list says that a check was settled, and not how
             detail = f"{why}, which was published with this check settled"
-            results.append(Result(target.id, check.name, "skipped", "static", 0.0, detail, reason="does not apply"))
+            results.append(Result(target.id, check.name, "skipped", "static", 0.0, detail, reason="settled before"))
     return results
 
 

@@ -31,11 +31,11 @@ def build(project, code, level=None, click="8.2.1", env=(), **statuses):
     return builds, [builds.require(target) for target in targets]
 
 
-@pytest.mark.parametrize("state", ["kept", "lost"])
+@pytest.mark.parametrize("state", ["kept", "lost", "lost, with only a commit's tag published"])
 def test_they_stand_after_an_edit_and_say_so(app, state):
     _, (earlier, _) = build(app, CODE, "standard")
-    if state == "lost":
-        cli("publish", "app-*")
+    if state != "kept":
+        cli("publish", "app-*", *(() if state == "lost" else ("--tag", "sha-1a2b3c4")))
         shutil.rmtree(app.state)
     results = results_that_stand(*build(app, EDITED), "standard")
     names = {result.check for result in results}
@@ -44,6 +44,7 @@ def test_they_stand_after_an_edit_and_say_so(app, state):
     assert len(results) == 2 * len(names)
     assert all(result.settles and result.detail.startswith("not run again") for result in results)
     assert earlier.receipt.image.digest[:19] in results[0].detail
+    assert {result.reason for result in results} == {None if state == "kept" else "settled before"}
 
 
 @pytest.mark.parametrize(
