@@ -49,7 +49,8 @@ def test_options_that_cannot_work(arguments, said):
 
 def test_an_image_that_is_not_built(tmp_path):
     locked_project(tmp_path)
-    assert "ray-buildkit build" in cli("e2e", status=2).stderr
+    operator = ("--operator-image", "operator:1", "--chart", ROOT / "examples/operator")
+    assert "ray-buildkit build" in cli("e2e", *operator, status=2).stderr
 
 
 def test_a_context_needs_kubectl(monkeypatch, tmp_path):

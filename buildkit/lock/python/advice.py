@@ -62,7 +62,10 @@ def far_behind(
 
 
 def broken_constraints(
-    image: RayImage, constraints: Sequence[Constraint], solution: Solution, locked_by: Mapping[str, Reader]
+    image: RayImage,
+    constraints: Sequence[Constraint],
+    solution: Solution,
+    locked_by: Mapping[str, Reader] | None = None,
 ) -> Iterator[str]:
     """Versions that this Ray is known not to work with. `locked_by` has the packages that a project's lock decides."""
     packages = by_package(solution)
@@ -72,7 +75,7 @@ def broken_constraints(
             if allowed.specifier.contains(version, prereleases=True):
                 continue
             problem = f"but Ray {image.version} needs {constraint.allowed}: {constraint.reason}."
-            if reader := locked_by.get(allowed.name):
+            if reader := (locked_by or {}).get(allowed.name):
                 yield (
                     f"{reader.lock_file} has {allowed.name} {version}, {problem} Add {constraint.allowed} to the "
                     f"project's dependencies, and run `{reader.lock_command}` in {reader.project.folder}."
