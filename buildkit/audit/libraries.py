@@ -17,7 +17,9 @@ from buildkit.results import Verdict, check, could_not_run, passed, warned
 GPU_DRIVER = re.compile(r"libcuda\.so|libnvidia-[\w-]+\.so|libnvcuvid\.so|libamdhip64\.so")
 """Matches the libraries that a node with a GPU gives to its containers."""
 # The package tries these modules, and works without them.
-_OPTIONAL = re.compile(r"numba/np/ufunc/(tbb|omp)pool\.|torio/lib/|torchaudio/lib/.*(sox|ffmpeg)|torchcodec/|mpi4py/")
+_OPTIONAL = re.compile(
+    r"numba/np/ufunc/(tbb|omp)pool\.|torch/_nccl_ep\.|torio/lib/|torchaudio/lib/.*(sox|ffmpeg)|torchcodec/|mpi4py/"
+)
 # "t64" marks the packages that Debian 13 and Ubuntu 24.04 renamed.
 _DEBIAN_PACKAGES = {
     "libGL.so.1": "libgl1",

@@ -86,6 +86,7 @@ def test_links_optional_modules_and_libraries_that_no_module_needs_raise_no_alar
         "usr/lib/libGL.so.1": Link("libGL.so.1.7.0"),
         f"{SITE}/cv2/qt/libqxcb.so": library("libSM.so.6"),
         f"{SITE}/numba/np/ufunc/tbbpool.cpython-312-x86_64-linux-gnu.so": library("libtbb.so.12"),
+        f"{SITE}/torch/_nccl_ep.cpython-312-x86_64-linux-gnu.so": library("libnccl_ep.so.0"),
     }
     assert judge(members).status == "passed"
 
