@@ -23,6 +23,10 @@ class Need:
     engine: int = 0
     """For the builder, and for the images that the smoke test runs."""
 
+    @property
+    def gigabytes(self) -> float:
+        return (self.store + self.engine) / 1e9
+
 
 @dataclass(frozen=True)
 class Work:

@@ -114,7 +114,8 @@ def _require_room(pipeline: Pipeline, to_build: Sequence[Target], to_run: Sequen
     project = pipeline.project
     folders = (project.state if project.state.is_dir() else project.root, Path(pipeline.engine.info.root))
     need = disk_estimate.estimate(pipeline, to_build, to_run)
-    if pushes and disk_estimate.shortage(need, *folders):
+    may_reuse = pushes and not (pipeline.options.force or pipeline.options.no_cache)
+    if may_reuse and (need.gigabytes >= _LEAST_GB or disk_estimate.shortage(need, *folders)):
         disk_estimate.find_in_registry(pipeline, to_build)
         need = disk_estimate.estimate(pipeline, to_build, to_run)
     if shortage := disk_estimate.shortage(need, *folders):
@@ -123,8 +124,8 @@ def _require_room(pipeline: Pipeline, to_build: Sequence[Target], to_run: Sequen
             "Run `ray-buildkit prune` and `docker buildx prune`, or build one image or one --arch at a time. "
             "Level `quick` needs less, because it loads no image.",
         )
-    if (gigabytes := (need.store + need.engine) / 1e9) >= _LEAST_GB:
-        project.progress.note(f"This run needs about {gigabytes:.0f} GB of disk.")
+    if need.gigabytes >= _LEAST_GB:
+        project.progress.note(f"This run needs about {need.gigabytes:.0f} GB of disk.")
 
 
 def require(pipeline: Pipeline, to_build: Sequence[Target], to_test: Sequence[Target], *, pushes: bool = False) -> None:
