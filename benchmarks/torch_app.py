@@ -68,12 +68,14 @@ def _by_hand(top: Path, app: Path) -> float:
     timed(sys.executable, "-m", "uv", "pip", "install", "--quiet", f"--target={context / 'uv'}", uv_requirement())
     go_cold()
     with network_secrets(project.mirrors) as secret_files:
-        output = {"type": "image", "name": f"{new_prefix()}/by-hand", "push": "true", "store": "false"}
+        output = {"type": "image", "name": f"{new_prefix()}/by-hand", "push": "true", "unpack": "false"}
         base = {"BASE": f"{image['repository']}@{image['digest']}"}
         started = time.monotonic()
         request = BuildRequest(context, engine.info.arch, output, base, secrets=secret_files)
         run_logged(engine, request, "by-hand", project.logs, project.progress)
-        return round(time.monotonic() - started, 2)
+        seconds = round(time.monotonic() - started, 2)
+    engine.remove_image(output["name"])
+    return seconds
 
 
 def _from_the_network() -> int:
