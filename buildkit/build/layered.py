@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from buildkit.build import assembly, layer_records, reuse
@@ -12,7 +13,7 @@ from buildkit.build.layer_plan import Exporter, PlannedLayer, compression_for, p
 from buildkit.build.project import Project
 from buildkit.build.reuse import BUILT, LayerFinder, Obtained
 from buildkit.build.stages import command_of
-from buildkit.docker.builder_space import given_back
+from buildkit.docker.builder_space import BuilderSpace
 from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.docker.retries import despite_solver_faults
 from buildkit.docker.stage_export import exported_stage
@@ -66,6 +67,8 @@ class LayeredBuild:
         real = {name for each in with_image for name in (each.name, *each.stages)}
         replaced = [each for each in everything if each.name not in real]
 
+        # Listing the builder's cache is quickest now, before the image's other layers are in it.
+        space = BuilderSpace(self.engine, project.progress) if large else None
         compression = compression_for(project.matrix.compression)
         packer = Packer(project.store, None, afresh=self.finder is None, compression=compression)
         with project.store.scratch() as layout, project.store.scratch() as placeholders:
@@ -79,9 +82,8 @@ class LayeredBuild:
                 export.require_placeholder(each.name)
             for each in with_image:
                 obtained[each.name] = self._exported_layer(packer, export, each)
-            largest_first = sorted(large, key=lambda each: -each.layer.sizes.get(arch, 0))
-            streamed = tasks.each(self._large_layer, largest_first, LARGE_AT_ONCE)
-            obtained.update(zip((each.name for each in largest_first), streamed, strict=True))
+            if space:
+                obtained |= self._large_layers(large, space)
             return self._assemble(packer, export, found, wanted, obtained)
 
     def _reused(self, wanted: Sequence[PlannedLayer]) -> dict[str, Obtained]:
@@ -105,13 +107,26 @@ class LayeredBuild:
         blob = packer.take_new_layer(export.store, exported.blob, exported.diff_id)
         return self._newly_built(planned, PackedLayer(blob, exported.diff_id))
 
-    def _large_layer(self, planned: PlannedLayer) -> Obtained:
+    def _large_layers(self, large: Sequence[PlannedLayer], space: BuilderSpace) -> dict[str, Obtained]:
+        """One more worker than there are slots, so that the next build starts while the last one is cleaned up.
+
+        That also keeps a build running at all times. After any prune, BuildKit 0.13 forgets its cache on top of a base
+        that the engine holds too, and only a running build keeps the shared stages from being built again.
+        """
+        largest_first = sorted(large, key=lambda each: -each.layer.sizes.get(self.target.arch, 0))
+        streamed = tasks.each(partial(self._large_layer, space), largest_first, LARGE_AT_ONCE + 1)
+        return dict(zip((each.name for each in largest_first), streamed, strict=True))
+
+    def _large_layer(self, space: BuilderSpace, planned: PlannedLayer) -> Obtained:
         """The other architecture may be building the same layer, which is then built once."""
         with _being_built.setdefault(planned.fingerprint, threading.Lock()):
             if self.finder and planned.fingerprint and (obtained := self.finder.in_store(planned.fingerprint)):
                 return obtained
             with _large_slots:
-                return self._stream_layer(planned)
+                obtained = self._stream_layer(planned)
+            commands = [command_of(each) for each in planned.instructions if each.startswith("RUN ")]
+            space.give_back([*commands, f"COPY --from={planned.name} /out/ /"])
+            return obtained
 
     def _stream_layer(self, planned: PlannedLayer) -> Obtained:
         """The tar goes from the builder straight into the compressor, and is never written to a disk."""
@@ -135,9 +150,7 @@ class LayeredBuild:
             ):
                 return self._newly_built(planned, pack(project.store, read, planned.compression, scratch))
 
-        commands = [command_of(each) for each in planned.instructions if each.startswith("RUN ")]
-        with given_back(self.engine, [*commands, f"COPY --from={name} /out/ /"], project.progress):
-            return despite_solver_faults(build, project.logs / f"{log_name}.build.log")
+        return despite_solver_faults(build, project.logs / f"{log_name}.build.log")
 
     def _assemble(
         self,
