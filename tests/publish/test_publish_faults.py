@@ -55,9 +55,10 @@ def setting(tmp_path, proxy, prefix):
     return Store(tmp_path), f"{proxy.host}/{prefix.partition('/')[2]}", f"{prefix}/operator"
 
 
-# A 429 that lasts takes the same path as a 500.
 @pytest.mark.extended
-@pytest.mark.parametrize("kind", ["reset", "500", pytest.param("429", marks=pytest.mark.long), "expired token"])
+@pytest.mark.parametrize(
+    "kind", ["reset", *(pytest.param(each, marks=pytest.mark.long) for each in ("500", "429", "expired token"))]
+)
 def test_cut_at_every_request_tags_are_old_or_whole_and_a_rerun_converges(kind, setting, proxy, report):
     store, via, direct = setting
     before = publish(store, operator_outcome(store, via))[0]
