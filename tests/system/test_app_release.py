@@ -133,16 +133,18 @@ def test_a_workspace_from_its_lock_to_its_tags(tmp_path, prefix, proxy, native, 
             assert steps_that_ran(log) == {"app", "app-built"}
         cli("release", "--level", "quick", "--tag", "3f2a9c1")
 
+        pyproject = folder / "libs/shared/pyproject.toml"
+        original = pyproject.read_text()
+        pyproject.write_text(original.replace("dependencies = []", 'dependencies = ["tomli"]'))
+        assert "uv.lock is out of date" in cli("release", status=2).stderr
+        pyproject.write_text(original)
+
     proxy.arm()
     done = run(*COMMAND, "release", "--level", "quick", "--tag", "main", env={"DOCKER_HOST": f"unix://{tmp_path}/none"})
     assert "built and tested already" in done.stderr
     assert {path.rpartition("/")[2] for _, path in proxy.writes if "/manifests/" in path} <= {"main", "main-aarch64"}
     assert crane_list(f"{prefix}/greeter:main{suffix}") == crane_list(f"{prefix}/greeter:3f2a9c1{suffix}")
     assert crane_list(f"{prefix}/greeter:main{suffix}") != crane_list(f"{prefix}/greeter:latest{suffix}")
-
-    pyproject = folder / "libs/shared/pyproject.toml"
-    pyproject.write_text(pyproject.read_text().replace("dependencies = []", 'dependencies = ["tomli"]'))
-    assert "uv.lock is out of date" in cli("release", status=2).stderr
 
 
 def test_init_in_a_folder_of_scripts_gives_an_image_and_its_secret_holds_the_tags(
