@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -35,6 +36,16 @@ def run(*command, status=0, env=None, **options):
     )
     assert status is None or done.returncode == status, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
+
+
+def interruptible(command, **options):
+    """Start a process as a terminal would. A background job ignores SIGINT, nohup SIGHUP, and both hand that down."""
+    inherited = {each: signal.signal(each, signal.default_int_handler) for each in (signal.SIGINT, signal.SIGHUP)}
+    try:
+        return subprocess.Popen(command, **options)
+    finally:
+        for each, handler in inherited.items():
+            signal.signal(each, handler)
 
 
 def cli(*arguments, status=0, **options):

@@ -1,7 +1,6 @@
 """`e2e --context`, with a node of our own as the user's cluster."""
 
 import signal
-import subprocess
 import time
 
 import pytest
@@ -11,7 +10,7 @@ from buildkit.e2e.operator import Charts
 from buildkit.util import tasks
 from tests.support.builds import need_sandbox
 from tests.support.kubernetes import CONTEXT, EXAMPLE, OPERATOR, TOKEN, manifest, outcomes, own_cluster
-from tests.support.tools import COMMAND, cli, cli_json, failed
+from tests.support.tools import COMMAND, cli, cli_json, failed, interruptible
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 
@@ -73,8 +72,7 @@ def test_an_unknown_context_is_bad_input(cluster, image):
 def test_ctrl_c_removes_the_namespace(cluster, image, tmp_path):
     before = cluster.namespaces()
     command = [*COMMAND, "e2e", "--context", CONTEXT, "--manifest", manifest(tmp_path, image, TOKEN)]
-    # A test run in the background ignores SIGINT, and hands that down.
-    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
+    with interruptible(command) as process:
         heads = ("get", "pods", "--all-namespaces", "--selector=ray.io/cluster=mine", "--output=name")
         assert tasks.poll(lambda: cluster.node.kubectl("default").require(*heads), 60)
         process.send_signal(signal.SIGINT)

@@ -16,7 +16,7 @@ from buildkit.smoke.lab import DEADLINE_LABEL
 from buildkit.util import settings, tasks
 from tests.support import images
 from tests.support.builds import RAY, need_sandbox, without_qemu
-from tests.support.tools import COMMAND, cli, cli_json, crane_list, program, run
+from tests.support.tools import COMMAND, cli, cli_json, crane_list, interruptible, program, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 
@@ -187,10 +187,7 @@ def test_an_interrupted_run_leaves_no_container(released, engine, native, tmp_pa
     before = set()
     before = ours()
     command = [*COMMAND, "smoke", "--arch", native, "--image", released.variant(native, Labels={})]
-    # A shell's background job ignores SIGINT, nohup ignores SIGHUP, and their children would too.
-    inherited = signal.signal(ending, signal.default_int_handler)
-    process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL)
-    signal.signal(ending, inherited)
+    process = interruptible(command, cwd=tmp_path, stderr=subprocess.DEVNULL)
     assert tasks.poll(lambda: len(ours()) >= 3, 240)
     process.send_signal(ending)
     assert process.wait(120) == 130

@@ -15,7 +15,7 @@ from buildkit.commands.local.container import LABEL
 from buildkit.util import tasks
 from buildkit.util.arch import MACHINE
 from tests.support.checkouts import write
-from tests.support.tools import COMMAND, ROOT, run
+from tests.support.tools import COMMAND, ROOT, interruptible, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
 
@@ -74,7 +74,7 @@ def _nothing_is_left_behind(engine):
 @contextmanager
 def running(app, log, *arguments):
     with log.open("w") as errors:
-        process = subprocess.Popen([*COMMAND, *arguments], cwd=app, stdout=subprocess.PIPE, stderr=errors, text=True)
+        process = interruptible([*COMMAND, *arguments], cwd=app, stdout=subprocess.PIPE, stderr=errors, text=True)
     try:
         yield process
     finally:
