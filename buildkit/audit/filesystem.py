@@ -11,9 +11,12 @@ from buildkit.audit import elf
 from buildkit.oci import layers
 from buildkit.oci.manifests import Content, Descriptor
 
-# Small files that tell versions; libc, which tells what programs may ask of it; and the usual command.
+PROJECT_MARK = "ray-buildkit-project.pth"
+"""The build puts this file into the layer of every app. It adds the working folder to Python's path."""
+# Small files that tell versions; libc, which tells what programs may ask of it; the usual command; and our own mark.
 _KEPT = re.compile(
-    r"/(ray/_version\.py|patchlevel\.h|libc\.so\.6|libc-2\.\d+\.so|var/lib/dpkg/status|etc/passwd|bin/bash)$"
+    r"/(ray/_version\.py|patchlevel\.h|libc\.so\.6|libc-2\.\d+\.so|var/lib/dpkg/status|etc/passwd|bin/bash|"
+    rf"{re.escape(PROJECT_MARK)})$"
 )
 _LARGEST_KEPT = 8 << 20
 _LARGEST_READ = 128 << 20

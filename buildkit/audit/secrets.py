@@ -3,18 +3,17 @@
 import posixpath
 import re
 
-from buildkit.audit.filesystem import File
+from buildkit.audit.filesystem import PROJECT_MARK, File
 from buildkit.audit.scanned import ScannedImage
 from buildkit.results import Verdict, check, failed, passed, skipped, warned
 
 _ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$|dist$)[\w.-]+)?")
-_PROJECT_MARK = "ray-buildkit-project.pth"
 _RAY_UID = 1000
 
 
 def _own_files(scanned: ScannedImage) -> list[tuple[str, File]]:
     """Those of the layers `files` and `app`. Packages' own test keys lie in lower layers."""
-    mark = scanned.fs.get(f"{scanned.site}/{_PROJECT_MARK}")
+    mark = scanned.fs.get(f"{scanned.site}/{PROJECT_MARK}")
     app_layer = mark.layer if isinstance(mark, File) else None
     under_a_destination = {
         file.layer

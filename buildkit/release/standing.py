@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from buildkit.audit import ScannedImage, lookup, overlay
+from buildkit.audit import ScannedImage, lookup, overlay, remembered
 from buildkit.build import published
 from buildkit.build.current import Build, Builds
 from buildkit.build.evidence import Required, settled
@@ -71,30 +71,40 @@ def _carried_over(target: Target, checks: Sequence[Required], earlier: _Earlier)
     return results
 
 
-def _serves(earlier: _Earlier, build: Build, checks: Sequence[Required]) -> bool:
+def _differs_in_last_layer_only(earlier: _Earlier, build: Build) -> bool:
+    if earlier.image.digest == build.receipt.image.digest:
+        return False
+    return _foundation(earlier.content, earlier.image) == _foundation(build.content, build.receipt.image)
+
+
+def _has_settled(earlier: _Earlier, checks: Sequence[Required]) -> bool:
     known = settled(earlier.evidence)
-    if earlier.image.digest == build.receipt.image.digest or any(known.get(c.name) != c.version for c in checks):
-        return False
-    if _foundation(earlier.content, earlier.image) != _foundation(build.content, build.receipt.image):
-        return False
-    source = lookup.of_target(build.target, earlier.content, earlier.image)
-    return overlay.interference(ScannedImage.read(source)) is None
+    return all(known.get(check.name) == check.version for check in checks)
+
+
+def _earlier_that_serves(builds: Builds, build: Build, checks: Sequence[Required]) -> _Earlier | None:
+    for earlier in _earlier_images(builds, build.target):
+        if not (_has_settled(earlier, checks) and _differs_in_last_layer_only(earlier, build)):
+            continue
+        scanned = ScannedImage.read(lookup.of_build(builds, build))
+        if why := overlay.interference(scanned):
+            builds.project.progress.note(f"{build.target.id}: the checks of Ray itself run again, because {why}.")
+            return None
+        last_layer = Manifest.read(earlier.content, earlier.image).layers[-1]
+        if overlay.interference(scanned, remembered.scan(earlier.content, last_layer)) is None:
+            return earlier
+    return None
 
 
 def _for_one(builds: Builds, build: Build, checks: Sequence[Required]) -> list[Result] | None:
-    target, evidence = build.target, build.receipt.evidence
+    evidence = build.receipt.evidence
     if failures(evidence.results if evidence else ()):
         return None
     try:
-        earlier = next((each for each in _earlier_images(builds, target) if _serves(each, build, checks)), None)
+        earlier = _earlier_that_serves(builds, build, checks)
     except Failure:  # the registry cannot be asked, or has lost that image; running the checks is always right
         return None
-    if earlier is None:
-        return None
-    if why := overlay.interference(ScannedImage.read(lookup.of_build(builds, build))):
-        builds.project.progress.note(f"{target.id}: the checks of Ray itself run again, because {why}.")
-        return None
-    return _carried_over(target, checks, earlier)
+    return _carried_over(build.target, checks, earlier) if earlier else None
 
 
 def results_that_stand(builds: Builds, current: Sequence[Build], level: str) -> list[Result]:

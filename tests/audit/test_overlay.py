@@ -26,6 +26,7 @@ def test_an_ordinary_application_changes_nothing(store):
         f"{SITE}/shop/ray/__init__.py": "",
         f"{SITE}/shop-1.0.dist-info/METADATA": "",
         "opt/ray/bin/shop": "",
+        f"{SITE}/ray-buildkit-project.pth": f"/{APP}\n",
     }
     assert judged(store, layer) is None
 
@@ -40,6 +41,8 @@ def test_an_ordinary_application_changes_nothing(store):
         (f"{APP}/json", Link("/usr/bin"), "shadows the module json"),
         (f"{SITE}/ray/patched.py", "", "shadows the module ray"),
         (f"{SITE}/shop.pth", "", "at every start"),
+        (f"{SITE}/ray-buildkit-project.pth", f"/{APP}\nimport os\n", "at every start"),
+        (f"{SITE}/ray-buildkit-project.pth", f"/{APP}/src\n", "at every start"),
         (f"{APP}/sitecustomize.py", "", "at every start"),
         (f"{SITE}/usercustomize/__init__.py", "", "at every start"),
         ("opt/ray/bin/ray", "", "replaces a file"),

@@ -7,6 +7,7 @@ import pytest
 from buildkit.build.current import Builds
 from buildkit.build.receipts import Receipt
 from buildkit.oci.manifests import Manifest
+from buildkit.oci.registry import Repository
 from buildkit.release.standing import results_that_stand
 from buildkit.smoke.suite import checks_of_ray
 from tests.support import images
@@ -15,15 +16,16 @@ from tests.support.tools import cli
 pytestmark = pytest.mark.services
 CODE = {"home/ray/app/main.py": "first"}
 EDITED = {"home/ray/app/main.py": "second"}
+OF_EVERY_BUILD = {f"{images.SITE}/ray-buildkit-project.pth": "/home/ray/app\n"}
 
 
 def build(project, code, level=None, click="8.2.1", env=(), **statuses):
     """Make the app's builds, with evidence if a level is given."""
     builds, targets = Builds(project), project.plan.select(["app-*"])
     for target in targets:
-        below = images.ray_layer(target.arch, click=click)
+        below, last = images.ray_layer(target.arch, click=click), code | OF_EVERY_BUILD
         image = images.make(
-            project.store, target.arch, below, code, WorkingDir="/home/ray/app", Env=["HOME=/home/ray", *env]
+            project.store, target.arch, below, last, WorkingDir="/home/ray/app", Env=["HOME=/home/ray", *env]
         )
         evidence = level and images.evidence(target, image.digest, level, **statuses)
         layers = Manifest.read(project.store, image).layers
@@ -45,6 +47,16 @@ def test_they_stand_after_an_edit_and_say_so(app, state):
     assert all(result.settles and result.detail.startswith("not run again") for result in results)
     assert earlier.receipt.image.digest[:19] in results[0].detail
     assert {result.reason for result in results} == {None if state == "kept" else "settled before"}
+
+
+def test_only_the_last_layer_of_a_published_image_is_downloaded(app, monkeypatch):
+    _, earlier = build(app, CODE, "standard")
+    cli("publish", "app-*")
+    shutil.rmtree(app.state)
+    downloaded, download = set(), Repository.blob
+    monkeypatch.setattr(Repository, "blob", lambda self, blob: downloaded.add(blob.digest) or download(self, blob))
+    assert results_that_stand(*build(app, EDITED), "standard")
+    assert [[layer.digest in downloaded for layer in each.receipt.layers] for each in earlier] == [[False, True]] * 2
 
 
 @pytest.mark.parametrize(
