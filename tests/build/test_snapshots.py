@@ -90,6 +90,7 @@ def edit(path, action):
 
 
 @given(st.lists(EDITS, min_size=1, max_size=4))
+@pytest.mark.extended
 def test_an_edit_changes_the_fingerprint_exactly_when_it_changes_what_the_builder_is_given(tmp_path_factory, edits):
     folder = tmp_path_factory.mktemp("edits")
     path = operator_project(folder)
@@ -150,9 +151,11 @@ def test_our_own_output_is_no_input(tmp_path, kind):
     cli("verify", "-f", path, "--junit", tmp_path / "reports/new/verify.xml", "--registry", mirror(), status=1)
     with (tmp_path / "run.log").open("w") as log:
         subprocess.run([*COMMAND, "verify", "-f", path, "--registry", mirror()], stdout=log, stderr=log, check=False)
-    put(tmp_path / "dockerfiles/another/lock.json")
+    shutil.copytree(ROOT / "dockerfiles/operator-v0.1.0", tmp_path / "dockerfiles/another")
     assert (tmp_path / "reports/new/verify.xml").exists()
     assert look(path)[0] == before
+    put(tmp_path / "dockerfiles/mine/lock.json")
+    assert look(path)[0] != before
     put(tmp_path / "reports/mine.txt")
     assert look(path)[0] != before
 

@@ -82,6 +82,7 @@ def test_cut_at_every_request_tags_are_old_or_whole_and_a_rerun_converges(kind, 
     report(f"publishing was cut by '{kind}' at each of {cut - 1} requests")
 
 
+@pytest.mark.extended
 def test_one_passing_fault_at_any_request_is_ridden_out(setting, proxy, report):
     store, via, direct = setting
     for at, kind in enumerate(itertools.cycle(KINDS), 1):
