@@ -154,10 +154,11 @@ def test_our_own_output_is_no_input(tmp_path, kind):
     shutil.copytree(ROOT / "dockerfiles/operator-v0.1.0", tmp_path / "dockerfiles/another")
     assert (tmp_path / "reports/new/verify.xml").exists()
     assert look(path)[0] == before
-    put(tmp_path / "dockerfiles/mine/lock.json")
-    assert look(path)[0] != before
     put(tmp_path / "reports/mine.txt")
-    assert look(path)[0] != before
+    with_own_report, _ = look(path)
+    assert with_own_report != before
+    put(tmp_path / "dockerfiles/mine/lock.json")
+    assert look(path)[0] != with_own_report
 
 
 def mirror():
