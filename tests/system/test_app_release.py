@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import secrets
 import shutil
 import sys
 import tomllib
@@ -118,14 +119,15 @@ def test_a_workspace_from_its_lock_to_its_tags(tmp_path, prefix, proxy, native, 
         assert_no_password(folder)
 
         source = folder / "services/greeter/src/greeter/api.py"
-        source.write_text(source.read_text().replace("Hello", "Howdy"))
+        greeting = f"Howdy {secrets.token_hex(8)}"  # or the builder would have this edit from an earlier run
+        source.write_text(source.read_text().replace("Hello", greeting))
         repository = Registries().repository(f"{prefix}/greeter")
         loaded = cli_json("build", "--load")["loaded"]
         try:
             said = run("docker", "run", "--rm", "--network=none", loaded[0], "cat", "src/greeter/api.py").stdout
         finally:
             run("docker", "image", "rm", *loaded)
-        assert ("Howdy" in said, len(loaded)) == (True, 2 * len(architectures))
+        assert (greeting in said, len(loaded)) == (True, 2 * len(architectures))
         assert cli_json("check", ".ray-buildkit/release/rayservice-app-greeter.yaml")["results"] == []
         for receipt in project.receipts.all():
             assert [layer.annotations["name"] for layer in receipt.layers if not repository.has_blob(layer)] == ["app"]
