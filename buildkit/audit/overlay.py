@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from buildkit.audit import remembered
-from buildkit.audit.filesystem import PROJECT_MARK, Changes, File, FileSystem
+from buildkit.audit.filesystem import PROJECT_MARK, Changes, File, FileSystem, Link
 from buildkit.audit.scanned import ScannedImage
 
 _RUN_AT_START = ("sitecustomize", "usercustomize")
@@ -27,11 +27,15 @@ def _modules_in(fs: FileSystem, folders: Iterable[str]) -> set[str | None]:
     } - {None}
 
 
-class _Overlay:
-    """The places in which Ray, Python and the shell look for files, and what the lower layers have there."""
+class LowerLayers:
+    """The places in which Ray, Python and the shell look for files, and what an image has there below its last layer.
 
-    def __init__(self, scanned: ScannedImage, site: str, below: FileSystem, whole: FileSystem) -> None:
-        self._scanned, self._site, self._below, self._whole = scanned, site, below, whole
+    These layers are read once, and any number of last layers can then be judged on top of them.
+    """
+
+    def __init__(self, scanned: ScannedImage, site: str) -> None:
+        below = FileSystem([remembered.scan(scanned.source.content, layer) for layer in scanned.manifest.layers[:-1]])
+        self._scanned, self._site, self._below = scanned, site, below
         self._workdir = scanned.setting("WorkingDir") or "/"
         standard = posixpath.dirname(site)
         extra = [posixpath.join(self._workdir, each) for each in scanned.env.get("PYTHONPATH", "").split(":") if each]
@@ -40,12 +44,16 @@ class _Overlay:
         self._modules |= sys.stdlib_module_names
         self._programs = {name for folder in scanned.search_path for name in below.names(folder)}
 
-    def _is_our_mark(self, path: PurePosixPath) -> bool:
-        """It runs no code while it names the working folder alone, and the files there are judged by themselves."""
-        file = self._whole.get(str(path))
-        return path.name == PROJECT_MARK and isinstance(file, File) and file.data == f"{self._workdir}\n".encode()
+    def interference(self, last_layer: Changes) -> str | None:
+        """Say how this layer could change what Ray's own checks find. None means that it only adds code."""
+        objections = (self._objection(PurePosixPath(path), node) for path, node in last_layer if node is not None)
+        return next(filter(None, objections), None)
 
-    def objection(self, path: PurePosixPath) -> str | None:
+    def _is_our_mark(self, path: PurePosixPath, node: File | Link) -> bool:
+        """It runs no code while it names the working folder alone, and the files there are judged by themselves."""
+        return path.name == PROJECT_MARK and isinstance(node, File) and node.data == f"{self._workdir}\n".encode()
+
+    def _objection(self, path: PurePosixPath, node: File | Link) -> str | None:
         """Say what one file or link of the layer could change."""
         if path.name.startswith(".wh.") or path.name in self._below.names(str(path.parent)):
             return f"{path} replaces a file of a lower layer"
@@ -58,28 +66,16 @@ class _Overlay:
         roots = [root for root in self._import_roots if path.is_relative_to(root)]
         if not (roots or is_on_path):
             return f"{path} is outside the working folder and Python's folders"
-        if path.suffix == ".pth" and str(path.parent) == self._site and not self._is_our_mark(path):
+        if path.suffix == ".pth" and str(path.parent) == self._site and not self._is_our_mark(path, node):
             return f"Python reads {path} at every start"
         for root in roots:
             first, *rest = path.relative_to(root).parts
-            is_folder = bool(rest) or isinstance(self._whole.get(str(path)), dict)
-            module = _module_name(first, is_folder=is_folder)
+            if rest:
+                module = _module_name(first, is_folder=True)
+            else:  # a link may lead to a file or to a folder
+                module = _module_name(first, is_folder=isinstance(node, Link) and not first.endswith(_MODULE_SUFFIXES))
             if module in _RUN_AT_START:
                 return f"Python runs {path} at every start"
             if module in self._modules:
                 return f"{path} shadows the module {module}"
         return None
-
-
-def interference(scanned: ScannedImage, other_layer: Changes | None = None) -> str | None:
-    """Say how the last layer could change what Ray's own checks find. None means that it only adds code.
-
-    An `other_layer` is judged in its place, so an image that differs only there need not be read whole.
-    """
-    if scanned.site is None:
-        return "it holds no Ray"
-    *lower, last = (remembered.scan(scanned.source.content, layer) for layer in scanned.manifest.layers)
-    last = last if other_layer is None else other_layer
-    overlay = _Overlay(scanned, scanned.site, FileSystem(lower), FileSystem([*lower, last]))
-    objections = (overlay.objection(PurePosixPath(path)) for path, node in last if node is not None)
-    return next(filter(None, objections), None)

@@ -6,9 +6,12 @@ checks in its present version, and neither image's last layer can change how Ray
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
-from buildkit.audit import ScannedImage, lookup, overlay, remembered
+from buildkit.audit import ScannedImage, lookup, remembered
+from buildkit.audit.filesystem import Changes
+from buildkit.audit.overlay import LowerLayers
 from buildkit.build import published
 from buildkit.build.current import Build, Builds
 from buildkit.build.evidence import Required, settled
@@ -82,16 +85,27 @@ def _has_settled(earlier: _Earlier, checks: Sequence[Required]) -> bool:
     return all(known.get(check.name) == check.version for check in checks)
 
 
+def _last_layer(content: Content, image: Descriptor) -> Changes:
+    return remembered.scan(content, Manifest.read(content, image).layers[-1])
+
+
 def _earlier_that_serves(builds: Builds, build: Build, checks: Sequence[Required]) -> _Earlier | None:
-    for earlier in _earlier_images(builds, build.target):
-        if not (_has_settled(earlier, checks) and _differs_in_last_layer_only(earlier, build)):
-            continue
-        scanned = ScannedImage.read(lookup.of_build(builds, build))
-        if why := overlay.interference(scanned):
-            builds.project.progress.note(f"{build.target.id}: the checks of Ray itself run again, because {why}.")
-            return None
-        last_layer = Manifest.read(earlier.content, earlier.image).layers[-1]
-        if overlay.interference(scanned, remembered.scan(earlier.content, last_layer)) is None:
+    candidates = (
+        earlier
+        for earlier in _earlier_images(builds, build.target)
+        if _has_settled(earlier, checks) and _differs_in_last_layer_only(earlier, build)
+    )
+    if (first := next(candidates, None)) is None:
+        return None
+    scanned = ScannedImage.read(lookup.of_build(builds, build))
+    if scanned.site is None:  # it holds no Ray, which the checks will report
+        return None
+    below = LowerLayers(scanned, scanned.site)
+    if why := below.interference(_last_layer(scanned.source.content, scanned.source.descriptor)):
+        builds.project.progress.note(f"{build.target.id}: the checks of Ray itself run again, because {why}.")
+        return None
+    for earlier in chain([first], candidates):
+        if below.interference(_last_layer(earlier.content, earlier.image)) is None:
             return earlier
     return None
 

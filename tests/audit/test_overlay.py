@@ -2,7 +2,8 @@
 
 import pytest
 
-from buildkit.audit.overlay import interference
+from buildkit.audit import filesystem
+from buildkit.audit.overlay import LowerLayers
 from tests.support import images
 from tests.support.images import SITE, Link
 
@@ -12,7 +13,8 @@ SETTINGS = {"WorkingDir": f"/{APP}", "Env": ["PATH=/opt/ray/bin:/usr/bin", "HOME
 
 def judged(store, layer):
     below = images.ray_layer("amd64") | {"usr/bin/wget": "", "opt/ray/bin/ray": "", f"{SITE}/six.py": ""}
-    return interference(images.scanned(store, images.make(store, "amd64", below, layer, **SETTINGS)))
+    scanned = images.scanned(store, images.make(store, "amd64", below, layer, **SETTINGS))
+    return LowerLayers(scanned, scanned.site).interference(filesystem.scan(store, scanned.manifest.layers[-1]))
 
 
 def test_an_ordinary_application_changes_nothing(store):
@@ -39,6 +41,7 @@ def test_an_ordinary_application_changes_nothing(store):
         (f"{APP}/six.cpython-312-x86_64-linux-gnu.so", "", "shadows the module six"),
         (f"{APP}/lib/json.py", "", "shadows the module json"),
         (f"{APP}/json", Link("/usr/bin"), "shadows the module json"),
+        (f"{APP}/json.py", Link("main.py"), "shadows the module json"),
         (f"{SITE}/ray/patched.py", "", "shadows the module ray"),
         (f"{SITE}/shop.pth", "", "at every start"),
         (f"{SITE}/ray-buildkit-project.pth", f"/{APP}\nimport os\n", "at every start"),

@@ -49,6 +49,14 @@ def test_they_stand_after_an_edit_and_say_so(app, state):
     assert {result.reason for result in results} == {None if state == "kept" else "settled before"}
 
 
+def test_an_earlier_image_that_shadows_a_module_is_passed_by_for_one_that_does_not(app):
+    build(app, {"home/ray/app/json.py": ""}, "standard")
+    _, (sound, _) = build(app, CODE, "standard")
+    build(app, {"home/ray/app/sitecustomize.py": ""}, "standard")
+    results = results_that_stand(*build(app, EDITED), "standard")
+    assert sound.receipt.image.digest[:19] in results[0].detail
+
+
 def test_only_the_last_layer_of_a_published_image_is_downloaded(app, monkeypatch):
     _, earlier = build(app, CODE, "standard")
     cli("publish", "app-*")
