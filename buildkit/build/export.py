@@ -2,13 +2,11 @@
 
 import secrets
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from buildkit.build.project import Project
 from buildkit.docker.builds import run_logged
 from buildkit.docker.engine import BuildRequest, Engine
-from buildkit.docker.retries import despite_solver_faults
 from buildkit.errors import BadInput, Failure
 from buildkit.kinds.protocol import Recipe
 from buildkit.oci.manifests import Descriptor
@@ -41,11 +39,6 @@ def _oci_output(project: Project, recipe: Recipe, folder: Path, *, is_packed_her
     return output
 
 
-def _run(project: Project, engine: Engine, target: Target, request: BuildRequest) -> None:
-    build = partial(run_logged, engine, request, target.id, project.logs, project.progress)
-    despite_solver_faults(build, project.logs / f"{target.id}.build.log")
-
-
 def export_image(
     project: Project,
     engine: Engine,
@@ -62,7 +55,7 @@ def export_image(
             packer.stub_known_blobs(folder)
         output = _oci_output(project, recipe, folder, is_packed_here=packer is not None)
         request = replace(request, output=output, provenance=project.matrix.provenance)
-        _run(project, engine, target, request)
+        run_logged(engine, request, target.id, project.logs, project.progress)
         found = exported.exported(folder)
     else:
         found = _through_classic_store(project, engine, target, request, exported)
@@ -77,7 +70,8 @@ def _through_classic_store(
     """With the classic store the docker driver has no OCI export, and keeps no provenance."""
     name = f"ray-buildkit.invalid/build:{secrets.token_hex(8)}"
     try:
-        _run(project, engine, target, replace(request, output={"type": "docker", "name": name}))
+        request = replace(request, output={"type": "docker", "name": name})
+        run_logged(engine, request, target.id, project.logs, project.progress)
         with project.progress.step(f"store {target.id}"), engine.saving(name) as archive:
             return exported.take_archive(archive)
     finally:

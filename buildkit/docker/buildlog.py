@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from buildkit.docker.retries import SOLVER_FAULT
 from buildkit.errors import Failure
 
 
@@ -48,6 +49,10 @@ _CAUSES = {
         "RAY_BUILDKIT_BUILD_NETWORK."
     ),
     r"dockerfile parse error": "The Dockerfile is not valid. Check the project's templates/ folder.",
+    SOLVER_FAULT: (
+        "BuildKit itself failed while builds overlapped. Let other builds end, and run the command again. "
+        "Give `build` or `release` the option --jobs 1."
+    ),
 }
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from buildkit.docker import buildlog
 from buildkit.docker.engine import BuildRequest, Engine, EngineError
+from buildkit.docker.retries import despite_solver_faults
 from buildkit.util import settings
 from buildkit.util.progress import Progress
 from buildkit.util.redact import redact
@@ -28,9 +29,13 @@ def network_secrets(mirrors: Mirrors, more: Mapping[str, str] | None = None) -> 
 
 
 def run_logged(engine: Engine, request: BuildRequest, name: str, logs: Path, progress: Progress) -> None:
-    """Build, with the log in `logs`. A failure is explained from it."""
+    """Build, with the log in `logs`. A failure is explained from it, and a fault of BuildKit itself is retried."""
     path = logs / f"{name}.build.log"
     path.parent.mkdir(parents=True, exist_ok=True)
+    despite_solver_faults(lambda: _run_once(engine, request, name, path, progress), path)
+
+
+def _run_once(engine: Engine, request: BuildRequest, name: str, path: Path, progress: Progress) -> None:
     with progress.step(f"build {name}") as say, path.open("w", encoding="utf-8", buffering=1) as log:
         try:
             with closing(engine.build(request)) as lines:

@@ -10,9 +10,16 @@ from buildkit.errors import Failure
 T = TypeVar("T")
 
 _ATTEMPTS = 4
-# BuildKit 0.13 can give the first when another build, which shares steps with this one, ends before it. It can give the
-# second, with no name of what is missing, after a whole export, while other builds run and records are being removed.
-_SOLVER_FAULT = re.compile(rb"inconsistent graph state|failed to solve: not found$", re.MULTILINE)
+_SOLVER_FAULTS = (
+    # Another build shared steps with this one, and ended first.
+    r"inconsistent graph state",
+    # The same, and a shared step then asked the client of that build for a secret or a file.
+    r"^ERROR: .*failed to solve: .*no active session",
+    # This comes after a whole export, while other builds run and records are being removed. It names nothing.
+    r"failed to solve: not found$",
+)
+SOLVER_FAULT = "(?m:{})".format("|".join(_SOLVER_FAULTS))
+"""What the log holds when BuildKit 0.13 fails one of two overlapping builds."""
 
 
 def despite_solver_faults(build: Callable[[], T], log: Path) -> T:
@@ -21,7 +28,7 @@ def despite_solver_faults(build: Callable[[], T], log: Path) -> T:
         try:
             return build()
         except Failure:
-            if not (log.exists() and _SOLVER_FAULT.search(log.read_bytes())):
+            if not (log.exists() and re.search(SOLVER_FAULT.encode(), log.read_bytes())):
                 raise
             log.unlink()
     return build()

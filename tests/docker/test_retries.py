@@ -2,8 +2,24 @@
 
 import pytest
 
-from buildkit.docker.retries import despite_solver_faults
+from buildkit.docker.builds import run_logged
+from buildkit.docker.engine import EngineError
 from buildkit.errors import Failure
+from buildkit.util.progress import Progress
+
+
+class FaultyEngine:
+    """Its first builds fail with the given line."""
+
+    def __init__(self, said, failures):
+        self.said, self.failures, self.builds = said, failures, 0
+
+    def build(self, request):
+        self.builds += 1
+        yield "#1 DONE\n"
+        if self.builds <= self.failures:
+            yield f"{self.said}\n"
+            raise EngineError("buildx failed.")
 
 
 @pytest.mark.parametrize(
@@ -11,17 +27,22 @@ from buildkit.errors import Failure
     [
         ("ERROR: failed to solve: failed to get edge: inconsistent graph state", 4),
         ("ERROR: failed to solve: not found", 4),
+        ("ERROR: failed to solve: no active sessions", 4),
+        ("ERROR: failed to build: failed to solve: no active session for k0xza: context deadline exceeded", 4),
+        ("#7 0.512 RuntimeError: no active sessions", 1),
         ("ERROR: failed to solve: debian:absent: not found", 1),
     ],
 )
 def test_a_build_is_tried_again_a_few_times_at_most(tmp_path, said, attempts):
-    log, calls = tmp_path / "build.log", []
+    engine = FaultyEngine(said, failures=9)
+    with pytest.raises(Failure) as raised:
+        run_logged(engine, None, "image", tmp_path, Progress())
+    assert engine.builds == attempts
+    assert said in (tmp_path / "image.build.log").read_text()
+    assert ("--jobs 1" in raised.value.remedy) == (attempts > 1)
 
-    def build():
-        calls.append(None)
-        log.write_text(f"#1 DONE\n{said}\n")
-        raise Failure("it failed.", "Read the log.")
 
-    with pytest.raises(Failure):
-        despite_solver_faults(build, log)
-    assert (len(calls), log.exists()) == (attempts, True)
+def test_a_fault_that_passes_does_not_fail_the_build(tmp_path):
+    engine = FaultyEngine("ERROR: failed to solve: no active sessions", failures=1)
+    run_logged(engine, None, "image", tmp_path, Progress())
+    assert (engine.builds, (tmp_path / "image.build.log").read_text()) == (2, "#1 DONE\n")
