@@ -18,6 +18,7 @@ from buildkit.oci.packing import PackedLayer, Packer
 from buildkit.oci.store import Store
 
 _REMEDY = "Run `ray-buildkit doctor`, and report this with the version of the builder."
+_ADDED_BY_EXPORTER = "buildkit.exporter.image.v0"
 
 
 def _marker(name: str) -> str:
@@ -34,6 +35,25 @@ def write_placeholder(folder: Path, layer: LayerSpec) -> Path:
     for path, text in tree.items():
         snapshot.put(folder / layer.name / path, iter([text.encode()]))
     return folder / layer.name
+
+
+def _aligned(history: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the history with each of our steps in the position of its layer.
+
+    A base need not have a step for each layer. BuildKit makes up the missing ones, but puts them after ours.
+    """
+    steps, missing = list(history), 0
+    while steps and steps[-1].get("comment") == _ADDED_BY_EXPORTER:
+        steps.pop()
+        missing += 1
+    copies = [step for step in steps if step.get("created_by", "").startswith("COPY ")]
+    if copies and copies[-1].get("empty_layer"):  # BuildKit's answer to a base with more steps than layers
+        raise Failure(
+            "the base image's history has more steps than the image has layers, so its config is not valid.",
+            "Choose another 'base', or make it again with a tool that writes a valid history.",
+        )
+    when = {"created": steps[-1]["created"]} if "created" in steps[-1] else {}
+    return [*({**when, "comment": "a layer of the base"} for _ in range(missing)), *steps]
 
 
 @dataclass(frozen=True)
@@ -55,7 +75,7 @@ class Export:
         config = manifest.read_config(store)
         pairs = zip(manifest.layers, config["rootfs"]["diff_ids"], strict=True)
         stack = [PackedLayer(blob, diff_id) for blob, diff_id in pairs]
-        history = config["history"]
+        history = config["history"] = _aligned(config["history"])
         with_layer = [index for index, step in enumerate(history) if not step.get("empty_layer")]
         named, positions = {}, {}
         for name in reversed(names):

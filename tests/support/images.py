@@ -68,14 +68,16 @@ def tar(members):
     return buffer.getvalue()
 
 
-def make(store, arch, *layers, parent=None, **settings):
-    """A new image, or `parent` with more layers and other settings."""
+def make(store, arch, *layers, parent=None, history=(), **settings):
+    """A new image, or `parent` with more layers and other settings. It has no history unless one is given."""
     config = {"architecture": arch, "os": "linux", "config": {}, "rootfs": {"type": "layers", "diff_ids": []}}
     blobs = []
     if parent:
         manifest = Manifest.read(store, parent)
         config, blobs = manifest.read_config(store), list(manifest.layers)
         config.pop("history", None)
+    if history:
+        config["history"] = list(history)
     config["config"] |= settings
     for members in layers:
         data = tar(members)

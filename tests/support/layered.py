@@ -109,3 +109,9 @@ def files_of(content, image):
     for layer in Manifest.read(content, image).layers:
         layers.walk(content, layer, visit)
     return found
+
+
+def paths_in(content, layer):
+    found = []
+    layers.walk(content, layer, lambda member, _: found.append(layers.absolute(member.name)))
+    return found

@@ -5,7 +5,6 @@ import secrets
 import shutil
 import tarfile
 from dataclasses import replace
-from functools import partial
 
 import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
@@ -15,15 +14,14 @@ from buildkit.build.fingerprint import inputs_of
 from buildkit.build.layered import PROVENANCE_KEY
 from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
-from buildkit.docker.retries import despite_solver_faults
 from buildkit.kinds.ray import wheel_groups
 from buildkit.lock import files as lock_files
 from buildkit.oci.compression import ZSTD_TYPE
 from buildkit.oci.manifests import Manifest
 from buildkit.oci.store import Store, write_archive
 from buildkit.util.arch import MACHINE
-from tests.support import layered, servers
-from tests.support.layered import Checkout, files_of
+from tests.support import apt, images, layered, servers
+from tests.support.layered import Checkout, files_of, paths_in
 from tests.support.packages import Index, put
 from tests.support.tools import run
 
@@ -135,8 +133,7 @@ def test_the_files_are_those_of_an_unsplit_install_and_of_a_plain_build(first, s
         request = BuildRequest(
             first.folder / "dockerfiles/app-first", native, output, inputs.arguments, inputs.contexts, secret_files
         )
-        build = partial(run_logged, Engine(), request, "plain", tmp_path, project.progress)
-        despite_solver_faults(build, tmp_path / "plain.build.log")
+        run_logged(Engine(), request, "plain", tmp_path, project.progress)
     (plain,) = Store(layout).exported(layout)
     assert files_of(Store(layout), plain) == split
     ours = Manifest.read(project.store, first.receipt(target).image).read_config(project.store)
@@ -243,3 +240,26 @@ def test_a_wheel_for_the_other_architecture_is_left_out_and_an_own_template_is_b
         same_machine.run(command)
     assert same_machine.built(target)[-5:] == ["ray", *LARGE, "extra-2", "app"]
     assert files_of(store, same_machine.receipt(target).image) == files_of(store, by_layer.image)
+
+
+def test_a_base_with_no_history_is_built_on_and_one_with_too_much_is_refused(
+    same_machine, target, native, store, own_registry
+):
+    def build_on_base(steps, status=0):
+        base = apt.derived(store, native, {"etc/issue": "ours"}, history=[{"created_by": "ADD rootfs.tar /"}] * steps)
+        images.push(store, f"{own_registry.host}/base:1", base)
+        same_machine.run("lock", "--upgrade")
+        same_machine.run("render")
+        return same_machine.run("build", status=status)
+
+    same_machine.edit("matrix.yaml", "apps:", f"base: {own_registry.host}/base:1\napps:")
+    build_on_base(steps=0)
+    content = {
+        "wheel-tensors": "/opt/ray/lib/python3.12/site-packages/acme/tensors/data.bin",
+        "python": "/opt/ray/bin/python3.12",
+        "app": "/home/ray/app/main.py",
+    }
+    for name, path in content.items():
+        assert path in paths_in(same_machine.project.store, same_machine.layer(target, name))
+
+    assert "more steps than the image has layers" in build_on_base(steps=3, status=1).stderr
