@@ -26,11 +26,15 @@ pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
 DOCKERFILE = """\
 ARG BASE
 FROM ${BASE} AS base
+FROM base AS system-debs
+ARG TARGETARCH
+RUN --mount=from=base,target=/target,rw --mount=source=steps,target=/steps --mount=source=lock,target=/lock \\
+    --mount=type=secret,id=env sh /steps/online.sh sh /steps/system_layer.sh $TARGETARCH fetch
 FROM base AS system
 ARG TARGETARCH
 RUN ln -s /bin/true /usr/bin/python3 && mkdir -p /etc/ssl/certs && touch /etc/ca-certificates.conf
-RUN --mount=from=base,target=/target,rw --mount=source=steps,target=/steps --mount=source=lock,target=/lock \\
-    --mount=type=secret,id=env sh /steps/online.sh sh /steps/system_layer.sh $TARGETARCH
+RUN --mount=from=base,target=/target,rw --mount=source=steps,target=/steps \\
+    --mount=from=system-debs,source=/debs,target=/debs sh /steps/online.sh sh /steps/system_layer.sh $TARGETARCH install
 FROM base AS apt
 COPY --from=system /out/ /
 RUN --mount=source=steps,target=/run/steps --mount=source=lock,target=/run/lock --mount=type=secret,id=env \\

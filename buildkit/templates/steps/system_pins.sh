@@ -52,18 +52,18 @@ snapshot_urls() {
 
 # from_snapshot NAME VERSION SHA256 NOTES: put that very file into the folder, under the name that apt would give it.
 from_snapshot() {
-  part=$folder/partial/snapshot.deb
+  incoming=$folder/partial/snapshot.deb
   for url in $(snapshot_urls "$1" "$2" "$4"); do
-    get "$url" "$part" || continue
-    if [ "$(hash_of "$part")" != "$3" ]; then
+    get "$url" "$incoming" || continue
+    if [ "$(hash_of "$incoming")" != "$3" ]; then
       echo "The snapshot service's file of $1 $2 has another hash than the lock, and is refused." >&2
-      rm "$part"
+      rm "$incoming"
       continue
     fi
-    file=$1_$(echo "$2" | sed 's/:/%3a/g')_$(dpkg-deb --field "$part" Architecture).deb
-    dpkg-deb --field "$part" >>$snapshots/Packages
-    printf 'Filename: %s\nSize: %s\nSHA256: %s\n\n' "$file" "$(wc -c <"$part")" "$3" >>$snapshots/Packages
-    mv "$part" "$folder/$file"
+    file=$1_$(echo "$2" | sed 's/:/%3a/g')_$(dpkg-deb --field "$incoming" Architecture).deb
+    dpkg-deb --field "$incoming" >>$snapshots/Packages
+    printf 'Filename: %s\nSize: %s\nSHA256: %s\n\n' "$file" "$(wc -c <"$incoming")" "$3" >>$snapshots/Packages
+    mv "$incoming" "$folder/$file"
     echo "$1 $2 was taken from the snapshot service."
     return 0
   done
