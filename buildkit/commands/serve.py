@@ -127,7 +127,7 @@ class _Session:
     _changes: tuple[str, ...] = ()
 
     def run(self) -> NoReturn:
-        rollout, started, is_told = Rollout(self.node, self.config()), time.monotonic(), False
+        rollout, started, is_told = self._deploy(), time.monotonic(), False
         while True:
             rollout.advance()
             if not is_told and (rollout.problem or rollout.is_running):
@@ -136,9 +136,12 @@ class _Session:
             if self.watcher and self.node.has_reported and (edited := self.watcher.copy_edits(self.local)):
                 self.progress.note(f"Reloading, because {first_few(edited)} changed.")
                 try:
-                    rollout, started, is_told = Rollout(self.node, self.config()), time.monotonic(), False
+                    rollout, started, is_told = self._deploy(), time.monotonic(), False
                 except BadInput as error:
                     self.progress.warn(str(error))
+
+    def _deploy(self) -> Rollout:
+        return Rollout(self.node, self.config(), is_emulated=self.local.is_emulated)
 
     def _tell(self, rollout: Rollout, seconds: float) -> None:
         if rollout.problem and not self.watcher:

@@ -151,3 +151,15 @@ def test_a_rollout_waits_for_the_new_code_and_then_scales_what_that_asks_for():
     node.runs(runtime_env)
     rollout.advance()
     assert (rollout.is_running, len(node.configs)) == (True, 2)
+
+
+@pytest.mark.parametrize(("is_emulated", "timeouts"), [(False, []), (True, [600])])
+def test_only_an_emulated_replica_gets_more_time_for_its_health_checks(is_emulated, timeouts):
+    node = ScriptedNode()
+    rollout = Rollout(node, {"applications": [{"import_path": "a:b"}]}, is_emulated=is_emulated)
+    node.runs(node.configs[0]["applications"][0]["runtime_env"])
+    rollout.advance()
+    listed = node.configs[-1]["applications"][0].get("deployments", [])
+    assert [each["health_check_timeout_s"] for each in listed] == timeouts
+    rollout.advance()
+    assert rollout.is_running

@@ -49,11 +49,12 @@ KEY = "not-a-real-key-0123456789"
 
 
 @pytest.fixture(scope="module")
-def app(tmp_path_factory, engine):
+def app(tmp_path_factory, engine, registry):
     folder = tmp_path_factory.mktemp("local")
     shutil.copytree(ROOT / "examples/app/src", folder / "src")
     shutil.copy(ROOT / "examples/app/pyproject.toml", folder)
-    return write(folder, {"matrix.yaml": MATRIX, "serve.yaml": CONFIG, ".gitignore": ".env\n"})
+    matrix = f"registry: {registry.host}/local{MATRIX}"
+    return write(folder, {"matrix.yaml": matrix, "serve.yaml": CONFIG, ".gitignore": ".env\n"})
 
 
 def containers(engine):
@@ -123,6 +124,10 @@ def listening_addresses(engine):
     return [row[1] for row in map(str.split, table.splitlines()) if row[3] == "0A"]
 
 
+def not_on_loopback(engine):
+    return [address for address in listening_addresses(engine) if not address.partition(":")[0].endswith("0100007F")]
+
+
 def edit(path, old, new):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
@@ -145,10 +150,9 @@ def test_serve_follows_edits_until_ctrl_c(app, engine, tmp_path, monkeypatch, re
         jobs = f"{serving['dashboard']}/api/jobs/"
         assert get(jobs).status_code == 401
         assert get(jobs, headers={"Authorization": f"Bearer {serving['token']}"}).status_code == 200
-        addresses = listening_addresses(engine)
-        elsewhere = [address for address in addresses if not address.partition(":")[0].endswith("0100007F")]
-        assert len(addresses) > 10
-        assert len(elsewhere) == 1, "the replica's own gRPC port, whose address Ray does not let us choose"
+        assert len(listening_addresses(engine)) > 10
+        # Each replica has a gRPC port whose address Ray does not let us choose. The old one ends a moment later.
+        assert tasks.poll(lambda: len(not_on_loopback(engine)) == 1, 60), not_on_loopback(engine)
 
         edit(source, "import platform", "import platfrom")
         assert tasks.poll(lambda: "Waiting for an edit." in log.read_text(), 240)

@@ -18,6 +18,7 @@ from buildkit.errors import Failure
 from buildkit.kuberay.pods import AGENT_PORT
 from buildkit.plan.serve_config import Config
 from buildkit.smoke.logs import SHOW_FATAL
+from buildkit.smoke.ray import driver as smoke_driver
 from buildkit.smoke.ray import emulation
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
@@ -28,6 +29,8 @@ LEAST_CPUS = 16
 """Ray's CPUs are only a count, and each deployment takes one unless it says otherwise."""
 
 _FIRST_WITH_TOKENS = Version("2.52")
+# The raylet waits only 15 s for each port that its agent chooses. In a Pod, KubeRay sets the port for metrics.
+_EMULATED_PORTS = emulation.FIXED_PORTS | {"metrics-export-port": "52368"}
 _ENV = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # as on a Mac, this makes the node's address 127.0.0.1
@@ -54,7 +57,7 @@ def _script(local: LocalImage) -> str:
     cpus = max(local.engine.info.cpus, LEAST_CPUS)
     flags = ["--head", "--node-ip-address=127.0.0.1", "--dashboard-host=127.0.0.1", f"--num-cpus={cpus}"]
     flags += [f"--dashboard-port={DASHBOARD_PORT}", f"--dashboard-agent-listen-port={AGENT_PORT}"]
-    flags += [f"--{name}={port}" for name, port in emulation.FIXED_PORTS.items() if local.is_emulated]
+    flags += [f"--{name}={port}" for name, port in _EMULATED_PORTS.items() if local.is_emulated]
     first = emulation.WRITE_PORT_FILE if local.is_emulated else ""
     start = f"ray start {' '.join(flags)} >/tmp/ray-start.log 2>&1 </dev/null"
     return f'{first}{start} || {{ cat /tmp/ray-start.log; {SHOW_FATAL}\nexit 1; }} >&2\npython -c "$1"; exit $?'
@@ -118,10 +121,12 @@ def started(
 ) -> Iterator[Node]:
     """Start the node. No port of the container is published."""
     env = {**_ENV, **env, **({"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": token} if token else {})}
+    driver = payload("driver")
     if local.is_emulated:
         env |= emulation.PATIENT | {emulation.NODE_ID: secrets.token_hex(28)}
+        driver = smoke_driver.payload("usercustomize") + driver  # or QEMU hides the raylet from it
     options = ["--entrypoint=/bin/bash", *(["--network=none", "--hostname=localhost"] if offline else [])]
-    command = ["-c", _script(local), "serve", payload("driver")]
+    command = ["-c", _script(local), "serve", driver]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with local.started(options, command, env, **pipes) as process:
         yield Node(process, progress)

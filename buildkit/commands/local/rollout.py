@@ -7,6 +7,7 @@ from typing import Any
 from buildkit.commands.local.node import HTTP_PORT, LEAST_CPUS, Node
 from buildkit.plan import serve_config
 from buildkit.plan.serve_config import Config
+from buildkit.smoke.ray import emulation
 
 _VARIABLE = "RAY_BUILDKIT_RELOAD"
 
@@ -25,6 +26,15 @@ def _for_this_node(config: Config, mark: str) -> Config:
     return config
 
 
+def _for_emulation(config: Config) -> Config:
+    """Give each deployment that the config lists the time that its health checks need under QEMU."""
+    config = deepcopy(config)
+    for application in config["applications"]:
+        for deployment in application["deployments"]:
+            deployment |= emulation.PATIENT_REPLICA
+    return config
+
+
 def _mark_of(deployment: Config) -> object:
     runtime_env = (deployment.get("ray_actor_options") or {}).get("runtime_env") or {}
     return (runtime_env.get("env_vars") or {}).get(_VARIABLE)
@@ -33,11 +43,12 @@ def _mark_of(deployment: Config) -> object:
 class Rollout:
     """One deployment of the code as it is now."""
 
-    def __init__(self, node: Node, config: Config) -> None:
+    def __init__(self, node: Node, config: Config, *, is_emulated: bool = False) -> None:
         self.routes = serve_config.routes(config)
         self.is_running = False
         self.problem: str | None = None
         self._node = node
+        self._is_emulated = is_emulated
         self._mark = secrets.token_hex(4)
         self._config = _for_this_node(config, self._mark)
         self._names = [serve_config.name_of(application) for application in config["applications"]]
@@ -68,9 +79,9 @@ class Rollout:
             self._has_seen_the_code = True
             # Only now is it known what the deployments ask for in their code.
             scaled = serve_config.scale_down(self._config, running)
-            if scaled.changes != self.changes or sum(map(len, running.values())) > LEAST_CPUS:
+            if self._is_emulated or scaled.changes != self.changes or sum(map(len, running.values())) > LEAST_CPUS:
                 self.changes = scaled.changes
-                self._node.deploy(scaled.config)
+                self._node.deploy(_for_emulation(scaled.config) if self._is_emulated else scaled.config)
                 return
         if all(each["status"] == "RUNNING" and each["settled"] for each in applications.values()):
             self.is_running = True

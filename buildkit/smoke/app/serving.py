@@ -13,6 +13,7 @@ from buildkit.results import Verdict, check, failed, passed, skipped
 from buildkit.smoke.app import diagnosis
 from buildkit.smoke.app.cluster import AppCluster
 from buildkit.smoke.logs import plain_lines
+from buildkit.smoke.ray import emulation
 from buildkit.util.arch import MACHINE
 
 DEPLOY_SECONDS = 180
@@ -39,7 +40,7 @@ def _on_node(config: Config, address: str) -> Config:
     here = {f"node:{address}": 0.001}
     for deployment in (each for application in config["applications"] for each in application.get("deployments", ())):
         deployment["ray_actor_options"] = {**deployment.get("ray_actor_options", {}), "resources": here}
-        deployment["health_check_timeout_s"] = 600
+        deployment |= emulation.PATIENT_REPLICA
         if "placement_group_bundles" in deployment:
             deployment["placement_group_bundles"] = [here]
     return config

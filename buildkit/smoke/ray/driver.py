@@ -16,10 +16,14 @@ _OWN_IMPORT = re.compile(r"^from \.\w+ import .*\n", re.M)
 
 
 def payload(name: str) -> str:
-    """The text of a program in payloads/. A folder's files are joined, less their imports of each other."""
+    """The text of a program in payloads/.
+
+    A folder is a Ray driver. Its files are joined, less their imports of each other, and it gets the aid for QEMU.
+    """
     if not (folder := _PAYLOADS / name).is_dir():
         return (_PAYLOADS / f"{name}.py").read_text("utf-8")
-    parts = sorted(folder.glob("*.py"), key=lambda path: (path.stem == "main", path))
+    main = folder / "main.py"
+    parts = [*sorted(set(folder.glob("*.py")) - {main}), _PAYLOADS / "usercustomize.py", main]
     return "".join(_OWN_IMPORT.sub("", path.read_text("utf-8")) for path in parts)
 
 

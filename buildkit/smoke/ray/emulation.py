@@ -13,6 +13,8 @@ PATIENT = {
     "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "600",
     "RAY_SERVE_PROXY_HEALTH_CHECK_TIMEOUT_S": "600",
 }
+# An option of each Serve deployment. Serve replaces a replica that takes longer to answer.
+PATIENT_REPLICA = {"health_check_timeout_s": 600}
 # An idle node looks for new log files ten times a second, and reports its statistics every few seconds. That
 # takes much of a small machine when the node is emulated, or one of a dozen.
 QUIET = {
