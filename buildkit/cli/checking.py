@@ -71,6 +71,7 @@ def build(run: Invocation, load: bool, **values: Any) -> bool:
 @click.option(
     "--crds", type=click.Path(exists=True, file_okay=False, path_type=Path), help="With --image: the operator's CRDs."
 )
+@click.option("--deploy", is_flag=True, help="Also check each app's `deploy` files, as a release does.")
 @options.allow_foreign
 @options.force
 @options.junit
@@ -82,6 +83,7 @@ def smoke(
     allow_foreign: tuple[str, ...],
     force: bool,
     junit: Path | None,
+    deploy: bool = False,
 ) -> bool:
     """Test built targets, or any image, as KubeRay will run them.
 
@@ -90,11 +92,14 @@ def smoke(
       ray-buildkit smoke --level full default
       ray-buildkit smoke --image registry.example/ray:2.61.0 --junit smoke.xml
     """
-    from buildkit.release import external, steps
+    from buildkit.release import external, own_manifests, steps
     from buildkit.release.pipeline import Options, Pipeline
+    from buildkit.results import failures
 
     if image and run.globs:
         raise click.UsageError("Give either --image or globs.")
+    if image and deploy:
+        raise click.UsageError("--deploy is for the apps of the matrix. For any other image, use `ray-buildkit check`.")
     if image:
         results = external.smoke_image(
             image,
@@ -109,7 +114,10 @@ def smoke(
         raise click.UsageError("--crds and --allow-foreign go with --image. The matrix has its own keys for them.")
     else:
         with run.project.exclusive():
-            results = steps.smoke(Pipeline(run.project, Options(level, force)), run.targets)
+            pipeline = Pipeline(run.project, Options(level, force))
+            results = steps.smoke(pipeline, run.targets)
+            if deploy and not failures(results):
+                results += own_manifests.check_before_release(pipeline.builds, run.targets)
     return output.results(results, as_json=run.json, junit=junit)
 
 

@@ -1,6 +1,6 @@
 """The gate by which a release checks the team's own manifests, with the new image in place of the one they name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from buildkit.build.current import Builds
@@ -9,7 +9,8 @@ from buildkit.check.images import Catalogue
 from buildkit.errors import BadInput, NotReady
 from buildkit.oci.manifests import Content, Descriptor
 from buildkit.oci.reference import Reference
-from buildkit.plan.images import Image
+from buildkit.plan import by_image
+from buildkit.plan.images import Image, Target
 from buildkit.publish import Outcome
 from buildkit.results import Result, Status, failures
 
@@ -56,6 +57,18 @@ def check_own_manifests(image: Image, content: Content, built: Mapping[str, Desc
         unnamed = deploy_entries.not_named(reference)
         results.append(_result(image.id, "failed", unnamed.cause, unnamed.remedy))
     return results + [result for source in sources for result in _check_source(source, catalogue)]
+
+
+def check_before_release(builds: Builds, targets: Sequence[Target]) -> list[Result]:
+    """Check the `deploy` entries with one build of each app. It stands in for the other architectures of the matrix."""
+    results: list[Result] = []
+    for image, own in by_image(targets):
+        if image.application and image.application.deploy:
+            build = builds.require(own[0])
+            with builds.project.progress.step(f"check the manifests of {image.id}"):
+                built = dict.fromkeys(image.architectures, build.receipt.image)
+                results += check_own_manifests(image, build.content, built)
+    return results
 
 
 def manifests_gate(builds: Builds, outcome: Outcome) -> list[Result]:

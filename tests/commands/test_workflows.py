@@ -62,6 +62,8 @@ def test_every_variant_passes_actionlint_zizmor_and_gitlabs_schema(tmp_path, mon
     for number, (registry, matrix) in enumerate(cases):
         path = project(tmp_path / str(number) / ("l'été 1" if number % 3 else ""), matrix, registry)
         run("git", "init", tmp_path / str(number))
+        if number > 6:
+            (path.parent / "deploy/kustomization.yaml").touch()
         monkeypatch.setattr(toolkit, "source", lambda source=SOURCE if number % 4 else None: toolkit.Source(source))
         ci_files.write(path, "github")
         ci_files.write(path, "gitlab")
@@ -160,6 +162,20 @@ def test_a_job_gets_what_the_checkout_and_the_deploy_files_need(tmp_path):
     workflow, pipeline = written(matrix, "github")["patch.yml"], written(matrix, "gitlab")[".gitlab-ci.yml"]
     assert all(words in workflow for words in ("submodules: recursive", "lfs: true", "--include=poetry.lock"))
     assert all(words in pipeline for words in ("GIT_SUBMODULE_STRATEGY", " kubectl git-lfs", "--include=poetry.lock"))
+
+
+@pytest.mark.parametrize(
+    ("deploy", "needs_kubectl"),
+    [(None, False), ("values.yaml", False), ("deploy", True), ("deploy/kustomization.yaml", True)],
+)
+def test_every_job_of_a_pull_request_checks_the_deploy_files_and_can_read_them(tmp_path, deploy, needs_kubectl):
+    matrix = project(tmp_path, APP + (f"    deploy: {deploy}\n" if deploy else ""))
+    (tmp_path / "deploy/kustomization.yaml").touch()
+    steps = parsed(written(matrix, "github")["pull-request.yml"])["jobs"]["test"]["steps"]
+    conditions = [step.get("if") for step in steps if "--deploy" in step.get("run", "")]
+    assert conditions == ([None] if deploy else [])
+    pipeline = written(matrix, "gitlab")[".gitlab-ci.yml"]
+    assert ("--deploy" in pipeline, " kubectl" in pipeline) == (bool(deploy), needs_kubectl)
 
 
 def test_the_builder_keeps_the_event_out_of_provenance(tmp_path):

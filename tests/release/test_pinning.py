@@ -2,6 +2,7 @@
 
 import pytest
 
+from buildkit.build.project import Project
 from buildkit.errors import BadInput
 from buildkit.kuberay import kustomize
 from buildkit.release import pinning
@@ -9,7 +10,7 @@ from buildkit.release.own_manifests import check_own_manifests
 from buildkit.release.pipeline import Options, Pipeline
 from tests.support import images
 from tests.support.own_manifests import JOB, SERVICE, with_deploy
-from tests.support.tools import cli, plan_of, program
+from tests.support.tools import cli, cli_json, plan_of, program
 
 DIGEST = "sha256:" + "a" * 64
 OVERLAYS = {
@@ -112,3 +113,28 @@ def test_a_release_checks_the_manifests_against_the_new_image(image, tmp_path, s
     results = check_own_manifests(with_deploy(image, tmp_path, {"a.yaml": text}), store, {"amd64": built})
     assert results
     assert [result.check for result in results if not result.settles] == failing
+
+
+@pytest.mark.services
+@pytest.mark.parametrize(
+    ("old", "new", "failing"),
+    [
+        ("{containers", "{nodeSelector: {kubernetes.io/arch: arm64}, containers", []),
+        ("authOptions: {mode: token}", "suspend: false", ["token-required"]),
+    ],
+    ids=["it needs the architecture that another runner tests", "its head would abort"],
+)
+def test_smoke_checks_the_manifests_when_asked(app, tmp_path, old, new, failing):
+    image = app.plan.select(["app-*"])[0].image
+    job = JOB.replace("ENTRYPOINT", "exit 0").replace("IMAGE", image.repository)
+    (tmp_path / "job.yaml").write_text(job.replace(old, new))
+    matrix = tmp_path / "matrix.yaml"
+    matrix.write_text(matrix.read_text().replace("project: .,", "project: ., deploy: job.yaml,"))
+    cli("render")
+    images.fill(Project(matrix))
+    smoke = ("smoke", "app-*", "--arch", "amd64", "--level", "quick")
+    assert not any("job.yaml" in result["target"] for result in cli_json(*smoke)["results"])
+    results = cli_json(*smoke, "--deploy", status=1 if failing else 0)["results"]
+    own = [result for result in results if "job.yaml" in result["target"]]
+    assert own
+    assert [result["check"] for result in own if result["status"] == "failed"] == failing

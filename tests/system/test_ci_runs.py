@@ -132,7 +132,7 @@ def test_gitlab_tests_a_merge_request_releases_a_tag_and_proposes_a_patch(tmp_pa
 
 @pytest.mark.long
 def test_an_apps_life_from_a_pull_request_to_a_patch(tmp_path, prefix, native, suffix, push_base):
-    """No job takes a layer from the builder's cache. Only the pull request goes beyond the level `quick`."""
+    """No job that passes takes a layer from the builder's cache. Only the sound pull request goes beyond `quick`."""
     work = tmp_path / "work"
     shutil.copytree(ROOT / "examples/app", work, ignore=shutil.ignore_patterns(".ray-buildkit", "dockerfiles"))
     (work / "deploy").mkdir()
@@ -143,12 +143,18 @@ def test_an_apps_life_from_a_pull_request_to_a_patch(tmp_path, prefix, native, s
     )
     ci_files.write(work / "matrix.yaml", "gitlab")
     with forge.serving(prepared(work / "matrix.yaml", "github"), tmp_path / "forge") as hub:
+        quick = "--level quick"
+        hub.toolkit(smoke=quick)
+        with pytest.raises(AssertionError, match="token-required"):
+            run_workflow(hub, "pull-request.yml", hub.push(), "pull_request", REGISTRY=prefix)
+        token = "{name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: ray, key: token}}}"
+        edit(work / "deploy/values.yaml", "image:", f"common:\n  containerEnv: [{token}]\nimage:")
+
         hub.toolkit(**COLD)
         sha, repository = hub.push(), f"{prefix}/greeter"
         tested = run_workflow(hub, "pull-request.yml", sha, "pull_request", REGISTRY=prefix)
         assert "no published version" in tested.summary and tags(repository) == []
 
-        quick = "--level quick"
         hub.toolkit(build="--no-cache", release=f"--no-cache {quick}", smoke=quick, publish=quick)
         pushed = run_workflow(hub, "release.yml", sha, "push", REGISTRY=prefix).outputs["publish"]
         assert tags(repository) == [f"sha-{sha}{suffix}"]

@@ -7,6 +7,7 @@ from pathlib import Path
 from string import Template
 from urllib.parse import urlsplit
 
+from buildkit.kuberay import own_files
 from buildkit.lock.python import indexes, readers
 from buildkit.lock.python.pyproject import PythonProject
 from buildkit.lock.python.sources import all_wanted
@@ -93,7 +94,7 @@ def of(file: MatrixFile, plan: Plan, top: Path) -> Needs:
         deploy=bool(deploy),
         deploy_only=_inside([_relative(path / "**" if path.is_dir() else path, top) for path in deploy_only]),
         locks=_inside([_relative(root / "dockerfiles/*", top), *own_locks]),
-        kustomize=any(any(path.rglob("[Kk]ustomization*")) for path in deploy if path.is_dir()),
+        kustomize=any(map(own_files.kustomize_folder, deploy)),
         submodules=(top / ".gitmodules").is_file(),
         lfs=attributes.is_file() and b"filter=lfs" in attributes.read_bytes(),
     )
