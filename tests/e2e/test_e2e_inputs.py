@@ -47,9 +47,10 @@ def test_options_that_cannot_work(arguments, said):
     assert said in cli("e2e", *arguments, status=2).stderr
 
 
-def test_an_image_that_is_not_built(tmp_path):
-    locked_project(tmp_path)
-    operator = ("--operator-image", "operator:1", "--chart", ROOT / "examples/operator")
+@pytest.mark.services
+def test_an_image_that_is_not_built(tmp_path, prefix):
+    locked_project(tmp_path, registry=prefix)
+    operator = ("--operator-image", f"{prefix}/operator:1", "--chart", ROOT / "examples/operator")
     assert "ray-buildkit build" in cli("e2e", *operator, status=2).stderr
 
 
