@@ -10,6 +10,7 @@ from buildkit.build.project import Project
 from buildkit.lock.python.interpreter import interpreter
 from buildkit.util import tomlfile
 from tests.support import images
+from tests.support.git import commit
 from tests.support.packages import Index, put, wheel
 from tests.support.projects import sdist_that_runs
 from tests.support.tools import cli, run
@@ -43,6 +44,7 @@ def test_every_build_step_follows_the_project(tmp_path, prefix, native, monkeypa
         }
         matrix = f"registry: {prefix}\narchitectures: [{native}]\napps: {{demo: {{version: 1.2.3}}}}\n"
         put(tmp_path, {"pyproject.toml": tomlfile.text_of(document), "demo/__init__.py": "", "matrix.yaml": matrix})
+        commit(tmp_path)  # uv-dynamic-versioning asks git for the version
         monkeypatch.chdir(tmp_path)
         for name in ("UV_DEFAULT_INDEX", "PIP_INDEX_URL"):
             monkeypatch.delenv(name, raising=False)
