@@ -21,6 +21,7 @@ def derived_base(store, reference, arch, members, parent="debian:trixie-slim", *
     return images.push(store, reference, apt.derived(store, arch, members, parent, **config))
 
 
+@pytest.mark.long
 def test_the_build_tools_use_neither_the_bases_python_nor_its_user(tmp_path, store, prefix, native):
     members = {
         "usr/local/bin/python3": "#!/bin/sh\necho this Python cannot run pip >&2; exit 1\n",

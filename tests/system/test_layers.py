@@ -242,6 +242,7 @@ def test_a_wheel_for_the_other_architecture_is_left_out_and_an_own_template_is_b
     assert files_of(store, same_machine.receipt(target).image) == files_of(store, by_layer.image)
 
 
+@pytest.mark.long
 def test_a_base_with_no_history_is_built_on_and_one_with_too_much_is_refused(
     same_machine, target, native, store, own_registry
 ):

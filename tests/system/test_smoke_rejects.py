@@ -109,6 +109,7 @@ def test_bare_ray_and_a_click_that_breaks_the_cli(tmp_path, native, prefix):
     assert "Sentinel" in found["cli-commands"]
 
 
+@pytest.mark.long
 def test_halves_on_different_python_patches(released, tmp_path, native, foreign, prefix):
     store, half = bare_ray(tmp_path, native, "3.12.12")
     images.push(released.project.store, f"{prefix}/ray:half", released.half(foreign))
