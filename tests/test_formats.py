@@ -15,7 +15,7 @@ from buildkit.publish.upload import Uploader
 from buildkit.release import record
 from buildkit.smoke.suite import checks_of
 from tests.support import images
-from tests.support.tools import ROOT, cli, cli_json, failed
+from tests.support.tools import ROOT, cli, cli_json, edit, failed
 
 TARGET = "ray-2.61.0-py312-cpu-arm64"
 
@@ -136,7 +136,7 @@ def test_a_release_of_9e0063e_verifies_until_an_input_changes(released_with_an_a
     (tmp_path / "src/greeter/new.py").touch()
     assert cli_json("verify", "app-*", status=1)["results"][0]["status"] == "failed"
     matrix = tmp_path / "matrix.yaml"
-    matrix.write_text(matrix.read_text().replace("extras:", "java: true, extras:"))
+    edit(matrix, "extras:", "java: true, extras:")
     assert cli_json("verify", "ray-*", status=1)["results"][0]["status"] == "failed"
 
 
@@ -162,7 +162,7 @@ def test_an_earlier_release_verifies_and_no_pin_moves(released_earlier, tmp_path
     (tmp_path / "operator/main.go").write_text("package main\n\nfunc main() { println() }\n")
     assert len(failed(cli_json("verify", "operator-*", status=1)["results"])) == 1
     matrix = tmp_path / "matrix.yaml"
-    matrix.write_text(matrix.read_text().replace("files:", "env: {A: b}, files:"))
+    edit(matrix, "files:", "env: {A: b}, files:")
     assert cli_json("verify", "ray-*", status=1)["results"][0]["status"] == "failed"
 
 

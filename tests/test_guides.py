@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from buildkit.cli import main
 from buildkit.matrix.read import loads
 from tests.support.git import commit
-from tests.support.tools import ROOT, cli_json, crane_list, plan_of, run
+from tests.support.tools import ROOT, cli_json, crane_list, edit, plan_of, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -87,20 +87,14 @@ def follow(tmp_path, prefix, native, monkeypatch):
     return lines
 
 
-def edit_matrix(old, new):
-    path = Path("matrix.yaml")
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
-
-
 @pytest.mark.long
 @pytest.mark.services
 @pytest.mark.engine
 def test_a_first_release_of_an_old_ray_then_ci_a_patch_and_a_roll_back(follow, prefix, native):
     for line, _ in follow("first-release.md", "docker login"):
         if line == "ray-buildkit init":
-            edit_matrix("2.61.0", "2.44.1")
-            edit_matrix("[amd64, arm64]", f"[{native}]")
+            edit(Path("matrix.yaml"), "2.61.0", "2.44.1")
+            edit(Path("matrix.yaml"), "[amd64, arm64]", f"[{native}]")
 
     def held(revision="", repository=f"{prefix}/ray"):
         return crane_list(f"{repository}:2.44.1{revision}{'' if native == 'amd64' else '-aarch64'}")

@@ -19,7 +19,7 @@ from buildkit.util import files
 from tests.support import images, servers
 from tests.support.checkouts import Warnings, git, write
 from tests.support.git import commit
-from tests.support.tools import COMMAND, cli, cli_json, locked_project
+from tests.support.tools import COMMAND, cli, cli_json, edit, locked_project
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -85,7 +85,7 @@ def test_a_clone_has_the_tree_of_a_checkout_that_has_been_worked_in(tmp_path):
 
 def test_files_never_copies_the_matrix(matrix):
     assert names(matrix) == {"src/a.py", "src/b.py"}
-    matrix.write_text(matrix.read_text().replace("{.: /app}", "{matrix.yaml: /app/m.yaml}"))
+    edit(matrix, "{.: /app}", "{matrix.yaml: /app/m.yaml}")
     cli("render", "-f", matrix)
     with pytest.raises(BadInput, match="a matrix and the files under `deploy` never are"):
         hashed(matrix)

@@ -7,7 +7,7 @@ import pytest
 
 from buildkit.build.project import Project
 from tests.support import images
-from tests.support.tools import ROOT, cli, cli_json, locked_project
+from tests.support.tools import ROOT, cli, cli_json, edit, locked_project
 
 RAY, OTHER = "ray-2.61.0-py312-cpu", "ray-2.58.2-py312-cpu"
 
@@ -70,7 +70,7 @@ def test_an_image_that_two_matrices_shared_goes_with_the_last(path, tmp_path):
     second.write_text(path.read_text())
     cli("render", "-f", second)
     for matrix, stays in ((path, True), (second, False)):
-        matrix.write_text(matrix.read_text().replace("2.61.0", "2.40.0"))
+        edit(matrix, "2.61.0", "2.40.0")
         cli("prune", "-f", matrix)
         assert (tmp_path / "dockerfiles" / RAY).exists() == stays
 

@@ -10,7 +10,7 @@ from buildkit.release.own_manifests import check_own_manifests
 from buildkit.release.pipeline import Options, Pipeline
 from tests.support import images
 from tests.support.own_manifests import JOB, SERVICE, with_deploy
-from tests.support.tools import cli, cli_json, plan_of, program
+from tests.support.tools import cli, cli_json, edit, plan_of, program
 
 DIGEST = "sha256:" + "a" * 64
 OVERLAYS = {
@@ -129,7 +129,7 @@ def test_smoke_checks_the_manifests_when_asked(app, tmp_path, old, new, failing)
     job = JOB.replace("ENTRYPOINT", "exit 0").replace("IMAGE", image.repository)
     (tmp_path / "job.yaml").write_text(job.replace(old, new))
     matrix = tmp_path / "matrix.yaml"
-    matrix.write_text(matrix.read_text().replace("project: .,", "project: ., deploy: job.yaml,"))
+    edit(matrix, "project: .,", "project: ., deploy: job.yaml,")
     cli("render")
     images.fill(Project(matrix))
     smoke = ("smoke", "app-*", "--arch", "amd64", "--level", "quick")

@@ -10,7 +10,7 @@ from buildkit.build.project import Project
 from buildkit.oci import layers
 from buildkit.oci.manifests import Manifest
 from tests.support.packages import wheel
-from tests.support.tools import cli
+from tests.support.tools import cli, edit
 
 LARGE_WHEEL_BYTES = 1_000_000
 """The tests lower the limit to this, so that a large wheel is quick to make."""
@@ -72,9 +72,7 @@ class Checkout:
         return Checkout(folder)
 
     def edit(self, name, old, new):
-        text = (self.folder / name).read_text()
-        assert old in text
-        (self.folder / name).write_text(text.replace(old, new))
+        edit(self.folder / name, old, new)
 
     @property
     def project(self):

@@ -58,6 +58,12 @@ def cli_json(*arguments, **options):
     return json.loads(cli(*arguments, "--json", **options).stdout)
 
 
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new))
+
+
 def plan_of(text):
     return make_plan(loads(text, Path("matrix.yaml")))
 

@@ -18,7 +18,7 @@ from buildkit.util.arch import MACHINE
 from tests.support import images
 from tests.support.git import commit
 from tests.support.packages import Index, put, sdist, source_tree, wheel
-from tests.support.tools import COMMAND, ROOT, cli, cli_json, crane_list, run
+from tests.support.tools import COMMAND, ROOT, cli, cli_json, crane_list, edit, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 USER, PASSWORD = "me@corp.example", "hun#ter/2-of-the-index"
@@ -120,7 +120,7 @@ def test_a_workspace_from_its_lock_to_its_tags(tmp_path, prefix, proxy, native, 
 
         source = folder / "services/greeter/src/greeter/api.py"
         greeting = f"Howdy {secrets.token_hex(8)}"  # or the builder would have this edit from an earlier run
-        source.write_text(source.read_text().replace("Hello", greeting))
+        edit(source, "Hello", greeting)
         repository = Registries().repository(f"{prefix}/greeter")
         loaded = cli_json("build", "--load")["loaded"]
         try:

@@ -10,7 +10,7 @@ from tests.support import apt, forge, images
 from tests.support.builds import tiny_operator
 from tests.support.github import run_workflow
 from tests.support.gitlab import run_pipeline
-from tests.support.tools import ROOT, cli, crane_list, run
+from tests.support.tools import ROOT, cli, crane_list, edit, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 COLD = {"build": "--no-cache", "release": "--no-cache"}
@@ -34,11 +34,6 @@ def digest(reference):
 
 def commit_of(reference):
     return json.loads(run("crane", "manifest", reference).stdout)["annotations"]["org.opencontainers.image.revision"]
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
 
 
 @pytest.fixture

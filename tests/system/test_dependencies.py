@@ -12,7 +12,7 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT
 from buildkit.lock import files
 from tests.support.git import commit
 from tests.support.packages import Index, put, sdist, source_tree, wheel
-from tests.support.tools import cli, cli_json, locked_project
+from tests.support.tools import cli, cli_json, edit, locked_project
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 RAY = "ray-2.61.0-py312-cpu"
@@ -141,13 +141,13 @@ def test_a_gpu_flavor_whose_arm64_has_no_cuda_is_warned_of(public, tmp_path):
 def test_images_of_one_ray_and_python_get_one_patch(public, tmp_path):
     """conda-forge's newest patch for amd64 alone may be newer than the one that both architectures have."""
     path = locked_project(tmp_path, "  flavors: [cpu, cu128]\n  exclude: [{flavor: cu128, arch: arm64}]\n")
-    path.write_text(path.read_text().replace("python: 3.12", "python: 3.12.12"))
+    edit(path, "python: 3.12", "python: 3.12.12")
     put(tmp_path, {"pyproject.toml": '[project]\nname = "own"\nversion = "1"\n'})
     path.write_text(path.read_text() + "apps: {own: {python: 3.12, architectures: amd64}}\n")
     cli("lock", "app-own")
     assert files.read(tmp_path / "dockerfiles/app-own")[0].resolved["python"] == "3.12.12"
 
-    path.write_text(path.read_text().replace("3.12.12", "3.12"))
+    edit(path, "3.12.12", "3.12")
     cli("lock", "--upgrade")
     patches = [files.read(folder)[0].resolved["python"] for folder in (tmp_path / "dockerfiles").iterdir()]
     assert (len(patches), len(set(patches))) == (3, 1)

@@ -16,7 +16,7 @@ from buildkit.smoke.lab import DEADLINE_LABEL
 from buildkit.util import settings, tasks
 from tests.support import images
 from tests.support.builds import RAY, need_sandbox, without_qemu
-from tests.support.tools import COMMAND, cli, cli_json, crane_list, interruptible, program, run
+from tests.support.tools import COMMAND, cli, cli_json, crane_list, edit, interruptible, program, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 
@@ -65,7 +65,7 @@ def test_a_second_release_does_nothing_even_with_only_the_registry(released, tmp
 def test_one_more_package_is_one_more_layer_and_needs_no_qemu(released, foreign, tmp_path):
     project = shutil.copytree(released.project.root, tmp_path / "copy", ignore=shutil.ignore_patterns(".ray-buildkit"))
     matrix = project / "matrix.yaml"
-    matrix.write_text(matrix.read_text().replace("pip: []", "pip: [tomli]"))
+    edit(matrix, "pip: []", "pip: [tomli]")
     cli("lock", "-f", matrix)
     cli("render", "-f", matrix)
     with without_qemu(foreign):

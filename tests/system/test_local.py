@@ -15,7 +15,7 @@ from buildkit.commands.local.container import LABEL
 from buildkit.util import tasks
 from buildkit.util.arch import MACHINE
 from tests.support.checkouts import write
-from tests.support.tools import COMMAND, ROOT, interruptible, run
+from tests.support.tools import COMMAND, ROOT, edit, interruptible, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
 
@@ -126,11 +126,6 @@ def listening_addresses(engine):
 
 def not_on_loopback(engine):
     return [address for address in listening_addresses(engine) if not address.partition(":")[0].endswith("0100007F")]
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
 
 
 def test_serve_follows_edits_until_ctrl_c(app, engine, tmp_path, monkeypatch, report):

@@ -10,7 +10,7 @@ from buildkit.lock import files
 from buildkit.oci.registry import Registries
 from tests.support import apt, images
 from tests.support.builds import RAY, need_sandbox, tiny_operator
-from tests.support.tools import ROOT, cli, cli_json, crane_list, locked_project, run
+from tests.support.tools import ROOT, cli, cli_json, crane_list, edit, locked_project, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 OLD = "ray-2.44.1-py312-cpu"
@@ -194,6 +194,6 @@ def test_the_matrixs_packages_are_locked_with_their_dependencies(tmp_path, store
         own = [line.split()[:3] for line in lock_of(tmp_path).lists[files.APT].splitlines()]
         assert own == [[native, "greeter", "1.0"], [native, "libgreeting", "1:1.0-1"]]
 
-        matrix.write_text(matrix.read_text().replace("[greeter]", "[greeter, absent]"))
+        edit(matrix, "[greeter]", "[greeter, absent]")
         assert "another 'apt'" in cli("lock", "--check", status=1).stdout
         assert "Correct the entry under 'apt'" in cli("lock", status=2).stderr

@@ -19,6 +19,7 @@ from buildkit.lock.moves import Moves
 from buildkit.lock.system import SystemPackages
 from tests.support import apt, servers
 from tests.support.builds import need_sandbox
+from tests.support.tools import edit
 
 pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
 
@@ -153,7 +154,7 @@ def test_a_package_of_the_base_moves_by_name_and_the_matrix_can_hold_it(site):
     assert site.lock(site.lock(), Moves.of(["apt:libbase"])).versions()["apt:libbase"] == "1.1"
     assert site.lock(None, Moves(base_packages=True)).versions()["apt:libbase"] == "1.1"
     matrix = site.folder / "matrix.yaml"
-    matrix.write_text(matrix.read_text().replace("apt: greeter", "apt: [greeter, libbase=1.0]"))
+    edit(matrix, "apt: greeter", "apt: [greeter, libbase=1.0]")
     assert "apt:libbase" not in site.lock(None, moves.EVERYTHING).versions()
 
 
