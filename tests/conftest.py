@@ -9,7 +9,7 @@ from tests.support import servers
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
-pytest_plugins = ["tests.support.builds", "tests.support.publishing"]
+pytest_plugins = ["tests.support.builds", "tests.support.publishing", "tests.support.strangers"]
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -1,0 +1,35 @@
+"""A guard against the toolkit's default registries, which no test starts. It covers this process alone."""
+
+import socket
+
+import pytest
+
+from buildkit.matrix import DEFAULT_REGISTRY
+
+
+def is_stranger(host, port):
+    return f"{host}:{port}" == DEFAULT_REGISTRY or str(host).endswith("docker.io")
+
+
+@pytest.fixture(scope="session")
+def _refused_addresses():
+    refused, resolve = [], socket.getaddrinfo
+
+    def guarded(host, port, *arguments, **options):
+        if is_stranger(host, port):
+            refused.append(f"{host}:{port}")
+            raise ConnectionRefusedError
+        return resolve(host, port, *arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", guarded)
+        yield refused
+
+
+@pytest.fixture(autouse=True)
+def _no_default_registry(_refused_addresses):
+    """The toolkit may ride out a refusal, so the test fails afterwards."""
+    yield
+    asked = sorted(set(_refused_addresses))
+    _refused_addresses.clear()
+    assert not asked, "give the project a registry that the test starts, such as the fixture `prefix`"
