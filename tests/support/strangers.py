@@ -1,14 +1,19 @@
-"""A guard against the toolkit's default registries, which no test starts. It covers this process alone."""
+"""Keep tests away from the toolkit's default registries. This guard does not see subprocesses."""
 
 import socket
 
 import pytest
 
 from buildkit.matrix import DEFAULT_REGISTRY
+from buildkit.oci.reference import HUB
+from buildkit.util import settings
 
 
 def is_stranger(host, port):
-    return f"{host}:{port}" == DEFAULT_REGISTRY or str(host).endswith("docker.io")
+    """On a developer's own engine no mirror is set, and the tests marked `engine` take their base from Docker Hub."""
+    if str(host).endswith(HUB):
+        return bool(settings.base_mirror())
+    return f"{host}:{port}" == DEFAULT_REGISTRY
 
 
 @pytest.fixture(scope="session")
