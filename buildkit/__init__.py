@@ -1,7 +1,3 @@
 """Build, test and publish Ray and KubeRay operator images for amd64 and arm64. `buildkit.api` is the way in."""
 
-from buildkit import _moved
-
 __version__ = "0.2.0"
-
-_moved.install()

@@ -26,7 +26,7 @@ ORDER = [
         "build",
     ),
     *("kinds", "lock", "plan", "matrix", "kuberay", "docker", "oci", "results", "util"),
-    *("errors", "__init__", "_moved", "_old"),
+    *("errors", "__init__"),
 ]
 SOURCES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text())
@@ -54,7 +54,6 @@ def test_each_folder_imports_only_from_those_below_it():
         for name in imported(tree)
         if name.startswith("buildkit.")
         and rank(name.removeprefix("buildkit.")) < rank(path)
-        and not path.startswith("_old/")
     ]
     assert upward == [("errors.py", "buildkit.util.redact.redact")], "every error is redacted; redact imports nothing"
 
@@ -102,7 +101,7 @@ def test_what_is_public_has_a_docstring():
     """A check says what it does by its name and remedy."""
     lacking = [path for path, tree in SOURCES.items() if not ast.get_docstring(tree)]
     for path, tree in SOURCES.items():
-        for node in () if path.startswith("_old/") else tree.body:
+        for node in tree.body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef) and not node.name.startswith("_"):
                 is_check = any(ast.unparse(each).startswith("check(") for each in node.decorator_list)
                 if not (is_check or ast.get_docstring(node)):

@@ -34,11 +34,6 @@ def write(folder: Path, record: Mapping[str, Any], outcomes: Sequence[Outcome]) 
     for entry in record["images"]:
         if not entry["digest"] or entry["problem"] or record["dry_run"]:
             continue
-        if outcome := planned.get(entry["id"]):
-            texts = files_of(outcome.image, entry["digest"], outcome.ray_version)
-        else:
-            from buildkit._old.recorded_images import deploy_files
-
-            texts = deploy_files(entry)
-        for name, text in texts.items():
+        outcome = planned[entry["id"]]
+        for name, text in files_of(outcome.image, entry["digest"], outcome.ray_version).items():
             files.write_atomic(folder / name, text)

@@ -167,7 +167,7 @@ def read(folder: Path) -> dict[str, Any]:
     return files.read_versioned(folder / "release.json", FORMAT, "Run `ray-buildkit release` again.")
 
 
-def write(folder: Path, record: Mapping[str, Any], outcomes: Sequence[Outcome] = ()) -> None:
+def write(folder: Path, record: Mapping[str, Any], outcomes: Sequence[Outcome]) -> None:
     """Write the record, the report and the files to deploy with."""
     files.write_json(folder / "release.json", record)
     files.write_atomic(folder / "report.html", html(record))

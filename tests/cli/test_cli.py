@@ -83,7 +83,7 @@ def test_the_record_report_and_helm_values(tmp_path):
     good = images.operator_outcome(Store(tmp_path), "registry.example")
     good.changes = [Change("v1.0.0", "new", None, b"{}")]
     bad = replace(images.operator_outcome(Store(tmp_path), "registry.example", "v2"), problem="<script>|")
-    record.write(tmp_path, record.make([good, bad]))
+    record.write(tmp_path, record.make([good, bad]), [good, bad])
 
     page = (tmp_path / "report.html").read_text()
     assert "1 of 2 images succeeded" in page
