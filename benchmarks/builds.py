@@ -24,11 +24,11 @@ from benchmarks.harness import (
     timed,
     uv_requirement,
 )
-from buildkit.build.project import Project
 from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
-from buildkit.oci import manifests
-from buildkit.oci.manifests import Descriptor, Manifest
+from buildkit.registry import manifests
+from buildkit.registry.manifests import Descriptor, Manifest
+from buildkit.state.project import Project
 from buildkit.util.arch import MACHINE
 from tests.support import images
 

@@ -14,12 +14,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from buildkit.build.project import Project
-from buildkit.build.receipts import Receipt
 from buildkit.docker.engine import Engine
 from buildkit.lock.files import DEPENDENCIES, EXTRA
 from buildkit.lock.files import RAY as RAY_LIST
-from buildkit.smoke.lab import LAST_TESTED
+from buildkit.runtime.lab import LAST_TESTED
+from buildkit.state.project import Project
+from buildkit.state.receipts import Receipt
 
 ROOT = Path(__file__).parent.parent
 EARLIER = "9e0063e"

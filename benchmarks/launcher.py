@@ -3,13 +3,13 @@
 from pathlib import Path
 
 from benchmarks.harness import NOW, Figures
-from buildkit.audit import ScannedImage
-from buildkit.audit.lookup import in_store
-from buildkit.build.project import Project
+from buildkit.checks.audit import ScannedImage
+from buildkit.checks.audit.lookup import in_store
+from buildkit.checks.smoke.ray.nodes import Cluster
 from buildkit.docker.engine import Engine
 from buildkit.kuberay import pods
-from buildkit.smoke.lab import Lab
-from buildkit.smoke.ray.nodes import Cluster
+from buildkit.runtime.lab import Lab
+from buildkit.state.project import Project
 from buildkit.util import tasks
 
 _TIME_LAUNCHER = """

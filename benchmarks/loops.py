@@ -21,7 +21,7 @@ from benchmarks.harness import (
     timed,
     unload,
 )
-from buildkit.build.project import Project
+from buildkit.state.project import Project
 from tests.support import images
 
 # The least that any command which reads a matrix must do.

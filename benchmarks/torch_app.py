@@ -24,10 +24,10 @@ from benchmarks.harness import (
     uv_requirement,
 )
 from benchmarks.meters import Relay, disk_peak
-from buildkit.build.project import Project
 from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
-from buildkit.oci import layers
+from buildkit.registry import layers
+from buildkit.state.project import Project
 
 _REGISTRY_PORT = 5000
 _PULL_BYTES_PER_SECOND = 125e6

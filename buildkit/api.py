@@ -9,31 +9,31 @@ from pathlib import Path
 from typing import NoReturn
 
 from buildkit import lock as _locks
-from buildkit.build import render as _renderer
-from buildkit.build.project import Project
-from buildkit.build.receipts import Receipt
+from buildkit.checks.diff import Diff
+from buildkit.checks.e2e import Options as E2eOptions
 from buildkit.commands.run import Ran
 from buildkit.commands.run import run as _run
 from buildkit.commands.serve import Serving
 from buildkit.commands.serve import serve as _serve
-from buildkit.diff import Diff
-from buildkit.e2e import Options as E2eOptions
 from buildkit.errors import BadInput, BuildkitError, Failure, NotReady
 from buildkit.lock import Update
-from buildkit.plan import by_image
-from buildkit.plan.images import Image, Target
-from buildkit.publish import Outcome
-from buildkit.publish.supply import Signer
+from buildkit.matrix.plan import by_image
+from buildkit.matrix.plan.images import Image, Target
 from buildkit.release import loading as _loading
 from buildkit.release import steps as _steps
+from buildkit.release.any_image import audit_image, smoke_image
 from buildkit.release.comparing import diff_images as _diff_images
-from buildkit.release.external import audit_image, smoke_image
 from buildkit.release.pinning import pin as _pin
 from buildkit.release.pipeline import Options, Pipeline
+from buildkit.release.publish import Outcome
+from buildkit.release.publish.supply import Signer
 from buildkit.release.scanning import scan_targets as _scan_targets
 from buildkit.release.steps import Policy
 from buildkit.release.verifying import verify_images as _verify_images
 from buildkit.results import Result
+from buildkit.state import render as _renderer
+from buildkit.state.project import Project
+from buildkit.state.receipts import Receipt
 from buildkit.util.progress import Progress
 
 __all__ = [

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from buildkit import kinds, matrix
-from buildkit.commands.ci_files import needs, registries
-from buildkit.commands.ci_files.rendering import Setting
+from buildkit import matrix, recipes
+from buildkit.commands.init.ci_files import needs, registries
+from buildkit.commands.init.ci_files.rendering import Setting
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parent.parent
 def workflows() -> dict[Path, str]:
     """Return each file's text. Pull requests are covered by ci.yml, which is written by hand."""
     file = matrix.load(ROOT / "matrix.yaml")
-    plan = kinds.make_plan(file)
+    plan = recipes.make_plan(file)
     setting = Setting(needs.of(file, plan, ROOT), registries.of(plan.default.repository, "github", ""), source=".")
     return {ROOT / ".github/workflows" / name: setting.render(name) for name in ("release.yml", "patch.yml")}
 

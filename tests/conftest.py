@@ -1,5 +1,6 @@
 import os
 import secrets
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -67,12 +68,14 @@ def report(capsys):
 
 @pytest.fixture(autouse=True)
 def _no_wait_for_rivals(monkeypatch):
-    """Only tests/publish/test_claims.py has two publishers that race for new tags."""
-    monkeypatch.setattr("buildkit.publish.claims.wait_for_rivals", lambda repository: None)
+    """Only tests/registry/release/test_claims.py has two publishers that race for new tags."""
+    monkeypatch.setattr("buildkit.release.publish.claims.wait_for_rivals", lambda repository: None)
 
 
 def pytest_collection_modifyitems(items):
-    """Of the tests that need the engine, `make test` runs only those of a whole release."""
+    """A test's folder says what it needs. Of those that need the engine, `make test` runs only a whole release."""
     for item in items:
+        if item.path.is_relative_to(Path(__file__).with_name("registry")):
+            item.add_marker(pytest.mark.services)
         if item.get_closest_marker("engine") and item.path.name != "test_end_to_end.py":
             item.add_marker(pytest.mark.extended)

@@ -92,7 +92,7 @@ def smoke(
       ray-buildkit smoke --level full default
       ray-buildkit smoke --image registry.example/ray:2.61.0 --junit smoke.xml
     """
-    from buildkit.release import external, own_manifests, steps
+    from buildkit.release import any_image, own_manifests, steps
     from buildkit.release.pipeline import Options, Pipeline
     from buildkit.results import failures
 
@@ -101,7 +101,7 @@ def smoke(
     if image and deploy:
         raise click.UsageError("--deploy is for the apps of the matrix. For any other image, use `ray-buildkit check`.")
     if image:
-        results = external.smoke_image(
+        results = any_image.smoke_image(
             image,
             run.project_if_any,
             progress=run.progress,
@@ -140,10 +140,10 @@ def audit(
       ray-buildkit audit localhost:5000/ray:2.61.0
       ray-buildkit audit ray-2.61.0-py312-cpu
     """
-    from buildkit.release import external
+    from buildkit.release import any_image
 
     with run.progress.step(f"audit {reference}"):
-        results = external.audit_image(
+        results = any_image.audit_image(
             reference, run.project_if_any, arch=run.arch, allow_foreign=allow_foreign, size_budget_mb=size_budget
         )
     return output.results(results, as_json=run.json, junit=junit)

@@ -26,10 +26,10 @@ def check(run: Invocation, paths: tuple[str, ...], offline: bool, junit: Path | 
       ray-buildkit check --arch arm64 raycluster.yaml
       helm template ray kuberay/ray-cluster | ray-buildkit check --offline -
     """
-    from buildkit.check import LARGEST_FILE, RENDER_FIRST, check_text
-    from buildkit.check.images import Catalogue
-    from buildkit.oci.registry import Registries
-    from buildkit.oci.transport import QUICK
+    from buildkit.kuberay.check import LARGEST_FILE, RENDER_FIRST, check_text
+    from buildkit.kuberay.check.images import Catalogue
+    from buildkit.registry.registry import Registries
+    from buildkit.registry.transport import QUICK
     from buildkit.util import yamlfile
 
     catalogue = Catalogue(None if offline else Registries(QUICK))
@@ -82,7 +82,7 @@ def e2e(
       ray-buildkit e2e --manifest raycluster.yaml --operator-image quay.io/kuberay/operator:v1.7.0 --chart kuberay/
       ray-buildkit e2e --image registry.example/ray:2.61.0 --context staging
     """
-    from buildkit import e2e as end_to_end
+    from buildkit.checks import e2e as end_to_end
     from buildkit.release import local_registry
 
     if sum(map(bool, (run.globs, image, manifest))) > 1:

@@ -83,8 +83,8 @@ def render(run: Invocation, check: bool) -> bool:
       ray-buildkit render --check
     """
     from buildkit import lock as locks
-    from buildkit.build import render as renderer
     from buildkit.commands import prune
+    from buildkit.state import render as renderer
 
     project = run.project
     whole = not run.globs and run.overrides.keys() <= {"registry"}

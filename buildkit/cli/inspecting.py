@@ -32,7 +32,7 @@ def scan(run: Invocation, fail_on: str | None, junit: Path | None) -> bool:
 
 
 def _show(found: Mapping[str, Any], *, markdown: bool) -> None:
-    from buildkit.diff import view
+    from buildkit.checks.diff import view
 
     if markdown:
         click.echo(view.markdown(found), nl=False)

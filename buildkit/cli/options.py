@@ -17,9 +17,9 @@ from buildkit.results import LEVELS
 from buildkit.util import arch, files
 
 if TYPE_CHECKING:
-    from buildkit.build.project import Project
-    from buildkit.plan import Plan
-    from buildkit.plan.images import Image, Target
+    from buildkit.matrix.plan import Plan
+    from buildkit.matrix.plan.images import Image, Target
+    from buildkit.state.project import Project
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -59,7 +59,7 @@ class Invocation:
 
     @cached_property
     def project(self) -> "Project":
-        from buildkit.build.project import Project
+        from buildkit.state.project import Project
 
         project = Project(self.file, self.overrides, self.progress)
         project.outputs.add(self.own_files)
@@ -87,7 +87,7 @@ class Invocation:
 
     def plan_alone(self) -> "Plan":
         from buildkit import matrix
-        from buildkit.kinds import make_plan
+        from buildkit.recipes import make_plan
 
         return make_plan(matrix.load(self.file, self.overrides))
 

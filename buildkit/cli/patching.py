@@ -113,7 +113,7 @@ def patch(run: Invocation, project_locks: bool) -> None:
       ray-buildkit patch --project && ray-buildkit release
     """
     from buildkit import lock
-    from buildkit.build import render
+    from buildkit.state import render
 
     with run.project.exclusive():
         update = lock.patch(run.project, run.images, project_locks=project_locks)

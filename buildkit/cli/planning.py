@@ -10,7 +10,7 @@ from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
 
 if TYPE_CHECKING:
-    from buildkit.plan.images import Image, Target
+    from buildkit.matrix.plan.images import Image, Target
 
 
 def _planned(image: "Image", targets: Sequence["Target"]) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def _planned(image: "Image", targets: Sequence["Target"]) -> dict[str, Any]:
 
 
 def _list_files(run: Invocation) -> None:
-    from buildkit.build.listing import files_of
+    from buildkit.images.listing import files_of
 
     found = [(image, files_of(run.project, image)) for image in run.images]
     if run.json:
@@ -66,12 +66,12 @@ def plan(run: Invocation, github_matrix: str | None, files: bool = False) -> Non
         _list_files(run)
         return
 
-    from buildkit import kinds
-    from buildkit.plan import by_image, github
+    from buildkit import recipes
+    from buildkit.matrix.plan import by_image, github
 
     targets = run.plan_alone().select(run.globs, run.arch)
     groups = by_image(targets)
-    warnings = kinds.warnings([image for image, _ in groups])
+    warnings = recipes.warnings([image for image, _ in groups])
     for warning in warnings:
         run.progress.warn(warning)
     if github_matrix:

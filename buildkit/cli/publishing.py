@@ -13,7 +13,7 @@ from buildkit.errors import NotReady
 from buildkit.results import LEVELS
 
 if TYPE_CHECKING:
-    from buildkit.publish import Outcome
+    from buildkit.release.publish import Outcome
     from buildkit.release.steps import Policy
 
 _publishing = options.combine(
@@ -44,7 +44,7 @@ _publishing = options.combine(
 
 
 def _policy(values: dict[str, Any]) -> "Policy":
-    from buildkit.publish.supply import Signer
+    from buildkit.release.publish.supply import Signer
     from buildkit.release.steps import Policy
 
     sign, key, private = (values.pop(name) for name in ("sign", "sign_key", "no_transparency_log"))
@@ -199,7 +199,7 @@ def release(run: Invocation, e2e: bool, operator_image: str | None, chart: Path 
     if e2e and policy.stage:
         raise click.UsageError("--e2e holds tags back, and --stage writes none. Run `e2e` beside it.")
     if e2e:
-        from buildkit.e2e import Options as E2eOptions
+        from buildkit.checks.e2e import Options as E2eOptions
 
         policy = replace(policy, e2e=E2eOptions(operator_image, chart))
     with run.project.exclusive():

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from buildkit import lock
-from buildkit.build.project import Project
 from buildkit.docker.engine import Engine
-from buildkit.release import conditions, destination, preflight
-from buildkit.release.conditions import memory
+from buildkit.release import destination, machine_checks, preflight
 from buildkit.release.destination import push_rights
+from buildkit.release.machine_checks import memory
 from buildkit.release.preflight import buildx, disk, engine_version, qemu
 from buildkit.results import Result, Verdict, check, failed, failures, passed, skipped, warned
-from buildkit.smoke.emulator import NEEDS_AMD64
+from buildkit.runtime.emulator import NEEDS_AMD64
+from buildkit.state.project import Project
 from buildkit.util import settings
 from buildkit.util.arch import ARCHITECTURES
 from buildkit.util.settings import Mirrors
@@ -78,8 +78,8 @@ def examine(engine: Engine, project: Project | None, mirrors: Mirrors) -> list[R
     """Every check of the machine, and with a project those of its bases and its registry."""
     results = [preflight.examine(engine_version, engine)]
     has_engine = not failures(results)
-    of_engine = (memory, conditions.user_ids, conditions.limits)
-    for each in (*of_engine, buildx, builder, conditions.provenance, qemu, emulated_ray):
+    of_engine = (memory, machine_checks.user_ids, machine_checks.limits)
+    for each in (*of_engine, buildx, builder, machine_checks.provenance, qemu, emulated_ray):
         results.append(
             preflight.examine(each, engine)
             if has_engine
@@ -88,7 +88,7 @@ def examine(engine: Engine, project: Project | None, mirrors: Mirrors) -> list[R
     results.append(
         preflight.examine(disk, preflight.work_folders(engine, project.root if project else Path.cwd(), has_engine))
     )
-    results += [preflight.examine(each, None) for each in (conditions.load, conditions.ca_bundle)]
+    results += [preflight.examine(each, None) for each in (machine_checks.load, machine_checks.ca_bundle)]
     settings.export_ca_bundle()
     results += [preflight.examine(each, mirrors) for each in (python_index, conda_channel)]
     return results + _of_project(project)
@@ -96,4 +96,4 @@ def examine(engine: Engine, project: Project | None, mirrors: Mirrors) -> list[R
 
 def examine_key(key: str) -> list[Result]:
     """Whether cosign can sign with a key. This may ask for its password."""
-    return [preflight.examine(conditions.signing, key)]
+    return [preflight.examine(machine_checks.signing, key)]

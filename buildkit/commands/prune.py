@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from buildkit import matrix
-from buildkit.build import format1, ownership
-from buildkit.build.project import Project
 from buildkit.errors import BadInput
+from buildkit.state import format1, ownership
+from buildkit.state.project import Project
 
 
 @dataclass

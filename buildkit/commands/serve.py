@@ -8,16 +8,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from buildkit.build.project import Project
 from buildkit.commands.local import container, node, relay
 from buildkit.commands.local.container import LocalImage
 from buildkit.commands.local.edits import Watcher
 from buildkit.commands.local.rollout import Rollout
 from buildkit.errors import BadInput, Failure, NotReady, first_few
-from buildkit.plan import environment, serve_config
-from buildkit.plan.images import Image
-from buildkit.plan.serve_config import Config
+from buildkit.kuberay import serve_config
+from buildkit.kuberay.serve_config import Config
+from buildkit.matrix.plan import environment
+from buildkit.matrix.plan.images import Image
 from buildkit.release.pipeline import Pipeline
+from buildkit.state.project import Project
 from buildkit.util import yamlfile
 from buildkit.util.progress import Progress
 

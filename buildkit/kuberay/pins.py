@@ -12,7 +12,7 @@ from ruamel.yaml.nodes import MappingNode
 from buildkit.errors import BadInput
 from buildkit.kuberay import yaml_edits
 from buildkit.kuberay.yaml_edits import Edit, lookup, own, text_of
-from buildkit.oci.reference import Reference
+from buildkit.registry.reference import Reference
 
 _IMAGE_KEYS = ("image", "image_uri")
 _KEYS_THAT_HOLD_YAML = ("patch", "serveConfigV2", "runtimeEnvYAML")

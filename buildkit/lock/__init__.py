@@ -9,8 +9,8 @@ from buildkit.errors import BadInput, BuildkitError, NotReady, suggest
 from buildkit.lock import files, moves, revisions, system_list
 from buildkit.lock.files import AnyLock
 from buildkit.lock.moves import Moves
-from buildkit.plan.images import Image
-from buildkit.util import git_files
+from buildkit.matrix.plan.images import Image
+from buildkit.project import git_files
 
 if TYPE_CHECKING:
     from buildkit.lock.project_locks import ProjectUpdate

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 from buildkit.errors import BadInput
-from buildkit.oci import layers
-from buildkit.oci.manifests import Descriptor, Manifest, images_of
-from buildkit.oci.reference import HUB, Reference
-from buildkit.oci.registry import Registries
-from buildkit.oci.transport import QUICK, RegistryError
+from buildkit.registry import layers
+from buildkit.registry.manifests import Descriptor, Manifest, images_of
+from buildkit.registry.reference import HUB, Reference
+from buildkit.registry.registry import Registries
+from buildkit.registry.transport import QUICK, RegistryError
 from buildkit.util import settings
 from buildkit.util.progress import Progress
 

@@ -7,10 +7,10 @@ from buildkit.lock.base import Bases
 from buildkit.lock.files import AnyLock
 from buildkit.lock.moves import BASE, Moves
 from buildkit.lock.workspace import Workspace
-from buildkit.oci.manifests import Manifest, images_of
-from buildkit.oci.registry import Registries
-from buildkit.oci.transport import QUICK
-from buildkit.plan.images import Image
+from buildkit.matrix.plan.images import Image
+from buildkit.registry.manifests import Manifest, images_of
+from buildkit.registry.registry import Registries
+from buildkit.registry.transport import QUICK
 
 # nvidia-ml-py only reads a GPU's load, and monitoring libraries bring it into images that never use a GPU.
 _MONITORING = ("nvidia-ml-py", "nvidia-ml-py3")

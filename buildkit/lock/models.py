@@ -10,8 +10,8 @@ from buildkit.lock.download import DownloadError
 from buildkit.lock.files import AnyLock
 from buildkit.lock.model_pins import PinnedFile, PinnedModel
 from buildkit.lock.moves import Moves
+from buildkit.matrix.plan.images import Image
 from buildkit.matrix.weights import Model
-from buildkit.plan.images import Image
 from buildkit.util import files, settings, tasks
 from buildkit.util.progress import Progress
 

@@ -10,17 +10,17 @@ from typing import Protocol, runtime_checkable
 
 from buildkit.errors import BadInput
 from buildkit.lock import files
-from buildkit.lock.python import readers
 from buildkit.lock.python.interpreter import interpreter
-from buildkit.lock.python.pyproject import PythonProject
-from buildkit.lock.python.readers.protocol import Reader
-from buildkit.lock.python.readers.tools import Tools
-from buildkit.lock.python.readers.uv import UvReader
 from buildkit.lock.workspace import Workspace
-from buildkit.plan.images import Image, RayImage
+from buildkit.matrix.plan.images import Image, RayImage
+from buildkit.project import readers
+from buildkit.project.pyproject import PythonProject
+from buildkit.project.readers.protocol import Reader
+from buildkit.project.readers.tools import Tools
+from buildkit.project.readers.uv import UvReader
+from buildkit.project.shadow import shadow
 from buildkit.util import versions
 from buildkit.util.arch import marker_environment
-from buildkit.util.shadow import shadow
 
 _FIXED_ORIGINS = {"git", "url", "file", "folder"}
 

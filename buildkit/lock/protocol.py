@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from buildkit.lock.files import AnyLock
 from buildkit.lock.workspace import Workspace
-from buildkit.plan.images import Image
+from buildkit.matrix.plan.images import Image
 
 if TYPE_CHECKING:
     from buildkit.lock.resolve import Locker

@@ -20,12 +20,12 @@ from buildkit.lock.python import advice
 from buildkit.lock.python.index import RayIndex
 from buildkit.lock.python.interpreter import interpreter
 from buildkit.lock.python.packages import Packages
-from buildkit.lock.python.pyproject import PythonProject
 from buildkit.lock.python.wheels import Resolver
 from buildkit.lock.system import SystemPackages
 from buildkit.lock.workspace import Workspace
-from buildkit.plan import architectures_of
-from buildkit.plan.images import Image, RayImage
+from buildkit.matrix.plan import architectures_of
+from buildkit.matrix.plan.images import Image, RayImage
+from buildkit.project.pyproject import PythonProject
 from buildkit.util import versions
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from buildkit.lock import files
 from buildkit.lock.files import AnyLock
-from buildkit.plan.images import Image
+from buildkit.matrix.plan.images import Image
 
 _KEYS = ("revision", "revision_of")
 

@@ -19,7 +19,7 @@ from buildkit.lock.inputs import RayLock
 from buildkit.lock.moves import Moves
 from buildkit.lock.system_list import Answer
 from buildkit.lock.workspace import Workspace
-from buildkit.plan.images import RayImage
+from buildkit.matrix.plan.images import RayImage
 from buildkit.util.files import write_atomic
 
 NEEDED = ("bash", "wget", "ca-certificates", "libstdc++6")

@@ -6,8 +6,8 @@ from pathlib import Path
 from buildkit.lock.base import Bases
 from buildkit.lock.source import Sources
 from buildkit.matrix import MatrixFile
-from buildkit.plan import Plan
-from buildkit.plan.images import Image
+from buildkit.matrix.plan import Plan
+from buildkit.matrix.plan.images import Image
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
 

@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
-from buildkit.oci.reference import PATH, Reference
+from buildkit.registry.reference import PATH, Reference
 from buildkit.util import arch, versions
 
 T = TypeVar("T")

@@ -1,10 +1,10 @@
 """The statements that are published beside an image: its SBOM, its provenance and its layers' records."""
 
-from buildkit.build import layer_records
-from buildkit.build.current import Builds
-from buildkit.build.receipts import Receipt
-from buildkit.plan.images import Target
-from buildkit.publish import supply
+from buildkit.images import layer_records
+from buildkit.matrix.plan.images import Target
+from buildkit.release.publish import supply
+from buildkit.state.current import Builds
+from buildkit.state.receipts import Receipt
 
 
 class Attachments:

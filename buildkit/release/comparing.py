@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 
-from buildkit import diff
-from buildkit.audit import lookup
-from buildkit.build.current import Builds
-from buildkit.build.project import Project
-from buildkit.diff import Diff, Side
+from buildkit.checks import diff
+from buildkit.checks.audit import lookup
+from buildkit.checks.diff import Diff, Side
 from buildkit.errors import BadInput, BuildkitError, Failure, suggest
-from buildkit.oci.manifests import images_of
-from buildkit.oci.registry import Registries
-from buildkit.publish import Outcome
-from buildkit.publish.changes import Change
-from buildkit.release.external import built_as
+from buildkit.registry.manifests import images_of
+from buildkit.registry.registry import Registries
+from buildkit.release.any_image import built_as
+from buildkit.release.publish import Outcome
+from buildkit.release.publish.changes import Change
+from buildkit.state.current import Builds
+from buildkit.state.project import Project
 from buildkit.util.arch import ARCHITECTURES
 
 _BY_TAG = "Name an image in a registry with its tag or digest."

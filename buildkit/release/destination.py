@@ -1,13 +1,13 @@
 """Whether the destination is a registry, and whether this account may push there."""
 
-from buildkit.build.project import Project
 from buildkit.errors import NotReady
-from buildkit.oci.reference import Reference
-from buildkit.oci.registry import Registries
-from buildkit.oci.transport import QUICK, RegistryError
-from buildkit.publish import UNSEEN
+from buildkit.registry.reference import Reference
+from buildkit.registry.registry import Registries
+from buildkit.registry.transport import QUICK, RegistryError
 from buildkit.release import local_registry
+from buildkit.release.publish import UNSEEN
 from buildkit.results import Verdict, cannot_tell, check, passed, skipped, warned
+from buildkit.state.project import Project
 
 _OTHER = "Name a registry with --registry. With localhost and a free port, one is started there."
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.build import reuse
-from buildkit.build.layer_plan import PlannedLayer, plan_layers
-from buildkit.build.layered import LARGE_AT_ONCE
-from buildkit.build.reuse import LayerFinder
-from buildkit.kinds.protocol import LayerSpec
-from buildkit.plan.images import Target
+from buildkit.images import reuse
+from buildkit.images.layer_plan import PlannedLayer, plan_layers
+from buildkit.images.layered import LARGE_AT_ONCE
+from buildkit.images.reuse import LayerFinder
+from buildkit.matrix.plan.images import Target
+from buildkit.recipes.protocol import LayerSpec
 from buildkit.release.pipeline import Pipeline
 
 

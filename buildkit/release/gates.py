@@ -7,20 +7,20 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from buildkit import audit, scan
-from buildkit.audit import lookup
-from buildkit.build.current import Builds
+from buildkit.checks import audit, scan
+from buildkit.checks.audit import lookup
+from buildkit.checks.smoke.suite import SUITES, checks_of
 from buildkit.errors import first_few
-from buildkit.plan.images import Target
-from buildkit.publish import Outcome
+from buildkit.matrix.plan.images import Target
 from buildkit.release import scanning
 from buildkit.release.outcomes import NO_TAG_MOVED, with_results
 from buildkit.release.pipeline import Pipeline
+from buildkit.release.publish import Outcome
 from buildkit.results import Result, failures, not_run
-from buildkit.smoke.suite import SUITES, checks_of
+from buildkit.state.current import Builds
 
 if TYPE_CHECKING:
-    from buildkit.e2e import Options as E2eOptions
+    from buildkit.checks.e2e import Options as E2eOptions
 
 
 def apply_verdict(outcome: Outcome, gate: str, results: Sequence[Result]) -> None:
@@ -53,7 +53,7 @@ def compare_gate(builds: Builds, outcome: Outcome) -> list[Result]:
 
 def operator_targets(pipeline: Pipeline, options: "E2eOptions") -> list[Target]:
     """Return what must be built for the e2e gate, whether or not it was selected."""
-    from buildkit import e2e
+    from buildkit.checks import e2e
 
     operator = None if options.operator_image else e2e.own_operator(pipeline.project)
     return [target for target in operator.targets if target.arch == pipeline.engine.info.arch] if operator else []
@@ -61,7 +61,7 @@ def operator_targets(pipeline: Pipeline, options: "E2eOptions") -> list[Target]:
 
 def e2e_gate(builds: Builds, outcome: Outcome, options: "E2eOptions") -> list[Result]:
     """Run an image that holds Ray under the operator."""
-    from buildkit import e2e
+    from buildkit.checks import e2e
 
     return e2e.run(builds.project, [outcome.image], options, builds)
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from buildkit.oci.store import write_archive
-from buildkit.plan import by_image
-from buildkit.plan.images import Target
+from buildkit.matrix.plan import by_image
+from buildkit.matrix.plan.images import Target
 from buildkit.release.pipeline import Pipeline
+from buildkit.state.store import write_archive
 
 
 def _names(target: Target, *, has_plain_tags: bool) -> list[str]:

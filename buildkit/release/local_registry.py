@@ -4,11 +4,11 @@ import socket
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from buildkit.build.project import Project
 from buildkit.errors import BuildkitError, NotReady
 from buildkit.matrix import DEFAULT_REGISTRY
-from buildkit.oci.reference import is_loopback
-from buildkit.oci.transport import RegistryError, Retries, Transport, is_transient
+from buildkit.registry.reference import is_loopback
+from buildkit.registry.transport import RegistryError, Retries, Transport, is_transient
+from buildkit.state.project import Project
 from buildkit.util import tasks
 
 if TYPE_CHECKING:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from buildkit.build.current import Builds
-from buildkit.build.receipts import Receipt
-from buildkit.plan.images import Image, Target
-from buildkit.publish import Outcome
+from buildkit.checks.smoke.suite import checks_of
+from buildkit.matrix.plan.images import Image, Target
+from buildkit.release.publish import Outcome
 from buildkit.results import Result, failures, not_run
-from buildkit.smoke.suite import checks_of
+from buildkit.state.current import Builds
+from buildkit.state.receipts import Receipt
 
 NO_TAG_MOVED = "None of its tags moved."
 

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from buildkit.build.current import Builds
-from buildkit.check import check_text, deploy_entries
-from buildkit.check.images import Catalogue
 from buildkit.errors import BadInput, NotReady
-from buildkit.oci.manifests import Content, Descriptor
-from buildkit.oci.reference import Reference
-from buildkit.plan import by_image
-from buildkit.plan.images import Image, Target
-from buildkit.publish import Outcome
+from buildkit.kuberay.check import check_text, deploy_entries
+from buildkit.kuberay.check.images import Catalogue
+from buildkit.matrix.plan import by_image
+from buildkit.matrix.plan.images import Image, Target
+from buildkit.registry.manifests import Content, Descriptor
+from buildkit.registry.reference import Reference
+from buildkit.release.publish import Outcome
 from buildkit.results import Result, Status, failures
+from buildkit.state.current import Builds
 
 _CHECK = "manifests"
 

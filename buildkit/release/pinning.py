@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from buildkit.check import LARGEST_FILE, deploy_entries, placeholders
-from buildkit.check.deploy_entries import shown
 from buildkit.errors import BadInput, NotReady
 from buildkit.kuberay import kustomize, own_files, pins
-from buildkit.oci.reference import Reference
-from buildkit.plan.images import Image
-from buildkit.publish import Outcome
+from buildkit.kuberay.check import LARGEST_FILE, deploy_entries, placeholders
+from buildkit.kuberay.check.deploy_entries import shown
+from buildkit.matrix.plan.images import Image
+from buildkit.registry.reference import Reference
 from buildkit.release.pipeline import Pipeline
+from buildkit.release.publish import Outcome
 from buildkit.release.verifying import verify_images
 from buildkit.results import Result, Status, failures
 from buildkit.util import files, yamlfile

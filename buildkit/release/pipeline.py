@@ -7,23 +7,23 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from buildkit.audit import lookup
-from buildkit.build import image as builder
-from buildkit.build.current import Builds, NotBuilt
-from buildkit.build.fingerprint import Inputs
-from buildkit.build.project import Project
+from buildkit.checks.audit import lookup
+from buildkit.checks.smoke.session import Tester
+from buildkit.checks.smoke.suite import checks_of
 from buildkit.docker.engine import Engine
 from buildkit.errors import Failure
-from buildkit.oci.registry import Repository
-from buildkit.plan import by_image
-from buildkit.plan.images import Image, Target
-from buildkit.publish.upload import Uploader
+from buildkit.images import image as builder
+from buildkit.matrix.plan import by_image
+from buildkit.matrix.plan.images import Image, Target
+from buildkit.registry.registry import Repository
 from buildkit.release.attachments import Attachments
 from buildkit.release.outcomes import with_results
-from buildkit.release.standing import results_that_stand
+from buildkit.release.publish.upload import Uploader
+from buildkit.release.reused_results import results_that_stand
 from buildkit.results import LEVELS, failures
-from buildkit.smoke.session import Tester
-from buildkit.smoke.suite import checks_of
+from buildkit.state.current import Builds, NotBuilt
+from buildkit.state.fingerprint import Inputs
+from buildkit.state.project import Project
 from buildkit.util import tasks
 
 Step = Callable[[Image, Sequence[Target]], None]

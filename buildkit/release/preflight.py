@@ -10,16 +10,16 @@ from typing import TypeVar
 
 from packaging.version import Version
 
+from buildkit.checks.smoke.suite import SUITES
 from buildkit.docker.engine import INSTALL, INSTALL_BUILDX, Engine
 from buildkit.errors import BuildkitError, NotReady
-from buildkit.oci.transport import RegistryError
-from buildkit.plan.images import Target
-from buildkit.release import conditions, destination, disk_estimate
-from buildkit.release.conditions import memory
+from buildkit.matrix.plan.images import Target
+from buildkit.registry.transport import RegistryError
+from buildkit.release import destination, disk_estimate, machine_checks
+from buildkit.release.machine_checks import memory
 from buildkit.release.pipeline import Pipeline
 from buildkit.results import Check, Result, Verdict, cannot_tell, check, failed, failures, passed, warned
-from buildkit.smoke.emulator import INSTALL_QEMU
-from buildkit.smoke.suite import SUITES
+from buildkit.runtime.emulator import INSTALL_QEMU
 from buildkit.util import processes
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 
@@ -47,7 +47,7 @@ def engine_version(engine: Engine) -> Verdict:
 
 @check("buildx", INSTALL_BUILDX)
 def buildx(engine: Engine) -> Verdict:
-    if engine.buildx_version.startswith(conditions.NO_VERSION):
+    if engine.buildx_version.startswith(machine_checks.NO_VERSION):
         return cannot_tell("this buildx does not state its version; 0.13 or newer is needed")
     return (passed if _number(engine.buildx_version) >= Version("0.13") else failed)(f"buildx {engine.buildx_version}")
 
@@ -91,7 +91,7 @@ def examine(each: Check[T], subject: T) -> Result:
         return each.run(subject, "machine", "static")
     except BuildkitError as error:
         result = each.result(failed(error.cause), "machine", "static")
-        knows_better = each in (destination.registry, conditions.ca_bundle, conditions.signing)
+        knows_better = each in (destination.registry, machine_checks.ca_bundle, machine_checks.signing)
         return replace(result, remedy=error.remedy) if knows_better else result
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from buildkit import diff
-from buildkit.build.current import Builds
-from buildkit.build.project import Project
-from buildkit.diff import Diff, Side
-from buildkit.oci.manifests import images_of
-from buildkit.plan import by_image, tags
-from buildkit.plan.images import Image, Target
+from buildkit.checks import diff
+from buildkit.checks.diff import Diff, Side
+from buildkit.matrix.plan import by_image, tags
+from buildkit.matrix.plan.images import Image, Target
+from buildkit.registry.manifests import images_of
 from buildkit.release import local_registry
+from buildkit.state.current import Builds
+from buildkit.state.project import Project
 
 
 def _candidates(image: Image) -> list[str]:

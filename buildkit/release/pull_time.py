@@ -1,6 +1,6 @@
 """Say when zstd would make an image quicker to pull."""
 
-from buildkit.build.receipts import Receipt
+from buildkit.state.receipts import Receipt
 
 _WORTH_SAYING_BYTES = 1_000_000_000
 

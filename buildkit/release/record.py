@@ -7,15 +7,16 @@ from typing import Any
 
 import jinja2
 
-from buildkit import __version__, scan
-from buildkit.build.project import Project
-from buildkit.build.receipts import Receipt
-from buildkit.diff import view
-from buildkit.kinds.templating import TEMPLATES
-from buildkit.oci.manifests import Descriptor
-from buildkit.publish import Outcome, origin
-from buildkit.release import handouts, pull_time
+from buildkit import __version__
+from buildkit.checks import scan
+from buildkit.checks.diff import view
+from buildkit.recipes.templating import TEMPLATES
+from buildkit.registry.manifests import Descriptor
+from buildkit.release import deploy_files, pull_time
+from buildkit.release.publish import Outcome, origin
 from buildkit.results import LEVELS, failures
+from buildkit.state.project import Project
+from buildkit.state.receipts import Receipt
 from buildkit.util import files
 from buildkit.util import markdown as md
 
@@ -171,4 +172,4 @@ def write(folder: Path, record: Mapping[str, Any], outcomes: Sequence[Outcome]) 
     """Write the record, the report and the files to deploy with."""
     files.write_json(folder / "release.json", record)
     files.write_atomic(folder / "report.html", html(record))
-    handouts.write(folder, record, outcomes)
+    deploy_files.write(folder, record, outcomes)

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 
-from buildkit import scan
-from buildkit.build.current import Builds, NotBuilt
+from buildkit.checks import scan
+from buildkit.checks.scan.sbom import Sbom
 from buildkit.errors import BadInput, Failure, NotReady, suggest
+from buildkit.matrix.plan.images import Target
 from buildkit.matrix.values import SEVERITIES
-from buildkit.plan.images import Target
-from buildkit.publish import supply
 from buildkit.release import local_registry
 from buildkit.release.pipeline import Pipeline
+from buildkit.release.publish import supply
 from buildkit.results import Result
-from buildkit.scan.sbom import Sbom
+from buildkit.state.current import Builds, NotBuilt
 
 
 def sbom_of(builds: Builds, target: Target) -> Sbom:

@@ -6,16 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from buildkit import kinds, lock
-from buildkit.build import published, receipts, render
-from buildkit.build.current import Builds, NotBuilt
-from buildkit.build.project import Project
-from buildkit.build.receipts import Receipt
+from buildkit import lock, recipes
+from buildkit.checks.smoke.suite import checks_of
 from buildkit.errors import BadInput, Failure
-from buildkit.plan import by_image, environment
-from buildkit.plan.images import Target
-from buildkit.publish import Outcome, Publisher, origin, supply
-from buildkit.publish.supply import Signer
+from buildkit.matrix.plan import by_image, environment
+from buildkit.matrix.plan.images import Target
 from buildkit.release import (
     comparing,
     destination,
@@ -30,13 +25,18 @@ from buildkit.release import (
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.outcomes import NO_TAG_MOVED, outcome_of
 from buildkit.release.pipeline import Pipeline
+from buildkit.release.publish import Outcome, Publisher, origin, supply
+from buildkit.release.publish.supply import Signer
 from buildkit.release.verifying import verify_image
 from buildkit.results import Result, failures
-from buildkit.smoke.suite import checks_of
+from buildkit.state import published, receipts, render
+from buildkit.state.current import Builds, NotBuilt
+from buildkit.state.project import Project
+from buildkit.state.receipts import Receipt
 from buildkit.util import files, tasks
 
 if TYPE_CHECKING:
-    from buildkit.e2e import Options as E2eOptions
+    from buildkit.checks.e2e import Options as E2eOptions
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def _prepared(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> 
             files.require_writable(path, option)
             pipeline.project.outputs.add([path])
     if policy.e2e:
-        from buildkit import e2e
+        from buildkit.checks import e2e
 
         e2e.preflight(pipeline.project, policy.e2e)
         environment.require(target.image for target in targets)
@@ -255,7 +255,7 @@ def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> li
         scanning.warn_early(pipeline)
     operator = gates.operator_targets(pipeline, policy.e2e) if policy.e2e else []
     images = [image for image, _ in by_image([*targets, *operator])]
-    for warning in kinds.warnings(images):
+    for warning in recipes.warnings(images):
         project.progress.warn(warning)
     lock.update(project, images)
     render.write(project, images)

@@ -3,15 +3,15 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
-from buildkit.build.current import Builds
-from buildkit.build.receipts import Receipt
+from buildkit.checks.smoke.suite import checks_of
 from buildkit.errors import Failure
-from buildkit.plan.images import Image, Target
-from buildkit.publish.verify import verify
+from buildkit.matrix.plan.images import Image, Target
 from buildkit.release import destination, local_registry
 from buildkit.release.pipeline import Pipeline
+from buildkit.release.publish.verify import verify
 from buildkit.results import Result
-from buildkit.smoke.suite import checks_of
+from buildkit.state.current import Builds
+from buildkit.state.receipts import Receipt
 from buildkit.util import tasks
 
 

@@ -1,7 +1,7 @@
 """Apps that are a layer of files on a Ray image, so that testing one needs no build."""
 
-from buildkit import kinds, matrix
-from buildkit.audit import ImageSource
+from buildkit import matrix, recipes
+from buildkit.checks.audit import ImageSource
 from buildkit.lock.files import PROJECT, Lock
 from tests.support import images
 from tests.support.packages import put
@@ -14,7 +14,7 @@ def planned(folder, entry, files=None):
     """The image of an app `shop`, whose entry in the matrix has these lines."""
     lines = "".join(f"    {line}\n" for line in entry.splitlines())
     put(folder, {"matrix.yaml": f"apps:\n  shop:\n{lines}", "pyproject.toml": PYPROJECT, **(files or {})})
-    return kinds.make_plan(matrix.load(folder / "matrix.yaml")).select(["app-*"])[0].image
+    return recipes.make_plan(matrix.load(folder / "matrix.yaml")).select(["app-*"])[0].image
 
 
 def installed(name, files, requires=(), scripts=""):

@@ -10,9 +10,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from buildkit.lock.base import Bases
-from buildkit.oci import manifests
-from buildkit.oci.manifests import Manifest
-from buildkit.oci.registry import Registries
+from buildkit.registry import manifests
+from buildkit.registry.manifests import Manifest
+from buildkit.registry.registry import Registries
 from buildkit.util.progress import Progress
 from tests.support import images, servers
 from tests.support.tools import run

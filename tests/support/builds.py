@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.build.project import Project
 from buildkit.docker.engine import Engine
 from buildkit.errors import NotReady
+from buildkit.state.project import Project
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 from tests.support import images
 from tests.support.tools import ROOT, cli, need, run

@@ -1,10 +1,10 @@
 """Projects in git work trees, and the files that their images would get."""
 
-from buildkit.build import surroundings
-from buildkit.build.project import Project
-from buildkit.build.selection import Selection
-from buildkit.build.snapshot import Snapshot
-from buildkit.kinds.ray import folders
+from buildkit.project.selection import Selection
+from buildkit.project.snapshot import Snapshot
+from buildkit.recipes.ray import folders
+from buildkit.state import never_copied
+from buildkit.state.project import Project
 from buildkit.util.progress import Progress
 from tests.support.tools import run
 
@@ -42,7 +42,7 @@ def app_copy(matrix, progress=None):
     image = next(image for image in project.plan.images if image.application)
     context = folders.context_of(project, image.ray, image.application.folder)
     copy = project.new_scratch()
-    Snapshot(Selection(context, surroundings.of(project))).copy_to(copy)
+    Snapshot(Selection(context, never_copied.of(project))).copy_to(copy)
     return {
         path.relative_to(copy).as_posix(): f"-> {path.readlink()}" if path.is_symlink() else path.read_text()
         for path in copy.rglob("*")

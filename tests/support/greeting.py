@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from buildkit.kinds.protocol import Recipe
 from buildkit.lock.files import BaseInputs, BaseResolved, Lock
 from buildkit.matrix.model import Contents
-from buildkit.plan import architectures_of, tags
-from buildkit.plan.images import Image
+from buildkit.matrix.plan import architectures_of, tags
+from buildkit.matrix.plan.images import Image
+from buildkit.recipes.protocol import Recipe
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from urllib.parse import parse_qs, urlsplit
 
-from buildkit.oci import manifests
+from buildkit.registry import manifests
 from tests.support.servers import PASSWORD, USER, Proxy
 
 READER, STRANGER, WRITER = "reader", "stranger", "writer"

@@ -8,18 +8,18 @@ import struct
 import tarfile
 from dataclasses import dataclass, replace
 
-from buildkit.audit import ImageSource, ScannedImage, filesystem
-from buildkit.build.fingerprint import inputs_of
-from buildkit.build.receipts import Receipt
+from buildkit.checks.audit import ImageSource, ScannedImage, filesystem
+from buildkit.checks.smoke.suite import checks_of
 from buildkit.matrix.model import Contents
-from buildkit.oci import manifests
-from buildkit.oci.manifests import Manifest
-from buildkit.oci.registry import Registries
-from buildkit.oci.transport import Retries
-from buildkit.publish import Outcome, Publisher
-from buildkit.publish.upload import Uploader
+from buildkit.registry import manifests
+from buildkit.registry.manifests import Manifest
+from buildkit.registry.registry import Registries
+from buildkit.registry.transport import Retries
+from buildkit.release.publish import Outcome, Publisher
+from buildkit.release.publish.upload import Uploader
 from buildkit.results import Result
-from buildkit.smoke.suite import checks_of
+from buildkit.state.fingerprint import inputs_of
+from buildkit.state.receipts import Receipt
 from buildkit.util.progress import Progress
 from tests.support.tools import plan_of
 

@@ -2,9 +2,9 @@
 
 import json
 
-from buildkit.build.fingerprint import inputs_of
-from buildkit.build.receipts import Receipt
-from buildkit.oci.manifests import Manifest
+from buildkit.registry.manifests import Manifest
+from buildkit.state.fingerprint import inputs_of
+from buildkit.state.receipts import Receipt
 from tests.support import images
 from tests.support.images import SITE
 

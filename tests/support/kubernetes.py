@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 import pytest
 
-from buildkit.audit import lookup
-from buildkit.e2e import node, node_image, operator
-from buildkit.e2e.images import ImageUnderTest
+from buildkit.checks.audit import lookup
+from buildkit.checks.e2e import node, node_image, operator
+from buildkit.checks.e2e.images import ImageUnderTest
 from buildkit.matrix.model import Contents
-from buildkit.oci.reference import Reference
-from buildkit.oci.registry import Registries
+from buildkit.registry.reference import Reference
+from buildkit.registry.registry import Registries
 from tests.support.tools import ROOT, run
 
 CONTEXT = "node"

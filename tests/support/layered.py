@@ -6,9 +6,9 @@ import shutil
 import zipfile
 from io import BytesIO
 
-from buildkit.build.project import Project
-from buildkit.oci import layers
-from buildkit.oci.manifests import Manifest
+from buildkit.registry import layers
+from buildkit.registry.manifests import Manifest
+from buildkit.state.project import Project
 from tests.support.packages import wheel
 from tests.support.tools import cli, edit
 

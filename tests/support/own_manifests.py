@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from buildkit.plan.application import Application
+from buildkit.matrix.plan.application import Application
 
 POD = "template: {spec: {containers: [{name: ray, image: 'IMAGE'}]}}"
 CLUSTER = f"    rayVersion: 2.61.0\n    authOptions: {{mode: token}}\n    headGroupSpec:\n      {POD}\n"

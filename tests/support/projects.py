@@ -7,10 +7,10 @@ import sys
 import tarfile
 from dataclasses import dataclass, field
 
-from buildkit.build.project import Project
 from buildkit.lock import files
 from buildkit.lock.python.packages import Packages
 from buildkit.lock.python.wheels import Resolver
+from buildkit.state.project import Project
 from buildkit.util import tomlfile
 from buildkit.util.arch import MACHINE
 from buildkit.util.progress import Progress

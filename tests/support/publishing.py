@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from buildkit.build.project import Project
-from buildkit.oci.store import Store
+from buildkit.state.project import Project
+from buildkit.state.store import Store
 from tests.support import images
 from tests.support.tools import ROOT, cli, locked_project
 

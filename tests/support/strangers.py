@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from buildkit.matrix import DEFAULT_REGISTRY
-from buildkit.oci.reference import HUB
+from buildkit.registry.reference import HUB
 from buildkit.util import settings
 
 

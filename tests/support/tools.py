@@ -12,8 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 from buildkit.cli import main
-from buildkit.kinds import make_plan
 from buildkit.matrix.read import loads
+from buildkit.recipes import make_plan
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "buildkit"]

@@ -4,13 +4,13 @@ import json
 
 import pytest
 
-from buildkit.audit import ScannedImage
+from buildkit.checks.audit import ScannedImage
+from buildkit.checks.smoke import session
+from buildkit.checks.smoke.app.cluster import AppCluster
+from buildkit.checks.smoke.app.serving import app_serves
+from buildkit.checks.smoke.suite import checks_of, checks_of_ray
 from buildkit.matrix import Matrix
-from buildkit.smoke import session
-from buildkit.smoke.app.cluster import AppCluster
-from buildkit.smoke.app.serving import app_serves
-from buildkit.smoke.lab import Lab
-from buildkit.smoke.suite import checks_of, checks_of_ray
+from buildkit.runtime.lab import Lab
 from buildkit.util.arch import MACHINE
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from buildkit.build.project import Project
 from buildkit.lock.python.interpreter import interpreter
-from buildkit.oci.registry import Registries
+from buildkit.registry.registry import Registries
+from buildkit.state.project import Project
 from buildkit.util.arch import MACHINE
 from tests.support import images
 from tests.support.git import commit

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from buildkit.build.project import Project
+from buildkit.state.project import Project
 from tests.support import apt, images
 from tests.support.builds import need_sandbox, tiny_operator
 from tests.support.images import Link

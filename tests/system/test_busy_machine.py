@@ -11,15 +11,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from buildkit.checks.smoke import attempts, pressure
+from buildkit.checks.smoke.suite import Definition, Run
 from buildkit.commands import doctor
 from buildkit.docker.engine import Engine, EngineError, Info
 from buildkit.errors import NotReady
-from buildkit.release import conditions
+from buildkit.release import machine_checks
 from buildkit.release.pipeline import Pipeline
 from buildkit.results import Result, not_run
-from buildkit.smoke import attempts, pressure
-from buildkit.smoke.lab import last_words
-from buildkit.smoke.suite import Definition, Run
+from buildkit.runtime.lab import last_words
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
 from tests.support.builds import RAY
@@ -121,9 +121,9 @@ def test_on_an_arm64_host_an_amd64_ray_that_cannot_start_has_no_verdict(monkeypa
 def test_busy_loops_are_measured_and_doctor_names_them(monkeypatch):
     monkeypatch.setattr(pressure, "_EVERY_SECONDS", 0.01)
     with busy_loops(8 * os.cpu_count(), 20), pressure.Gauge() as gauge:
-        assert conditions.load.judge(None).status == "warned"
+        assert machine_checks.load.judge(None).status == "warned"
         assert tasks.poll(lambda: gauge.worst >= pressure.STARVED, 10)
-    assert tasks.poll(lambda: conditions.load.judge(None).status == "passed", 10)
+    assert tasks.poll(lambda: machine_checks.load.judge(None).status == "passed", 10)
 
 
 def test_the_fatal_line_is_quoted_and_not_the_stack_after_it():
@@ -148,13 +148,13 @@ def engine_with(**changes):
 @pytest.mark.parametrize(
     ("check", "trouble", "status", "mended"),
     [
-        (conditions.memory, {"memory": 2 << 30}, "failed", {}),
-        (conditions.memory, {"memory": 3 << 30}, "warned", {}),
-        (conditions.user_ids, {"remapped": True}, "warned", {}),
-        (conditions.limits, {"limits_cpu": False}, "warned", {}),
-        (conditions.provenance, {}, "warned", {"driver_options": {"provenance-add-gha": "false"}}),
-        (conditions.provenance, {}, "warned", {"buildx_version": "0.29.1-desktop.1"}),
-        (conditions.provenance, {"buildx_version": "0.0.0+unknown"}, "warned", {"driver": "docker"}),
+        (machine_checks.memory, {"memory": 2 << 30}, "failed", {}),
+        (machine_checks.memory, {"memory": 3 << 30}, "warned", {}),
+        (machine_checks.user_ids, {"remapped": True}, "warned", {}),
+        (machine_checks.limits, {"limits_cpu": False}, "warned", {}),
+        (machine_checks.provenance, {}, "warned", {"driver_options": {"provenance-add-gha": "false"}}),
+        (machine_checks.provenance, {}, "warned", {"buildx_version": "0.29.1-desktop.1"}),
+        (machine_checks.provenance, {"buildx_version": "0.0.0+unknown"}, "warned", {"driver": "docker"}),
         (doctor.buildx, {"buildx_version": "0.0.0+unknown"}, "skipped", {}),
         (doctor.buildx, {"buildx_version": "0.12.1"}, "failed", {}),
         (doctor.emulated_ray, {"arch": "arm64"}, "warned", {}),

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from buildkit.commands import ci_files
+from buildkit.commands.init import ci_files
 from tests.support import apt, forge, images
 from tests.support.builds import tiny_operator
 from tests.support.github import run_workflow

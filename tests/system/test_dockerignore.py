@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from buildkit.build import snapshot
-from buildkit.build.outputs import Outputs
 from buildkit.errors import BadInput
-from buildkit.kinds.context import Context
+from buildkit.project import snapshot
+from buildkit.project.context import Context
+from buildkit.project.outputs import Outputs
 from tests.support.checkouts import write
 from tests.support.tools import program, run
 

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from buildkit.oci.registry import Registries
+from buildkit.registry.registry import Registries
 from tests.support import images
 from tests.support.builds import RAY
 from tests.support.kubernetes import EXAMPLE, OPERATOR, TOKEN, manifest, outcomes

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from buildkit.audit import lookup
-from buildkit.e2e.operator import Charts
+from buildkit.checks.audit import lookup
+from buildkit.checks.e2e.operator import Charts
 from buildkit.util import tasks
 from tests.support.builds import need_sandbox
 from tests.support.kubernetes import CONTEXT, EXAMPLE, OPERATOR, TOKEN, manifest, outcomes, own_cluster

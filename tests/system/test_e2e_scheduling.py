@@ -2,10 +2,10 @@
 
 import pytest
 
-from buildkit.e2e import applying, node, node_image, sites
-from buildkit.e2e.manifests import Manifest
-from buildkit.e2e.operator import Charts
-from buildkit.e2e.workloads import Workload
+from buildkit.checks.e2e import applying, node, node_image, sites
+from buildkit.checks.e2e.manifests import Manifest
+from buildkit.checks.e2e.operator import Charts
+from buildkit.checks.e2e.workloads import Workload
 from buildkit.matrix import Matrix
 from buildkit.results import Rejected
 from buildkit.util.progress import Progress

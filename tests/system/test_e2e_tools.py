@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from buildkit.audit import ScannedImage, lookup
-from buildkit.smoke.lab import Lab
+from buildkit.checks.audit import ScannedImage, lookup
+from buildkit.runtime.lab import Lab
 from tests.support.builds import RAY, built
 from tests.support.tools import ROOT
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.build.project import Project
-from buildkit.oci import layers, manifests
-from buildkit.oci.manifests import Manifest
-from buildkit.oci.registry import Registries
-from buildkit.smoke.lab import DEADLINE_LABEL
+from buildkit.registry import layers, manifests
+from buildkit.registry.manifests import Manifest
+from buildkit.registry.registry import Registries
+from buildkit.runtime.lab import DEADLINE_LABEL
+from buildkit.state.project import Project
 from buildkit.util import settings, tasks
 from tests.support import images
 from tests.support.builds import RAY, need_sandbox, without_qemu

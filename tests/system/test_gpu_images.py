@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from buildkit.build.project import Project
-from buildkit.kinds.ray import gpu
+from buildkit.checks.smoke.ray.gpu_checks import Subject, gpu_driver, triton_compiler
 from buildkit.matrix.model import Contents
-from buildkit.smoke.lab import Lab
-from buildkit.smoke.ray.gpu_checks import Subject, gpu_driver, triton_compiler
+from buildkit.recipes.ray import gpu
+from buildkit.runtime.lab import Lab
+from buildkit.state.project import Project
 from tests.support import images, tiny_ray
 from tests.support.packages import wheel
 from tests.support.tools import cli

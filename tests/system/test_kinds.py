@@ -2,7 +2,7 @@
 
 import pytest
 
-from buildkit import api, kinds
+from buildkit import api, recipes
 from tests.support import images
 from tests.support.greeting import GreetingKind
 from tests.support.tools import cli, crane_list
@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.services, pytest.mark.engine]
 
 
 def test_a_third_kind_is_released(tmp_path, prefix, engine, monkeypatch):
-    monkeypatch.setitem(kinds.KINDS, "greeting", GreetingKind())
+    monkeypatch.setitem(recipes.KINDS, "greeting", GreetingKind())
     path = tmp_path / "matrix.yaml"
     path.write_text(f"registry: {prefix}\nx-greeting: hello\n")
     project = api.Project(path)

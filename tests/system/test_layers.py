@@ -9,16 +9,16 @@ from dataclasses import replace
 import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from buildkit.build import image
-from buildkit.build.fingerprint import inputs_of
-from buildkit.build.layered import PROVENANCE_KEY
 from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
-from buildkit.kinds.ray import wheel_groups
+from buildkit.images import image
+from buildkit.images.layered import PROVENANCE_KEY
 from buildkit.lock import files as lock_files
-from buildkit.oci.compression import ZSTD_TYPE
-from buildkit.oci.manifests import Manifest
-from buildkit.oci.store import Store, write_archive
+from buildkit.recipes.ray import wheel_groups
+from buildkit.registry.compression import ZSTD_TYPE
+from buildkit.registry.manifests import Manifest
+from buildkit.state.fingerprint import inputs_of
+from buildkit.state.store import Store, write_archive
 from buildkit.util.arch import MACHINE
 from tests.support import apt, images, layered, servers
 from tests.support.layered import Checkout, files_of, paths_in

@@ -9,7 +9,7 @@ import pytest
 
 from buildkit.lock import files
 from buildkit.lock.python.wheels import Resolver, requirements
-from buildkit.oci.store import Store
+from buildkit.state.store import Store
 from tests.support import images, servers
 from tests.support.builds import RAY, tiny_operator
 from tests.support.git import commit, git_server

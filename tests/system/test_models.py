@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.audit import filesystem
-from buildkit.build.project import Project
+from buildkit.checks.audit import filesystem
+from buildkit.checks.smoke.ray.model_checks import models_intact
 from buildkit.matrix.model import Contents
-from buildkit.smoke.ray.model_checks import models_intact
+from buildkit.state.project import Project
 from tests.support import images, tiny_ray
 from tests.support.hub import REPOSITORY, Hub
 from tests.support.tools import cli

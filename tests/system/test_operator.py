@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.build.project import Project
-from buildkit.oci.manifests import digest_of
-from buildkit.oci.registry import Registries
+from buildkit.registry.manifests import digest_of
+from buildkit.registry.registry import Registries
 from buildkit.release import local_registry
+from buildkit.state.project import Project
 from tests.support import images, servers
 from tests.support.builds import need_sandbox, tiny_operator
 from tests.support.tools import COMMAND, ROOT, cli, cli_json, crane_list, failed, program, run

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from buildkit.build.project import Project
+from buildkit.state.project import Project
 from buildkit.util.arch import MACHINE
 from tests.support.builds import need_sandbox
 from tests.support.tools import ROOT, cli_json, crane_list, run

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from buildkit.build.project import Project
 from buildkit.lock import files
-from buildkit.oci.registry import Registries
+from buildkit.registry.registry import Registries
+from buildkit.state.project import Project
 from tests.support import apt, images
 from tests.support.builds import RAY, need_sandbox, tiny_operator
 from tests.support.tools import ROOT, cli, cli_json, crane_list, edit, locked_project, run

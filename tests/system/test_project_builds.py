@@ -6,8 +6,8 @@ import sys
 import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from buildkit.build.project import Project
 from buildkit.lock.python.interpreter import interpreter
+from buildkit.state.project import Project
 from buildkit.util import tomlfile
 from tests.support import images
 from tests.support.git import commit

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from buildkit.audit import ScannedImage, lookup
-from buildkit.check.rules.serve_config import KEYS
-from buildkit.smoke.lab import Lab
+from buildkit.checks.audit import ScannedImage, lookup
+from buildkit.kuberay.check.rules.serve_config import KEYS
+from buildkit.runtime.lab import Lab
 from tests.support.builds import RAY
 
 pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]

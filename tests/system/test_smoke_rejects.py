@@ -4,15 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.audit import ScannedImage, lookup
+from buildkit.checks.audit import ScannedImage, lookup
+from buildkit.checks.smoke.operator import checks as operator_checks
+from buildkit.checks.smoke.ray import init_checks, node_checks, shell_checks
+from buildkit.checks.smoke.ray.node_checks import ClusterMember
+from buildkit.checks.smoke.ray.nodes import Cluster, Node
+from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.matrix.model import Check, Contents
-from buildkit.oci.registry import Registries
-from buildkit.smoke.lab import LAST_TESTED, Lab, emulator_env
-from buildkit.smoke.operator import checks as operator_checks
-from buildkit.smoke.ray import init_checks, node_checks, shell_checks
-from buildkit.smoke.ray.node_checks import ClusterMember
-from buildkit.smoke.ray.nodes import Cluster, Node
-from buildkit.smoke.ray.shell_checks import Shell
+from buildkit.registry.registry import Registries
+from buildkit.runtime.lab import LAST_TESTED, Lab, emulator_env
 from buildkit.util import tasks
 from tests.support import images
 from tests.support.builds import built, without_qemu
@@ -241,5 +241,5 @@ def test_qemu_is_asked_for_a_cpu_model_before_it_is_told_to_use_it(released, eng
     scanned = images.scanned(released.project.store, released.half(foreign, "operator-v0.1.0"))
     with Lab(engine, tmp_path) as lab:
         assert emulator_env(lab.load(scanned)) == {"QEMU_CPU": "neoverse-n1"}
-        monkeypatch.setattr("buildkit.smoke.lab.ARM_CPU", "a-model-of-a-later-qemu")
+        monkeypatch.setattr("buildkit.runtime.lab.ARM_CPU", "a-model-of-a-later-qemu")
         assert operator_checks.run(lab, lab.load(scanned), "standard", None, None)[0].status == "passed"

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.build.project import Project
 from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import Failure
-from buildkit.kinds.templating import TEMPLATES
 from buildkit.lock import files, moves, system_list
 from buildkit.lock.files import Lock
 from buildkit.lock.moves import Moves
 from buildkit.lock.system import SystemPackages
+from buildkit.recipes.templating import TEMPLATES
+from buildkit.state.project import Project
 from tests.support import apt, servers
 from tests.support.builds import need_sandbox
 from tests.support.tools import edit

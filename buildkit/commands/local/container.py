@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from buildkit import lock
-from buildkit.build import render
-from buildkit.build.current import Build
-from buildkit.build.project import Project
 from buildkit.docker.engine import Engine
 from buildkit.errors import BadInput, Failure, NotReady, first_few
-from buildkit.oci.store import write_archive
-from buildkit.plan import by_image
-from buildkit.plan.images import Image, Target
+from buildkit.matrix.plan import by_image
+from buildkit.matrix.plan.images import Image, Target
 from buildkit.release import preflight, steps
 from buildkit.release.pipeline import Pipeline
-from buildkit.smoke.lab import ARM_CPU
+from buildkit.runtime.lab import ARM_CPU
+from buildkit.state import render
+from buildkit.state.current import Build
+from buildkit.state.project import Project
+from buildkit.state.store import write_archive
 from buildkit.util import processes
 
 LABEL = "io.ray-buildkit.local"

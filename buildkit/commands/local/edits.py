@@ -12,17 +12,17 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-from buildkit.build import surroundings
-from buildkit.build.candidates import Entry
-from buildkit.build.project import Project
-from buildkit.build.selection import Selection
 from buildkit.commands.local.container import LocalImage
 from buildkit.commands.local.node import payload
 from buildkit.errors import BuildkitError, first_few
-from buildkit.kinds.context import Context
-from buildkit.kinds.ray import folders
-from buildkit.lock.python.pyproject import PythonProject
-from buildkit.plan.images import Image
+from buildkit.matrix.plan.images import Image
+from buildkit.project.candidates import Entry
+from buildkit.project.context import Context
+from buildkit.project.pyproject import PythonProject
+from buildkit.project.selection import Selection
+from buildkit.recipes.ray import folders
+from buildkit.state import never_copied
+from buildkit.state.project import Project
 
 _SECONDS_BETWEEN_LOOKS = 0.3
 _NEED_A_BUILD = ("pyproject.toml", "setup.py", "setup.cfg", "*.lock", "pylock*.toml", "*requirements*.txt")
@@ -74,7 +74,7 @@ class Watcher:
         return is_own or folder.is_relative_to(self._project.state.resolve())
 
     def _entries(self, context: Context) -> dict[str, Entry]:
-        entries = Selection(context, surroundings.of(self._project)).entries
+        entries = Selection(context, never_copied.of(self._project)).entries
         return {name: entry for name, entry in entries.items() if not entry.is_folder}
 
     def _stamps(self, entries: dict[str, Entry]) -> Stamps:

@@ -13,13 +13,13 @@ from typing import Any
 
 from packaging.version import Version
 
+from buildkit.checks.smoke.ray import driver as smoke_driver
+from buildkit.checks.smoke.ray import emulation
 from buildkit.commands.local.container import LocalImage
 from buildkit.errors import Failure
 from buildkit.kuberay.pods import AGENT_PORT
-from buildkit.plan.serve_config import Config
-from buildkit.smoke.logs import SHOW_FATAL
-from buildkit.smoke.ray import driver as smoke_driver
-from buildkit.smoke.ray import emulation
+from buildkit.kuberay.serve_config import Config
+from buildkit.runtime.logs import SHOW_FATAL
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
 

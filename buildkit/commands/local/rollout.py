@@ -4,10 +4,10 @@ import secrets
 from copy import deepcopy
 from typing import Any
 
+from buildkit.checks.smoke.ray import emulation
 from buildkit.commands.local.node import HTTP_PORT, LEAST_CPUS, Node
-from buildkit.plan import serve_config
-from buildkit.plan.serve_config import Config
-from buildkit.smoke.ray import emulation
+from buildkit.kuberay import serve_config
+from buildkit.kuberay.serve_config import Config
 
 _VARIABLE = "RAY_BUILDKIT_RELOAD"
 

@@ -14,10 +14,10 @@ from buildkit.kuberay.known_problems import Constraint
 from buildkit.lock import cuda
 from buildkit.lock.files import AnyLock
 from buildkit.lock.python import index as python_index
-from buildkit.lock.python.readers.protocol import Reader
 from buildkit.lock.python.router import Router
 from buildkit.lock.python.wheels import Solution, by_package
-from buildkit.plan.images import RayImage
+from buildkit.matrix.plan.images import RayImage
+from buildkit.project.readers.protocol import Reader
 from buildkit.util import versions
 
 _LONG = timedelta(days=365)

@@ -13,8 +13,8 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, NoSuchProject
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock.python import indexes
 from buildkit.lock.python.router import DEFAULT
-from buildkit.plan import tags
-from buildkit.plan.images import RayImage
+from buildkit.matrix.plan import tags
+from buildkit.matrix.plan.images import RayImage
 from buildkit.util import settings, versions
 from buildkit.util.arch import MACHINE
 

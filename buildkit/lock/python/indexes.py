@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass, field
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from buildkit.errors import NotReady
-from buildkit.lock.python import locations
 from buildkit.lock.python.router import DEFAULT, Index, Router
-from buildkit.lock.python.wanted import Wanted
+from buildkit.project import locations
+from buildkit.project.wanted import Wanted
 from buildkit.util import logins, settings
 
 

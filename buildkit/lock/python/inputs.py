@@ -9,11 +9,11 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from buildkit.errors import BadInput
 from buildkit.lock import model_pins
 from buildkit.lock.inputs import LocalWheel, RayInputs
-from buildkit.lock.python import locations, readers, wanted
-from buildkit.lock.python.pyproject import PythonProject
-from buildkit.lock.python.wanted import Wanted
-from buildkit.plan import tags
-from buildkit.plan.images import RayImage
+from buildkit.matrix.plan import tags
+from buildkit.matrix.plan.images import RayImage
+from buildkit.project import locations, readers, wanted
+from buildkit.project.pyproject import PythonProject
+from buildkit.project.wanted import Wanted
 from buildkit.util import files, tomlfile
 from buildkit.util.arch import MACHINE
 

@@ -11,15 +11,16 @@ from pypi_simple import NoSuchProjectError
 
 from buildkit.errors import BadInput
 from buildkit.lock.python import index as python_index
-from buildkit.lock.python import indexes, locations, sources
+from buildkit.lock.python import indexes, sources
 from buildkit.lock.python.indexes import Source
-from buildkit.lock.python.locations import Location
-from buildkit.lock.python.readers.locked import Locked
-from buildkit.lock.python.readers.protocol import Reader
-from buildkit.lock.python.uv import Choice
-from buildkit.lock.python.uv_settings import UvSettings
-from buildkit.lock.python.wanted import Wanted
 from buildkit.lock.python.wheels import Resolver, Unsolvable
+from buildkit.project import locations
+from buildkit.project.locations import Location
+from buildkit.project.readers.locked import Locked
+from buildkit.project.readers.protocol import Reader
+from buildkit.project.uv import Choice
+from buildkit.project.uv_settings import UvSettings
+from buildkit.project.wanted import Wanted
 from buildkit.util.arch import MACHINE
 
 

@@ -8,10 +8,10 @@ from buildkit.lock import entries, files
 from buildkit.lock.entries import Entry
 from buildkit.lock.python import indexes
 from buildkit.lock.python.sdists import Sdists
-from buildkit.lock.python.uv import Choice
-from buildkit.lock.python.wanted import Wanted
 from buildkit.lock.python.wheels import Solution, by_package
-from buildkit.plan.images import RayImage
+from buildkit.matrix.plan.images import RayImage
+from buildkit.project.uv import Choice
+from buildkit.project.wanted import Wanted
 from buildkit.util.arch import MACHINE
 
 

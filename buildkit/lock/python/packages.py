@@ -13,15 +13,16 @@ from buildkit.kuberay import known_problems
 from buildkit.lock import files
 from buildkit.lock.inputs import RayInputs, RayLock
 from buildkit.lock.moves import NOTHING, Moves
-from buildkit.lock.python import advice, conflicts, indexes, layers, locations, sources, wanted
-from buildkit.lock.python.locations import Location
+from buildkit.lock.python import advice, conflicts, indexes, layers, sources
 from buildkit.lock.python.projects import Projects
-from buildkit.lock.python.pyproject import PythonProject
 from buildkit.lock.python.router import DEFAULT
 from buildkit.lock.python.sdists import NeedsCompiler, Sdists
 from buildkit.lock.python.wheels import Resolver, Solution, Unsolvable, by_package
 from buildkit.lock.workspace import Workspace
-from buildkit.plan.images import RayImage
+from buildkit.matrix.plan.images import RayImage
+from buildkit.project import locations, wanted
+from buildkit.project.locations import Location
+from buildkit.project.pyproject import PythonProject
 from buildkit.util import versions
 
 

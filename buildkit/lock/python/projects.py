@@ -9,18 +9,19 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput, first_few
-from buildkit.lock.python import installed, readers, selection, sources
-from buildkit.lock.python.pyproject import PythonProject
-from buildkit.lock.python.readers import pylock
-from buildkit.lock.python.readers.locked import Environment, Locked, applies
-from buildkit.lock.python.readers.protocol import Reader
-from buildkit.lock.python.readers.tools import Tools
+from buildkit.lock.python import installed, sources
 from buildkit.lock.python.sdists import Sdists
-from buildkit.lock.python.uv import Choice
-from buildkit.lock.python.uv_settings import UvSettings
-from buildkit.lock.python.wanted import Wanted
 from buildkit.lock.python.wheels import ALL, Resolver, Solution
-from buildkit.plan.images import RayImage
+from buildkit.matrix.plan.images import RayImage
+from buildkit.project import dependency_groups, readers
+from buildkit.project.pyproject import PythonProject
+from buildkit.project.readers import pylock
+from buildkit.project.readers.locked import Environment, Locked, applies
+from buildkit.project.readers.protocol import Reader
+from buildkit.project.readers.tools import Tools
+from buildkit.project.uv import Choice
+from buildkit.project.uv_settings import UvSettings
+from buildkit.project.wanted import Wanted
 from buildkit.util import versions
 from buildkit.util.arch import MACHINE, marker_environment
 from buildkit.util.tomlfile import dig, tables, texts
@@ -34,7 +35,7 @@ class Projects:
 
     def __init__(self, image: RayImage, wanted: Wanted, app: PythonProject | None, mirror: str | None) -> None:
         self._image, self._wanted, self._mirror = image, wanted, mirror
-        self.all = [readers.of(project) for project in selection.projects_of(wanted, app)]
+        self.all = [readers.of(project) for project in dependency_groups.projects_of(wanted, app)]
         self.app = self.all[0] if app else None
         self.locked = [reader for reader in self.all if reader.lock_file]
         self._unlocked = [reader for reader in self.all if not reader.lock_file]
@@ -73,7 +74,7 @@ class Projects:
         """Return the resolver with the projects' settings and indexes, and with the app if it has no lock."""
         self.settings.require_followed()
         for reader in self.all:
-            for _, cause, remedy in selection.unknown_names(reader):
+            for _, cause, remedy in dependency_groups.unknown_names(reader):
                 raise BadInput(f"{self._image.id}: {cause}.", remedy)
         self._require_nothing_lost()
         direct = sources.asked_by_uv(self._wanted, self._unlocked, self._mirror)
@@ -105,7 +106,7 @@ class Projects:
 
     def _require_nothing_lost(self) -> None:
         named = {canonicalize_name(Requirement(line).name) for line in self._wanted.named} | {"ray"}
-        hidden = selection.hidden_by_pyproject(self.app) if self.app else []
+        hidden = dependency_groups.hidden_by_pyproject(self.app) if self.app else []
         if self.app and (lost := [each.name for each in hidden if canonicalize_name(each.name) not in named]):
             raise BadInput(
                 f"{self.app.project.folder}: setup.py or setup.cfg needs {first_few(lost)}, but the [project] table of "
@@ -184,7 +185,7 @@ class Projects:
             return
         project = self.app.project
         if not any(canonicalize_name(each.name) == "ray" for each in self.requirements):
-            for key, name in selection.holders_of_ray(self.app)[:1]:
+            for key, name in dependency_groups.holders_of_ray(self.app)[:1]:
                 what = "extra" if key == "project_extras" else "dependency group"
                 yield f"Ray is asked for only in the {what} '{name}', which is left out. Add:  {key}: [{name}]"
         listed = project.folder / "requirements.txt"

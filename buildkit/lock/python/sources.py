@@ -4,20 +4,21 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from buildkit.errors import BadInput
-from buildkit.lock.python import indexes, locations, readers, selection, wanted
+from buildkit.lock.python import indexes
 from buildkit.lock.python.indexes import Source
-from buildkit.lock.python.pyproject import PythonProject
-from buildkit.lock.python.readers.protocol import Reader
 from buildkit.lock.python.router import DEFAULT
-from buildkit.lock.python.wanted import Wanted
-from buildkit.plan.images import RayImage
+from buildkit.matrix.plan.images import RayImage
+from buildkit.project import dependency_groups, locations, readers, wanted
+from buildkit.project.pyproject import PythonProject
+from buildkit.project.readers.protocol import Reader
+from buildkit.project.wanted import Wanted
 from buildkit.util.uv_config import NamedIndex
 
 
 def all_wanted(root: Path, image: RayImage, app: PythonProject | None, mirror: str | None) -> Wanted:
     """What the matrix asks for, with every index and URL that its projects name. Nothing is downloaded."""
     found = wanted.of(root, image.contents)
-    for project in selection.projects_of(found, app):
+    for project in dependency_groups.projects_of(found, app):
         reader = readers.of(project)
         for index in reader.indexes:
             _add(found, reader, index, mirror)

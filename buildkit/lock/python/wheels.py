@@ -14,10 +14,11 @@ from packaging.version import Version
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock import entries
 from buildkit.lock.entries import Entry
-from buildkit.lock.python import indexes, locations, uv
+from buildkit.lock.python import indexes
 from buildkit.lock.python.indexes import Source
 from buildkit.lock.python.router import DEFAULT, Index, Router
-from buildkit.lock.python.uv import Choice
+from buildkit.project import locations, uv
+from buildkit.project.uv import Choice
 from buildkit.util import processes, tomlfile
 from buildkit.util.arch import MACHINE, manylinux
 

@@ -1,0 +1,1 @@
+"""The checks of an image. They give verdicts, and change nothing."""

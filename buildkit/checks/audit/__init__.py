@@ -1,0 +1,57 @@
+"""Judge images from their layers alone. Nothing is run, and no Docker is needed."""
+
+from collections.abc import Collection, Sequence
+
+from buildkit.checks.audit import checks, claims
+from buildkit.checks.audit.matches_lock import matches_lock
+from buildkit.checks.audit.scanned import ImageSource, ScannedImage
+from buildkit.errors import BadInput
+from buildkit.matrix.plan.images import Image
+from buildkit.results import Check, Result, cannot_tell
+from buildkit.util import tasks
+
+__all__ = ["ImageSource", "ScannedImage", "choose", "examine", "judge", "pair_checks", "single_checks"]
+
+
+def single_checks(*, is_ray: bool, planned: Image | None = None) -> tuple[Check[ScannedImage], ...]:
+    """Return the checks of one architecture. `planned` is its image in the matrix, if it has one."""
+    of_project = (matches_lock,) if planned and planned.application else ()
+    return checks.EVERY_IMAGE + (checks.RAY_IMAGE if is_ray else ()) + of_project
+
+
+def pair_checks(*, is_ray: bool) -> tuple[Check[checks.Pair], ...]:
+    """The checks of one architecture against the other."""
+    return checks.EVERY_PAIR + (checks.RAY_PAIR if is_ray else ())
+
+
+def judge(scanned: ScannedImage, siblings: Sequence[ScannedImage], *, is_ray: bool) -> list[Result]:
+    """The results of one architecture, alone and against the other among `siblings`."""
+    target = scanned.source.target
+    singles = single_checks(is_ray=is_ray, planned=scanned.source.planned)
+    results = [check.run(scanned, target, "static") for check in singles]
+    other = next((each for each in siblings if each.arch != scanned.arch), None)
+    for check in pair_checks(is_ray=is_ray):
+        if other:
+            results.append(check.run((scanned, other), target, "static"))
+        else:
+            results.append(check.result(cannot_tell("no other architecture is at hand"), target, "static"))
+    return results
+
+
+def choose(sources: Sequence[ImageSource], arch: str | None) -> set[str]:
+    """The architectures that `--arch` leaves."""
+    chosen = {source.arch for source in sources if arch in (None, source.arch)}
+    if not chosen:
+        raise BadInput(f"that image has no {arch}.", "Leave --arch out to test what it has.")
+    return chosen
+
+
+def examine(
+    sources: Sequence[ImageSource], chosen: Collection[str], *, is_ray: bool | None = None
+) -> tuple[list[ScannedImage], list[Result]]:
+    """Scan every architecture, and judge the chosen ones. Unless `is_ray` says, the image itself does."""
+    siblings = tasks.each(ScannedImage.read, sources)
+    if is_ray is None:
+        is_ray = any(map(claims.says_ray, siblings))
+    judged = [scanned for scanned in siblings if scanned.arch in chosen]
+    return siblings, [result for scanned in judged for result in judge(scanned, siblings, is_ray=is_ray)]

@@ -1,0 +1,211 @@
+"""An image's file system as a container would see it, without the files' contents."""
+
+import posixpath
+import re
+import tarfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import IO, Union
+
+from buildkit.checks.audit import elf
+from buildkit.registry import layers
+from buildkit.registry.manifests import Content, Descriptor
+
+PROJECT_MARK = "ray-buildkit-project.pth"
+"""The build puts this file into the layer of every app. It adds the working folder to Python's path."""
+# Small files that tell versions; libc, which tells what programs may ask of it; the usual command; and our own mark.
+_KEPT = re.compile(
+    r"/(ray/_version\.py|patchlevel\.h|libc\.so\.6|libc-2\.\d+\.so|var/lib/dpkg/status|etc/passwd|bin/bash|"
+    rf"{re.escape(PROJECT_MARK)})$"
+)
+_LARGEST_KEPT = 8 << 20
+_LARGEST_READ = 128 << 20
+# The armour with a body, also inside JSON; code that only mentions the armour has none.
+_PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\[nr])*(?:Proc-Type:|[A-Za-z0-9+/]{40})")
+_KEY_FILES = (".pem", ".key", ".crt", ".json", ".yaml", ".yml")
+_LARGEST_KEY_FILE = 64 << 10
+_MOST_LINKS = 40
+_SHARED_LIBRARY = re.compile(r"\.so(\.[\w.]+)?$")
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """Who may do what with a file or folder."""
+
+    mode: int
+    uid: int
+    gid: int
+
+    def allows(self, bits: int, uid: int, gid: int) -> bool:
+        """`bits` are those of one class of user: 4 to read, 1 to run or enter."""
+        if uid == 0:
+            return not bits & 1 or bool(self.mode & 0o111)
+        shift = 6 if uid == self.uid else 3 if gid == self.gid else 0
+        return (self.mode >> shift) & bits == bits
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    """What is kept of a regular file."""
+
+    layer: Descriptor
+    name: str
+    """Its name in that layer."""
+    program: elf.Program | None = None
+    data: bytes = b""
+    """All of a kept file; the first line of a script."""
+    access: Access | None = None
+    has_private_key: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Link:
+    """A symbolic or hard link."""
+
+    target: str
+    hard: bool = False
+
+
+Folder = dict[str, Union["Folder", File, Link]]
+
+
+class Changes(list[tuple[str, File | Link | None]]):
+    """What a layer holds, in order; None is a folder."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.diff_id = ""
+        self.folders: dict[str, Access] = {}
+
+
+def scan(content: Content, layer: Descriptor) -> Changes:
+    """Stream a layer once."""
+    changes = Changes()
+
+    def visit(member: tarfile.TarInfo, stream: IO[bytes] | None) -> None:
+        path, access = layers.absolute(member.name), Access(member.mode, member.uid, member.gid)
+        if member.isdir():
+            changes.append((path, None))
+            changes.folders[path] = access
+        elif member.issym() or member.islnk():
+            changes.append((path, Link(member.linkname, member.islnk())))
+        else:
+            head = stream.read(elf.HEAD_BYTES) if stream else b""
+            data = head.partition(b"\n")[0] if head.startswith(b"#!") else b""
+            if stream and member.size <= _LARGEST_KEPT and _KEPT.search(path):
+                data = head + stream.read()
+            program = elf.program(head) if head.startswith(elf.MAGIC) else None
+            if stream and program and not data and _SHARED_LIBRARY.search(path):
+                program = replace(program, libraries=elf.needed_libraries(head, stream, member.size))
+            if stream and path.endswith(_KEY_FILES):  # a key may follow a chain of certificates
+                head += stream.read(_LARGEST_KEY_FILE)
+            has_key = b"PRIVATE KEY" in head and bool(_PRIVATE_KEY.search(head))
+            changes.append((path, File(layer, path, program, data, access, has_key)))
+
+    changes.diff_id = layers.walk(content, layer, visit)
+    return changes
+
+
+def read(content: Content, file: File) -> bytes:
+    """A whole file, by streaming its layer again unless it is a kept program. Empty if it is too large to hold."""
+    if file.program and file.data:
+        return file.data
+    found = [b""]
+
+    def visit(member: tarfile.TarInfo, stream: IO[bytes] | None) -> None:
+        if stream and member.size <= _LARGEST_READ and layers.absolute(member.name) == file.name:
+            found[0] = stream.read()
+
+    layers.walk(content, file.layer, visit)
+    return found[0]
+
+
+class FileSystem:
+    """Layers, applied in order."""
+
+    def __init__(self, stack: Sequence[Changes]) -> None:
+        self._root: Folder = {}
+        self.diff_ids = [changes.diff_id for changes in stack]
+        self.folders = {path: access for changes in stack for path, access in changes.folders.items()}
+        self.faults: list[str] = []
+        """What would stop a runtime that unpacks these layers."""
+        for changes in stack:
+            self._apply(changes)
+
+    def _apply(self, changes: Changes) -> None:
+        # Whiteouts hide what lower layers hold, wherever they stand in their own.
+        for path, _ in changes:
+            parent, name = posixpath.split(path)
+            if name.startswith(".wh.") and isinstance(folder := self.get(parent), dict):
+                if name == ".wh..wh..opq":
+                    folder.clear()
+                folder.pop(name.removeprefix(".wh."), None)
+        for path, node in changes:
+            parent, name = posixpath.split(path)
+            if not name or name.startswith(".wh."):
+                continue
+            if isinstance(self.get(parent), File):
+                self.faults.append(f"{path} lies under a file")
+            folder = self._make_folder(parent)
+            if isinstance(node, Link) and node.hard:
+                linked = self.get(layers.absolute(node.target))
+                if not isinstance(linked, File) and not self._is_link(layers.absolute(node.target)):
+                    self.faults.append(f"{path} is a hard link to {node.target}, which is no file there")
+                node = linked if isinstance(linked, File) else Link(layers.absolute(node.target))
+            if node is not None:
+                folder[name] = node
+            elif not isinstance(folder.get(name), dict):
+                folder[name] = {}
+
+    def _is_link(self, path: str) -> bool:
+        folder = self.get(posixpath.dirname(path))
+        return isinstance(folder, dict) and isinstance(folder.get(posixpath.basename(path)), Link)
+
+    def _make_folder(self, path: str) -> Folder:
+        if isinstance(found := self.get(path), dict):
+            return found
+        folder = self._root
+        parts = path.strip("/").split("/")
+        for depth, part in enumerate(parts, 1):
+            inner = self.get("/".join(parts[:depth]))
+            if not isinstance(inner, dict):
+                inner = folder[part] = {}
+            folder = inner
+        return folder
+
+    def get(self, path: str) -> Folder | File | None:
+        """What `path` opens, following links inside the image."""
+        trail = [self._root]
+        parts = path.split("/")[::-1]
+        links = 0
+        while parts:
+            part = parts.pop()
+            if part == "..":
+                trail = trail[:-1] or trail
+            elif part not in ("", "."):
+                node = trail[-1].get(part)
+                if isinstance(node, dict):
+                    trail.append(node)
+                elif isinstance(node, Link) and (links := links + 1) <= _MOST_LINKS:
+                    trail = trail[:1] if node.target.startswith("/") else trail
+                    parts += node.target.split("/")[::-1]
+                else:
+                    return node if isinstance(node, File) and not parts else None
+        return trail[-1]
+
+    def names(self, path: str) -> list[str]:
+        folder = self.get(path)
+        return list(folder) if isinstance(folder, dict) else []
+
+    def text(self, path: str) -> str:
+        file = self.get(path)
+        return file.data.decode(errors="replace") if isinstance(file, File) else ""
+
+    def files(self, path: str = "") -> Iterator[tuple[str, File]]:
+        pending = [(path, self.get(path))]
+        while pending:
+            where, node = pending.pop()
+            if isinstance(node, File):
+                yield where, node
+            elif node:
+                pending += [(f"{where}/{name}", n) for name, n in node.items() if not isinstance(n, Link)]

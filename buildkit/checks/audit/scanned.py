@@ -1,0 +1,150 @@
+"""One architecture of an image, and what can be known of it without running it."""
+
+import posixpath
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from buildkit.checks.audit import remembered
+from buildkit.checks.audit.filesystem import File, FileSystem
+from buildkit.lock.files import AnyLock
+from buildkit.matrix.model import Contents
+from buildkit.matrix.plan.images import Image
+from buildkit.registry.manifests import Content, Descriptor, Manifest
+from buildkit.util import tasks
+
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+@dataclass(frozen=True)
+class ImageSource:
+    """An image to be judged, and what it claims to be."""
+
+    target: str
+    arch: str
+    content: Content
+    descriptor: Descriptor
+    expected: Contents
+    tag: str | None = None
+    version: str | None = None
+    """For a target of the matrix: the version that its tags will state for Ray, or else its own."""
+    repository: str = ""
+    ambiguity: str = ""
+    """What is wrong with its place in its list."""
+    planned: Image | None = None
+    """The image of the matrix that it was built as; None for an image from elsewhere."""
+    lock: AnyLock | None = None
+    """The lock that it was built from, where that is known."""
+
+
+@dataclass(frozen=True)
+class ScannedImage:
+    """An image whose layers have been read."""
+
+    source: ImageSource
+    manifest: Manifest
+    config: Mapping[str, Any]
+    fs: FileSystem
+
+    @classmethod
+    def read(cls, source: ImageSource) -> "ScannedImage":
+        content = source.content
+        manifest = Manifest.read(content, source.descriptor)
+        stack = tasks.each(lambda layer: remembered.scan(content, layer), manifest.layers, limit=2)
+        return cls(source, manifest, manifest.read_config(content), FileSystem(stack))
+
+    @property
+    def arch(self) -> str:
+        return self.source.arch
+
+    @property
+    def size(self) -> int:
+        return sum(layer.size for layer in self.manifest.layers)
+
+    def setting(self, key: str) -> Any:
+        return (self.config.get("config") or {}).get(key)
+
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self.setting("Labels") or {}
+
+    @property
+    def env(self) -> dict[str, str]:
+        return dict(entry.partition("=")[::2] for entry in self.setting("Env") or ())
+
+    @property
+    def command(self) -> list[str]:
+        return [*(self.setting("Entrypoint") or ()), *(self.setting("Cmd") or ())]
+
+    @property
+    def ours(self) -> bool:
+        return "io.ray-buildkit.image" in self.labels or self.source.version is not None
+
+    @cached_property
+    def ids(self) -> tuple[int, int] | None:
+        """The uid and gid that it starts with; None if its user is a name that the image does not have."""
+        user, _, group = (self.setting("User") or "0").partition(":")
+        rows = (line.split(":") for line in self.fs.text("/etc/passwd").splitlines())
+        row = next((row for row in rows if len(row) > 3 and user in (row[0], row[2])), None)
+        uid, gid = (row[2], row[3]) if row else ("0" if user == "root" else user, "0")
+        gid = group if group.isdecimal() else gid
+        return (int(uid), int(gid)) if uid.isdecimal() and gid.isdecimal() else None
+
+    @property
+    def search_path(self) -> list[str]:
+        return self.env.get("PATH", _DEFAULT_PATH).split(":")
+
+    def which(self, name: str) -> File | None:
+        folders = [self.setting("WorkingDir") or "/"] if "/" in name else self.search_path
+        found = (self.fs.get(posixpath.join(folder, name)) for folder in folders)
+        return next((file for file in found if isinstance(file, File)), None)
+
+    @cached_property
+    def site(self) -> str | None:
+        """The site-packages folder that holds Ray; of several, the one that PATH leads to."""
+        suffix = "-packages/ray/scripts/scripts.py"
+        sites = sorted(
+            path.removesuffix("/ray/scripts/scripts.py") for path, _ in self.fs.files() if path.endswith(suffix)
+        )
+        on_path = (s for folder in self.search_path for s in sites if s.startswith(f"{posixpath.dirname(folder)}/lib/"))
+        return next(on_path, sites[0] if sites else None)
+
+    @cached_property
+    def packages(self) -> dict[str, str]:
+        names = self.fs.names(self.site) if self.site else []
+        found = (re.fullmatch(r"(.+?)-([^-]+)\.dist-info", name) for name in names)
+        return {canonicalize_name(match[1]): match[2] for match in found if match}
+
+    @property
+    def ray_version(self) -> str | None:
+        return self.packages.get("ray")
+
+    @property
+    def ray_commit(self) -> str | None:
+        match = re.search(r'^commit = "(\w+)"', self.fs.text(f"{self.site}/ray/_version.py"), re.M)
+        return match and match[1]
+
+    @property
+    def has_serve(self) -> bool:
+        stated = self.labels.get("io.ray-buildkit.extras", "").split(",")
+        return "serve" in stated or {"fastapi", "uvicorn", "watchfiles"} <= self.packages.keys()
+
+    @cached_property
+    def python_version(self) -> str | None:
+        """The patch version of the Python that Ray is installed for."""
+        match = re.fullmatch(r"(.*)/lib/python(3\.\d+)/\w+-packages", self.site or "")
+        if not match:
+            return None
+        prefix, minor = match.groups()
+        patch = rf"({re.escape(minor)}\.\d+)"
+        evidence = (
+            (rf"^python-{patch}-", "\n".join(self.fs.names(f"{prefix}/conda-meta"))),
+            (rf'PY_VERSION\s+"{patch}', self.fs.text(f"{prefix}/include/python{minor}/patchlevel.h")),
+            (rf"^Package: python{minor}\n(?:.+\n)*?Version: {patch}", self.fs.text("/var/lib/dpkg/status")),
+            (rf"^{patch}", self.env.get("PYTHON_VERSION", "")),
+        )
+        return next((found[1] for sign, text in evidence if (found := re.search(sign, text, re.M))), None)

@@ -1,0 +1,50 @@
+"""Secrets among the files that were copied from the user's own folders."""
+
+import posixpath
+import re
+
+from buildkit.checks.audit.filesystem import PROJECT_MARK, File
+from buildkit.checks.audit.scanned import ScannedImage
+from buildkit.results import Verdict, check, failed, passed, skipped, warned
+
+_ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$|dist$)[\w.-]+)?")
+_RAY_UID = 1000
+
+
+def _own_files(scanned: ScannedImage) -> list[tuple[str, File]]:
+    """Those of the layers `files` and `app`. Packages' own test keys lie in lower layers."""
+    mark = scanned.fs.get(f"{scanned.site}/{PROJECT_MARK}")
+    app_layer = mark.layer if isinstance(mark, File) else None
+    under_a_destination = {
+        file.layer
+        for destination in scanned.source.expected.files.values()
+        for _, file in scanned.fs.files(posixpath.normpath(destination))
+        if file.access and file.access.uid == _RAY_UID and file.layer != app_layer
+    }
+    files_layer = max(under_a_destination, key=scanned.manifest.layers.index, default=None)
+    return [(path, file) for path, file in scanned.fs.files() if file.layer in (app_layer, files_layer)]
+
+
+def _is_named(scanned: ScannedImage, path: str) -> bool:
+    """Whether an entry of `files` is that very file."""
+    for source, destination in scanned.source.expected.files.items():
+        inside = posixpath.join(destination, posixpath.basename(source))
+        if path in (posixpath.normpath(destination), inside if destination.endswith("/") else None):
+            return True
+    return False
+
+
+@check("secrets", "List it under 'ignore'. If it belongs in the image, name that very file under 'files'.")
+def secrets(scanned: ScannedImage) -> Verdict:
+    own = _own_files(scanned)
+    if not own:
+        return skipped("nothing was copied from the user's folders")
+    found = [
+        f"{path} ({'a private key' if file.has_private_key else 'variables'})"
+        for path, file in own
+        if (file.has_private_key or _ENV_FILE.fullmatch(posixpath.basename(path))) and not _is_named(scanned, path)
+    ]
+    if not found:
+        return passed(f"none among {len(own)} files of your own")
+    # Without the matrix, nothing says whether the file was named.
+    return (failed if scanned.source.version else warned)(f"anyone who can pull it can read {', '.join(sorted(found))}")

@@ -1,0 +1,74 @@
+"""Run grype, with the database that is on this machine. It is never let on the network."""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from buildkit.checks.scan import sbom
+from buildkit.checks.scan.findings import Finding, clean
+from buildkit.checks.scan.sbom import Sbom
+from buildkit.errors import NotReady
+from buildkit.util import processes
+
+_SECONDS = 1800
+_UPDATE = "Run `grype db update`, or without a network `grype db import FILE`."
+# The age is judged here, by the matrix's limit.
+_ALWAYS = {"GRYPE_CHECK_FOR_APP_UPDATE": "false", "GRYPE_DB_AUTO_UPDATE": "false", "GRYPE_DB_VALIDATE_AGE": "false"}
+
+
+def _run(*arguments: str, env: dict[str, str]) -> dict[str, Any]:
+    """Its JSON document, which `db status` prints also when it fails."""
+    program = shutil.which("grype")
+    if program is None:
+        raise NotReady("grype is not installed.", f"Install it, with Homebrew or from conda-forge. {_UPDATE}")
+    done = processes.run([program, *arguments, "--output=json"], env=env | _ALWAYS, timeout=_SECONDS)
+    if done.code is None:
+        raise NotReady("grype did not finish in 30 minutes.", "Run the command again.")
+    try:
+        document = json.loads(done.stdout)
+    except ValueError:
+        document = None
+    if not isinstance(document, dict) or (done.code and "error" not in document):
+        said = " ".join(re.sub(r"\x1b\[[\d;]*m", "", done.stderr).split())[-400:]
+        raise NotReady(f"grype failed: {clean(said) or 'it printed no JSON'}", "Fix that, or try a newer grype.")
+    return document
+
+
+@dataclass(frozen=True)
+class Scanner:
+    """grype, with a database that is whole and fresh."""
+
+    folder: Path
+    built: datetime
+
+    @classmethod
+    def find(cls, most_days: int) -> "Scanner":
+        """The user's own settings for grype say where the database is."""
+        status = _run("db", "status", env=dict(os.environ))
+        if status.get("error") or not status.get("valid"):
+            raise NotReady(f"grype has no usable database: {status.get('error') or 'it is not valid'}.", _UPDATE)
+        built = datetime.fromisoformat(status["built"])
+        if datetime.now(UTC) - built > timedelta(days=most_days):
+            raise NotReady(
+                f"grype's database is of {built:%Y-%m-%d}, which is more than {most_days} days ago.",
+                f"{_UPDATE} The limit is scan.max_database_age_days.",
+            )
+        return cls(Path(status["path"]).absolute().parents[1], built)
+
+    def findings(self, document: Sbom) -> list[Finding]:
+        """The user's settings are left out here: a rule there could hide a finding, with no reason and no end."""
+        env = {name: value for name, value in os.environ.items() if not name.startswith("GRYPE_")}
+        env |= {"GRYPE_DB_CACHE_DIR": str(self.folder), "GRYPE_DB_VALIDATE_BY_HASH_ON_START": "false"}
+        with tempfile.TemporaryDirectory(prefix="ray-buildkit-") as folder:
+            settings, given = Path(folder, "grype.yaml"), Path(folder, "sbom.json")
+            settings.write_text("external-sources: {enable: false}\n")
+            given.write_text(json.dumps(document))
+            report = _run(f"sbom:{given}", f"--config={settings}", env=env)
+        packages = sbom.packages(document)
+        return [Finding.from_match(match, packages) for match in report["matches"]]

@@ -1,0 +1,83 @@
+"""The checks of an app's jobs: each entrypoint resolves in the image, and each test command succeeds."""
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+
+from buildkit.checks.smoke.app import diagnosis
+from buildkit.checks.smoke.app.cluster import CPUS, AppCluster
+from buildkit.checks.smoke.ray.driver import ask, payload
+from buildkit.checks.smoke.ray.shell_checks import Shell
+from buildkit.matrix.testing import Job
+from buildkit.results import Check, Verdict, failed, passed, skipped, warned
+from buildkit.runtime.lab import Container
+from buildkit.runtime.logs import last_words
+from buildkit.util.arch import MACHINE
+
+JOB_SECONDS = 240
+_AIDS = "/tmp/ray-buildkit-aids"
+_UV_REMEDY = "The image holds the project's packages already, so remove `uv run`. Or add:  pip: [uv]"
+
+
+def resolve(jobs: Mapping[str, Job]) -> Check[Shell]:
+    """Make the check that the image has the program, and the script or module, of each entrypoint."""
+
+    def judge(shell: Shell) -> Verdict:
+        given = {name: job.entrypoint for name, job in jobs.items()}
+        answers = ask(shell.container, "entrypoints", given=given, timeout=shell.loaded.patience(120))
+        if lacking := {name: answer["lacks"] for name, answer in answers.items() if answer.get("lacks")}:
+            detail = "; ".join(f"{name} needs {what}, which the image lacks" for name, what in lacking.items())
+            needs_uv = any(answers[name].get("program") in ("uv", "uvx") for name in lacking)
+            return replace(failed(detail), remedy=_UV_REMEDY if needs_uv else "")
+        if broken := [f"{name}: {answer['problem']}" for name, answer in answers.items() if answer.get("problem")]:
+            return failed("; ".join(broken))
+        said = [f"{name} runs {answer.get('runs', 'what the shell decides')}" for name, answer in answers.items()]
+        if unknown := [name for name, answer in answers.items() if "runs" not in answer and not jobs[name].test]:
+            return replace(warned("; ".join(said)), remedy=f"Give the job {unknown[0]} a 'test' command.")
+        return passed("; ".join(said))
+
+    remedy = "Correct the job's entrypoint, or add its program to the project's scripts, to 'pip' or to 'apt'."
+    return Check("job-entrypoints", remedy, judge)
+
+
+def _with_aids(node: Container, command: str) -> str:
+    """Python loads a module `usercustomize` by itself, so the job's own driver finds its raylet under QEMU."""
+    script = f"mkdir -p {_AIDS} && cat >{_AIDS}/usercustomize.py"
+    node.require(["/bin/bash", "-c", script], 60, "writing to /tmp", payload("usercustomize").encode())
+    return f"export PYTHONPATH={_AIDS}${{PYTHONPATH:+:$PYTHONPATH}}; {command}"
+
+
+def _run(cluster: AppCluster, name: str, command: str) -> tuple[str, str]:
+    """Return how the job ended, as Ray names it, and the end of its output."""
+    node, seconds = cluster.node.container, cluster.loaded.patience(JOB_SECONDS)
+    if cluster.loaded.emulated:
+        command = _with_aids(node, command)
+    if cluster.head.loaded.emulated:  # An emulated head cannot take a submission.
+        outcome = node.execute(["env", "RAY_ADDRESS=auto", "/bin/bash", "-c", command], seconds)
+        return {0: "SUCCEEDED", None: "RUNNING"}.get(outcome.code, "FAILED"), outcome.output
+    given = {"name": name, "command": command, "address": node.address, "seconds": seconds}
+    answer = cluster.drive("submit", given, JOB_SECONDS + 60)
+    # An emulated agent cannot serve a job's log, so it is read from its file.
+    log = shlex.quote(f"/tmp/ray/session_latest/logs/job-driver-{name}.log")
+    output = node.execute(["/bin/bash", "-c", f"tail -n 200 {log} 2>/dev/null"], 60).output
+    return answer["status"], output or answer["message"]
+
+
+def test_of(name: str, command: str) -> Check[AppCluster]:
+    """Make the check that submits a job's `test`."""
+
+    def judge(cluster: AppCluster) -> Verdict:
+        scanned = cluster.loaded.scanned
+        status, output = _run(cluster, f"test-{name}", command)
+        if status == "SUCCEEDED":
+            how = "was run on the head" if cluster.head.loaded.emulated else "was submitted"
+            return passed(f"`{command}` {how}, and succeeded on {MACHINE[scanned.arch]}")
+        if status in ("PENDING", "RUNNING"):
+            seconds = cluster.loaded.patience(JOB_SECONDS)
+            remedy = f"Give the job a smaller 'test'. It must fit one node with {CPUS} CPUs and no GPU."
+            return replace(failed(f"`{command}` took more than {seconds:.0f} s: {last_words(output)}"), remedy=remedy)
+        if diagnosis.needs_gpu_driver(cause := diagnosis.cause_of(output)):
+            return skipped(f"`{command}` needs a GPU driver: {cause}")
+        return diagnosis.failure(scanned, f"`{command}` failed: {cause}", output)
+
+    return Check(f"job-test-{name}", "Read the job's output in the kept logs. It had no network and no GPU.", judge)

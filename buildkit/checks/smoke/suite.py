@@ -1,0 +1,122 @@
+"""The suites that an image can be put to, and which checks each of their levels has."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from buildkit.checks import audit
+from buildkit.checks.audit.matches_lock import key_of
+from buildkit.checks.smoke.app import order as app_order
+from buildkit.checks.smoke.control_plane import ControlPlanes
+from buildkit.checks.smoke.operator import checks as operator_checks
+from buildkit.checks.smoke.ray import order
+from buildkit.matrix.model import Contents
+from buildkit.matrix.plan.images import Image
+from buildkit.results import Check, Result
+from buildkit.runtime.lab import Lab, LoadedImage
+from buildkit.state import format1
+from buildkit.state.evidence import Required, Suite
+from buildkit.util import files, tasks
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a suite's running checks are given."""
+
+    lab: Lab
+    loaded: Sequence[LoadedImage]
+    tested: set[str]
+    level: str
+    planes: ControlPlanes
+    crds: Path | None
+    say: Callable[[str], None]
+    only_app: bool = False
+    """Leave out the checks that `checks_of_ray` names."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """The checks beyond the audit, and how to run them."""
+
+    holds_ray: bool = False
+    standard: Callable[[Contents], Sequence[Check[Any]]] = lambda expected: ()
+    full: Sequence[Check[Any]] = ()
+    run: Callable[[Run], list[Result]] | None = None
+    of_app: Callable[[Image], Sequence[Check[Any]]] = lambda image: ()
+    """More checks of level standard, which judge what a team has put into the image."""
+
+
+def _run_ray(run: Run) -> list[Result]:
+    if run.only_app:
+        return app_order.run(run.lab, run.loaded, run.tested, run.say)
+    return order.run(run.lab, run.loaded, run.tested, run.level, run.planes, run.say)
+
+
+def _checks_of_app(image: Image) -> list[Check[Any]]:
+    return app_order.checks_for(image.contents, image).all
+
+
+def _run_operator(run: Run) -> list[Result]:
+    run.say("operator")
+    each = tasks.each(lambda loaded: operator_checks.run(run.lab, loaded, run.level, run.planes, run.crds), run.loaded)
+    return [result for results in each for result in results]
+
+
+SUITES = {
+    "audit": Definition(),
+    "ray": Definition(True, lambda expected: order.STANDARD_OF_RAY, order.full_checks(), _run_ray, _checks_of_app),
+    "operator": Definition(False, lambda expected: operator_checks.STANDARD, operator_checks.FULL, _run_operator),
+}
+"""By `Image.suite`."""
+
+
+def _settings(image: Image) -> dict[str, object]:
+    """What the matrix sets for a check. Another setting makes it another check."""
+    contents = image.contents
+    return {
+        "elf-machine": contents.allow_foreign,
+        "size-budget": contents.size_budget_mb,
+        "secrets": contents.files,
+        "matches-lock": key_of(image) if image.application else None,
+        "triton-compiler": "triton" in contents.test.skip_imports,
+        **app_order.settings_of(image),
+    }
+
+
+def checks_of(image: Image) -> Suite:
+    """Every check that the image can be put to, with its version and level."""
+    definition, settings = SUITES[image.suite], _settings(image)
+
+    def required(checks: Sequence[Check[Any]], level: str, *, pair: bool = False) -> list[Required]:
+        found = []
+        for check in checks:
+            setting = settings.get(check.name)
+            version = f"{check.version}-{files.hash_value(setting)[:12]}" if setting else check.version
+            found.append(Required(check.name, version, level, pair))
+        return found
+
+    pairs = audit.pair_checks(is_ray=definition.holds_ray) if len(image.architectures) > 1 else ()
+    checks = (
+        *required(audit.single_checks(is_ray=definition.holds_ray, planned=image), "quick"),
+        *required(pairs, "quick", pair=True),
+        *required(definition.standard(image.contents), "standard"),
+        *required(definition.of_app(image), "standard"),
+        *required(definition.full, "full"),
+    )
+    return Suite(checks, format1.suite(image.contents))
+
+
+def checks_of_ray(image: Image) -> frozenset[str]:
+    """Return the names of the checks, at every level, that a run with `only_app` leaves out.
+
+    They judge Ray and its base. The audit and the checks of the image's own contents are not among them.
+    """
+    definition = SUITES[image.suite]
+    checks = (*definition.standard(image.contents), *definition.full) if definition.holds_ray else ()
+    return frozenset(check.name for check in checks)
+
+
+def suite_of(image: Image) -> str:
+    """A hash of the image's checks and their versions."""
+    return checks_of(image).id

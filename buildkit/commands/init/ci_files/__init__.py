@@ -1,0 +1,105 @@
+"""The files that `init` writes beside the matrix: the CI files, a Makefile, and lines in .gitattributes."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from buildkit import matrix, recipes
+from buildkit.commands.init.ci_files import attributes, needs, registries, toolkit
+from buildkit.commands.init.ci_files.rendering import Setting
+from buildkit.errors import BadInput
+from buildkit.project.checkout import Checkout
+from buildkit.util import files
+
+WORKFLOWS = ("pull-request.yml", "release.yml", "patch.yml")
+
+
+@dataclass
+class Written:
+    """What `write` did."""
+
+    files: dict[Path, bool] = field(default_factory=dict)
+    """Each file, and whether it was written. A file that exists is kept."""
+    notes: list[str] = field(default_factory=list)
+    """What the user still has to do or know."""
+
+
+def _exists(path: Path) -> bool:
+    return path.exists() or path.is_symlink()
+
+
+def _is_ours(path: Path) -> bool:
+    """Whether a file is one that `init` wrote, now or in an earlier release, even if it has been edited since."""
+    return path.is_file() and b"RAY_BUILDKIT_SOURCE" in path.read_bytes()
+
+
+def _github(top: Path, setting: Setting) -> dict[Path, str]:
+    """A project may have a release.yml of its own, which must not leave it without ours."""
+    contents = {}
+    for name in WORKFLOWS:
+        path = top / ".github/workflows" / f"{setting.prefix}{name}"
+        if _exists(path) and not _is_ours(path):
+            path = path.with_name(f"ray-buildkit-{path.name}")
+        contents[path] = setting.render(name)
+    return contents
+
+
+def _gitlab(top: Path, setting: Setting, notes: list[str]) -> dict[Path, str]:
+    """GitLab reads one file. If the project has it already, ours is a second one for it to include."""
+    main = path = top / ".gitlab-ci.yml"
+    if setting.prefix or (_exists(main) and not _is_ours(main)):
+        name = f".gitlab/{setting.prefix}ray-buildkit.yml"
+        path = top / name
+        if not (main.is_file() and name.encode() in main.read_bytes()):
+            notes.append(f"Add `include: {name}` to {main}. Its jobs use the stages build, test and deploy.")
+    return {path: setting.render("gitlab-ci.yml")}
+
+
+def _ci_files(ci: str, top: Path, setting: Setting, source: toolkit.Source, notes: list[str]) -> dict[Path, str]:
+    contents = _github(top, setting) if ci == "github" else _gitlab(top, setting, notes)
+    for path, text in contents.items():
+        if path.is_file() and path.read_bytes().splitlines() != text.encode().splitlines():
+            notes.append(f"{path} differs from what init writes now. To renew it, delete it and run init again.")
+    if not all(map(_exists, contents)):
+        if source.note:
+            notes.append(source.note)
+        if setting.registry.kind == "local":
+            own = "ghcr.io" if ci == "github" else "the project's registry on GitLab"
+            notes.append(f"CI cannot reach {setting.registry.host}, the matrix's registry, so it publishes to {own}.")
+    return contents
+
+
+def _write(path: Path, ci: str | None) -> Written:
+    file, root, written = matrix.load(path), path.parent, Written()
+    plan, checkout = recipes.make_plan(file), Checkout.around(root)
+    # CI services read their files at the top of the repository, wherever the matrix is.
+    top = checkout.top if checkout and checkout.top != root.resolve() else root
+    remote_host = urlsplit((checkout and checkout.url()) or "").hostname or ""
+    if ci is None:
+        ci = "gitlab" if "gitlab" in remote_host else "github"
+    source = toolkit.source()
+    setting = Setting(
+        needs.of(file, plan, top.resolve()),
+        registries.of(plan.default.repository, ci, remote_host),
+        source.url,
+        (root.resolve() / path.name).relative_to(top.resolve()).as_posix(),
+        checkout.default_branch() if checkout else "main",
+    )
+    contents = {root / "Makefile": replace(setting, matrix=path.name).render("Makefile")}
+    if ci != "none":
+        contents |= _ci_files(ci, top, setting, source, written.notes)
+    for each, text in contents.items():
+        written.files[each] = not _exists(each)
+        if written.files[each]:
+            files.write_atomic(each, text)
+    written.files[root / ".gitattributes"] = attributes.add(root / ".gitattributes", plan.images)
+    return written
+
+
+def write(path: Path, ci: str | None = None) -> Written:
+    """Write what the matrix at `path` needs. `ci` is github, gitlab or none; the default follows the git remote."""
+    try:
+        return _write(path, ci)
+    except BadInput as error:
+        cause = " ".join(filter(None, (error.cause, error.remedy)))
+        return Written(notes=[f"No CI file was written: {cause} Then run `ray-buildkit init` again."])

@@ -1,0 +1,133 @@
+"""Build a target into the local store, where the image is known by its digest."""
+
+import time
+from dataclasses import dataclass, replace
+
+from buildkit.docker.builds import network_secrets
+from buildkit.docker.engine import BuildRequest, Engine
+from buildkit.errors import BadInput
+from buildkit.images.export import QUICK_ZSTD, export_image, require_exporter
+from buildkit.images.layer_plan import compression_for
+from buildkit.images.layered import Built, LayeredBuild
+from buildkit.images.packing import Packer
+from buildkit.images.reuse import LayerFinder
+from buildkit.matrix.plan.images import Target
+from buildkit.recipes.protocol import Recipe
+from buildkit.registry.compression import GZIP_MEMBERS, Compression
+from buildkit.registry.manifests import Manifest
+from buildkit.registry.reference import Reference
+from buildkit.state.fingerprint import Inputs
+from buildkit.state.project import Project
+from buildkit.state.receipts import Receipt
+
+_EMPTY_LAYER_BYTES = 64  # WORKDIR leaves one
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a build uses the builder's caches, the store and the registry."""
+
+    cache: str | None = None
+    """`gha`, or a repository that holds one cache reference a target."""
+    no_cache: bool = False
+    """Do not use the builder's cache. No finished layer is reused either."""
+    afresh: bool = False
+    """Reuse no finished layer, neither from the store nor from the registry."""
+    from_registry: bool = False
+    """Also reuse the layers that the repositories of the matrix have."""
+    download: bool = False
+    """Download those layers at once, because the image will be run. A damaged one is then built again."""
+
+
+def _caches(cache: str | None, target: Target, *, packed: bool) -> tuple[dict[str, str] | None, dict[str, str] | None]:
+    if not cache:
+        return None, None
+    if cache == "gha":
+        source = {"type": "gha", "scope": target.id}
+    else:
+        try:
+            source = {"type": "registry", "ref": str(Reference.parse(f"{cache}:{target.id}"))}
+        except ValueError:
+            raise BadInput(f"--cache {cache} is not a repository.", "Give gha, or host/name with no tag.") from None
+    # A cache that cannot be written must not fail a release.
+    export = {"mode": "max", "ignore-error": "true", "image-manifest": "true", "oci-mediatypes": "true"}
+    # As the image is exported, so that no layer is compressed twice. The base's layers stay as they are.
+    return source, source | export | (QUICK_ZSTD if packed else {"compression": "gzip", "force-compression": "true"})
+
+
+def _layer_names(recipe: Recipe, count: int) -> list[str]:
+    """Names for the report."""
+    if not recipe.layers or len(recipe.layers) > count:
+        return ["layer"] * count
+    return ["base"] * (count - len(recipe.layers)) + list(recipe.layers)
+
+
+def _compression(project: Project, engine: Engine, recipe: Recipe) -> Compression | None:
+    """How we compress the layers of an image that is built whole. None leaves that to BuildKit or to the store."""
+    setting = project.matrix.compression
+    if not engine.exports_oci:
+        return None
+    if recipe.layer_plan:
+        return compression_for(setting)
+    return GZIP_MEMBERS if recipe.packed and setting == "gzip" else None
+
+
+def _build_whole(
+    project: Project, engine: Engine, target: Target, inputs: Inputs, request: BuildRequest, options: Options
+) -> Built:
+    """Build the Dockerfile in one piece. This is for older locks, operators, and a project's own template."""
+    store, packer = project.store, None
+    if compression := _compression(project, engine, inputs.recipe):
+        base_layers = project.bases.layer_count(inputs.base, target.arch)
+        packer = Packer(store, base_layers, afresh=options.afresh, compression=compression)
+    with store.scratch() as layout:
+        request = replace(request, contexts=inputs.contexts)
+        found = export_image(project, engine, target, inputs.recipe, request, layout, packer)
+        if packer:
+            found = packer.take_layout(layout)
+        else:
+            store.take_blobs(layout)
+    image = next(entry for entry in found if not entry.is_attachment)
+    layers = [layer for layer in Manifest.read(store, image).layers if layer.size > _EMPTY_LAYER_BYTES]
+    names = _layer_names(inputs.recipe, len(layers))
+    return Built(
+        image,
+        tuple(replace(layer, annotations={"name": name}) for layer, name in zip(layers, names, strict=True)),
+        next((entry for entry in found if entry.is_attachment), None),
+    )
+
+
+def build(project: Project, engine: Engine, target: Target, inputs: Inputs, options: Options) -> Receipt:
+    """Build one target from the snapshots in `inputs`, and save its receipt."""
+    started, recipe = time.monotonic(), inputs.recipe
+    cache_from, cache_to = _caches(options.cache, target, packed=_compression(project, engine, recipe) is not None)
+    with network_secrets(project.mirrors, recipe.secrets()) as secret_files:
+        request = BuildRequest(
+            inputs.folder,
+            target.arch,
+            output={},
+            arguments=inputs.arguments,
+            secrets=secret_files,
+            use_cache=not options.no_cache,
+            cache_from=cache_from,
+            cache_to=cache_to,
+        )
+        require_exporter(project, engine, request)
+        if recipe.layer_plan and not recipe.customised:
+            finder = LayerFinder(project, target.image, in_registry=options.from_registry, download=options.download)
+            may_reuse = not (options.afresh or options.no_cache)
+            built = LayeredBuild(project, engine, target, inputs, request, finder if may_reuse else None).run()
+        else:
+            built = _build_whole(project, engine, target, inputs, request, options)
+    receipt = Receipt(
+        target.id,
+        inputs.fingerprint(target.arch),
+        replace(built.image, platform={"architecture": target.arch, "os": "linux"}, annotations={}),
+        built.layers,
+        {"provenance": built.provenance} if built.provenance else {},
+        round(time.monotonic() - started, 1),
+        # Evidence belongs to a digest, so it outlives a rebuild that gives the same one.
+        project.receipts.evidence(target.id, built.image.digest),
+        parts=inputs.parts,
+    )
+    return project.save(receipt)

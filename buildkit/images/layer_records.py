@@ -1,0 +1,134 @@
+"""The records of an image's layers, which are published as an attachment of the image.
+
+A record ties a layer's fingerprint to its digest, and holds what the audit read in that layer. With it, another
+machine can use the layer without building or downloading it.
+"""
+
+import base64
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from buildkit.errors import Failure
+from buildkit.images.packing import PackedLayer
+from buildkit.registry import manifests
+from buildkit.registry.manifests import Content, Descriptor, Manifest
+from buildkit.registry.reference import DIGEST
+from buildkit.registry.registry import Repository
+from buildkit.state import published
+from buildkit.state.receipts import Receipt
+from buildkit.state.store import Store
+from buildkit.util import files
+
+KIND = "layers"
+"""The attachment's key in a receipt."""
+FINGERPRINT = "fingerprint"
+"""The annotation of a receipt's layer that holds its fingerprint."""
+_PREDICATE = "urn:ray-buildkit:layer:1"
+_STATEMENT = "application/vnd.in-toto+json"
+_FINGERPRINT = "io.ray-buildkit.layer.fingerprint"
+_DIGEST = "io.ray-buildkit.layer.digest"
+_AUDIT_NOTES = "scanned"
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A published record, as far as its attachment's manifest tells."""
+
+    repository: Repository
+    fingerprint: str
+    layer_digest: str
+    statement: Descriptor
+
+
+def _statement(store: Store, layer: Descriptor, diff_id: str) -> Descriptor:
+    fingerprint, note = layer.annotations[FINGERPRINT], store.note(_AUDIT_NOTES, layer.digest)
+    predicate = {"fingerprint": fingerprint, "layer": replace(layer, annotations={}).to_json(), "diff_id": diff_id}
+    if note.exists():
+        predicate["audit"] = base64.b64encode(zlib.compress(note.read_bytes())).decode()
+    statement = {
+        "_type": "https://in-toto.io/Statement/v0.1",
+        "predicateType": _PREDICATE,
+        "subject": [{"name": layer.annotations["name"], "digest": {"sha256": layer.digest.removeprefix("sha256:")}}],
+        "predicate": predicate,
+    }
+    annotations = {"in-toto.io/predicate-type": _PREDICATE, _FINGERPRINT: fingerprint, _DIGEST: layer.digest}
+    return replace(store.add(_STATEMENT, manifests.encode(statement)), annotations=annotations)
+
+
+def attach(store: Store, receipt: Receipt) -> Receipt:
+    """Return the receipt with the records of its layers. Call this after the audit, whose notes go into them."""
+    recorded = [layer for layer in receipt.layers if FINGERPRINT in layer.annotations]
+    if KIND in receipt.attachments or not recorded or not store.holds(receipt.image):
+        return receipt
+    image = Manifest.read(store, receipt.image)
+    diff_ids = dict(zip(image.layers, image.read_config(store)["rootfs"]["diff_ids"], strict=True))
+    statements = [_statement(store, layer, diff_ids[layer]) for layer in recorded]
+
+    nowhere = {"architecture": "unknown", "os": "unknown"}
+    config = {**nowhere, "config": {}, "rootfs": {"type": "layers", "diff_ids": [each.digest for each in statements]}}
+    manifest = manifests.make_manifest(store.add(manifests.CONFIG, manifests.encode(config)), statements)
+    about = {manifests.REFERENCE_TYPE: "attestation-manifest", manifests.REFERENCE_DIGEST: receipt.image.digest}
+    entry = replace(store.add(manifests.MANIFEST, manifest), platform=nowhere, annotations=about)
+    return replace(receipt, attachments={**receipt.attachments, KIND: entry})
+
+
+def _lists(repository: Repository, planned_tags: Sequence[str]) -> Iterator[Descriptor]:
+    seen: set[Descriptor] = set()
+    for tag in published.tags_to_search(repository, planned_tags):
+        root = repository.resolve(tag)
+        if root and root.is_list and root not in seen:
+            seen.add(root)
+            yield root
+
+
+def _offers_in(repository: Repository, attachment: Descriptor) -> Iterator[Offer]:
+    for statement in Manifest.read(repository, attachment).layers:
+        said = statement.annotations
+        if said.get("in-toto.io/predicate-type") == _PREDICATE and DIGEST.fullmatch(said.get(_DIGEST, "")):
+            yield Offer(repository, said.get(_FINGERPRINT, ""), said[_DIGEST], statement)
+
+
+def offers(repository: Repository, planned_tags: Sequence[str]) -> Iterator[Offer]:
+    """The records in a repository, the likeliest first. Requests are made only as the caller reads on."""
+    for root in _lists(repository, planned_tags):
+        for entry in manifests.entries(repository.manifest(root)):
+            if entry.annotations.get(published.ATTACHMENT) == KIND:
+                yield from _offers_in(repository, entry)
+
+
+def take(store: Store, offer: Offer) -> PackedLayer:
+    """Download a record, keep its audit note in the store, and return the layer that it describes."""
+    data = b"".join(offer.repository.blob(offer.statement))
+    damaged = Failure(f"the record {offer.statement.digest} in {offer.repository.name} is damaged.")
+    try:
+        predicate = manifests.decode(data, offer.statement.digest)["predicate"]
+        layer = PackedLayer(Descriptor.from_json(predicate["layer"]), predicate["diff_id"])
+        is_as_offered = (predicate["fingerprint"], layer.blob.digest) == (offer.fingerprint, offer.layer_digest)
+        if not (is_as_offered and DIGEST.fullmatch(layer.diff_id)):
+            raise damaged
+        if "audit" in predicate:
+            note = zlib.decompress(base64.b64decode(predicate["audit"]))
+            files.write_atomic(store.note(_AUDIT_NOTES, layer.blob.digest), note)
+    except (LookupError, TypeError, ValueError, AttributeError, zlib.error) as error:
+        raise damaged from error
+    return layer
+
+
+def content_for_audit(folder: Path, repository: Repository, receipt: Receipt) -> Content:
+    """Return an image of the registry in a form from which the audit downloads only the layers that have no record.
+
+    `folder` is an empty scratch folder, which must last as long as the result is read.
+    """
+    if KIND not in receipt.attachments:
+        return repository
+    store = Store(folder)
+    store.add(receipt.image.media_type, repository.manifest(receipt.image))
+    for blob in Manifest.read(repository, receipt.image).blobs:
+        store.references.add(blob.digest, repository.name)
+    for offer in _offers_in(repository, receipt.attachments[KIND]):
+        with suppress(Failure):  # without its record, a layer is read in full
+            take(store, offer)
+    return store

@@ -1,0 +1,46 @@
+"""List the files that an image takes from the user's folders, for `plan --files`."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from buildkit.errors import BadInput
+from buildkit.matrix.plan.images import Image
+from buildkit.project.context import Context
+from buildkit.project.selection import Selection
+from buildkit.recipes.ray import folders
+from buildkit.state import never_copied, render
+from buildkit.state.project import Project
+
+
+@dataclass(frozen=True, order=True)
+class Taken:
+    """One file or link that an image takes."""
+
+    path: str
+    """Where it lies, relative to the matrix's folder."""
+    size: int
+
+
+def _contexts(project: Project, image: Image) -> Iterable[Context]:
+    try:
+        return render.recipe_of(project, image).contexts.values()
+    except BadInput as error:
+        project.progress.warn(f"Only the project and the `files` of {image.id} are listed, because {error.cause}")
+    found = []
+    if image.application and image.ray:
+        found.append(folders.context_of(project, image.ray, image.application.folder))
+    if image.contents.files:
+        found.append(Context(lambda: project.root, tuple(image.contents.files), image.contents.ignore))
+    return found
+
+
+def files_of(project: Project, image: Image) -> list[Taken]:
+    """Return the files that the builder would get, in order. Those of a git source are not listed."""
+    root, around, found = project.root.resolve(), never_copied.of(project), set()
+    for context in _contexts(project, image):
+        selection = Selection(context, around)
+        for entry in () if selection.is_fetched else selection.entries.values():
+            if entry.status and not entry.is_folder:
+                found.add(Taken(os.path.relpath(selection.root / entry.name, root), entry.status.st_size))
+    return sorted(found)

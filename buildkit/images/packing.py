@@ -1,0 +1,150 @@
+"""Compress the layers that buildx exported, and put them into the store. We do that faster than BuildKit does."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from buildkit.registry import layers, manifests
+from buildkit.registry.compression import GZIP_MEMBERS, PIECE_BYTES, ZSTD_TYPE, Compression
+from buildkit.registry.manifests import Descriptor, Manifest
+from buildkit.state.store import Store
+from buildkit.util import files
+
+
+@dataclass(frozen=True)
+class PackedLayer:
+    """A compressed layer, with the digest of its tar."""
+
+    blob: Descriptor
+    diff_id: str
+
+
+def pack(store: Store, read: Callable[[int], bytes], compression: Compression, scratch: Path) -> PackedLayer:
+    """Compress the tar that `read` gives into the store. `scratch` is a folder from `store.scratch`."""
+    of_tar, of_blob, unfinished = hashlib.sha256(), hashlib.sha256(), scratch / "packed"
+
+    def pieces() -> Iterator[bytes]:
+        while piece := read(PIECE_BYTES):
+            of_tar.update(piece)
+            yield piece
+
+    with unfinished.open("wb") as out:
+        for chunk in compression.compress(pieces()):
+            of_blob.update(chunk)
+            out.write(chunk)
+    digest = f"sha256:{of_blob.hexdigest()}"
+    size = unfinished.replace(store.path(digest)).stat().st_size
+    return PackedLayer(Descriptor(compression.media_type, digest, size), f"sha256:{of_tar.hexdigest()}")
+
+
+class Packer:
+    """Takes in an exported OCI layout. It remembers what each tar became, so a layer is sent and compressed once."""
+
+    def __init__(
+        self, store: Store, base_layers: int | None, *, afresh: bool = False, compression: Compression = GZIP_MEMBERS
+    ) -> None:
+        """The base's layers stay as they are. If their number is not known, every gzip layer stays as it is."""
+        self._base_layers = base_layers
+        self._afresh = afresh
+        self._store = store
+        self._compression = compression
+        self._notes = store.root / ("packed" if compression is GZIP_MEMBERS else f"packed-{compression.name}")
+
+    def _known(self, digest: str) -> Descriptor | None:
+        if self._afresh:
+            return None
+        try:
+            packed, size = (self._notes / digest.removeprefix("sha256:")).read_text("ascii").split()
+            is_whole = self._store.path(packed).stat().st_size == int(size)
+        except (OSError, ValueError):
+            return None
+        return Descriptor(self._compression.media_type, packed, int(size)) if is_whole else None
+
+    def stub_known_blobs(self, layout: Path) -> None:
+        """buildx does not send a blob whose file is there already, so each known one gets an empty file."""
+        blobs = layout / "blobs" / "sha256"
+        blobs.mkdir(parents=True)
+        for note in self._notes.glob("[!.]*"):
+            if self._known(note.name):
+                (blobs / note.name).touch()
+            elif not self._afresh:
+                note.unlink(missing_ok=True)
+
+    def take_new_layer(self, exported: Store, layer: Descriptor, diff_id: str) -> Descriptor:
+        """The builder gives a layer from its cache in whatever compression it first had, so the tar decides."""
+        packed = self._known(diff_id)
+        if packed is None:
+            with layers.unpacked(exported, layer) as plain:
+                packed = pack(self._store, plain.read, self._compression, exported.root).blob
+        for digest in (diff_id, *([layer.digest] if layer.media_type == ZSTD_TYPE else [])):
+            files.write_atomic(self._notes / digest.removeprefix("sha256:"), f"{packed.digest} {packed.size}")
+        return packed
+
+    def take_base_layers(self, exported: Store, base: Sequence[PackedLayer]) -> list[Descriptor]:
+        """Move the base's layers in as they are. Only one that came as a plain tar is compressed."""
+        plain = (each for each in base if each.blob.media_type == manifests.LAYER)
+        compressed = {each.blob: self.take_new_layer(exported, each.blob, each.diff_id) for each in plain}
+        self._move_in(exported, {each.blob for each in base} - compressed.keys())
+        return [compressed.get(each.blob, each.blob) for each in base]
+
+    def _move_in(self, exported: Store, blobs: set[Descriptor]) -> None:
+        for blob in blobs:
+            exported.path(blob.digest).replace(self._store.path(blob.digest))
+
+    def _is_new(self, index: int, layer: Descriptor) -> bool:
+        if self._base_layers is None:
+            return layer.media_type in (manifests.LAYER, ZSTD_TYPE)
+        return layer.media_type == manifests.LAYER or index >= self._base_layers
+
+    def take_layout(self, layout: Path) -> list[Descriptor]:
+        """Store a layout's images with their new layers compressed, and return them with their provenance."""
+        exported = Store(layout)
+        found = exported.exported(layout)
+        images = {entry.digest: self._image(exported, entry) for entry in found if not entry.is_attachment}
+        attachments = [
+            self.take_provenance(exported, entry, images[entry.annotations[manifests.REFERENCE_DIGEST]])
+            for entry in found
+            if entry.is_attachment
+        ]
+        return [*images.values(), *attachments]
+
+    def _image(self, exported: Store, image: Descriptor) -> Descriptor:
+        manifest = Manifest.read(exported, image)
+        diff_ids, packed, unchanged = manifest.read_config(exported)["rootfs"]["diff_ids"], [], set()
+        for index, (layer, diff_id) in enumerate(zip(manifest.layers, diff_ids, strict=True)):
+            if self._is_new(index, layer):
+                packed.append(self.take_new_layer(exported, layer, diff_id))
+            else:
+                packed.append(layer)
+                unchanged.add(layer)
+        self._move_in(exported, unchanged)
+        config = self._store.add(manifest.config.media_type, exported.manifest(manifest.config))
+        made = self._store.add(manifests.MANIFEST, manifests.make_manifest(config, packed))
+        return replace(made, platform=image.platform)
+
+    def take_provenance(
+        self, exported: Store, entry: Descriptor, image: Descriptor, more: Mapping[str, Any] | None = None
+    ) -> Descriptor:
+        """Make BuildKit's provenance name `image` as its subject, and add `more` to its predicate."""
+        manifest = Manifest.read(exported, entry)
+        statements = [self._statement(exported, layer, image.digest, more) for layer in manifest.layers]
+        config = self._config(exported, manifest, statements)
+        made = self._store.add(manifests.MANIFEST, manifests.make_manifest(config, statements))
+        annotations = {**entry.annotations, manifests.REFERENCE_DIGEST: image.digest}
+        return replace(made, platform=entry.platform, annotations=annotations)
+
+    def _statement(self, exported: Store, layer: Descriptor, digest: str, more: Mapping[str, Any] | None) -> Descriptor:
+        statement = json.loads(exported.manifest(layer))
+        for subject in statement.get("subject") or ():
+            subject["digest"] = {"sha256": digest.removeprefix("sha256:")}
+        if more:
+            statement["predicate"] |= more
+        return replace(self._store.add(layer.media_type, manifests.encode(statement)), annotations=layer.annotations)
+
+    def _config(self, exported: Store, manifest: Manifest, statements: Sequence[Descriptor]) -> Descriptor:
+        config = manifest.read_config(exported)
+        config["rootfs"] = {"type": "layers", "diff_ids": [each.digest for each in statements]}
+        return self._store.add(manifest.config.media_type, manifests.encode(config))

@@ -1,0 +1,56 @@
+"""Check Ray manifests and Helm values as KubeRay will take them. A sound file gives no results."""
+
+from collections.abc import Iterator
+
+from buildkit.kuberay.check import clusters, placeholders, values
+from buildkit.kuberay.check.clusters import VALUES, Cluster
+from buildkit.kuberay.check.findings import Finding
+from buildkit.kuberay.check.images import Catalogue
+from buildkit.kuberay.check.placeholders import RENDER_FIRST
+from buildkit.kuberay.check.rules import (
+    cluster_spec,
+    containers,
+    entrypoints,
+    images,
+    releases,
+    resources,
+    serve_config,
+    tokens,
+)
+from buildkit.results import Result
+
+__all__ = ["LARGEST_FILE", "RENDER_FIRST", "Finding", "check_text"]
+
+LARGEST_FILE = 8 << 20
+
+
+def _findings(cluster: Cluster, catalogue: Catalogue, arch: str | None) -> Iterator[Finding]:
+    looked_up = [images.look_up(each, catalogue, arch) for each in (*cluster.groups, *cluster.companions)]
+    yield from (finding for _, finding in looked_up if finding)
+    for rule in resources.RULES:
+        yield from rule(cluster)
+    yield from serve_config.check(cluster)
+    if cluster.kind == VALUES:
+        yield from values.ignored(cluster.document)
+    if not cluster.groups:
+        return
+    for rule in (*cluster_spec.RULES, *containers.RULES):
+        yield from rule(cluster)
+    known = [facts for facts, _ in looked_up[: len(cluster.groups)]]
+    yield from images.container_order(cluster, catalogue)
+    yield from releases.mismatches(cluster, known)
+    yield from releases.stated_version(cluster, known)
+    yield from releases.problems(cluster, known)
+    yield from tokens.check(cluster, releases.ray_of(cluster, known[0]))
+    if known[0] and known[0].exists:
+        yield from entrypoints.check(cluster, catalogue)
+
+
+def check_text(text: str, name: str, catalogue: Catalogue, arch: str | None) -> tuple[int, list[Result]]:
+    """How many clusters the text holds, and what is wrong with them."""
+    documents = placeholders.parse(text, name)
+    found = [cluster for document in documents for cluster in clusters.find(document)]
+    findings = [finding for document in documents for finding in clusters.unread(document)]
+    findings += [finding for cluster in found for finding in _findings(cluster, catalogue, arch)]
+    ordered = sorted(dict.fromkeys(findings), key=lambda finding: finding.line)
+    return len(found), [finding.result(name) for finding in ordered]

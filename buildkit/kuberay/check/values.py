@@ -1,0 +1,120 @@
+"""Values of KubeRay's `ray-cluster` chart, read as the chart reads them: into the spec of a RayCluster."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from buildkit.kuberay.check.documents import dig, entries, is_true, items, text
+from buildkit.kuberay.check.findings import Finding
+from buildkit.util.yamlfile import Map, Seq, Text, line_of
+
+_DEFAULT_REPOSITORY = "rayproject/ray"
+_WORKER = {"groupName": "workergroup", "replicas": "1", "minReplicas": "1", "maxReplicas": "5"}
+# The chart's own values hold this group, switched off.
+_SMALL_GROUP = {"disabled": "true", "replicas": "0", "minReplicas": "0", "maxReplicas": "5"}
+_CLUSTER_KEYS = ("rayVersion", "enableInTreeAutoscaling", "autoscalerOptions")
+_POD_KEYS = (
+    *("initContainers", "nodeSelector", "affinity", "restartPolicy", "volumes"),
+    *("serviceAccountName", "priorityClassName", "runtimeClassName"),
+)
+_NO_AUTH_OPTIONS = "Give the token through common.containerEnv, or write a RayCluster."
+_NO_PROBES = "Write a RayCluster to set probes."
+_IGNORED_AT_THE_TOP = {"authOptions": _NO_AUTH_OPTIONS, **dict.fromkeys(_CLUSTER_KEYS, "Move it under head.")}
+_IGNORED_IN_A_GROUP = {
+    "authOptions": _NO_AUTH_OPTIONS,
+    "env": "Name it containerEnv.",
+    "livenessProbe": _NO_PROBES,
+    "readinessProbe": _NO_PROBES,
+}
+
+
+def _at(near: Any, value: Any) -> Any:
+    """A value that the chart makes, as if it stood at the line of `near`."""
+    made: Map | Seq | Text
+    if value is None or isinstance(value, Map | Seq | Text):
+        return value
+    if isinstance(value, dict):
+        made = Map({key: _at(near, each) for key, each in value.items() if each is not None})
+    elif isinstance(value, list):
+        made = Seq(_at(near, each) for each in value)
+    else:
+        made = Text(value)
+    made.line = line_of(near)
+    return made
+
+
+def are_values(document: Any) -> bool:
+    """Whether a document sets anything that is peculiar to the chart."""
+    if dig(document, "kind"):
+        return False
+    has_groups = any(entries(document, key) for key in ("head", "worker", "additionalWorkerGroups"))
+    return has_groups or bool(text(document, "image", "tag") or items(document, "common", "containerEnv"))
+
+
+def _image(values: Any, group: Any) -> Any:
+    """A group's own `image` takes nothing from the top one. None is the chart's default tag."""
+    if own := dig(group, "image"):
+        tag = text(own, "tag")
+        return _at(tag or own, f"{text(own, 'repository') or ''}:{tag or ''}")
+    tag = text(values, "image", "tag")
+    return _at(tag, f"{text(values, 'image', 'repository') or _DEFAULT_REPOSITORY}:{tag}") if tag else None
+
+
+def _group(values: Any, group: Any, container_name: str, *, has_defaults: bool) -> dict[str, Any]:
+    container = {
+        "name": container_name,
+        "image": _image(values, group),
+        "env": items(values, "common", "containerEnv") + items(group, "containerEnv"),
+        **{key: dig(group, key) for key in ("envFrom", "resources", "securityContext", "volumeMounts")},
+    }
+    if has_defaults and "volumeMounts" not in entries(group):
+        container["volumeMounts"] = [{"name": "log-volume", "mountPath": "/tmp/ray"}]
+    pod = {key: dig(group, key) for key in _POD_KEYS}
+    return {
+        "rayStartParams": {**entries(group, "rayStartParams"), **entries(group, "initArgs")},
+        "template": {"spec": pod | {"containers": [container, *items(group, "sidecarContainers")]}},
+    }
+
+
+def _workers(values: Any) -> Iterator[Any]:
+    listed = [(dig(values, "worker"), _WORKER)]
+    for name, group in entries(values, "additionalWorkerGroups").items():
+        if group is not None:
+            defaults = _SMALL_GROUP if name == "smallGroup" else {}
+            listed.append((_at(group, {**entries(group), "groupName": name}), defaults))
+    for own, defaults in listed:
+        group = _at(own or values, defaults | entries(own))
+        if not is_true(group, "disabled"):
+            settings = {key: dig(group, key) for key in _WORKER}
+            if settings["maxReplicas"] == "0":  # to the chart's `default`, zero is not set
+                del settings["maxReplicas"]
+            yield _at(group, settings | _group(values, group, "ray-worker", has_defaults=bool(defaults)))
+
+
+def as_spec(values: Any) -> Any:
+    """The chart has a head and the group `worker`, whether or not the values mention them."""
+    head = dig(values, "head")
+    spec = {
+        **{key: dig(head, key) for key in _CLUSTER_KEYS},
+        "headGroupSpec": _at(head or values, _group(values, head, "ray-head", has_defaults=True)),
+        "workerGroupSpecs": list(_workers(values)),
+    }
+    if is_true(values, "gcsFaultTolerance", "enabled"):
+        spec["gcsFaultToleranceOptions"] = dig(values, "gcsFaultTolerance")
+    return _at(values, spec)
+
+
+def ignored(values: Any) -> Iterator[Finding]:
+    """Keys that look as if they did something."""
+    more = entries(values, "additionalWorkerGroups")
+    groups = {"head": dig(values, "head"), "worker": dig(values, "worker")}
+    groups |= {f"additionalWorkerGroups.{name}": group for name, group in more.items()}
+    places = [("", values, _IGNORED_AT_THE_TOP)]
+    places += [(f"{path}.", group, _IGNORED_IN_A_GROUP) for path, group in groups.items()]
+    for path, mapping, remedies in places:
+        for key in entries(mapping):
+            if key in remedies:
+                detail = f"the ray-cluster chart, up to 1.7.0, does not read {path}{key}"
+                yield Finding(line_of(key), "values-ignored", "warned", detail, remedies[key])
+    if (small := entries(more, "smallGroup")) and "disabled" not in small:
+        detail = "the chart's own values disable smallGroup, so it makes no such group"
+        yield Finding(line_of(more, ["smallGroup"]), "values-ignored", "warned", detail, "Add disabled: false.")

@@ -1,0 +1,81 @@
+"""The rules that take files out of a build context: .dockerignore files, `ignore`, and our own files."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from buildkit.project import git_files
+from buildkit.project.candidates import Entry
+from buildkit.project.context import Context
+from buildkit.project.ignore import DockerIgnore, GitIgnore
+from buildkit.project.outputs import Outputs
+
+
+class IgnoreRules:
+    """What the user's .dockerignore files and the matrix's `ignore` leave out of one context."""
+
+    def __init__(self, context: Context, root: Path) -> None:
+        self._root = root
+        self._patterns = context.ignore
+        self._docker: list[tuple[Path, str, DockerIgnore]] = []
+        for folder in (root, *context.above) if context.dockerignore else ():
+            rules = DockerIgnore(folder)
+            if not rules.is_empty:
+                self._docker.append((folder, "" if folder == root else f"{root.relative_to(folder)}/", rules))
+
+    def dockerignore_against(self, name: str) -> Path | None:
+        """Return the .dockerignore file that leaves out this name, if one does."""
+        for folder, prefix, rules in self._docker:
+            if rules.ignores((prefix + name).removesuffix("/") or "."):
+                return folder / ".dockerignore"
+        return None
+
+    def hides_source(self, entry: Entry) -> bool:
+        """Whether a .dockerignore leaves out the place that a link has brought this entry from."""
+        source = Path(entry.source)
+        return any(
+            source.is_relative_to(top) and rules.ignores(source.relative_to(top)) for top, _, rules in self._docker
+        )
+
+    def worth_entering(self, folders: Sequence[Entry]) -> list[Entry]:
+        """Return the folders in which something may be wanted."""
+        ignored = self._matching([], [folder.name for folder in folders])
+        return [
+            folder
+            for folder in folders
+            if folder.name not in ignored
+            and not any(rules.ignores_all_in(prefix + folder.name) for _, prefix, rules in self._docker)
+        ]
+
+    def ignored(self, files: Sequence[str], folders: Sequence[str]) -> set[str]:
+        """Return those of the names that are left out."""
+        found = self._matching(files, folders)
+        if self._docker:
+            found.update(name for name in (*files, *folders) if name not in found and self.dockerignore_against(name))
+        return found
+
+    def _matching(self, files: Sequence[str], folders: Sequence[str]) -> set[str]:
+        if not self._patterns or not (files or folders):
+            return set()
+        if git_files.is_installed():
+            return git_files.matching(self._patterns, files, folders)
+        rules = GitIgnore.of(self._root, self._patterns)
+        found = {name for name in files if rules.ignores(self._root / name, is_folder=False)}
+        return found | {name for name in folders if rules.ignores(self._root / name, is_folder=True)}
+
+
+class OwnFiles:
+    """The files that are about an image and never in it: matrices, deploy files, our state and our reports."""
+
+    def __init__(self, outputs: Outputs, withheld: Sequence[Path], root: Path) -> None:
+        self._outputs = outputs
+        self._inodes = outputs.inodes()
+        # A context can itself lie in the state's folder or in a generated one.
+        self._paths = {str(path) for path in (*withheld, *outputs.folders) if not root.is_relative_to(path)}
+        self._prefixes = tuple(f"{path}/" for path in self._paths)
+
+    def holds(self, entry: Entry) -> bool:
+        """Whether the entry is one of them, or lies in one."""
+        if entry.source in self._paths or entry.source.startswith(self._prefixes):
+            return True
+        may_be_output = entry.status is not None and entry.status.st_ino in self._inodes
+        return may_be_output and self._outputs.holds(Path(entry.source))

@@ -1,0 +1,88 @@
+"""The layers of `models`. Each is made from its own pin alone, so all architectures and images share it."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from buildkit.errors import BadInput
+from buildkit.lock import model_access, model_pins
+from buildkit.lock.files import AnyLock
+from buildkit.matrix.plan.images import Image
+from buildkit.recipes import templating
+from buildkit.util import files
+
+_HOME = "/home/ray"
+_DOWNLOAD_MODULE = Path(model_pins.__file__).with_name("download.py")
+# The first four are links in the base, which a layer's folder would replace. The runtime mounts over the others.
+_SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib64", "dev", "proc", "sys")
+
+
+@dataclass(frozen=True)
+class ModelLayer:
+    """One model's stage in the Dockerfile."""
+
+    name: str
+    size: int
+    """The bytes of its files."""
+    listing_text: str
+    """All that decides the layer, as steps/model_layer.py reads it."""
+    secrets: tuple[str, ...]
+    """The ids of the secrets that its step may read."""
+
+    @property
+    def listing(self) -> str:
+        """The path of that text, beside the Dockerfile."""
+        return f"models/{self.name}.json"
+
+
+def _short_name(path: str) -> str:
+    return "-".join(["model", *re.findall(r"[a-z0-9]+", PurePosixPath(path).name.lower()[:40])])
+
+
+def _url_secret(key: str) -> str:
+    return f"model-url-{key}"
+
+
+def _owned_folder(path: str, workdir: str | None) -> str:
+    """A layer restates the folders above its files, so it must leave the home and the working folder to the user."""
+    return next((top for top in (_HOME, workdir) if top and PurePosixPath(path).is_relative_to(top)), path)
+
+
+def layers_of(image: Image, lock: AnyLock) -> list[ModelLayer]:
+    """A layer for each model of the lock."""
+    pins = model_pins.read(lock.lists)
+    uses = Counter(map(_short_name, pins))
+    layers = []
+    for path, pin in pins.items():
+        if (top := PurePosixPath(path).parts[1]) in _SYSTEM_FOLDERS:
+            raise BadInput(f"{image.id}: the model {path} cannot lie under /{top}.", "Put it under /opt/models.")
+        name = _short_name(path)
+        if uses[name] > 1:
+            name += f"-{files.hash_value(path)[:6]}"
+        listing = {"path": path, "owned": _owned_folder(path, image.contents.workdir), **pin.to_json()}
+        secrets = (_url_secret(pin.url),) if pin.url else ("HF_ENDPOINT", "HF_TOKEN")
+        layers.append(ModelLayer(name, pin.size, json.dumps(listing, indent=2, sort_keys=True) + "\n", secrets))
+    return layers
+
+
+def files_of(layers: Sequence[ModelLayer]) -> dict[str, str]:
+    """The files that these layers need beside the Dockerfile."""
+    if not layers:
+        return {}
+    steps = templating.steps(["model_layer.py"]) | {"steps/download.py": _DOWNLOAD_MODULE.read_text("utf-8")}
+    return steps | {layer.listing: layer.listing_text for layer in layers}
+
+
+def secrets_of(image: Image) -> dict[str, str]:
+    """The URLs and the token that this machine has. A missing one is no error, since the layer may be reused."""
+    models = image.contents.models.values()
+    secrets = {}
+    for url in (model.url for model in models if model.url):
+        if not model_access.unset_variables(url):
+            secrets[_url_secret(model_pins.url_key(url))] = model_access.filled_url(url)
+    if any(model.huggingface for model in models):
+        secrets |= {"HF_ENDPOINT": model_access.hub_endpoint(), "HF_TOKEN": model_access.hub_token()}
+    return {name: value for name, value in secrets.items() if value}

@@ -1,0 +1,83 @@
+"""Group a lock's wheels into layers: one for each large wheel, and a few for the rest. Only the lock decides."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from buildkit.lock import entries, files
+from buildkit.lock.entries import Entry
+from buildkit.lock.files import AnyLock
+from buildkit.recipes.protocol import LayerSpec
+from buildkit.recipes.ray.source_layers import wheel_layers
+from buildkit.util.arch import ARCHITECTURES, MACHINE
+
+# These three decide the layers of every lock with `packing: 3`, and so its digests.
+LARGE_WHEEL_BYTES = 32_000_000
+MOST_LARGE_WHEELS = 24
+EXTRA_GROUPS = 4
+
+
+@dataclass(frozen=True)
+class WheelGroup:
+    """The wheels of one layer."""
+
+    name: str
+    entries: Sequence[Entry]
+    is_large: bool = False
+
+    @property
+    def list_name(self) -> str:
+        """The file beside the Dockerfile that lists these wheels."""
+        return f"requirements-{self.name}.txt"
+
+    @property
+    def listing(self) -> str:
+        return entries.listing(self.entries)
+
+    def layer(self, lock: AnyLock) -> LayerSpec:
+        """Its layer, which an architecture leaves out if it gets none of the wheels."""
+        sizes = {}
+        for arch in ARCHITECTURES:
+            known = lock.wheel_sizes(arch)
+            if names := [entry.name for entry in self.entries if entry.applies_to(MACHINE[arch])]:
+                sizes[arch] = sum(known.get(name, 0) for name in names)
+        return LayerSpec(self.name, sizes, frozenset(ARCHITECTURES).difference(sizes), self.is_large)
+
+
+def _large_wheels(lock: AnyLock) -> list[str]:
+    """The largest wheels that the budget allows, in the order of their names."""
+    by_arch = [lock.wheel_sizes(arch) for arch in ARCHITECTURES]
+    names = {entry.name for entry in lock.entries([files.DEPENDENCIES, files.EXTRA])}
+    size = {name: max(sizes.get(name, 0) for sizes in by_arch) for name in names}
+    large = sorted((name for name in names if size[name] >= LARGE_WHEEL_BYTES), key=lambda name: (-size[name], name))
+    return sorted(large[:MOST_LARGE_WHEELS])
+
+
+def _group_number(name: str) -> int:
+    """A package's group follows from its name, so adding or moving one package changes one layer."""
+    return hashlib.sha256(name.encode()).digest()[0] % EXTRA_GROUPS + 1
+
+
+def _own_layers(listed: Sequence[Entry], large: Sequence[str]) -> list[WheelGroup]:
+    return [WheelGroup(f"wheel-{name}", [each for each in listed if each.name == name], True) for name in large]
+
+
+def wheel_groups(lock: AnyLock) -> list[WheelGroup]:
+    """The layers of wheels, in the image's order. Those that a small change to the lock replaces come last."""
+    if lock.resolved.get("packing") != files.BY_PACKAGE:
+        return [WheelGroup(name, lock.entries([f"requirements-{name}.txt"])) for name in wheel_layers(lock)]
+    large = _large_wheels(lock)
+    dependencies, extra = lock.entries([files.DEPENDENCIES]), lock.entries([files.EXTRA])
+    small_dependencies = [each for each in dependencies if each.name not in large]
+    # The lock's own list has the plain name, so a part of that list needs another.
+    name = "dependencies" if small_dependencies == dependencies else "dependencies-small"
+    groups = [
+        *_own_layers(dependencies, large),
+        WheelGroup(name, small_dependencies),
+        WheelGroup("ray", lock.entries([files.RAY])),
+        *_own_layers(extra, large),
+    ]
+    for number in range(1, EXTRA_GROUPS + 1):
+        members = [each for each in extra if each.name not in large and _group_number(each.name) == number]
+        groups.append(WheelGroup(f"extra-{number}", members))
+    return [group for group in groups if group.entries]

@@ -1,0 +1,287 @@
+"""HTTP to one registry: TLS, Basic and Bearer authentication, timeouts and bounded retries."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cached_property
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+from urllib.request import parse_http_list, parse_keqv_list
+
+import requests
+
+from buildkit.errors import Failure
+from buildkit.registry import credentials
+from buildkit.registry.reference import HUB, is_loopback
+from buildkit.registry.session import Session, origin
+from buildkit.util import settings, tasks
+
+_TRANSIENT = (408, 429, 500, 502, 503, 504)
+_CONCLUSIVE = tuple(status for status in range(200, 600) if status not in _TRANSIENT)
+_LONGEST_WAIT = 120.0
+_TRY_AGAIN = "The registry is busy or failing. Run the command again: it goes on where it stopped."
+
+
+class RegistryError(Failure):
+    """The registry refused, or could not be reached; `status` is None in the second case."""
+
+    def __init__(self, cause: str, remedy: str, status: int | None = None) -> None:
+        super().__init__(cause, remedy)
+        self.status = status
+        self.retry_after: str | None = None
+        self.codes: tuple[str, ...] = ()
+        """The error codes in the registry's answer, such as MANIFEST_BLOB_UNKNOWN."""
+
+
+class _TokenServerBusy(requests.ConnectionError):
+    """The token server gave an answer that is worth another try."""
+
+
+class LoginRefused(RegistryError):
+    """The user name or password is wrong, whatever the repository."""
+
+
+@dataclass(frozen=True)
+class Retries:
+    """How often, and how patiently, a request is tried."""
+
+    attempts: int = 6
+    first_wait: float = 0.5
+    timeout: tuple[float, float] = (15, 180)  # to connect; between bytes
+
+    @property
+    def patience(self) -> float:
+        """The seconds that all waits between the tries add up to."""
+        return sum(map(self.wait, range(self.attempts - 1)))
+
+    def wait(self, attempt: int, retry_after: str | None = None) -> float:
+        """What the registry asked for, in seconds or as a date; else twice as long each time."""
+        seconds: float = self.first_wait * 2**attempt
+        if retry_after and retry_after.strip().isdecimal():
+            seconds = float(retry_after)
+        elif retry_after:
+            try:
+                seconds = (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds()
+            except (ValueError, TypeError):
+                return seconds
+        return min(max(seconds, 0), _LONGEST_WAIT)
+
+
+QUICK = Retries(attempts=2, first_wait=0.2, timeout=(5, 30))
+
+
+def _carries_login(response: requests.Response) -> bool:
+    sent = response.request
+    is_grant = isinstance(sent.body, str) and "refresh_token=" in sent.body
+    return is_grant or str(sent.headers.get("Authorization", "")).startswith("Basic ")
+
+
+def _may_be_plain(host: str) -> bool:
+    return is_loopback(host) or host in settings.insecure_registries()
+
+
+class Transport:
+    """The connections and tokens of one host."""
+
+    def __init__(self, host: str, retries: Retries) -> None:
+        self.host = host
+        self.retries = retries
+        self._session = Session(host)
+        self._root = f"https://{'registry-1.docker.io' if host == HUB else host}"
+        self._settled = not _may_be_plain(host)
+        self._scheme_lock = threading.Lock()
+        self._challenge = ""
+        self._tokens: dict[str, tuple[str, float]] = {}
+        self._token_lock = threading.Lock()
+
+    @cached_property
+    def _login(self) -> credentials.Login | None:
+        return credentials.find(self.host)
+
+    @property
+    def is_plain(self) -> bool:
+        return self._root.startswith("http:")
+
+    @property
+    def has_login(self) -> bool:
+        return self._login is not None
+
+    @property
+    def creates_on_token(self) -> bool:
+        """Quay, known by its token server's path, creates a repository as soon as a push token is asked for."""
+        return '/v2/auth"' in self._challenge
+
+    def why_no_registry(self) -> str | None:
+        """What the host says, if it is not what a registry says. This needs no login."""
+        try:
+            answer = self.request("GET", "/v2/", "", expect=_CONCLUSIVE, anonymous=True)
+        except RegistryError as error:
+            if error.status in _TRANSIENT:
+                return None
+            raise
+        kind, status = answer.headers.get("Content-Type", ""), answer.status_code
+        signs = (
+            "Docker-Distribution-Api-Version" in answer.headers,
+            status == 401 and "WWW-Authenticate" in answer.headers,
+            status == 200 and (answer.content.strip() == b"{}" or not (answer.content or "html" in kind)),
+            status in (401, 403) and b'"errors"' in answer.content,
+            status == 404 and not (answer.content or "Server" in answer.headers),  # a gateway to repositories alone
+        )
+        server = f" as {answer.headers['Server'][:60]}" if "Server" in answer.headers else ""
+        return None if any(signs) else f"it answers GET /v2/ with {status}{server}"
+
+    def request(
+        self,
+        method: str,
+        url: str,
+        scope: str,
+        *,
+        expect: tuple[int, ...],
+        headers: Mapping[str, str] | None = None,
+        body: bytes | Callable[[], Any] | None = None,
+        stream: bool = False,
+        attempts: int | None = None,
+        anonymous: bool = False,
+    ) -> requests.Response:
+        """Send until the status is in `expect`. A body that is a function is made anew for each try."""
+        attempts = attempts or self.retries.attempts
+        what = f"{method} {self.host}{urlsplit(url).path}"
+        attempt = challenges = 0
+        while True:
+            try:
+                response = self._send(method, url, None if anonymous else scope, headers or {}, body, stream)
+                if response.status_code in expect:
+                    return response
+                error = self._refusal(what, response)
+                error.retry_after = response.headers.get("Retry-After")
+                if response.status_code == 401 and challenges < 3 and self._learn(response, scope):
+                    challenges += 1
+                    continue
+            except requests.RequestException as cause:
+                error = self._unreachable(what, cause)
+            attempt += 1
+            if attempt >= attempts or not is_transient(error):
+                raise error
+            tasks.pause(self.retries.wait(attempt - 1, error.retry_after))
+
+    def _send(
+        self, method: str, url: str, scope: str | None, headers: Mapping[str, str], body: Any, stream: bool
+    ) -> requests.Response:
+        self._settle_scheme()
+        url = urljoin(self._root, url)
+        if scope is not None and origin(url) == origin(self._root) and (authorization := self._authorization(scope)):
+            headers = {**headers, "Authorization": authorization}
+        return self._http(method, url, headers=headers, data=body() if callable(body) else body, stream=stream)
+
+    def _http(self, method: str, url: str, **options: Any) -> requests.Response:
+        host = urlsplit(url).netloc
+        if url.startswith("http:") and not _may_be_plain(host):
+            remedy = f"Serve it over HTTPS, or allow that with RAY_BUILDKIT_INSECURE_REGISTRIES={host}."
+            raise RegistryError(f"{self.host} points to plain HTTP at {host}.", remedy, 400)
+        if is_loopback(host):
+            options["proxies"] = {"http": "", "https": "", "all": ""}
+        options["timeout"] = self.retries.timeout
+        return tasks.abandonable(lambda: self._session.request(method, url, **options))
+
+    def _settle_scheme(self) -> None:
+        """Where plain HTTP is allowed, use it only if the server does not speak TLS."""
+        with self._scheme_lock:  # one thread asks for all
+            if self._settled:
+                return
+            plain = f"http://{self.host}"
+            try:
+                self._http("GET", f"https://{self.host}/v2/")
+            except requests.RequestException as error:
+                # A TLS server answers plain HTTP with 400, or not at all.
+                if "CERTIFICATE_VERIFY_FAILED" in str(error) or self._http("GET", f"{plain}/v2/").status_code == 400:
+                    raise
+                self._root = plain
+            self._settled = True
+
+    def _learn(self, response: requests.Response, scope: str) -> bool:
+        """Take the challenge of a 401; False where trying again cannot help."""
+        self._challenge = response.headers.get("WWW-Authenticate", "")
+        self._tokens.pop(scope, None)
+        if self._challenge.lower().startswith("basic"):
+            return self._login is not None and "Authorization" not in response.request.headers
+        return self._challenge.lower().startswith("bearer")
+
+    def _authorization(self, scope: str) -> str | None:
+        kind, _, parameters = self._challenge.partition(" ")
+        if kind.lower() != "bearer":
+            return self._login.basic if kind and self._login else None
+        with self._token_lock:
+            token, expires = self._tokens.get(scope, ("", 0))
+            if time.monotonic() >= expires:
+                token, expires = self._tokens[scope] = self._fetch_token(
+                    parse_keqv_list(parse_http_list(parameters)), scope
+                )
+        return f"Bearer {token}"
+
+    def _fetch_token(self, challenge: Mapping[str, Any], scope: str) -> tuple[str, float]:
+        realm, login = challenge.get("realm") or "", self._login
+        query = {"service": challenge.get("service"), "client_id": "ray-buildkit"}
+        if login and login.username == credentials.IDENTITY_USER:
+            grant = {"grant_type": "refresh_token", "refresh_token": login.secret, "scope": scope}
+            response = self._http("POST", realm, data=query | grant, allow_redirects=False)
+        else:
+            headers = {"Authorization": login.basic} if login else {}
+            response = self._http("GET", realm, params=query | {"scope": scope.split()}, headers=headers)
+        if response.status_code in _TRANSIENT:
+            tasks.pause(self.retries.wait(0, response.headers.get("Retry-After")))
+            raise _TokenServerBusy
+        if response.status_code != 200:
+            raise self._refusal(f"the token server of {self.host}", response)
+        answer = response.json()
+        lifetime = float(answer.get("expires_in") or 60)
+        return answer.get("token") or answer.get("access_token") or "", time.monotonic() + lifetime * 0.8
+
+    def _refusal(self, what: str, response: requests.Response) -> RegistryError:
+        status = response.status_code
+        try:
+            errors = response.json()["errors"]
+            said = "; ".join(f"{e['code']}: {e.get('message', '')}" for e in errors)
+            codes = tuple(str(e["code"]) for e in errors)
+        except (ValueError, KeyError, TypeError):
+            said, codes = response.reason or "", ()
+        secrets = [token for token, _ in self._tokens.values()]
+        if self._challenge and self._login:
+            secrets += [self._login.secret, self._login.basic.removeprefix("Basic ")]
+        for secret in filter(None, secrets):
+            said = said.replace(secret, "***")
+        cause = f"{what} answered {status} ({said[:300]})"
+        if status == 401 and self._login and _carries_login(response):
+            remedy = f"Run `docker login {self.host}` again."
+            return LoginRefused(f"{cause}: the password or token of {self._login.username} is wrong.", remedy, status)
+        if status in (401, 403):
+            remedy = f"Run `docker login {self.host}` with an account that may use this repository."
+        elif status in _TRANSIENT:
+            remedy = _TRY_AGAIN
+        else:
+            remedy = "Check the repository's name and settings in the registry."
+        error = RegistryError(f"{cause}.", remedy, status)
+        error.codes = codes
+        return error
+
+    def _unreachable(self, what: str, cause: requests.RequestException) -> RegistryError:
+        if isinstance(cause, _TokenServerBusy):
+            return RegistryError(f"{what} got no answer (its token server is busy or failing).", _TRY_AGAIN)
+        # The exception's own text holds the URL, whose query may be signed.
+        text = str(cause)
+        if "CERTIFICATE_VERIFY_FAILED" in text:
+            remedy = f"Set SSL_CERT_FILE to its CA, or copy that to /etc/docker/certs.d/{self.host}/ca.crt."
+            return RegistryError(f"the certificate of {self.host} is not trusted.", remedy, 495)
+        if isinstance(cause, requests.exceptions.SSLError) and "WRONG_VERSION" in text:
+            remedy = f"If it speaks plain HTTP, set RAY_BUILDKIT_INSECURE_REGISTRIES={self.host}."
+            return RegistryError(f"{self.host} does not speak TLS.", remedy, 497)
+        reasons = ("Connection refused", "Connection reset", "timed out", "Failed to resolve")
+        reason = next((reason for reason in reasons if reason in text), type(cause).__name__)
+        return RegistryError(f"{what} got no answer ({reason}).", "Check the address, and that it is running.")
+
+
+def is_transient(error: RegistryError) -> bool:
+    """Whether trying again may help."""
+    return error.status is None or error.status in _TRANSIENT

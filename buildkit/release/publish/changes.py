@@ -1,0 +1,153 @@
+"""What publishing would do to each tag. This only reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from buildkit.matrix.plan import tags
+from buildkit.matrix.plan.images import Image
+from buildkit.registry import manifests
+from buildkit.registry.manifests import Descriptor
+from buildkit.registry.registry import Repository
+from buildkit.release.publish import lists
+from buildkit.state.receipts import Receipt
+from buildkit.util import tasks, versions
+
+Action = Literal["new", "unchanged", "moving", "kept"]
+Rule = Literal["fixed", "exact", "follows", "moving"]
+
+
+@dataclass(frozen=True)
+class Change:
+    """What is to become of one tag."""
+
+    tag: str
+    action: Action
+    """`kept` is a tag that holds, or whose twin holds, a newer version or revision than ours."""
+    before: str | None
+    data: bytes
+    """The list that the tag is to hold."""
+    rule: Rule = "exact"
+    """When the tag may change: `fixed` never, `exact` with --overwrite, `follows` now, since it holds an earlier
+    revision, and `moving` with each newer version."""
+    is_earlier: bool = False
+    """Whether `data` is what a tag held before, which this one is to keep."""
+    is_conflict: bool = False
+    """Whether the tag would have to move and may not, which holds its whole image back."""
+
+    @property
+    def digest(self) -> str:
+        return manifests.digest_of(self.data)
+
+    @property
+    def writes(self) -> bool:
+        return self.action in ("new", "moving")
+
+    def to_json(self) -> dict[str, Any]:
+        after = self.before if self.action == "kept" else self.digest
+        conflict = {"conflict": True} if self.is_conflict else {}
+        return {"tag": self.tag, "action": self.action, "before": self.before, "digest": after, **conflict}
+
+
+def _version_under(repository: Repository, root: Descriptor | None) -> str | None:
+    """Only a release or a nightly counts: `latest` may hold a commit that was once taken for a version."""
+    version = lists.version_of(repository, root) if root else None
+    return version if version and (versions.final(version) or versions.is_nightly(version)) else None
+
+
+def holds_newer(repository: Repository, image: Image, tag: str, held: Descriptor | None) -> str | None:
+    """What a tag or its twin holds, if that is a later revision or, for a moving tag, a newer version."""
+    if image.is_fixed(tag) or (image.revision is None and not tags.is_moving(tag)):
+        return None
+    for root in (held, repository.resolve(tags.twin(tag))):
+        version = _version_under(repository, root) if tags.is_moving(tag) else None
+        if version and versions.is_newer(version, image.version):
+            return version
+        if (revision := lists.revision_of(repository, root, image) or 0) > (image.revision or 0):
+            return f"{image.version}-r{revision}"
+    return None
+
+
+def left_behind(repository: Repository, image: Image, tag: str) -> str | None:
+    """A warning, if the image lacks an architecture and so cannot take a moving tag's twin along."""
+    twin = tags.twin(tag)
+    if not tags.is_moving(tag) or twin in image.tag_platforms:
+        return None
+    version = _version_under(repository, repository.resolve(twin))
+    if version in (None, image.version):
+        return None
+    return f"{tag} is {image.version}, but {twin} is still {version}: this image is for {image.architectures[0]} alone"
+
+
+def holds_same(repository: Repository, root: Descriptor, data: bytes) -> bool:
+    """Whether a tag's content serves as this list."""
+    if root.digest == manifests.digest_of(data):
+        return True
+    if not (root.is_list and lists.serves_as(repository.manifest(root), data)):
+        return False
+    return not lists.has_lost_attachment(repository, repository.manifest(root), data)
+
+
+def _rule(repository: Repository, image: Image, tag: str, root: Descriptor | None) -> Rule:
+    if tags.is_moving(tag):
+        return "moving"
+    if image.is_fixed(tag):
+        return "fixed"
+    held = lists.revision_of(repository, root, image) if image.revision else None
+    return "follows" if held is not None and held < (image.revision or 0) else "exact"
+
+
+def _changes(
+    repository: Repository,
+    image: Image,
+    receipts: Mapping[str, Receipt],
+    platforms: Mapping[str, tuple[str, ...]],
+    origin: Mapping[str, str] | None,
+) -> list[Change]:
+    held = dict(zip(platforms, tasks.each(repository.resolve, platforms, limit=4), strict=True))
+    wanted = {archs: lists.make(image, [receipts[arch] for arch in archs], origin) for archs in set(platforms.values())}
+
+    def is_unchanged(tag: str, root: Descriptor) -> bool:
+        data = wanted[platforms[tag]]
+        if image.is_fixed(tag) and root.is_list:  # it cannot gain an attachment
+            published = repository.manifest(root)
+            has_same_images = lists.children(published) == lists.children(data)
+            return has_same_images and not lists.has_lost_attachment(repository, published, data)
+        return holds_same(repository, root, data)
+
+    same = {tag: repository.manifest(root) for tag, root in held.items() if root and is_unchanged(tag, root)}
+    # A new spelling joins the list that its siblings hold, so that all of them share one digest.
+    settled = dict(wanted)
+    for tag, data in reversed(same.items()):
+        if lists.serves_as(data, wanted[platforms[tag]]):
+            settled[platforms[tag]] = data
+    changes = []
+    for tag, root in held.items():
+        action: Action = "unchanged" if tag in same else "new" if root is None else "moving"
+        if action != "unchanged" and holds_newer(repository, image, tag, root):
+            action = "kept"
+        data, rule = same.get(tag) or settled[platforms[tag]], _rule(repository, image, tag, root)
+        changes.append(Change(tag, action, root.digest if root else None, data, rule))
+    return changes
+
+
+def _keeping(repository: Repository, image: Image, change: Change) -> Change | None:
+    """Before a tag first follows a revision, what it holds is given -r0."""
+    root, tag = repository.resolve(change.tag), tags.revised(change.tag, 0)
+    if root is None or lists.revision_of(repository, root, image) != 0 or repository.resolve(tag):
+        return None
+    return Change(tag, "new", None, repository.manifest(root), "fixed", is_earlier=True)
+
+
+def plan_changes(
+    repository: Repository, image: Image, receipts: Mapping[str, Receipt], origin: Mapping[str, str] | None = None
+) -> list[Change]:
+    """A change for each of the image's tags, the most exact first, and then those that keep revision 0."""
+    platforms = image.tag_platforms
+    changes = _changes(repository, image, receipts, platforms, origin)
+    if image.revision == 0:  # in a checkout that later revisions have overtaken, the image's own tags are -r0
+        overtaken = [change.tag for change in changes if change.action == "kept" and change.rule == "exact"]
+        own = {tags.revised(tag, 0): platforms[tag] for tag in overtaken}
+        return _changes(repository, image, receipts, own, origin) + changes
+    following = [change for change in changes if change.writes and change.rule == "follows"]
+    return changes + [kept for change in following if (kept := _keeping(repository, image, change))]

@@ -1,0 +1,106 @@
+"""Make the manifest list of an image's receipts, and read what a published list says of itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from buildkit.matrix.plan.images import Image, Target
+from buildkit.registry import manifests
+from buildkit.registry.manifests import Descriptor, Manifest
+from buildkit.registry.registry import Repository
+from buildkit.state.evidence import settled
+from buildkit.state.published import ATTACHMENT, CHECKS, FINGERPRINT, LEVEL, SUITE, published_receipt
+from buildkit.state.receipts import Receipt
+
+_VERSION = "org.opencontainers.image.version"
+_REVISION = "io.ray-buildkit.revision"
+_IMAGE = "io.ray-buildkit.image"
+
+
+def make(image: Image, receipts: Sequence[Receipt], origin: Mapping[str, str] | None = None) -> bytes:
+    """Each entry carries its fingerprint and its settled checks, so that the registry alone shows what is current."""
+    images, attachments = [], []
+    for receipt in receipts:
+        assert receipt.smoke
+        proof = {FINGERPRINT: receipt.fingerprint, SUITE: receipt.smoke.suite, LEVEL: receipt.smoke.level}
+        if checks := settled(receipt.smoke):
+            proof[CHECKS] = ",".join(f"{name}={version}" for name, version in sorted(checks.items()))
+        images.append(replace(receipt.image, annotations=proof))
+        for kind, entry in sorted(receipt.attachments.items()):
+            attachments.append(replace(entry, annotations={**entry.annotations, ATTACHMENT: kind}))
+    revision = {_REVISION: str(image.revision), _IMAGE: image.id} if image.revision else {}
+    return manifests.make_list(images + attachments, {_VERSION: image.version, **revision, **(origin or {})})
+
+
+def _stated(data: bytes) -> Mapping[str, str]:
+    return manifests.decode(data, manifests.digest_of(data)).get("annotations") or {}
+
+
+def _revision_in(data: bytes) -> int:
+    number = str(_stated(data).get(_REVISION, ""))
+    return int(number) if number.isdecimal() else 0
+
+
+def _labels(repository: Repository, root: Descriptor) -> Mapping[str, str]:
+    for child in manifests.images_of(repository, root).values():
+        return (Manifest.read(repository, child).read_config(repository).get("config") or {}).get("Labels") or {}
+    return {}
+
+
+def revision_of(repository: Repository, root: Descriptor | None, image: Image) -> int | None:
+    """The revision of this image that a tag holds. None if it holds another image, or what another tool wrote."""
+    if root is None or image.revision is None or not root.is_list:
+        return None
+    data = repository.manifest(root)
+    stated = _stated(data)
+    if FINGERPRINT.encode() not in data or stated.get(_VERSION) != image.version:
+        return None
+    # A short spelling passes to another image when the matrix changes its default Python.
+    owner = stated.get(_IMAGE) or _labels(repository, root).get(_IMAGE, image.id)
+    return _revision_in(data) if owner == image.id else None
+
+
+def children(data: bytes) -> list[tuple[str, str]]:
+    """The architecture and digest of each image in a list."""
+    return sorted((entry.arch, entry.digest) for entry in manifests.entries(data) if not entry.is_attachment)
+
+
+def _attached(data: bytes) -> set[tuple[str | None, str | None]]:
+    notes = (entry.annotations for entry in manifests.entries(data) if entry.is_attachment)
+    return {(note.get(manifests.REFERENCE_DIGEST), note.get(ATTACHMENT)) for note in notes}
+
+
+def serves_as(published: bytes, wanted: bytes) -> bool:
+    """The same images, with every kind of attachment. Provenance differs from build to build; that is no change."""
+    is_whole = children(published) == children(wanted) and _attached(published) >= _attached(wanted)
+    return is_whole and _revision_in(published) >= _revision_in(wanted)
+
+
+def has_lost_attachment(repository: Repository, published: bytes, wanted: bytes) -> bool:
+    """Whether the registry has lost an attachment of a published list, which uploading `wanted` does not restore."""
+    restored = {entry.digest for entry in manifests.entries(wanted)}
+    for entry in manifests.entries(published):
+        if not entry.is_attachment or entry.digest in restored:
+            continue
+        if not repository.resolve(entry.digest):
+            return True
+        if not all(map(repository.has_blob, Manifest.read(repository, entry).blobs)):
+            return True
+    return False
+
+
+def version_of(repository: Repository, root: Descriptor) -> str | None:
+    """The version that a tag holds, also where another tool wrote it."""
+    stated = _stated(repository.manifest(root))
+    if _VERSION in stated and FINGERPRINT.encode() in repository.manifest(root):
+        return stated[_VERSION]
+    labels = _labels(repository, root)
+    inherited = labels.get("org.opencontainers.image.ref.name") == "ubuntu"  # which has a version label of its own
+    return labels.get("io.ray.ray-version") or (None if inherited else labels.get(_VERSION))
+
+
+def is_recorded(repository: Repository, target: Target, receipt: Receipt) -> bool:
+    """Whether a machine that has only the registry would learn all that the receipt says."""
+    known = published_receipt(repository, target, receipt.fingerprint)
+    if not (known and known.smoke and receipt.smoke) or known.image != receipt.image:
+        return False
+    return settled(known.smoke).items() >= settled(receipt.smoke).items()

@@ -1,0 +1,1 @@
+"""Run Ray in containers that have no route out."""

@@ -1,0 +1,1 @@
+"""What a project keeps: its generated files, its store, its receipts and its evidence."""

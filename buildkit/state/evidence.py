@@ -1,0 +1,160 @@
+"""Evidence by check and digest: a run adds to it, and a level is proved only if each of its checks is settled."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from buildkit.results import LEVELS, Result, covers, failures
+from buildkit.state import format1
+from buildkit.state.receipts import Smoke
+from buildkit.util import files
+
+UNPROVED = "none"
+"""The level of evidence that proves none."""
+
+
+@dataclass(frozen=True)
+class Required:
+    """A check that an image must settle."""
+
+    name: str
+    version: str
+    """The check's own, and after a '-' a hash of what the matrix sets for it."""
+    level: str
+    pair: bool = False
+    """It compares the architectures, so it may wait until all of them are built."""
+
+    @property
+    def first_version(self) -> str:
+        _, dash, setting = self.version.partition("-")
+        return f"1{dash}{setting}"
+
+
+@dataclass(frozen=True)
+class Suite:
+    """The checks of one image, at every level."""
+
+    checks: tuple[Required, ...]
+    format1_id: str
+
+    @cached_property
+    def id(self) -> str:
+        return files.hash_value([(check.name, check.version) for check in self.checks])
+
+    def at(self, level: str) -> list[Required]:
+        return [check for check in self.checks if covers(level, check.level)]
+
+    def _current(self, smoke: Smoke) -> Smoke:
+        """Evidence of format 1 names its suite, and not each check's version."""
+        if smoke.versions is not None:
+            return smoke
+        if smoke.suite == self.id:
+            return replace(smoke, versions={check.name: check.version for check in self.checks})
+        if smoke.suite != self.format1_id or smoke.level not in LEVELS:
+            return replace(smoke, versions={})
+        inherited = {}
+        if any(result.check == "published" for result in smoke.results):
+            implied = (c for c in self.at(smoke.level) if c.name in format1.CHECKS or c.name.startswith("own-"))
+            inherited = {check.name: check.first_version for check in implied}
+        results = tuple(_with_reason(result) for result in smoke.results if result.check != "published")
+        versions = {check.name: check.first_version for check in self.checks}
+        return replace(smoke, results=results, versions=versions, inherited=inherited)
+
+    def standing_failures(self, smoke: Smoke | None) -> list[Result]:
+        """A failure stands, whatever its level and version, until its check passes or leaves the matrix."""
+        names = {check.name for check in self.checks}
+        return [result for result in failures(smoke.results if smoke else ()) if result.check in names]
+
+    def unsettled(self, smoke: Smoke | None, level: str) -> list[Required]:
+        """The checks of a level that have failed, or have no result in today's version."""
+        known = settled(self._current(smoke)) if smoke else {}
+        return [check for check in self.at(level) if known.get(check.name) != check.version]
+
+    def shown(self, smoke: Smoke | None, level: str) -> list[Result]:
+        """The results of a level, and the failures that stand at others."""
+        names = {check.name for check in self.at(level)} | {result.check for result in self.standing_failures(smoke)}
+        return [result for result in (self._current(smoke).results if smoke else ()) if result.check in names]
+
+    def objection(self, smoke: Smoke | None, level: str, *, alone: bool = False) -> str | None:
+        """Why this does not prove a pass at `level`; None if it does. `alone` lets the pair checks wait."""
+        if smoke is None or not (smoke.results or smoke.inherited):
+            return "is untested"
+        if broken := self.standing_failures(smoke):
+            names, needed = ", ".join(result.check for result in broken), self._level_of(broken)
+            rerun = "" if covers(level, needed) else f", which stands until `smoke --level {needed}` passes it"
+            return f"failed {names}{rerun}"
+        missing = [check for check in self.unsettled(smoke, level) if not (alone and check.pair)]
+        if not missing:
+            return None
+        result = next((result for result in self._current(smoke).results if result.check == missing[0].name), None)
+        if result and result.reason and not result.settles:
+            return f"has no verdict on {result.check} ({result.reason}: {result.detail})"
+        proved = self._proved(smoke)
+        if result is None and proved != UNPROVED and not covers(proved, level) and smoke.level == proved:
+            return f"was tested only at level {proved}"
+        return f"was tested with other checks: it has no result of today's {missing[0].name}"
+
+    def _level_of(self, results: Iterable[Result]) -> str:
+        names = {result.check for result in results}
+        return max((check.level for check in self.checks if check.name in names), key=LEVELS.index)
+
+    def _proved(self, smoke: Smoke) -> str:
+        """A level that adds no check to the one below is not claimed."""
+        proved = UNPROVED
+        for level in LEVELS:
+            if not all(check.pair for check in self.unsettled(smoke, level)):
+                break
+            if any(check.level == level for check in self.checks):
+                proved = level
+        return proved
+
+    def add(self, smoke: Smoke | None, digest: str, results: Iterable[Result], seconds: float = 0.0) -> Smoke:
+        """The evidence with a run's results. A skip replaces no verdict of the same version."""
+        before = self._current(smoke) if smoke else Smoke(digest, UNPROVED, self.id, (), versions={})
+        today = {check.name: check.version for check in self.checks}
+        kept, versions = {result.check: result for result in before.results}, dict(before.versions or {})
+        for result in results:
+            old, is_same = kept.get(result.check), versions.get(result.check) == today.get(result.check)
+            if result.check in today and (old is None or _replaces(result, old, is_same=is_same)):
+                kept[result.check], versions[result.check] = result, today[result.check]
+        ordered = tuple(kept[name] for name in today if name in kept)
+        after = replace(
+            before,
+            suite=self.id,
+            results=ordered,
+            seconds=round(before.seconds + seconds, 1),
+            versions={result.check: versions.get(result.check, "") for result in ordered},
+        )
+        broken = self.standing_failures(after)
+        return replace(after, level=self._level_of(broken) if broken else self._proved(after))
+
+    def inherit(self, smoke: Smoke | None, published: Smoke) -> Smoke:
+        """The evidence with what a published list says of the same digest. A failure seen here still stands."""
+        local = self.add(smoke, published.digest, ())
+        inherited = {**local.inherited, **self._current(published).inherited}
+        return self.add(replace(local, inherited=inherited), published.digest, ())
+
+
+def settled(smoke: Smoke) -> dict[str, str]:
+    """Each check that has no more to say against the digest, with its version."""
+    versions = smoke.versions or {}
+    own = {
+        result.check: versions[result.check] for result in smoke.results if result.settles and result.check in versions
+    }
+    broken = {result.check for result in failures(smoke.results)}
+    return {name: version for name, version in {**smoke.inherited, **own}.items() if name not in broken}
+
+
+def _replaces(new: Result, old: Result, *, is_same: bool) -> bool:
+    if new.status != "skipped":
+        return True
+    if new.settles:
+        return not is_same or old.status == "skipped"
+    return old.status != "failed" and not (is_same and old.settles)
+
+
+def _with_reason(result: Result) -> Result:
+    if result.status != "skipped" or result.reason:
+        return result
+    applies = result.check not in format1.MAY_NOT_APPLY or result.detail.startswith("not run")
+    return replace(result, reason="cannot tell" if applies else "does not apply")

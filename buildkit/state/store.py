@@ -1,0 +1,250 @@
+"""The local OCI layout: every built image, known by its digest."""
+
+import gzip
+import io
+import json
+import secrets
+import tarfile
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from shutil import copyfileobj, rmtree
+from typing import IO
+
+from buildkit.errors import Failure
+from buildkit.registry import manifests
+from buildkit.registry.layers import CHUNK, ChunkReader
+from buildkit.registry.manifests import Content, Descriptor, Manifest
+from buildkit.registry.reference import DIGEST
+from buildkit.state.remote_blobs import References
+from buildkit.util import files
+
+_NAME = "org.opencontainers.image.ref.name"
+_REBUILD = "The store is damaged. Run `ray-buildkit build --force`."
+
+
+class Store:
+    """An OCI layout that content enters atomically."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._blobs = root / "blobs" / "sha256"
+        self.references = References(root / "notes" / "referenced")
+        """The reused layers that were left in a registry. They count as held, and are downloaded when read."""
+        self.copies = References(root / "notes" / "copied")
+        """Where a registry has a blob already, so that another of its repositories can mount it."""
+        self.suspects = References(root / "notes" / "suspect")
+        """The blobs that a registry could not give back. After an upload, such a blob is read again."""
+        self._intact: set[tuple[Descriptor, int]] = set()
+        self._downloading: dict[str, threading.Lock] = {}
+
+    def path(self, digest: str) -> Path:
+        return self._blobs / digest.removeprefix("sha256:")
+
+    def note(self, topic: str, digest: str) -> Path:
+        """Where to keep what has been worked out about a blob. `prune` removes it with the blob."""
+        return self.root / "notes" / topic / digest.removeprefix("sha256:")
+
+    def fingerprint_note(self, fingerprint: str) -> Path:
+        """Where to keep which layer a fingerprint gave. `prune` removes it unless it names a blob that is kept."""
+        return self.root / "layers" / fingerprint
+
+    def manifest(self, descriptor: Descriptor) -> bytes:
+        return b"".join(self.blob(descriptor))
+
+    def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        self.download(descriptor)
+        yield from self._read(descriptor)
+
+    def _read(self, descriptor: Descriptor) -> Iterator[bytes]:
+        try:
+            with self.path(descriptor.digest).open("rb") as stream:
+                yield from manifests.verified(iter(partial(stream.read, CHUNK), b""), descriptor, _REBUILD)
+        except FileNotFoundError:
+            raise Failure(f"{descriptor.digest} is missing from {self.root}.", _REBUILD) from None
+
+    def is_referenced(self, blob: Descriptor) -> bool:
+        """Whether the blob was left in a registry, and has not been downloaded since."""
+        return not self.path(blob.digest).exists() and self.references.name(blob.digest) is not None
+
+    def download(self, blob: Descriptor) -> None:
+        """Fetch a blob that is only referenced. If that fails, the reference goes, so the next run builds it."""
+        with self._downloading.setdefault(blob.digest, threading.Lock()):
+            repository = self.references.repository(blob.digest) if self.is_referenced(blob) else None
+            if repository is None:
+                return
+            with self.scratch() as folder:
+                try:
+                    with (folder / "blob").open("wb") as out:
+                        out.writelines(repository.blob(blob))
+                except Failure as error:
+                    cause = f"cannot download a reused layer from {repository.name}: {error.cause}"
+                    self.references.remove(blob.digest)
+                    self.suspects.add(blob.digest, repository.name)
+                    raise Failure(cause, "Run `ray-buildkit release`, which builds that layer again.") from error
+                written = (folder / "blob").replace(self.path(blob.digest))
+            self._intact.add((blob, written.stat().st_mtime_ns))
+            self.references.remove(blob.digest)
+
+    def require_intact(self, blob: Descriptor) -> None:
+        """Hash a blob that is on this disk. That is done once a run, unless the file changes."""
+        path = self.path(blob.digest)
+        state = (blob, path.stat().st_mtime_ns if path.exists() else 0)
+        if state not in self._intact:
+            for _ in self._read(blob):
+                pass
+            self._intact.add(state)
+
+    def is_intact(self, blob: Descriptor) -> bool:
+        """Whether the blob is on this disk, with the right content."""
+        try:
+            self.require_intact(blob)
+        except Failure:
+            return False
+        return True
+
+    def holds(self, descriptor: Descriptor) -> bool:
+        """Whether a manifest and all of its blobs can be read, and have their right sizes."""
+        return self._holds(descriptor, self.references.is_there)
+
+    def _holds(self, descriptor: Descriptor, is_in_registry: Callable[[Descriptor], bool]) -> bool:
+        def has(blob: Descriptor) -> bool:
+            if self.is_referenced(blob):
+                return is_in_registry(blob)
+            return self.path(blob.digest).stat().st_size == blob.size
+
+        try:
+            return all(map(has, Manifest.read(self, descriptor).blobs))
+        except (Failure, FileNotFoundError):
+            return False
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder on the store's own file system, from which content moves in atomically."""
+        folder = self.root / "scratch" / secrets.token_hex(6)
+        folder.mkdir(parents=True)
+        self._blobs.mkdir(parents=True, exist_ok=True)
+        try:
+            yield folder
+        finally:
+            rmtree(folder, ignore_errors=True)
+
+    def add(self, media_type: str, data: bytes) -> Descriptor:
+        descriptor = Descriptor.of(media_type, data)
+        files.write_atomic(self.path(descriptor.digest), data)
+        return descriptor
+
+    def add_stream(self, media_type: str, stream: IO[bytes], *, compress: bool = False) -> Descriptor:
+        with self.scratch() as folder:
+            with (folder / "blob").open("wb") as out:
+                if compress:
+                    with gzip.GzipFile("", "wb", 6, out, mtime=0) as zipped:
+                        copyfileobj(stream, zipped, CHUNK)
+                else:
+                    copyfileobj(stream, out, CHUNK)
+            digest = f"sha256:{files.hash_file(folder / 'blob')}"
+            return Descriptor(media_type, digest, (folder / "blob").replace(self.path(digest)).stat().st_size)
+
+    def take_blobs(self, folder: Path) -> None:
+        """Move in every blob of a layout in a scratch folder."""
+        for blob in (folder / "blobs" / "sha256").iterdir():
+            blob.replace(self._blobs / blob.name)
+
+    def exported(self, folder: Path) -> list[Descriptor]:
+        """The manifests that a layout's index names, with lists opened up."""
+        found = []
+        for entry in manifests.entries((folder / "index.json").read_bytes()):
+            found += manifests.entries(self.manifest(entry)) if entry.is_list else [entry]
+        return found
+
+    def take_archive(self, stream: IO[bytes]) -> list[Descriptor]:
+        """Take in the output of `docker save`; return the images that it holds whole.
+
+        The classic image store saves layers uncompressed, so those are compressed here.
+        """
+        stored: dict[str, Descriptor] = {}
+        listing = b"[]"
+        with tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK) as archive:
+            for member in archive:
+                if member.isreg() and (reader := archive.extractfile(member)):
+                    if member.name == "manifest.json":
+                        listing = reader.read()
+                    elif member.name.startswith("blobs/"):
+                        stored[member.name] = self._take_saved_blob(reader)
+        images = []
+        for image in json.loads(listing):
+            config = replace(stored[image["Config"]], media_type=manifests.CONFIG)
+            made = manifests.make_manifest(config, (stored[name] for name in image["Layers"]))
+            images.append(self.add(manifests.MANIFEST, made))
+        return images
+
+    def _take_saved_blob(self, reader: IO[bytes]) -> Descriptor:
+        start = reader.read(512)
+        is_tar = start[257:262] == b"ustar" or start == bytes(512)
+        kind = "+zstd" if start.startswith(b"\x28\xb5\x2f\xfd") else "+gzip"
+        chunks = (chunk for part in ([start], iter(partial(reader.read, CHUNK), b"")) for chunk in part)
+        return self.add_stream(manifests.LAYER + kind, io.BufferedReader(ChunkReader(chunks)), compress=is_tar)
+
+    def write_index(self, images: Mapping[str, Descriptor]) -> None:
+        """Name the images for other tools: `skopeo inspect oci:STORE:TARGET`."""
+        named = (replace(image, annotations={_NAME: name}) for name, image in sorted(images.items()))
+        files.write_atomic(self.root / "oci-layout", '{"imageLayoutVersion": "1.0.0"}')
+        files.write_atomic(self.root / "index.json", manifests.make_list(named, {}))
+
+    def named(self) -> dict[str, Descriptor]:
+        """What `write_index` last wrote."""
+        try:
+            listed = manifests.entries((self.root / "index.json").read_bytes())
+        except (FileNotFoundError, Failure):
+            return {}
+        return {entry.annotations.get(_NAME, ""): entry for entry in listed}
+
+    def prune(self, keep: Iterable[Descriptor], *, dry_run: bool = False) -> int:
+        """Delete all that the kept manifests do not need; return the bytes freed."""
+        needed = set()
+        for descriptor in keep:
+            if not self._holds(descriptor, is_in_registry=lambda blob: True):  # pruning needs no network
+                continue
+            blobs = (descriptor, *Manifest.read(self, descriptor).blobs)
+            needed |= {self.path(blob.digest) for blob in blobs}
+        unneeded = set(self._blobs.glob("*")) - needed
+        freed = sum(path.stat().st_size for path in unneeded)
+        if not dry_run:
+            for path in unneeded:
+                path.unlink()
+            for note in self.root.glob("notes/*/*"):
+                if self.path(note.name) not in needed:
+                    note.unlink()
+            for note in self.root.glob("layers/*"):
+                if not {self.path(digest) for digest in DIGEST.findall(note.read_text("ascii", "replace"))} & needed:
+                    note.unlink()
+            rmtree(self.root / "scratch", ignore_errors=True)
+        return freed
+
+
+def write_archive(content: Content, image: Descriptor, name: str, out: IO[bytes]) -> None:
+    """Stream one image as a tar that `docker load` takes, with either of its image stores."""
+    manifest = Manifest.read(content, image)
+
+    def member(blob: Descriptor) -> str:
+        return f"blobs/sha256/{blob.digest.removeprefix('sha256:')}"
+
+    listing = {"Config": member(manifest.config), "RepoTags": [name], "Layers": list(map(member, manifest.layers))}
+    documents = {
+        "oci-layout": b'{"imageLayoutVersion": "1.0.0"}',
+        "index.json": manifests.make_list([replace(image, annotations={"io.containerd.image.name": name})], {}),
+        "manifest.json": manifests.encode([listing]),
+        member(image): content.manifest(image),
+    }
+    parts = [(path, len(data), iter([data])) for path, data in documents.items()]
+    parts += [(member(blob), blob.size, content.blob(blob)) for blob in dict.fromkeys(manifest.blobs)]
+    for path, size, chunks in parts:
+        info = tarfile.TarInfo(path)
+        info.size = size
+        out.write(info.tobuf())
+        out.writelines(chunks)
+        out.write(bytes(-size % tarfile.BLOCKSIZE))
+    out.write(bytes(2 * tarfile.BLOCKSIZE))

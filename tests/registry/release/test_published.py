@@ -1,0 +1,83 @@
+"""What CI asks of a release: the commit on its lists, its digests as outputs, and the diff with what is published."""
+
+import json
+
+import pytest
+
+from buildkit.state.project import Project
+from tests.support import images
+from tests.support.git import commit
+from tests.support.tools import cli, cli_json, run
+
+pytestmark = pytest.mark.services
+IMAGE = "ray-2.61.0-py312-cpu"
+SOURCE, REVISION = "org.opencontainers.image.source", "org.opencontainers.image.revision"
+
+
+def manifest(reference):
+    return run("crane", "manifest", reference).stdout
+
+
+def test_a_new_list_names_its_commit_and_a_published_one_never_changes(project, prefix, tmp_path):
+    first = commit(tmp_path)
+    run("git", "remote", "add", "origin", "https://ci:s3cret@git.example/team/shop.git")
+    (tmp_path / "summary.md").touch()
+    (image,) = cli_json("publish", "--summary", "summary.md")["images"]
+    published = manifest(f"{prefix}/ray:2.61.0")
+    stated = json.loads(published)["annotations"]
+    assert (stated[SOURCE], stated[REVISION]) == ("https://git.example/team/shop", first)
+    assert (image["source"], image["commit"]) == (stated[SOURCE], first)
+    assert first in (project.state / "release/report.html").read_text() and "s3cret" not in published
+
+    assert commit(tmp_path) != first
+    run("crane", "delete", f"{prefix}/ray@{run('crane', 'digest', f'{prefix}/ray:latest-aarch64').stdout.strip()}")
+    (image,) = cli_json("publish")["images"]
+    assert {change["action"] for change in image["changes"] if "aarch64" not in change["tag"]} == {"unchanged"}
+    assert manifest(f"{prefix}/ray:2.61.0") == published and image["commit"] == first
+    assert json.loads(manifest(f"{prefix}/ray:latest-aarch64"))["annotations"][REVISION] != first
+
+
+@pytest.mark.parametrize("name", ["matrix.yaml", "untracked.py"])
+def test_a_checkout_that_differs_from_its_commit_says_so(project, tmp_path, name):
+    sha = commit(tmp_path)
+    with (tmp_path / name).open("a") as out:
+        out.write("# an edit\n")
+    (image,) = cli_json("publish", "--dry-run")["images"]
+    assert (image["source"], image["commit"]) == (None, f"{sha}-dirty")
+
+
+def test_outputs_name_only_what_was_published(project, prefix, tmp_path):
+    cli("publish", "--dry-run", "--outputs", "outputs")
+    cli("publish", "--outputs", "outputs")
+    digest = run("crane", "digest", f"{prefix}/ray:2.61.0").stdout.strip()
+    reference = f"{prefix}/ray:2.61.0-py312-cpu@{digest}"
+    assert (tmp_path / "outputs").read_text().splitlines() == [
+        "IMAGES={}",
+        f'IMAGES={{"{IMAGE}":"{reference}"}}',
+        f"IMAGE={reference}",
+        f"DIGEST={digest}",
+    ]
+
+
+def test_the_diff_against_what_is_published_writes_nothing(project, prefix, proxy, via):
+    assert cli_json("diff", "--published") == {"images": {IMAGE: None}}
+    assert "no published version" in cli("diff", "--published", "--markdown").stdout
+    cli("publish")
+    images.fill(Project(project.file.path), layers=2)
+    proxy.arm()
+    found = cli_json("diff", "--published", "--registry", via, f"{IMAGE}-arm64")["images"][IMAGE]
+    (platform,) = found["platforms"]
+    assert (found["before"], platform["arch"], found["only_before"]) == (f"{via}/ray:2.61.0-py312-cpu", "arm64", [])
+    assert "added" in [layer["status"] for layer in platform["layers"]]
+    assert proxy.writes == []
+
+
+def test_a_new_version_is_compared_with_latest(project, prefix, store):
+    images.push(store, f"{prefix}/ray:latest", images.make(store, "amd64", {"old": "version"}))
+    found = cli_json("diff", "--published")["images"][IMAGE]
+    assert (found["before"], found["only_after"]) == (f"{prefix}/ray:latest", ["arm64"])
+
+
+@pytest.mark.parametrize("arguments", [[], ["one"], ["--published", "one", "two"], ["--published", "no-such-image"]])
+def test_a_diff_needs_two_images_or_one_glob(project, arguments):
+    assert cli_json("diff", *arguments, status=2)["error"]

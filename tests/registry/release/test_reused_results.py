@@ -1,0 +1,91 @@
+"""When the checks of Ray itself stand for a new build of an app. tests/system/test_app_edit.py runs the real ones."""
+
+import shutil
+
+import pytest
+
+from buildkit.checks.smoke.suite import checks_of_ray
+from buildkit.registry.manifests import Manifest
+from buildkit.registry.registry import Repository
+from buildkit.release.reused_results import results_that_stand
+from buildkit.state.current import Builds
+from buildkit.state.receipts import Receipt
+from tests.support import images
+from tests.support.tools import cli
+
+pytestmark = pytest.mark.services
+CODE = {"home/ray/app/main.py": "first"}
+EDITED = {"home/ray/app/main.py": "second"}
+OF_EVERY_BUILD = {f"{images.SITE}/ray-buildkit-project.pth": "/home/ray/app\n"}
+
+
+def build(project, code, level=None, click="8.2.1", env=(), **statuses):
+    """Make the app's builds, with evidence if a level is given."""
+    builds, targets = Builds(project), project.plan.select(["app-*"])
+    for target in targets:
+        below, last = images.ray_layer(target.arch, click=click), code | OF_EVERY_BUILD
+        image = images.make(
+            project.store, target.arch, below, last, WorkingDir="/home/ray/app", Env=["HOME=/home/ray", *env]
+        )
+        evidence = level and images.evidence(target, image.digest, level, **statuses)
+        layers = Manifest.read(project.store, image).layers
+        project.save(Receipt(target.id, builds.fingerprints(target)[0], image, layers, smoke=evidence))
+    return builds, [builds.require(target) for target in targets]
+
+
+@pytest.mark.parametrize("state", ["kept", "lost", "lost, with only a commit's tag published"])
+def test_they_stand_after_an_edit_and_say_so(app, state):
+    _, (earlier, _) = build(app, CODE, "standard")
+    if state != "kept":
+        cli("publish", "app-*", *(() if state == "lost" else ("--tag", "sha-1a2b3c4")))
+        shutil.rmtree(app.state)
+    results = results_that_stand(*build(app, EDITED), "standard")
+    names = {result.check for result in results}
+    assert {"task", "node-start"} <= names <= checks_of_ray(earlier.target.image)
+    assert "app-serves" not in names
+    assert len(results) == 2 * len(names)
+    assert all(result.settles and result.detail.startswith("not run again") for result in results)
+    assert earlier.receipt.image.digest[:19] in results[0].detail
+    assert {result.reason for result in results} == {None if state == "kept" else "settled before"}
+
+
+def test_an_earlier_image_that_shadows_a_module_is_passed_by_for_one_that_does_not(app):
+    build(app, {"home/ray/app/json.py": ""}, "standard")
+    _, (sound, _) = build(app, CODE, "standard")
+    build(app, {"home/ray/app/sitecustomize.py": ""}, "standard")
+    results = results_that_stand(*build(app, EDITED), "standard")
+    assert sound.receipt.image.digest[:19] in results[0].detail
+
+
+def test_only_the_last_layer_of_a_published_image_is_downloaded(app, monkeypatch):
+    _, earlier = build(app, CODE, "standard")
+    cli("publish", "app-*")
+    shutil.rmtree(app.state)
+    downloaded, download = set(), Repository.blob
+    monkeypatch.setattr(Repository, "blob", lambda self, blob: downloaded.add(blob.digest) or download(self, blob))
+    assert results_that_stand(*build(app, EDITED), "standard")
+    assert [[layer.digest in downloaded for layer in each.receipt.layers] for each in earlier] == [[False, True]] * 2
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"code": {"home/ray/app/ray/__init__.py": ""}}),
+        ({}, {"code": {"home/ray/app/json.py": ""}}),
+        ({"code": {"home/ray/app/sitecustomize.py": ""}}, {}),
+        ({}, {"click": "8.3.0"}),
+        ({}, {"env": ["RAY_ADDRESS=elsewhere"]}),
+        ({"level": "quick"}, {}),
+        ({"task": "failed"}, {}),
+        ({}, {"level": "standard", "task": "failed"}),
+    ],
+    ids=str,
+)
+def test_they_run_again_whenever_more_could_have_changed(app, before, after):
+    build(app, **{"code": CODE, "level": "standard"} | before)
+    assert results_that_stand(*build(app, **{"code": EDITED} | after), "standard") == []
+
+
+def test_a_higher_level_than_was_proved_runs_them_all(app):
+    build(app, CODE, "standard")
+    assert results_that_stand(*build(app, EDITED), "full") == []

@@ -1,0 +1,262 @@
+"""The CI files are made from the matrix, hold only what the project uses, and pass their linters."""
+
+import runpy
+import shutil
+
+import pytest
+from ruamel.yaml import YAML
+
+from buildkit.commands.init import ci_files
+from buildkit.commands.init.ci_files import toolkit
+from tests.support.git import commit
+from tests.support.tools import ROOT, program, run
+
+SOURCE = f"git+https://git.example/tools/ray-buildkit.git@{'c' * 40}"
+ECR = "123456789012.dkr.ecr.eu-west-1.amazonaws.com/team"
+GAR = "europe-west4-docker.pkg.dev/project/team"
+REGISTRIES = ["localhost:5000", "ghcr.io/team", "registry.gitlab.com/team", ECR, GAR, "registry.example/team"]
+APP = "apps:\n  shop:\n    ray: 2.61.0\n"
+RAY = "ray: {versions: 2.61.0, python: 3.12}\n"
+EVERYTHING = f"""{RAY}operator: {{version: v1.0.0, source: operator}}
+{APP}    architectures: amd64
+    deploy: [deploy, values.yaml]
+    extra_indexes:
+      our-team: {{url: "https://pypi.example/simple"}}
+      torch: {{url: "https://torch.example/whl/cpu"}}
+    test: {{env: {{KEY: {{from_env: API_KEY}}, MODE: test}}}}
+    models:
+      /opt/a: {{huggingface: team/model}}
+      /opt/b: {{url: "https://files.example/b?key=${{FILES_KEY}}"}}
+"""
+
+
+@pytest.fixture(autouse=True)
+def _installed_from_git(monkeypatch):
+    monkeypatch.setattr(toolkit, "source", lambda: toolkit.Source(SOURCE))
+
+
+def project(folder, matrix=APP, registry="registry.example/team", remote=None):
+    (folder / "deploy").mkdir(parents=True)
+    (folder / "values.yaml").write_text("{}")
+    (folder / "pyproject.toml").write_text('[project]\nname = "shop"\nversion = "1.0.0"\n')
+    (folder / "matrix.yaml").write_text(f"registry: {registry}\n{matrix}")
+    if remote:
+        commit(folder)
+        run("git", "-C", folder, "remote", "add", "origin", remote)
+    return folder / "matrix.yaml"
+
+
+def written(matrix, ci=None):
+    """Each CI file's text, by its name."""
+    return {path.name: path.read_text() for path in ci_files.write(matrix, ci).files if path.suffix == ".yml"}
+
+
+def parsed(text):
+    return YAML(typ="safe").load(text)
+
+
+@pytest.mark.services
+def test_every_variant_passes_actionlint_zizmor_and_gitlabs_schema(tmp_path, monkeypatch):
+    cases = [(registry, matrix) for registry in REGISTRIES for matrix in (APP, EVERYTHING)]
+    cases += [("ghcr.io/team", RAY + f"architectures: {arch}\n") for arch in ("amd64", "arm64")]
+    for number, (registry, matrix) in enumerate(cases):
+        path = project(tmp_path / str(number) / ("l'été 1" if number % 3 else ""), matrix, registry)
+        run("git", "init", tmp_path / str(number))
+        if number > 6:
+            (path.parent / "deploy/kustomization.yaml").touch()
+        monkeypatch.setattr(toolkit, "source", lambda source=SOURCE if number % 4 else None: toolkit.Source(source))
+        ci_files.write(path, "github")
+        ci_files.write(path, "gitlab")
+    workflows = [*tmp_path.glob("*/.github/workflows/*.yml"), *(ROOT / ".github/workflows").glob("*.yml")]
+    pipelines = [*tmp_path.glob("*/.gitlab-ci.yml"), *tmp_path.glob("*/.gitlab/*.yml")]
+    assert (len(workflows), len(pipelines)) == (3 * len(cases) + 3, len(cases))
+    run(program("actionlint"), "-shellcheck=", *workflows)
+    run(program("zizmor"), "--offline", "--persona=pedantic", *workflows)
+    run(program("check-jsonschema"), "--builtin-schema", "vendor.gitlab-ci", *pipelines)
+
+    steps = [step for path in workflows for job in parsed(path)["jobs"].values() for step in job["steps"]]
+    scripts = {step["run"] for step in steps if "run" in step}
+    assert not [script for script in scripts if "${{" in script]
+    for job in (job for path in pipelines for job in parsed(path).values()):
+        scripts.add("\n".join([*job.get("before_script", ()), *job.get("script", ())]))
+    for number, script in enumerate(scripts):
+        (tmp_path / f"{number}.sh").write_text(script)
+    # SC2016 objects to a variable in single quotes, which git's credential helper needs.
+    run(program("shellcheck"), "--shell=bash", "--exclude=SC2016", *tmp_path.glob("*.sh"))
+
+
+@pytest.mark.services
+def test_our_scripts_pass_shellcheck():
+    scripts = ["sandbox", "base-image", "make-venv", "with-test-programs"]
+    run(program("shellcheck"), "--external-sources", ".ci/run", *(f"scripts/{name}" for name in scripts), cwd=ROOT)
+    run("shellcheck", "--shell=sh", "--severity=warning", *(ROOT / "buildkit/templates/steps").glob("*.sh"))
+
+
+def test_this_repositorys_workflows_are_current():
+    for path, text in runpy.run_path(ROOT / "scripts/own_workflows.py")["workflows"]().items():
+        assert path.read_text() == text, "run `make generate`"
+
+
+@pytest.mark.parametrize("ci", ["github", "gitlab"])
+def test_nothing_is_there_that_the_project_does_not_use(tmp_path, ci):
+    text = "".join(written(project(tmp_path / "app", "architectures: amd64\n" + APP), ci).values())
+    for word in ("operator", "qemu", "arm64", "ghcr", "aws", "google", "uv_index", "hf_token", "buildkit pin", "app-*"):
+        assert word not in text.lower()
+    assert SOURCE in text and "RAY_BUILDKIT_REGISTRY" not in text
+    text = "".join(written(project(tmp_path / "ray", RAY), ci).values())
+    assert "--tag" not in text and "--project" not in text and "sha-" not in text
+
+
+@pytest.mark.parametrize("registry", REGISTRIES)
+def test_a_pull_request_needs_no_secret_and_may_write_nothing(tmp_path, registry):
+    text = written(project(tmp_path, registry=registry))["pull-request.yml"]
+    assert "secrets." not in text and "AWS_ROLE_ARN" not in text and "GCP_SERVICE_ACCOUNT" not in text
+    rights = {right for job in parsed(text)["jobs"].values() for right in job["permissions"].items()}
+    assert rights <= {("contents", "read"), ("packages", "read"), ("id-token", "write")}
+
+
+def test_secrets_reach_only_the_steps_that_build_and_test(tmp_path):
+    expected = {"API_KEY", "FILES_KEY", "HF_TOKEN", "UV_INDEX_OUR_TEAM_USERNAME", "UV_INDEX_OUR_TEAM_PASSWORD"}
+    for text in written(project(tmp_path, EVERYTHING, "ghcr.io/team")).values():
+        steps = [step for job in parsed(text)["jobs"].values() for step in job["steps"]]
+        (step,) = (step for step in steps if "secrets." in str(step))
+        assert {name for name, value in step["env"].items() if value == f"${{{{ secrets.{name} }}}}"} == expected
+        assert text.count("secrets.") == len(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "index"),
+    [
+        ("pyproject.toml", '[[tool.uv.index]]\nname = "corp"\nurl = "https://a.example/s"\ndefault = true', "CORP"),
+        ("uv.toml", '[[index]]\nname = "corp"\nurl = "https://a.example/simple"', "CORP"),
+        ("matrix.yaml", "indexes: {python: 'https://a.example/simple'}", "DEFAULT"),
+    ],
+)
+def test_an_index_gets_its_login_wherever_it_is_named(tmp_path, name, text, index):
+    matrix = project(tmp_path)
+    with (tmp_path / name).open("a") as out:
+        out.write(text)
+    assert f"secrets.UV_INDEX_{index}_PASSWORD" in written(matrix)["pull-request.yml"]
+
+
+@pytest.mark.parametrize(
+    ("registry", "github", "gitlab"),
+    [
+        (ECR, "aws-region: eu-west-1", "get-login-password --region eu-west-1"),
+        (GAR, "username: oauth2accesstoken", "--password-stdin europe-west4-docker.pkg.dev"),
+    ],
+)
+def test_ecr_and_artifact_registry_need_no_password(tmp_path, registry, github, gitlab):
+    matrix = project(tmp_path, registry=registry)
+    workflow, pipeline = written(matrix, "github")["release.yml"], written(matrix, "gitlab")[".gitlab-ci.yml"]
+    assert github in workflow and "id-token: write" in workflow and "secrets." not in workflow
+    assert gitlab in pipeline and "id_tokens" in pipeline and "REGISTRY_PASSWORD" not in pipeline
+
+
+def test_a_job_gets_what_the_checkout_and_the_deploy_files_need(tmp_path):
+    matrix = project(tmp_path, APP + "    deploy: deploy\n")
+    (tmp_path / "deploy/kustomization.yaml").touch()
+    (tmp_path / ".gitmodules").touch()
+    (tmp_path / "poetry.lock").touch()
+    (tmp_path / ".gitattributes").write_text("*.bin filter=lfs\n")
+    workflow, pipeline = written(matrix, "github")["patch.yml"], written(matrix, "gitlab")[".gitlab-ci.yml"]
+    assert all(words in workflow for words in ("submodules: recursive", "lfs: true", "--include=poetry.lock"))
+    assert all(words in pipeline for words in ("GIT_SUBMODULE_STRATEGY", " kubectl git-lfs", "--include=poetry.lock"))
+
+
+@pytest.mark.parametrize(
+    ("deploy", "needs_kubectl"),
+    [(None, False), ("values.yaml", False), ("deploy", True), ("deploy/kustomization.yaml", True)],
+)
+def test_every_job_of_a_pull_request_checks_the_deploy_files_and_can_read_them(tmp_path, deploy, needs_kubectl):
+    matrix = project(tmp_path, APP + (f"    deploy: {deploy}\n" if deploy else ""))
+    (tmp_path / "deploy/kustomization.yaml").touch()
+    steps = parsed(written(matrix, "github")["pull-request.yml"])["jobs"]["test"]["steps"]
+    conditions = [step.get("if") for step in steps if "--deploy" in step.get("run", "")]
+    assert conditions == ([None] if deploy else [])
+    pipeline = written(matrix, "gitlab")[".gitlab-ci.yml"]
+    assert ("--deploy" in pipeline, " kubectl" in pipeline) == (bool(deploy), needs_kubectl)
+
+
+def test_the_builder_keeps_the_event_out_of_provenance(tmp_path):
+    for text in written(project(tmp_path)).values():
+        steps = [step for job in parsed(text)["jobs"].values() for step in job["steps"]]
+        (builder,) = (step for step in steps if "setup-buildx" in step.get("uses", ""))
+        assert builder["with"]["driver-opts"] == "provenance-add-gha=false"
+
+
+@pytest.mark.parametrize(
+    ("remote", "ci", "names"),
+    [
+        (None, None, set(ci_files.WORKFLOWS)),
+        ("git@git.example:gitlab/shop.git", None, set(ci_files.WORKFLOWS)),
+        ("git@gitlab.corp.example:team/shop.git", None, {".gitlab-ci.yml"}),
+        ("https://gitlab.corp.example/team/shop.git", "github", set(ci_files.WORKFLOWS)),
+        (None, "none", set()),
+    ],
+)
+def test_the_default_follows_the_remote(tmp_path, remote, ci, names):
+    assert written(project(tmp_path, remote=remote), ci).keys() == names
+
+
+def test_a_merged_pin_starts_no_release_but_the_code_does(tmp_path):
+    trigger = parsed(written(project(tmp_path / "a", EVERYTHING, remote="git@git.example:a"))["release.yml"])["on"]
+    assert trigger["push"] == {"branches": ["trunk"], "tags": ["v*"], "paths-ignore": ["deploy/**", "values.yaml"]}
+    assert "paths-ignore" not in written(project(tmp_path / "b", APP + "    deploy: .\n"))["release.yml"]
+
+
+def test_a_matrix_in_a_subfolder_gets_its_workflows_at_the_top(tmp_path):
+    matrix = project(tmp_path / "services/shop")
+    commit(tmp_path)
+    assert set(written(matrix)) == {f"services-shop-{name}" for name in ci_files.WORKFLOWS}
+    text = (tmp_path / ".github/workflows/services-shop-release.yml").read_text()
+    calls = [line for line in text.splitlines() if " ray-buildkit " in line]
+    assert calls and all("-f services/shop/matrix.yaml" in call for call in calls)
+    assert "-f" not in (matrix.parent / "Makefile").read_text().replace("set -f", "")
+
+
+def test_a_projects_own_ci_files_are_kept_and_ours_go_beside_them(tmp_path):
+    matrix, theirs = project(tmp_path), [tmp_path / ".github/workflows/release.yml", tmp_path / ".gitlab-ci.yml"]
+    theirs[0].parent.mkdir(parents=True)
+    for path in theirs:
+        path.write_text("mine")
+    assert "ray-buildkit-release.yml" in written(matrix, "github")
+    assert "include: .gitlab/ray-buildkit.yml" in ci_files.write(matrix, "gitlab").notes[0]
+    assert [path.read_text() for path in theirs] == ["mine", "mine"]
+    again = ci_files.write(matrix)
+    assert not any(again.files.values()) and not again.notes
+
+
+def test_the_workflows_of_an_earlier_release_are_kept_and_named(tmp_path):
+    matrix, old = project(tmp_path), ROOT / "tests/data/workflows-9e0063e"
+    shutil.copytree(old, tmp_path / ".github/workflows")
+    result = ci_files.write(matrix)
+    assert [path.name for path, is_new in result.files.items() if is_new and path.suffix] == ["pull-request.yml"]
+    assert (tmp_path / ".github/workflows/release.yml").read_text() == (old / "release.yml").read_text()
+    assert len([note for note in result.notes if "delete it and run init again" in note]) == 2
+
+
+@pytest.mark.parametrize(("matrix", "cause"), [("ray: [", "matrix.yaml:"), (APP + "    deploy: a$b\n", "'$'")])
+def test_a_matrix_that_cannot_be_used_gets_a_note_and_no_file(tmp_path, matrix, cause):
+    (tmp_path / "a$b").mkdir()
+    result = ci_files.write(project(tmp_path, matrix))
+    assert result.files == {} and cause in result.notes[0]
+    assert not (tmp_path / ".github").exists()
+
+
+@pytest.mark.parametrize("own", [b"", b"*.png binary", b"\xef\xbb\xbf* text=auto\r\n"])
+def test_a_review_folds_what_is_generated_and_shows_the_locks(tmp_path, own):
+    matrix = project(tmp_path, RAY + APP, remote="git@git.example:shop")
+    (tmp_path / ".gitattributes").write_bytes(own)
+    assert [ci_files.write(matrix, "none").files[tmp_path / ".gitattributes"] for _ in range(2)] == [True, False]
+    assert (tmp_path / ".gitattributes").read_bytes().startswith(own)
+
+    def folded(*names):
+        said = run("git", "check-attr", "linguist-generated", "gitlab-generated", "--", *names, cwd=tmp_path).stdout
+        return {line.endswith(": set") for line in said.splitlines()}
+
+    generated = ("Dockerfile", "generated.json", "steps/seal.py", "steps/tools.txt")
+    for folder in ("dockerfiles/app-shop", "dockerfiles/ray-2.61.0-py312-cpu"):
+        assert folded(*(f"{folder}/{name}" for name in generated)) == {True}
+        assert folded(f"{folder}/lock.json", f"{folder}/requirements-extra.txt") == {False}
+    assert folded("dockerfiles/dev/Dockerfile", "matrix.yaml", "a.png") == {False}

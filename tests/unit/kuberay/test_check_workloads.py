@@ -1,0 +1,132 @@
+"""`check` reads what will run: the Serve config, the entrypoint, and settings with which Ray cannot start."""
+
+import textwrap
+
+import pytest
+
+from buildkit.kuberay.check import check_text
+from buildkit.kuberay.check.images import Catalogue
+from buildkit.registry.reference import Reference
+from tests.support import images
+from tests.support.own_manifests import JOB, SERVICE
+from tests.support.tools import cli_json, failed
+
+IMAGE = "r.example/ray:2.61.0"
+ONE_APPLICATION = "      - name: shop\n        import_path: shop.api:app\n"
+READ_ONLY = "securityContext: {readOnlyRootFilesystem: true}"
+
+
+def found(text, catalogue=None):
+    return check_text(text.replace("IMAGE", IMAGE), "f", catalogue or Catalogue(None), None)[1]
+
+
+def serving(applications):
+    return SERVICE.replace(ONE_APPLICATION, textwrap.indent(applications, " " * 6) + "\n")
+
+
+def deployment(keys):
+    return serving(f"- {{import_path: a.b, deployments: [{{name: D, {keys}}}]}}")
+
+
+def container(keys, text=SERVICE):
+    return text.replace("{name: ray,", f"{{name: ray, {keys},")
+
+
+def store_of(size):
+    text = container("resources: {limits: {memory: 8Gi}}")
+    return text + f"      rayStartParams: {{object-store-memory: '{size}'}}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "said"),
+    [
+        (serving("- {name: a, import_path: a.b}\n- {name: b, import_path: a.b}"), "failed", "share the route /"),
+        (serving("- {import_path: a.b}\n- {import_path: a.b, route_prefix: /b}"), "failed", "share the name default"),
+        (serving("- {import_path: shop}"), "failed", "not an import path"),
+        (serving("- {import_path: a.b, port: 80}"), "failed", "Move it to http_options"),
+        (serving("- {import_path: a.b, route_prefix: /a/}"), "failed", "not a route prefix"),
+        (serving("- {import_path: a.b, runtime_env: {working_dir: .}}"), "failed", "the code is in the image"),
+        (serving("- {import_path: a.b, num_replicas: 2}"), "warned", "Move it to a deployment"),
+        (serving("- {import_path: a.b, routePrefix: /a}"), "warned", "Write route_prefix"),
+        (deployment("autoscaling_config: {max_ongoing_requests: 2}"), "warned", "nothing inside autoscaling_config"),
+        (deployment("num_gpus: 1"), "warned", "Move it to ray_actor_options"),
+        (deployment("max_concurrent_queries: 1"), "warned", "Write max_ongoing_requests"),
+        (deployment("num_replicas: 2, autoscaling_config: {max_replicas: 3}"), "failed", "fixed num_replicas"),
+        (store_of(12_000_000_000), "failed", "12 GB, which does not fit its container's 8Gi"),
+        (container(READ_ONLY), "failed", "nothing writable is mounted at /tmp"),
+        (container(READ_ONLY + ", volumeMounts: [{mountPath: /tmp, readOnly: true}]"), "failed", "read-only"),
+        (container(READ_ONLY + ", volumeMounts: [{mountPath: /tmp/r}]"), "failed", "read-only"),
+    ],
+)
+def test_one_fault_gives_one_finding(text, status, said):
+    (result,) = found(text)
+    assert result.status == status
+    assert said in f"{result.detail} {result.remedy}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        serving("- {name: a, import_path: a.b, route_prefix: null}\n- {name: b, import_path: a.b, route_prefix: null}"),
+        serving("- {import_path: a.b, args: {any: 1}, runtime_env: {working_dir: 's3://bucket/code.zip'}}"),
+        serving("- {import_path: a.b, name: a, name: b}"),
+        deployment("num_replicas: auto, autoscaling_config: {max_replicas: 3}, user_config: {any: 1}"),
+        store_of(2_000_000_000),
+        container(READ_ONLY + ", volumeMounts: [{name: tmp, mountPath: /tmp}]"),
+        container(READ_ONLY + ", env: [{name: RAY_TMPDIR, value: /w}], volumeMounts: [{name: w, mountPath: /w}]"),
+        f"image: {{repository: r.example/ray, tag: 2.58.2}}\nhead: {{{READ_ONLY}}}",
+    ],
+)
+def test_a_sound_file_gives_none(text):
+    assert found(text) == []
+
+
+def test_a_finding_has_the_line_of_the_file():
+    results = found(serving("- name: a\n  importPath: a.b"))
+    assert [(result.target, result.status) for result in results] == [("f:7", "failed"), ("f:8", "warned")]
+    assert "importPath for import_path" in results[0].detail
+
+
+def made(store):
+    files = dict.fromkeys((f"{images.SITE}/shop/api.py", "app/main.py", "opt/ray/bin/python", "app/src/lib.py"), "")
+    files[f"{images.SITE}/project.pth"] = "# the app\n/app/src\nimport os\n"
+    settings = {"WorkingDir": "/app", "Env": ["PATH=/opt/ray/bin:/usr/bin"]}
+    return images.make(store, "amd64", images.ray_layer("amd64") | files, **settings)
+
+
+def job(entrypoint, runtime_env=None):
+    return JOB.replace("ENTRYPOINT", entrypoint) + (f"  runtimeEnvYAML: '{runtime_env}'\n" if runtime_env else "")
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        (SERVICE, None),
+        (serving("- {import_path: main.app}"), None),
+        (serving("- {import_path: lib.app}"), None),
+        (serving("- {import_path: 'gone:app'}"), "no module gone, and no runtime_env"),
+        (serving("- {import_path: shop.gone.app}"), "no module shop.gone"),
+        (serving("- {import_path: gone.app, runtime_env: {pip: [gone]}}"), None),
+        (container("workingDir: /c, volumeMounts: [{mountPath: /c}]", serving("- {import_path: gone.app}")), None),
+        (job("A=1 python -u main.py --date today"), None),
+        (job("cd /x && gone"), None),
+        (job("python -m shop.api"), None),
+        (job("python -m gone"), "no module gone"),
+        (job("python gone.py"), "no /app/gone.py"),
+        (job("python gone.py", "working_dir: s3://bucket/code.zip"), None),
+        (job("uv run main.py", "working_dir: s3://bucket/code.zip"), "`pip: [uv]`"),
+        (job("uv run main.py", "pip: [uv]"), None),
+    ],
+)
+def test_what_runs_must_be_in_the_image(store, text, said):
+    catalogue = Catalogue(None)
+    catalogue.add(Reference.parse(IMAGE), store, {"amd64": made(store)})
+    results = found(text, catalogue)
+    assert [said in f"{each.detail} {each.remedy}" for each in results] == ([True] if said else [])
+    assert found(text) == []
+
+
+@pytest.mark.services
+def test_the_files_come_from_the_registry(store, prefix):
+    text = job("uv run main.py").replace("IMAGE", images.push(store, f"{prefix}/ray:2.61.0", made(store)))
+    assert "needs uv" in failed(cli_json("check", "-", input=text, status=1)["results"])["job-entrypoint"]

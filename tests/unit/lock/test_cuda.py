@@ -1,0 +1,108 @@
+"""Which locks get the GPU driver's folders, and what `lock` says of CUDA wheels."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from buildkit.lock import cuda, files, moves
+from buildkit.lock.base import Bases
+from buildkit.lock.files import Lock
+from buildkit.lock.python import advice
+from buildkit.project.uv import Choice
+from buildkit.recipes.ray import gpu
+from buildkit.state.store import Store
+from buildkit.util.progress import Progress
+from tests.support import images
+from tests.support.tools import plan_of, run
+
+TORCH = "torch==2.7.0\nnvidia-cublas-cu12==12.6\nnvidia-cudnn-cu12==9.5\ntriton==3.3.0\n"
+NO_CUDA = "torch==2.7.0+cpu\nnvidia-ml-py==12.0\n"
+
+
+def image_with(base="debian:trixie-slim", **keys):
+    return plan_of(json.dumps({"base": base, "ray": {"versions": "2.61.0", "python": "3.12", **keys}})).images[0]
+
+
+def lock_of(packages, base="debian:trixie-slim", sizes="", **resolved):
+    return Lock({"base": base}, {"base_digest": None, **resolved}, {files.EXTRA: packages, files.SIZES: sizes})
+
+
+def needs_driver(lock, old=None, moving=moves.NOTHING):
+    project = SimpleNamespace(progress=Progress(), bases=Bases(Progress()))
+    return cuda.needs_driver(project, image_with(lock.inputs["base"]), lock, old, moving)
+
+
+@pytest.mark.parametrize("packages", [TORCH, "torch==2.8.0+cu128\n", "cupy-cuda12x==13\n", "onnxruntime-gpu==1.20\n"])
+def test_a_new_lock_with_cuda_wheels_gets_the_folders(packages):
+    assert needs_driver(lock_of(packages))
+
+
+def test_an_older_lock_gets_the_folders_from_a_patch_or_with_its_first_cuda_wheel():
+    assert not needs_driver(lock_of(TORCH), lock_of(TORCH))
+    assert not needs_driver(lock_of(NO_CUDA), lock_of(NO_CUDA))
+    assert needs_driver(lock_of(TORCH), lock_of(TORCH), moves.EVERYTHING)
+    assert needs_driver(lock_of(TORCH), lock_of(NO_CUDA))
+    assert needs_driver(lock_of(TORCH), lock_of(TORCH, nvidia_driver=True))
+
+
+@pytest.mark.services
+@pytest.mark.parametrize(("env", "has_cuda"), [(["CUDA_VERSION=12.8.1"], True), (["LANG=C"], False), (None, False)])
+def test_a_base_of_any_name_has_cuda_if_it_says_so(tmp_path, prefix, env, has_cuda):
+    store = Store(tmp_path)
+    base = images.push(store, f"{prefix}/base:1", images.make(store, "amd64", {"a": ""}, Env=env))
+    lock = lock_of(NO_CUDA, base)
+    assert needs_driver(lock) == has_cuda
+    assert needs_driver(lock, lock_of(TORCH, base, nvidia_driver=True)) == has_cuda
+    assert needs_driver(lock, lock_of(NO_CUDA)) == has_cuda
+    assert not needs_driver(lock, lock)
+
+
+@pytest.mark.parametrize(("before", "after"), [("", ""), ("/my lib", "/my lib:")])
+def test_the_profile_appends_once_and_adds_no_empty_entry(before, after):
+    profile = gpu.profile(lock_of(TORCH, nvidia_driver=True))
+    script = f'PATH=/bin\n{profile}{profile}echo "$PATH|$LD_LIBRARY_PATH"'
+    said = run("sh", "-uc", script, env={"LD_LIBRARY_PATH": before}).stdout
+    assert said == f"/bin:/usr/local/nvidia/bin|{after}/usr/local/nvidia/lib64\n"
+
+
+def test_cuda_wheels_in_a_cpu_image_are_named_with_their_size_and_the_way_out():
+    packages = TORCH.replace("==9.5", '==9.5 ; platform_machine == "x86_64"')
+    sizes = "amd64 nvidia-cublas-cu12 400000000\namd64 nvidia-cudnn-cu12 600000000\namd64 triton 200000000\n"
+    lock = lock_of(packages, sizes=f"{sizes}amd64 torch 800000000\narm64 triton 150000000\n")
+    (warning,) = advice.cuda_in_cpu_image(image_with(), lock)
+    assert "3 on amd64, 1.2 GB to download; 2 on arm64, at least 150 MB to download" in warning
+    assert "packages: [torch]" in warning
+    assert not list(advice.cuda_in_cpu_image(image_with(flavors="gpu"), lock))
+    assert advice.about_cuda(image_with(), lock_of(NO_CUDA)) == []
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_warned"),
+    [
+        ({}, True),
+        ({"apt": "gcc"}, True),
+        ({"apt": ["gcc=4:14.2.0-1", "libc6-dev"]}, False),
+        ({"apt": "build-essential"}, False),
+        ({"test": {"skip_imports": "triton"}}, False),
+    ],
+)
+def test_the_apt_line_is_given_until_triton_has_a_compiler(keys, is_warned):
+    said = "".join(advice.triton_without_compiler(image_with(**keys), lock_of(TORCH)))
+    assert ("apt: [gcc, libc6-dev]" in said) == is_warned
+
+
+@pytest.mark.parametrize(
+    ("on_arm64", "is_warned"),
+    [
+        ({"torch": "2.9", "nvidia-cudnn-frontend": "1.16", "nvidia-cutlass-dsl": "4.3"}, True),
+        ({"torch": "2.9+cu128"}, False),
+        ({"torch": "2.11", "nvidia-cuda-runtime": "13.0"}, False),
+    ],
+)
+def test_headers_and_python_code_of_nvidia_are_no_cuda_runtime(on_arm64, is_warned):
+    solution = {
+        "amd64": {"torch": Choice("2.9"), "nvidia-cublas-cu12": Choice("12.8")},
+        "arm64": {name: Choice(version) for name, version in on_arm64.items()},
+    }
+    assert bool(list(advice.arm64_without_cuda(image_with(flavors="llm"), solution))) == is_warned

@@ -1,0 +1,154 @@
+"""Generated folders, offline."""
+
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from buildkit.errors import BadInput
+from buildkit.state import render
+from buildkit.state.project import Project
+from tests.support.tools import ROOT, cli, locked_project, plan_of
+
+FOLDER = "dockerfiles/ray-2.61.0-py312-cpu"
+
+
+def dockerfile(path):
+    project = Project(path)
+    return render.rendered(project, project.plan.images[0])["Dockerfile"]
+
+
+def instructions(text):
+    return [line.split()[0] for line in text.replace("\\\n", " ").split("\n") if line and not line.startswith("#")]
+
+
+@pytest.mark.parametrize("command", ["lock", "render"])
+def test_the_committed_folders_are_current(command):
+    assert "All is current" in cli(command, "--check", "-f", ROOT / "matrix.yaml").stdout
+
+
+def test_no_committed_folder_names_a_url():
+    assert not [
+        path
+        for path in (ROOT / "dockerfiles").rglob("*")
+        if path.is_file() and re.search("https?://", path.read_text())
+    ]
+
+
+def test_every_run_is_on_the_build_platform():
+    for path in (ROOT / "dockerfiles").glob("*/Dockerfile"):
+        native = set()
+        for stage in re.split(r"^FROM ", path.read_text(), flags=re.M)[1:]:
+            words = stage.partition("\n")[0].split()
+            if words[0] == "--platform=$BUILDPLATFORM" or words[0] in native:
+                native.add(words[-1])
+            else:
+                assert "\nRUN " not in stage
+        assert "tools" in native
+    project = Project(ROOT / "matrix.yaml")
+    assert not any(render.recipe_of(project, image).runs_on_target for image in project.plan.images)
+
+
+def test_drift_fails_the_checks_and_render_mends_it(tmp_path):
+    path = locked_project(tmp_path)
+    (tmp_path / FOLDER / "Dockerfile").write_text("FROM scratch\n")
+    assert "Dockerfile differs" in cli("render", "--check", "-f", path, status=1).stdout
+    cli("render", "-f", path)
+    cli("render", "--check", "-f", path)
+
+    (tmp_path / FOLDER / "requirements-ray.txt").write_text("ray==1\n")
+    assert "edited requirements-ray.txt" in cli("lock", "--check", "-f", path, status=1).stdout
+    assert "Run `ray-buildkit lock`" in cli("render", "-f", path, status=2).stderr
+
+
+def test_a_changed_requirements_file_is_drift(tmp_path):
+    path = locked_project(tmp_path, "  requirements: r.txt\n")
+    (tmp_path / "r.txt").write_text("# nothing yet\n")
+    cli("lock", "--check", "-f", path)
+    (tmp_path / "r.txt").write_text("-r more.txt\n")
+    (tmp_path / "more.txt").write_text("six==1.16.0 \\\n  --hash=sha256:0\n", encoding="utf-16")
+    assert "another 'pip'" in cli("lock", "--check", "-f", path, status=1).stdout
+    (tmp_path / "more.txt").write_text("six\n--trusted-host x\n")
+    assert "more.txt:2: the option --trusted-host" in cli("lock", "--check", "-f", path, status=2).stderr
+
+
+def test_a_folder_that_left_the_matrix_stays_until_prune(tmp_path):
+    path = locked_project(tmp_path)
+    old = tmp_path / "dockerfiles/ray-1.0.0-py312-cpu"
+    old.mkdir()
+    (old / "lock.json").write_bytes((tmp_path / FOLDER / "lock.json").read_bytes())
+    cli("render", "-f", path)
+    assert "is not in the matrix" in cli("render", "--check", "-f", path, status=1).stdout
+    cli("prune", "-f", path)
+    assert not old.exists()
+    assert (tmp_path / FOLDER / "lock.json").exists()
+
+
+def test_a_project_extends_or_replaces_a_template(tmp_path):
+    path = locked_project(tmp_path)
+    own = tmp_path / "templates/ray.Dockerfile.j2"
+    own.parent.mkdir()
+    own.write_text(
+        '{% extends "ray-buildkit/ray.Dockerfile.j2" %}\n{% block user %}\nRUN echo {{ image.flavor }}\n{% endblock %}'
+    )
+    assert "USER 1000:100\nRUN echo cpu\nCMD" in dockerfile(path)
+    assert "FROM base\nUSER root\n" in dockerfile(path)
+    project = Project(path)
+    assert render.recipe_of(project, project.plan.images[0]).runs_on_target
+
+
+@pytest.mark.parametrize(
+    ("text", "said"), [("FROM x\n{{ imgae }}", "j2:2: .*'imgae' is undefined"), ("{% block %}", "j2:1: ")]
+)
+def test_a_broken_template_is_named_with_its_line(tmp_path, text, said):
+    path = locked_project(tmp_path)
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "templates/ray.Dockerfile.j2").write_text(text)
+    with pytest.raises(BadInput, match=said):
+        dockerfile(path)
+
+
+@pytest.fixture(scope="module")
+def plain(tmp_path_factory):
+    path = locked_project(tmp_path_factory.mktemp("plain"))
+    return path, path.read_text()
+
+
+NASTY = st.lists(
+    st.sampled_from(['"', "'", "\\", "\n", "\r", ",", "$(id)", "${A}", "{{ 7*7 }}", "`", " RUN x", "#", "é"])
+).map("".join)
+
+
+@given(NASTY)
+def test_a_label_or_variable_stays_text(plain, text):
+    path, start = plain
+
+    def with_value(value):
+        path.write_text(f"{start}  env: {{A: {json.dumps(value)}}}\n  labels: {{b: {json.dumps(value)}}}\n")
+        return dockerfile(path)
+
+    if "\n" in text or "\r" in text:
+        with pytest.raises(BadInput, match="line break"):
+            with_value(text)
+        return
+    rendered = with_value(text)
+    assert instructions(rendered) == instructions(with_value("x"))
+    quoted = re.search(r'^ENV A="((?:[^"\\$]|\\.)*)"$', rendered, re.M)[1]
+    assert re.sub(r"\\(.)", r"\1", quoted) == text
+
+
+@pytest.mark.parametrize("entry", ["git; id", "$(id)", "-o=x", "a\nRUN id", "a,b", "{{ 7*7 }}"])
+@pytest.mark.parametrize("key", ["apt", "pip", "extras"])
+def test_a_package_entry_cannot_carry_a_command(key, entry):
+    with pytest.raises(BadInput, match=f"ray.{key}"):
+        plan_of(f"ray: {{versions: 2.61.0, python: 3.12, {key}: [{json.dumps(entry)}]}}")
+
+
+@pytest.mark.parametrize(
+    "files", ["{'../x': /x}", "{'$HOME': /x}", "{x: relative}", "{x: '/a\"b'}", "{/etc/passwd: /x}"]
+)
+def test_files_stay_inside_the_project(files):
+    with pytest.raises(BadInput, match=r"ray\.files"):
+        plan_of(f"ray: {{versions: 2.61.0, python: 3.12, files: {files}}}")
