@@ -1,6 +1,8 @@
-"""The probes and limits that KubeRay gives a Ray Pod."""
+"""The probes, limits and token that KubeRay gives a Ray Pod."""
 
 from typing import Any
+
+from buildkit.util import versions
 
 AGENT_PORT = 52365
 RAYLET_PROBE = f"wget -T 2 -q -O- http://localhost:{AGENT_PORT}/api/local_raylet_healthz | grep success"
@@ -14,3 +16,10 @@ INIT_MEMORY_MIB = 256
 INIT_LIMITS: dict[str, Any] = {"cpus": 0.2, "memory": "256m", "memory_swap": "256m"}
 SIDECAR_LIMITS: dict[str, Any] = {"cpus": 0.5, "memory": "512m", "memory_swap": "512m"}
 ARBITRARY_UID = 1000710000
+TOKEN_FROM = (2, 52)
+
+
+def has_token(ray_version: str) -> bool:
+    """Whether this Ray has token authentication. A nightly, which has no number, counts as the newest Ray."""
+    version = versions.parse(versions.release_of(ray_version))
+    return version is None or version.release >= TOKEN_FROM
