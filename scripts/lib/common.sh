@@ -42,6 +42,15 @@ debian_mirror() {
       'id == "debian" && $1 == suite { print $2; exit }'
 }
 
+# The suites that we take packages from, the system's own first. Only Debian 12 and 13 use others: forky has the
+# newest Docker, and trixie the oldest that we test.
+suites() {
+  case $(os_release VERSION_CODENAME) in
+    bookworm) echo bookworm bookworm-backports trixie forky ;;
+    trixie) echo trixie forky ;;
+  esac
+}
+
 # Lists of our own, so that the system's apt never sees the extra suites.
 private_apt() {
   local apt=$cache/apt suite
@@ -54,8 +63,8 @@ APT::Sandbox::User "$(id -un)";
 Acquire::Retries "3";
 Acquire::Languages "none";
 CONF
-  if [ "$(os_release VERSION_CODENAME)" = bookworm ]; then
-    for suite in bookworm bookworm-backports trixie; do
+  if [ -n "$(suites)" ]; then
+    for suite in $(suites); do
       echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(debian_mirror) $suite main"
     done >"$apt/sources.list"
     printf 'Dir::Etc::%s "%s";\n' SourceList "$apt/sources.list" SourceParts "$apt/sources.list.d" \
@@ -79,7 +88,7 @@ unpack() {
   echo "$*" >"$done"
 }
 
-# from_suite SUITE PACKAGE: on Debian 12 our lists hold several suites, so one must be named.
-from_suite() {
-  if [ "$(os_release VERSION_CODENAME)" = bookworm ]; then echo "$2/$1"; else echo "$2"; fi
+# own PACKAGE: the package from the system's own suite, which must be named where our lists hold several.
+own() {
+  if [ -n "$(suites)" ]; then echo "$1/$(os_release VERSION_CODENAME)"; else echo "$1"; fi
 }
