@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Generic, Literal, TypeVar
 
 from buildkit.util.redact import redact
@@ -29,6 +29,10 @@ class Result:
     metrics: Mapping[str, float] = field(default_factory=dict)
     reason: Reason | None = None
     """Why it was skipped. Only "does not apply" and "settled before" leave nothing to prove."""
+    blocked_by: str | None = None
+    """The check on the same target that did not pass, and so kept this one from running."""
+    reused_from: str | None = None
+    """The digest that this result was obtained on, if that is another image's."""
 
     @property
     def settles(self) -> bool:
@@ -111,6 +115,10 @@ class Check(Generic[T]):
     def skip(self, target: str, mode: Mode, reason: str) -> Result:
         """The result of this check when it could not run."""
         return self.result(could_not_run(reason), target, mode)
+
+    def blocked(self, by: Result) -> Result:
+        """The result of this check when an earlier one on its target has failed."""
+        return replace(self.skip(by.target, by.mode, f"not run, because {by.check} failed"), blocked_by=by.check)
 
 
 def check(name: str, remedy: str, *, version: int = 1) -> Callable[[Callable[[T], Verdict]], Check[T]]:

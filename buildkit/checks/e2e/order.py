@@ -17,9 +17,9 @@ _ON_THEIR_OWN = ((checks.ray_service, checks.app_jobs), (checks.helm_values,))
 CHECKS = (*_FIRST, *(each for line in (*_ON_THAT_CLUSTER, *_ON_THEIR_OWN) for each in line))
 
 
-def not_run(target: str, why: str, left: Line = CHECKS) -> list[Result]:
+def not_run(target: str, why: str) -> list[Result]:
     """The results of checks that could not run."""
-    return [each.skip(target, "native", why) for each in left]
+    return [each.skip(target, "native", why) for each in CHECKS]
 
 
 def run(deployment: Deployment, target: str, say: Callable[[str], None]) -> list[Result]:
@@ -42,7 +42,7 @@ def run(deployment: Deployment, target: str, say: Callable[[str], None]) -> list
     for each in _FIRST:
         results.append(run_one(each))
         if failures(results):
-            return results + not_run(target, f"{each.name} failed", CHECKS[len(results) :])
+            return results + [later.blocked(results[-1]) for later in CHECKS[len(results) :]]
     results += side_by_side(_ON_THAT_CLUSTER)
     if not failures(results):  # otherwise its logs are still wanted
         deployment.site.kubectl.call("delete", "raycluster", deployment.image.cluster_name, "--wait=false")

@@ -40,8 +40,8 @@ def _excused(results: Sequence[Result], failing: Sequence[Result], why: str, rem
         if result in failing:
             detail = f"{why}: {result.detail}"
             return replace(result, status="skipped", reason="could not run", detail=detail, remedy=remedy, metrics={})
-        if any(result.target == each.target and result.detail.endswith(f"{each.check} failed") for each in failing):
-            return replace(result, detail=result.detail.removesuffix("failed") + "could not run")
+        if any((result.target, result.blocked_by) == (each.target, each.check) for each in failing):
+            return replace(result, detail=f"not run, because {result.blocked_by} could not run")
         return result
 
     return list(map(excuse, results))

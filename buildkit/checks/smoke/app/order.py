@@ -72,12 +72,6 @@ def settings_of(image: Image) -> dict[str, object]:
     return settings
 
 
-def not_run(loaded: LoadedImage, reason: str) -> list[Result]:
-    """Return the results of an architecture whose checks could not run."""
-    source = loaded.scanned.source
-    return [check.skip(loaded.target, loaded.mode, reason) for check in checks_for(source.expected, source.planned).all]
-
-
 def _run_one(lab: Lab, loaded: LoadedImage, native: LoadedImage | None, say: Callable[[str], None]) -> list[Result]:
     source = loaded.scanned.source
     checks = checks_for(source.expected, source.planned)

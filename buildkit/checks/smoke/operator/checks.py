@@ -97,17 +97,14 @@ def run(lab: Lab, loaded: LoadedImage, level: str, planes: ControlPlanes, crds: 
     """The checks of a level, on one architecture."""
     deployment = Deployment(lab, loaded, crds)
     results = [starts.run(deployment, loaded.target, loaded.mode)]
-    reason = ""
     if level != "full":
         return results
+    if not failures(results):
+        try:
+            deployment.plane = planes.start(lab)
+        except Unavailable as why:
+            return results + [each.skip(loaded.target, loaded.mode, str(why)) for each in FULL]
     for each in FULL:
-        if broken := failures(results):
-            reason = f"not run, because {broken[0].check} failed"
-        elif not reason and not deployment.plane:
-            try:
-                deployment.plane = planes.start(lab)
-            except Unavailable as why:
-                reason = str(why)
-        where = (loaded.target, loaded.mode)
-        results.append(each.skip(*where, reason) if reason else each.run(deployment, *where))
+        broken = failures(results)
+        results.append(each.blocked(broken[0]) if broken else each.run(deployment, loaded.target, loaded.mode))
     return results

@@ -104,8 +104,7 @@ def _run_version(lab: Lab, loaded: LoadedImage, plane: ControlPlane, version: st
     for each in _named(version):
         results.append(each.run(cluster, loaded.target, loaded.mode))
         if failures(results):
-            rest = _named(version)[len(results) :]
-            return results + _skip(loaded, rest, could_not_run(f"not run, because {each.name} failed"))
+            return results + [later.blocked(results[-1]) for later in _named(version)[len(results) :]]
     return results
 
 

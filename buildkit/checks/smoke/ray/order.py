@@ -9,7 +9,6 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from buildkit.checks.smoke.app import order as app_order
@@ -139,17 +138,19 @@ class _Run:
         return [partial(self.do, [check], self.member) for check in checks]
 
     @property
-    def why_stopped(self) -> str | None:
-        """The reason why later checks do not run, if there is one."""
-        broken = failures(self.results.values())
-        return f"not run, because {broken[0].check} failed" if broken else self.obstacle
+    def has_stopped(self) -> bool:
+        return bool(failures(self.results.values()) or self.obstacle)
+
+    def not_run(self, check: Check[Any]) -> Result:
+        """The result of a check that this architecture did not get to."""
+        if broken := failures(self.results.values()):
+            return check.blocked(broken[0])
+        return check.skip(self.loaded.target, self.loaded.mode, self.obstacle or "not run")
 
     def report(self) -> list[Result]:
         """Every check of Ray at this level, in a fixed order; one that did not run says why."""
         planned = [*STANDARD_OF_RAY, *(_FULL if self.full else ())]
-        reason = self.why_stopped or "not run"
-        where = (self.loaded.target, self.loaded.mode)
-        return [self.results.get(check.name) or check.skip(*where, reason) for check in planned] + self._scaling
+        return [self.results.get(check.name) or self.not_run(check) for check in planned] + self._scaling
 
 
 def _lead(run: _Run, cluster: Cluster, head_known: threading.Event, *, tested: bool) -> None:
@@ -210,6 +211,9 @@ def run(
     results = [result for each in judged for result in each.report()]
     if not failures(results):
         lab.clear()
-    sound = {each.loaded.scanned.arch for each in judged if not each.why_stopped}
-    stopped = [app_order.not_run(each.loaded, reason) for each in judged if (reason := each.why_stopped)]
-    return [*results, *chain(*stopped), *app_order.run(lab, all_loaded, sound, say)]
+    for each in judged:
+        if each.has_stopped:
+            source = each.loaded.scanned.source
+            results += map(each.not_run, app_order.checks_for(source.expected, source.planned).all)
+    sound = {each.loaded.scanned.arch for each in judged if not each.has_stopped}
+    return results + app_order.run(lab, all_loaded, sound, say)
