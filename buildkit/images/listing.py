@@ -3,10 +3,12 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 from buildkit.errors import BadInput
 from buildkit.matrix.plan.images import Image
 from buildkit.project.context import Context
+from buildkit.project.git import Checkout
 from buildkit.project.selection import Selection
 from buildkit.recipes.ray import folders
 from buildkit.state import never_copied, render
@@ -43,4 +45,16 @@ def files_of(project: Project, image: Image) -> list[Taken]:
         for entry in () if selection.is_fetched else selection.entries.values():
             if entry.status and not entry.is_folder:
                 found.add(Taken(os.path.relpath(selection.root / entry.name, root), entry.status.st_size))
+    return sorted(found)
+
+
+def uncommitted(project: Project, image: Image) -> list[Path]:
+    """List the image's files that differ from HEAD of the matrix's checkout: edited, added, deleted or untracked."""
+    checkout = Checkout.around(project.root)
+    if checkout is None:
+        return []
+    around, found = never_copied.of(project), set[Path]()
+    for context in _contexts(project, image):
+        selection = Selection(context, around)
+        found.update(selection.untracked(), selection.uncommitted(checkout))
     return sorted(found)

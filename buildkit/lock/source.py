@@ -6,14 +6,15 @@ import tempfile
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from shutil import rmtree, which
+from shutil import rmtree
 from typing import Protocol
 
 from filelock import FileLock
 from packaging.version import Version
 
-from buildkit.errors import BadInput, NotReady
-from buildkit.util import files, processes
+from buildkit.errors import BadInput
+from buildkit.project import git
+from buildkit.util import files
 from buildkit.util.redact import with_escaped_login, without_login
 
 _GIT = re.compile(r"(?:https?|ssh|git|file)://|[\w.-]+@[\w.-]+:")
@@ -104,23 +105,10 @@ class Sources:
                     rmtree(unfinished, ignore_errors=True)
                 with tempfile.TemporaryDirectory(prefix="partial-", dir=self._checkouts) as scratch:
                     fetched = Path(scratch, "checkout")
-                    commit = _fetch_into(fetched, url, commit or ref or "HEAD")
+                    commit = git.fetch(fetched, url, commit or ref or "HEAD")
                     if not (self._checkouts / f"{repository}-{commit}").is_dir():
                         fetched.rename(self._checkouts / f"{repository}-{commit}")
         return self._checkouts / f"{repository}-{commit}", commit
-
-
-def _fetch_into(folder: Path, url: str, revision: str) -> str:
-    """Check out one revision with its submodules, and return its commit."""
-    folder.mkdir()
-    _git(folder, "init", "--quiet")
-    _git(folder, "fetch", "--quiet", "--depth=1", "--", url, revision)
-    commit = _git(folder, "rev-parse", "FETCH_HEAD^{commit}")
-    _git(folder, "checkout", "--quiet", "--detach", commit)
-    if (folder / ".gitmodules").exists():
-        _git(folder, "config", "remote.origin.url", without_login(url))
-        _git(folder, "submodule", "update", "--quiet", "--init", "--recursive")
-    return commit
 
 
 def _checked(source: Source, text: str) -> Source:
@@ -134,19 +122,3 @@ def _checked(source: Source, text: str) -> Source:
         f"the operator source {text} " + ("has no go.mod." if source.folder.is_dir() else "does not exist."),
         f"Did you mean its subfolder {inner.parent.name}?" if inner else remedy,
     )
-
-
-def _git(folder: Path, *arguments: str) -> str:
-    command = ["git", "-c", "core.autocrlf=false", "-C", str(folder), *arguments]
-    environment = os.environ | {"GIT_TERMINAL_PROMPT": "0"}
-    if not which("git"):
-        raise NotReady("git is not installed.", "Install it, or give the source as a folder.")
-    done = processes.run(command, timeout=900, env=environment, terminal=True)  # ssh may ask for a passphrase
-    if done.code is None:
-        raise NotReady(f"git {arguments[0]} did not finish in 15 minutes.", "Check the network.")
-    if done.code:
-        raise BadInput(
-            f"git {arguments[0]} failed: {done.stderr.strip()}",
-            "Check the URL, and that the ref is a branch, a tag or a whole commit id.",
-        )
-    return done.stdout.strip()

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from buildkit.project import git_files
-from buildkit.project.ignore import GitIgnore
+from buildkit.project import git
 from buildkit.util import tasks
 
 # These differ between two clones of one commit. They are taken only where the matrix names them.
@@ -69,7 +68,7 @@ def walk(folder: Entry, worth_entering: Callable[[list[Entry]], list[Entry]]) ->
 
 def listed_by_git(folder: Entry, top: Path, only: str = ".") -> Iterator[Entry]:
     """Yield the files and links that git lists in a folder, also in submodules and nested repositories."""
-    listed = git_files.listed(Path(folder.source), top, only)
+    listed = git.listed(Path(folder.source), top, only)
     tracked, sparse = set(listed.tracked), set(listed.sparse)
     usable: dict[str, bool] = {}
     for name in {*tracked, *listed.untracked}:
@@ -92,28 +91,9 @@ def listed_by_git(folder: Entry, top: Path, only: str = ".") -> Iterator[Entry]:
 def _in_repository(folder: Entry) -> Iterator[Entry]:
     """Git names a folder if it is another repository, or if it has replaced a tracked file."""
     path = Path(folder.source)
-    if folder.tracked and not git_files.is_submodule(path):
+    if folder.tracked and not git.is_submodule(path):
         return
     if os.path.exists(path / ".git") or os.listdir(path):
         yield from listed_by_git(folder, path)
     else:
         yield folder._replace(status=None)
-
-
-def listed_without_git(folder: Entry, top: Path) -> Iterator[Entry]:
-    """Yield the files and links that the .gitignore files from `top` downwards seem to leave."""
-    rules = GitIgnore()
-    for above in reversed(Path(folder.source).parents):
-        if above.is_relative_to(top):
-            rules = rules.with_file_in(above)
-    return _under_rules(folder, rules)
-
-
-def _under_rules(folder: Entry, rules: GitIgnore) -> Iterator[Entry]:
-    tasks.checkpoint()
-    rules = rules.with_file_in(Path(folder.source))
-    for name in set(os.listdir(folder.source)) - NEVER:
-        source = os.path.join(folder.source, name)
-        entry = Entry(join(folder.name, name), source, _status(source))
-        if entry.status and not rules.ignores(Path(source), is_folder=entry.is_folder):
-            yield from _under_rules(entry, rules) if entry.is_folder else [entry]

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from buildkit.project import git_files
+from buildkit.project import git
 from buildkit.project.candidates import Entry
 from buildkit.project.context import Context
-from buildkit.project.ignore import DockerIgnore, GitIgnore
+from buildkit.project.ignore import DockerIgnore
 from buildkit.project.outputs import Outputs
 
 
@@ -14,7 +14,6 @@ class IgnoreRules:
     """What the user's .dockerignore files and the matrix's `ignore` leave out of one context."""
 
     def __init__(self, context: Context, root: Path) -> None:
-        self._root = root
         self._patterns = context.ignore
         self._docker: list[tuple[Path, str, DockerIgnore]] = []
         for folder in (root, *context.above) if context.dockerignore else ():
@@ -56,11 +55,7 @@ class IgnoreRules:
     def _matching(self, files: Sequence[str], folders: Sequence[str]) -> set[str]:
         if not self._patterns or not (files or folders):
             return set()
-        if git_files.is_installed():
-            return git_files.matching(self._patterns, files, folders)
-        rules = GitIgnore.of(self._root, self._patterns)
-        found = {name for name in files if rules.ignores(self._root / name, is_folder=False)}
-        return found | {name for name in folders if rules.ignores(self._root / name, is_folder=True)}
+        return git.matching(self._patterns, files, folders)
 
 
 class OwnFiles:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from buildkit.errors import BadInput
-from buildkit.project import git_files
+from buildkit.project import git
 from buildkit.state import receipts
 from buildkit.util import files
 
@@ -116,7 +116,7 @@ class Outputs:
             return True
         stream = self._stream_to(path)
         is_ours = stream or path in self._current or path in self._replaced or self._is_unchanged(path)
-        if not is_ours or git_files.is_tracked(path):
+        if not is_ours or git.is_tracked(path):
             return False
         if stream and not stream.st_size:
             self._current.add(path)

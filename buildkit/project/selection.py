@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.errors import BadInput, first_few
-from buildkit.project import candidates, git_files
+from buildkit.project import candidates, git
 from buildkit.project.candidates import Entry
 from buildkit.project.context import Context
 from buildkit.project.exclusions import IgnoreRules, OwnFiles
@@ -46,12 +46,7 @@ class Selection:
         self._rules = IgnoreRules(context, self.root)
         self._ours = OwnFiles(around.outputs, around.withheld, self.root)
         outermost = min((self.root, *context.above), key=lambda folder: len(folder.parts))
-        self._top = git_files.nearest_checkout(self.root) or outermost
-        if (context.gitignore or context.ignore) and not git_files.is_installed():
-            self.warn(
-                "git is not installed, so .gitignore files and `ignore` are matched without it. An image may get "
-                "other files than on a machine with git. Install git, or check `ray-buildkit plan --files`."
-            )
+        self._top = git.nearest_checkout(self.root) or outermost
         try:
             # The deepest go first, so that a link on the way to one becomes a folder.
             for path in sorted(context.paths, key=lambda path: -len(Path(path).parts)):
@@ -59,6 +54,40 @@ class Selection:
             self._warn_of_dangling_links()
         except OSError as error:
             raise BadInput(f"cannot read {error.filename}: {error.strerror}.", LEAVE_OUT) from None
+
+    def _named(self) -> list[Path]:
+        return [(self.root / path).resolve() for path in self._context.paths]
+
+    def _files(self) -> list[Entry]:
+        return [] if self.is_fetched else [entry for entry in self.entries.values() if not entry.is_folder]
+
+    def untracked(self) -> list[Path]:
+        """List the files that lie in a git work tree, and that neither git tracks nor the matrix names one by one."""
+        named, files = self._named(), self._files()
+        folders = [self.root, *(path for path in named if path.is_dir())]
+        checkouts = {checkout for folder in folders if (checkout := git.Checkout.around(folder))} if files else set()
+        vouched = {str(path) for path in named}.union(*(checkout.tracked() for checkout in checkouts))
+        inside = tuple(os.path.join(checkout.top, "") for checkout in checkouts)
+        found = {entry.source for entry in files if entry.source.startswith(inside)} - vouched
+        return sorted(map(Path, found))
+
+    def uncommitted(self, checkout: git.Checkout) -> list[Path]:
+        """List the files in which this selection differs from that of a fresh clone, apart from ignored ones."""
+        sources = {entry.source for entry in self._files()}
+        folders = {parent for source in sources for parent in _parents(source)}
+        changed = [*checkout.edited(), *checkout.untracked()]
+        found = {path for path in changed if str(path) in sources or str(path) in folders}
+        deleted = {
+            (Path(name) / path.relative_to(named)).as_posix(): path
+            for name, named in zip(self._context.paths, self._named(), strict=True)
+            for path in changed
+            if path.is_relative_to(named)
+            and not os.path.lexists(path)
+            and not self._ours.holds(Entry("", str(path), None))
+        }
+        ignored = self._rules.ignored(list(deleted), [])
+        found |= {path for name, path in deleted.items() if name not in ignored and not self.is_fetched}
+        return sorted(found)
 
     def _add(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -114,25 +143,18 @@ class Selection:
         return [entry for entry in found if entry.name not in ignored]
 
     def _listed(self, folder: Entry, only: str = ".") -> list[Entry]:
-        top = git_files.nearest_checkout(Path(folder.source)) or self._top
-        if git_files.is_installed():
-            return list(candidates.listed_by_git(folder, top, only))
-        wanted = os.path.normpath(os.path.join(folder.source, only))
-        return [
-            entry for entry in candidates.listed_without_git(folder, top) if wanted in (folder.source, entry.source)
-        ]
+        top = git.nearest_checkout(Path(folder.source)) or self._top
+        return list(candidates.listed_by_git(folder, top, only))
 
     def _check_work_tree(self, folder: Path, *, has_files: bool) -> None:
-        if not git_files.is_installed():
-            return
-        is_work_tree = git_files.is_work_tree(self._top)
+        is_work_tree = git.is_work_tree(self._top)
         if not has_files and folder != self._top:
             raise BadInput(
                 f"git ignores {folder}, so the image would have none of its code.",
                 f"Remove the rule that ignores it. If the folder is generated, run `git init {folder}` after that "
                 "step, so that only its own .gitignore files apply.",
             )
-        if is_work_tree and folder != self._top and git_files.is_ignored(folder, self._top):
+        if is_work_tree and folder != self._top and git.is_ignored(folder, self._top):
             self.warn(f"git ignores {folder}, so the image gets only those of its files that git tracks.")
         if not is_work_tree and (self._top / ".git").exists():
             self.warn(

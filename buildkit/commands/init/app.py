@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from shutil import which
 from typing import TYPE_CHECKING
 
 from packaging.requirements import Requirement
@@ -16,11 +15,12 @@ from buildkit.commands.init import search as init_search
 from buildkit.commands.init import versions as init_versions
 from buildkit.errors import first_few
 from buildkit.project import dependency_groups
+from buildkit.project.git import Checkout
 from buildkit.project.readers.locked import requirements_in
 from buildkit.project.readers.protocol import Reader
 from buildkit.project.wanted import Wanted
 from buildkit.recipes.app.defaults import only_ray
-from buildkit.util import processes, versions
+from buildkit.util import versions
 
 if TYPE_CHECKING:
     from buildkit.lock.python.index import RayIndex
@@ -132,9 +132,8 @@ class AppEntry:
     def _version(self) -> Iterator[str]:
         if self.reader.version:
             return
-        command = ["git", "describe", "--tags", "--abbrev=0"]
-        tag = processes.run(command, cwd=self._folder, timeout=30).stdout.strip() if which("git") else ""
-        version = versions.parse(tag)
+        checkout = Checkout.around(self._folder)
+        version = versions.parse((checkout and checkout.last_tag()) or "")
         reason = "from the last git tag" if version else "the project states none"
         text = version.public if version else "0.1.0"
         self.say(f"Version {text}: {reason}. Raise it in the matrix for each release.")

@@ -7,7 +7,7 @@ so a published list keeps those of the run that wrote it.
 from collections.abc import Callable
 from pathlib import Path
 
-from buildkit.project.checkout import Checkout
+from buildkit.project.git import Checkout
 from buildkit.registry import manifests
 
 SOURCE = "org.opencontainers.image.source"

@@ -9,10 +9,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from buildkit.errors import BadInput, NotReady
+from buildkit.images import listing
 from buildkit.project.context import Context
 from buildkit.project.outputs import Outputs
 from buildkit.project.selection import Selection, Surroundings
 from buildkit.project.snapshot import Snapshot
+from buildkit.state.project import Project
 from tests.support.checkouts import PYPROJECT, Warnings, app_copy, app_matrix, git, write
 from tests.support.git import commit
 from tests.support.tools import ROOT, cli, cli_json
@@ -165,11 +167,32 @@ def test_a_damaged_repository_is_never_passed_over_in_silence(repo):
     assert "leads to no repository" in warnings.said[0]
 
 
-def test_a_machine_with_no_git_says_so(repo, tmp_path, monkeypatch):
-    write(repo, {".gitignore": "*.log", "a.log": "x", "__pycache__/a.pyc": "x", "d/b.py": "x"})
+def test_a_machine_with_no_git_is_not_ready(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert taken(repo, warnings := Warnings()) == {"a.py", "d/b.py"}
-    assert [text[:20] for text in warnings.said] == ["git is not installed"]
+    with pytest.raises(NotReady, match="git is not installed"):
+        taken(repo)
+
+
+def test_what_an_image_has_that_its_commit_has_not(repo, tmp_path):
+    def uncommitted():
+        project = Project(repo / "matrix.yaml")
+        return {path.relative_to(repo).as_posix() for path in listing.uncommitted(project, project.plan.images[0])}
+
+    for name in ("sub", "moved"):
+        commit(write(tmp_path / name, ["x.py"]))
+        git(repo, "submodule", "add", tmp_path / name, name)
+    write(repo, {".gitignore": "*.log", ".dockerignore": "docs"})
+    commit(write(repo, ["gone.py", "hidden.py", "docs/edited.md", "docs/gone.md"]))
+    (repo / "docs/gone.md").unlink()
+    write(repo, {"docs/edited.md": "y", "docs/new.md": "y", "a.log": "y"})
+    assert uncommitted() == set()
+
+    git(repo, "update-index", "--assume-unchanged", "hidden.py")
+    edited = dict.fromkeys(["a.py", "hidden.py", "new.py", "staged.py", "sub/x.py", "sub/new.py"], "y")
+    git(write(repo, edited), "add", "staged.py")
+    (repo / "gone.py").unlink()
+    commit(repo / "moved")
+    assert uncommitted() == {*edited, "gone.py", "moved"}
 
 
 def test_dockerignore_follows_dockers_rules_and_not_gits(repo):

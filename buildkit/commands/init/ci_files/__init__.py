@@ -8,7 +8,7 @@ from buildkit import matrix, recipes
 from buildkit.commands.init.ci_files import attributes, needs, registries, toolkit
 from buildkit.commands.init.ci_files.rendering import Setting
 from buildkit.errors import BadInput
-from buildkit.project.checkout import Checkout
+from buildkit.project.git import Checkout
 from buildkit.util import files
 
 WORKFLOWS = ("pull-request.yml", "release.yml", "patch.yml")

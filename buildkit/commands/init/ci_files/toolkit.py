@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from buildkit.project.checkout import Checkout, web_url
+from buildkit.project.git import Checkout, web_url
 from buildkit.util import files
 from buildkit.util.redact import redact
 

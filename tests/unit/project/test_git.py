@@ -2,7 +2,7 @@
 
 import pytest
 
-from buildkit.project.checkout import Checkout, web_url
+from buildkit.project.git import Checkout, web_url
 from tests.support.git import commit
 from tests.support.tools import run
 
