@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
 import zstandard
-from isal import igzip, isal_zlib
+from zlib_ng import gzip_ng, zlib_ng
 
 from buildkit.errors import Failure
 from buildkit.registry.manifests import Content, Descriptor
 
 CHUNK = 1 << 20
-_DAMAGE: Any = (tarfile.TarError, EOFError, isal_zlib.error, gzip.BadGzipFile, zstandard.ZstdError)
+_DAMAGE: Any = (tarfile.TarError, EOFError, zlib_ng.error, gzip.BadGzipFile, zstandard.ZstdError)
 
 
 class ChunkReader(io.RawIOBase):
@@ -39,7 +39,7 @@ class ChunkReader(io.RawIOBase):
 def _decompressed(raw: "io.BufferedReader[ChunkReader]") -> IO[bytes]:
     magic = raw.peek(4)[:4]
     if magic.startswith(b"\x1f\x8b"):
-        return cast(IO[bytes], igzip.IGzipFile(fileobj=raw))  # type: ignore[no-untyped-call]
+        return cast(IO[bytes], gzip_ng.GzipNGFile(fileobj=raw))  # type: ignore[no-untyped-call]
     if magic == b"\x28\xb5\x2f\xfd":
         return zstandard.ZstdDecompressor().stream_reader(raw, read_across_frames=True, closefd=False)
     return raw

@@ -9,14 +9,14 @@ from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
-from buildkit.checks.audit import ScannedImage, lookup, remembered
-from buildkit.checks.audit.filesystem import Changes
+from buildkit.checks.audit import ScannedImage, lookup
 from buildkit.checks.audit.overlay import LowerLayers
 from buildkit.checks.smoke.suite import checks_of, checks_of_ray
 from buildkit.errors import Failure
 from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import Target
-from buildkit.registry import manifests
+from buildkit.registry import filesystem, manifests
+from buildkit.registry.filesystem import Changes
 from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.results import Result, failures
 from buildkit.state import published
@@ -86,7 +86,7 @@ def _has_settled(earlier: _Earlier, checks: Sequence[Required]) -> bool:
 
 
 def _last_layer(content: Content, image: Descriptor) -> Changes:
-    return remembered.scan(content, Manifest.read(content, image).layers[-1])
+    return filesystem.scan(content, Manifest.read(content, image).layers[-1])
 
 
 def _earlier_that_serves(builds: Builds, build: Build, checks: Sequence[Required]) -> _Earlier | None:

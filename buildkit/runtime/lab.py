@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from buildkit.checks.audit import ScannedImage
 from buildkit.docker.engine import ContainerState, Engine, EngineError, Outcome
+from buildkit.images.scanned import ScannedImage
 from buildkit.kuberay import pods
 from buildkit.results import Mode, Rejected
 from buildkit.runtime.logs import END_MARK, SHOW_FATAL

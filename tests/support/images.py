@@ -8,10 +8,10 @@ import struct
 import tarfile
 from dataclasses import dataclass, replace
 
-from buildkit.checks.audit import ImageSource, ScannedImage, filesystem
+from buildkit.checks.audit import ImageSource, ScannedImage
 from buildkit.checks.smoke.suite import checks_of
 from buildkit.matrix.model import Contents
-from buildkit.registry import manifests
+from buildkit.registry import filesystem, manifests
 from buildkit.registry.manifests import Manifest
 from buildkit.registry.registry import Registries
 from buildkit.registry.transport import Retries

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.checks.audit import filesystem
 from buildkit.checks.smoke.ray.model_checks import models_intact
 from buildkit.matrix.model import Contents
+from buildkit.registry import filesystem
 from buildkit.state.project import Project
 from tests.support import images, tiny_ray
 from tests.support.hub import REPOSITORY, Hub

@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 
 from buildkit.checks.audit import checks, claims
 from buildkit.checks.audit.matches_lock import matches_lock
-from buildkit.checks.audit.scanned import ImageSource, ScannedImage
 from buildkit.errors import BadInput
+from buildkit.images.scanned import ImageSource, ScannedImage
 from buildkit.matrix.plan.images import Image
 from buildkit.results import Check, Result, cannot_tell
 from buildkit.util import tasks

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 from buildkit.checks.audit import claims
 from buildkit.checks.audit.entrypoint import entrypoint
 from buildkit.checks.audit.libraries import shared_libraries
-from buildkit.checks.audit.scanned import ScannedImage
 from buildkit.checks.audit.secrets import secrets
 from buildkit.errors import first_few
+from buildkit.images.scanned import ScannedImage
 from buildkit.matrix.plan import tags
 from buildkit.results import Verdict, cannot_tell, check, could_not_run, failed, passed, skipped, warned
 from buildkit.util import versions

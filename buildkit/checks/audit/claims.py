@@ -2,7 +2,7 @@
 
 import re
 
-from buildkit.checks.audit.scanned import ScannedImage
+from buildkit.images.scanned import ScannedImage
 from buildkit.util import versions
 
 _RAY_TAG = re.compile(

@@ -2,9 +2,9 @@
 
 from pathlib import PurePosixPath
 
-from buildkit.checks.audit import elf, filesystem
-from buildkit.checks.audit.filesystem import File
-from buildkit.checks.audit.scanned import ScannedImage
+from buildkit.images.scanned import ScannedImage
+from buildkit.registry import elf, filesystem
+from buildkit.registry.filesystem import File
 from buildkit.results import Rejected, Verdict, cannot_tell, check, failed, passed, skipped
 
 _READ, _RUN = 4, 1

@@ -9,9 +9,9 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from buildkit.checks.audit.filesystem import File
-from buildkit.checks.audit.scanned import ScannedImage
 from buildkit.errors import first_few
+from buildkit.images.scanned import ScannedImage
+from buildkit.registry.filesystem import File
 from buildkit.results import Verdict, check, could_not_run, passed, warned
 
 GPU_DRIVER = re.compile(r"libcuda\.so|libnvidia-[\w-]+\.so|libnvcuvid\.so|libamdhip64\.so")

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, cast
 
 from packaging.specifiers import SpecifierSet
 
-from buildkit.checks.audit.scanned import ScannedImage
 from buildkit.errors import BadInput, first_few
+from buildkit.images.scanned import ScannedImage
 from buildkit.matrix.plan.images import Image
 from buildkit.recipes.app.image import AppImage
 from buildkit.results import Verdict, cannot_tell, check, could_not_run, failed, passed, skipped, warned

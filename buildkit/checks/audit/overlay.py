@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from buildkit.checks.audit import remembered
-from buildkit.checks.audit.filesystem import PROJECT_MARK, Changes, File, FileSystem, Link
-from buildkit.checks.audit.scanned import ScannedImage
+from buildkit.images.scanned import ScannedImage
+from buildkit.registry import filesystem
+from buildkit.registry.filesystem import PROJECT_MARK, Changes, File, FileSystem, Link
 
 _RUN_AT_START = ("sitecustomize", "usercustomize")
 _MODULE_SUFFIXES = (".py", ".pyc", ".so")
@@ -34,7 +34,7 @@ class LowerLayers:
     """
 
     def __init__(self, scanned: ScannedImage, site: str) -> None:
-        below = FileSystem([remembered.scan(scanned.source.content, layer) for layer in scanned.manifest.layers[:-1]])
+        below = FileSystem([filesystem.scan(scanned.source.content, layer) for layer in scanned.manifest.layers[:-1]])
         self._scanned, self._site, self._below = scanned, site, below
         self._workdir = scanned.setting("WorkingDir") or "/"
         standard = posixpath.dirname(site)

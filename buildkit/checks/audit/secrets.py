@@ -3,8 +3,8 @@
 import posixpath
 import re
 
-from buildkit.checks.audit.filesystem import PROJECT_MARK, File
-from buildkit.checks.audit.scanned import ScannedImage
+from buildkit.images.scanned import ScannedImage
+from buildkit.registry.filesystem import PROJECT_MARK, File
 from buildkit.results import Verdict, check, failed, passed, skipped, warned
 
 _ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$|dist$)[\w.-]+)?")

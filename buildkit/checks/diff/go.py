@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import IO
 
-from buildkit.checks.audit import elf
+from buildkit.registry import elf
 from buildkit.registry.layers import CHUNK
 
 _BUILD_ID_NOTE = b"\x04\x00\x00\x00Go\x00\x00"

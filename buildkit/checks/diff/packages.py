@@ -8,10 +8,9 @@ from typing import IO, NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from buildkit.checks.audit import elf
-from buildkit.checks.audit.filesystem import Changes, File, FileSystem, Link
 from buildkit.checks.diff import go
-from buildkit.registry import layers
+from buildkit.registry import elf, layers
+from buildkit.registry.filesystem import Changes, File, FileSystem, Link
 from buildkit.registry.manifests import Content, Descriptor
 
 KINDS = ("python", "conda", "system", "go")

@@ -7,10 +7,10 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Any
 
-from buildkit.checks.audit.filesystem import Changes
 from buildkit.checks.diff import packages
 from buildkit.checks.diff.model import Blob, Entry, Layer
 from buildkit.checks.diff.packages import Package
+from buildkit.registry.filesystem import Changes
 from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.state.store import Store
 from buildkit.util import tasks

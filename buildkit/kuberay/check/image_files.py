@@ -4,15 +4,16 @@ import posixpath
 import sys
 from functools import cached_property
 
-from buildkit.checks.audit import ScannedImage, filesystem
 from buildkit.kuberay.check.clusters import Group
 from buildkit.kuberay.check.documents import items, text, variables
+from buildkit.registry import filesystem
+from buildkit.registry.image_files import ImageFiles
 
 
 class ContainerFiles:
     """The image's files, with the container's own working folder, variables and volumes. A volume may hold anything."""
 
-    def __init__(self, group: Group, image: ScannedImage) -> None:
+    def __init__(self, group: Group, image: ImageFiles) -> None:
         self.group, self.image = group, image
         self.folder = text(group.container, "workingDir") or image.setting("WorkingDir") or "/"
         mounts = (text(mount, "mountPath") for mount in items(group.container, "volumeMounts"))
@@ -40,7 +41,7 @@ class ContainerFiles:
         for name in self.image.fs.names(site):
             file = self.image.fs.get(f"{site}/{name}")
             if name.endswith(".pth") and name != "distutils-precedence.pth" and isinstance(file, filesystem.File):
-                lines += filesystem.read(self.image.source.content, file).decode(errors="replace").splitlines()
+                lines += filesystem.read(self.image.content, file).decode(errors="replace").splitlines()
         return [line.strip() for line in lines if line.strip() and not line.startswith("#")]
 
     def _may_have_module(self, root: str, module: str) -> bool:

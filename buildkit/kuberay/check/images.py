@@ -3,16 +3,14 @@
 import difflib
 import re
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from buildkit.errors import Failure
 from buildkit.matrix.plan import tags
+from buildkit.registry.filesystem import KeepsNotes
+from buildkit.registry.image_files import ImageFiles
 from buildkit.registry.manifests import Content, Descriptor, Manifest, images_of
 from buildkit.registry.reference import Reference
 from buildkit.registry.registry import Registries
-
-if TYPE_CHECKING:
-    from buildkit.checks.audit import ScannedImage
 
 _LARGEST_DOWNLOAD = 2_000_000_000
 _RAY_REPOSITORIES = ("ray", "ray-ml", "ray-llm")
@@ -54,7 +52,7 @@ class Catalogue:
     """None works offline."""
     _known: dict[Reference, Facts] = field(default_factory=dict)
     _images: dict[Reference, tuple[Content, Descriptor]] = field(default_factory=dict)
-    _scanned: dict[Reference, "ScannedImage"] = field(default_factory=dict)
+    _scanned: dict[Reference, ImageFiles] = field(default_factory=dict)
 
     def add(self, reference: Reference, content: Content, images: dict[str, Descriptor]) -> None:
         """Take these images, by architecture, for what the reference names. It need not be published."""
@@ -66,19 +64,15 @@ class Catalogue:
         ray, python = labels.get("io.ray.ray-version"), labels.get("io.ray-buildkit.python")
         self._known[reference] = Facts(True, frozenset(images), ray or facts.ray, python or facts.python)
 
-    def files(self, reference: Reference) -> "ScannedImage | None":
+    def files(self, reference: Reference) -> ImageFiles | None:
         """Read the layers of one architecture of an image that `facts` has found."""
-        from buildkit.checks.audit import ImageSource, ScannedImage
-        from buildkit.matrix.model import Contents
-        from buildkit.state.store import Store
-
         if reference in self._images and reference not in self._scanned:
             content, image = self._images[reference]
             size = sum(layer.size for layer in Manifest.read(content, image).layers)
-            if size > _LARGEST_DOWNLOAD and not isinstance(content, Store):
+            if size > _LARGEST_DOWNLOAD and not isinstance(content, KeepsNotes):
                 cause = f"it has {size / 1e9:.1f} GB, and `check` downloads at most {_LARGEST_DOWNLOAD / 1e9:.0f} GB"
                 raise Failure(cause, "Run the file with `ray-buildkit e2e --manifest`.")
-            self._scanned[reference] = ScannedImage.read(ImageSource(str(reference), "", content, image, Contents()))
+            self._scanned[reference] = ImageFiles(content, image)
         return self._scanned.get(reference)
 
     def facts(self, reference: Reference) -> Facts:

@@ -9,10 +9,10 @@ import pytest
 import zstandard
 
 from buildkit.checks import audit
-from buildkit.checks.audit import ImageSource, ScannedImage, filesystem, remembered
+from buildkit.checks.audit import ImageSource, ScannedImage
 from buildkit.errors import Failure
 from buildkit.matrix.model import Contents
-from buildkit.registry import manifests
+from buildkit.registry import filesystem, manifests
 from buildkit.registry.manifests import Manifest
 from buildkit.registry.registry import Registries
 from tests.support import images
@@ -218,13 +218,13 @@ def test_a_remembered_layer_reads_the_same_and_is_still_held_to_its_digest(store
         "bin/x": "#!/\xff",
     }
     (layer,) = Manifest.read(store, images.make(store, "arm64", members)).layers
-    first = remembered.scan(store, layer)
-    monkeypatch.setattr(filesystem, "scan", None)
-    again = remembered.scan(store, layer)
+    first = filesystem.scan(store, layer)
+    monkeypatch.setattr(filesystem, "_unpack", None)
+    again = filesystem.scan(store, layer)
     assert (again, again.folders, again.diff_id) == (first, first.folders, first.diff_id)
 
     store.path(layer.digest).write_bytes(bytes(layer.size))
     with pytest.raises(Failure, match="corrupt"):
-        remembered.scan(store, layer)
+        filesystem.scan(store, layer)
     store.prune([])
     assert not store.note("scanned", layer.digest).exists()

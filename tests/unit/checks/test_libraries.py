@@ -11,8 +11,8 @@ from elftools.elf.elffile import ELFFile
 from hypothesis import given
 from hypothesis import strategies as st
 
-from buildkit.checks.audit import elf
 from buildkit.checks.audit.libraries import shared_libraries
+from buildkit.registry import elf
 from tests.support import images
 from tests.support.images import SITE, Link, ray_layer
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from buildkit.checks.audit import filesystem
 from buildkit.checks.audit.overlay import LowerLayers
+from buildkit.registry import filesystem
 from tests.support import images
 from tests.support.images import SITE, Link
 

@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from buildkit.checks.audit import ScannedImage, remembered
+from buildkit.checks.audit import ScannedImage
 from buildkit.matrix.model import Contents
+from buildkit.registry import filesystem
 from buildkit.results import Check, Verdict, check, failed, passed
 
 
@@ -19,7 +20,7 @@ def models_intact(scanned: ScannedImage) -> Verdict:
     folders = tuple(f"{path}/" for path in paths)
     copies: Counter[str] = Counter()
     for layer in scanned.manifest.layers:
-        for path, node in remembered.scan(scanned.source.content, layer):
+        for path, node in filesystem.scan(scanned.source.content, layer):
             # A layer removes the file NAME with an entry .wh.NAME.
             name = path.replace("/.wh.", "/")
             if node is not None and f"{name}/".startswith(folders):

@@ -1,15 +1,22 @@
-"""An image's file system as a container would see it, without the files' contents."""
+"""An image's file system as a container would see it, without the files' contents.
 
+What a layer of the store holds is kept in a note beside it, so after an edit to an app only one layer is unpacked.
+The notes also travel in the published records of layers, so a layer that is reused from a registry stays there.
+"""
+
+import base64
+import json
 import posixpath
 import re
 import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import IO, Union
+from pathlib import Path
+from typing import IO, Any, Protocol, Union, runtime_checkable
 
-from buildkit.checks.audit import elf
-from buildkit.registry import layers
+from buildkit.registry import elf, layers
 from buildkit.registry.manifests import Content, Descriptor
+from buildkit.util import files
 
 PROJECT_MARK = "ray-buildkit-project.pth"
 """The build puts this file into the layer of every app. It adds the working folder to Python's path."""
@@ -25,6 +32,9 @@ _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\[n
 _KEY_FILES = (".pem", ".key", ".crt", ".json", ".yaml", ".yml")
 _LARGEST_KEY_FILE = 64 << 10
 _MOST_LINKS = 40
+_SMALLEST_NOTED = 1 << 20  # a smaller layer is unpacked as quickly
+_NOTE_VERSION = 1
+"""Raise this when a change here or in elf.py alters what is kept of a layer. Notes of other versions are not used."""
 _SHARED_LIBRARY = re.compile(r"\.so(\.[\w.]+)?$")
 
 
@@ -78,7 +88,7 @@ class Changes(list[tuple[str, File | Link | None]]):
         self.folders: dict[str, Access] = {}
 
 
-def scan(content: Content, layer: Descriptor) -> Changes:
+def _unpack(content: Content, layer: Descriptor) -> Changes:
     """Stream a layer once."""
     changes = Changes()
 
@@ -103,6 +113,70 @@ def scan(content: Content, layer: Descriptor) -> Changes:
             changes.append((path, File(layer, path, program, data, access, has_key)))
 
     changes.diff_id = layers.walk(content, layer, visit)
+    return changes
+
+
+def _access(access: Access) -> list[int]:
+    return [access.mode, access.uid, access.gid]
+
+
+def _row(path: str, node: File | Link | None, changes: Changes) -> list[Any]:
+    if node is None:
+        return [path, _access(changes.folders[path])]
+    if isinstance(node, Link):
+        return [path, node.target, node.hard]
+    program = node.program and node.program.to_row()
+    data = base64.b64encode(node.data).decode()
+    return [path, program, data, node.access and _access(node.access), node.has_private_key]
+
+
+def _changes(note: dict[str, Any], layer: Descriptor) -> Changes:
+    changes = Changes()
+    changes.diff_id = note["diff_id"]
+    for path, *row in note["rows"]:
+        if len(row) == 1:
+            changes.append((path, None))
+            changes.folders[path] = Access(*row[0])
+        elif len(row) == 2:
+            changes.append((path, Link(*row)))
+        else:
+            program, data, access, has_key = row
+            found = elf.Program.from_row(program) if program else None
+            changes.append((path, File(layer, path, found, base64.b64decode(data), Access(*access), has_key)))
+    return changes
+
+
+def _recall(path: Path, layer: Descriptor) -> Changes | None:
+    try:
+        note = json.loads(path.read_bytes())
+        return _changes(note, layer) if note["reader"] == _NOTE_VERSION else None
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+@runtime_checkable
+class KeepsNotes(Protocol):
+    """The local store, as opposed to a registry."""
+
+    def note(self, topic: str, digest: str) -> Path: ...
+
+    def is_referenced(self, blob: Descriptor) -> bool: ...
+
+    def require_intact(self, blob: Descriptor) -> None: ...
+
+
+def scan(content: Content, layer: Descriptor) -> Changes:
+    """Return what a layer holds. One that has a note is still checked against its digest, if it is on this disk."""
+    if not isinstance(content, KeepsNotes) or layer.size < _SMALLEST_NOTED:
+        return _unpack(content, layer)
+    path = content.note("scanned", layer.digest)
+    if (changes := _recall(path, layer)) is not None:
+        if not content.is_referenced(layer):
+            content.require_intact(layer)
+        return changes
+    changes = _unpack(content, layer)
+    rows = [_row(name, node, changes) for name, node in changes]
+    files.write_atomic(path, json.dumps({"reader": _NOTE_VERSION, "diff_id": changes.diff_id, "rows": rows}))
     return changes
 
 

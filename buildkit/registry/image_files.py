@@ -1,65 +1,29 @@
-"""One architecture of an image, and what can be known of it without running it."""
+"""What can be known of an image without running it."""
 
 import posixpath
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from buildkit.checks.audit import remembered
-from buildkit.checks.audit.filesystem import File, FileSystem
-from buildkit.lock.files import AnyLock
-from buildkit.matrix.model import Contents
-from buildkit.matrix.plan.images import Image
+from buildkit.registry import filesystem
+from buildkit.registry.filesystem import File, FileSystem
 from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.util import tasks
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
-@dataclass(frozen=True)
-class ImageSource:
-    """An image to be judged, and what it claims to be."""
+class ImageFiles:
+    """The settings and the file system of one architecture of an image. Making one reads the layers."""
 
-    target: str
-    arch: str
-    content: Content
-    descriptor: Descriptor
-    expected: Contents
-    tag: str | None = None
-    version: str | None = None
-    """For a target of the matrix: the version that its tags will state for Ray, or else its own."""
-    repository: str = ""
-    ambiguity: str = ""
-    """What is wrong with its place in its list."""
-    planned: Image | None = None
-    """The image of the matrix that it was built as; None for an image from elsewhere."""
-    lock: AnyLock | None = None
-    """The lock that it was built from, where that is known."""
-
-
-@dataclass(frozen=True)
-class ScannedImage:
-    """An image whose layers have been read."""
-
-    source: ImageSource
-    manifest: Manifest
-    config: Mapping[str, Any]
-    fs: FileSystem
-
-    @classmethod
-    def read(cls, source: ImageSource) -> "ScannedImage":
-        content = source.content
-        manifest = Manifest.read(content, source.descriptor)
-        stack = tasks.each(lambda layer: remembered.scan(content, layer), manifest.layers, limit=2)
-        return cls(source, manifest, manifest.read_config(content), FileSystem(stack))
-
-    @property
-    def arch(self) -> str:
-        return self.source.arch
+    def __init__(self, content: Content, descriptor: Descriptor) -> None:
+        self.content = content
+        self.manifest = Manifest.read(content, descriptor)
+        self.fs = FileSystem(tasks.each(lambda layer: filesystem.scan(content, layer), self.manifest.layers, limit=2))
+        self.config: Mapping[str, Any] = self.manifest.read_config(content)
 
     @property
     def size(self) -> int:
@@ -79,10 +43,6 @@ class ScannedImage:
     @property
     def command(self) -> list[str]:
         return [*(self.setting("Entrypoint") or ()), *(self.setting("Cmd") or ())]
-
-    @property
-    def ours(self) -> bool:
-        return "io.ray-buildkit.image" in self.labels or self.source.version is not None
 
     @cached_property
     def ids(self) -> tuple[int, int] | None:
