@@ -46,7 +46,7 @@ def lock(run: Invocation, check: bool, upgrade: bool, upgrade_package: tuple[str
             update.moved |= locks.upgrade_packages(run.project, run.images, upgrade_package).moved
             revised = [image for image in run.images if update.moved.get(image.id) and image.revision is not None]
         if revision and revised:
-            update.revisions = locks.revise(run.project, revised, None if revision == "next" else int(revision))
+            update.revisions |= locks.revise(run.project, revised, None if revision == "next" else int(revision))
     if run.json:
         output.document({"locked": moved_json(update), "newer_ray": update.newer_ray, "revisions": update.revisions})
         return True

@@ -13,7 +13,7 @@ from buildkit.images.packing import Packer
 from buildkit.images.reuse import LayerFinder
 from buildkit.matrix.plan.images import Target
 from buildkit.recipes.protocol import Recipe
-from buildkit.registry.compression import GZIP_MEMBERS, Compression
+from buildkit.registry.compression import Compression
 from buildkit.registry.manifests import Manifest
 from buildkit.registry.reference import Reference
 from buildkit.state.fingerprint import Inputs
@@ -64,18 +64,13 @@ def _layer_names(recipe: Recipe, count: int) -> list[str]:
 
 def _compression(project: Project, engine: Engine, recipe: Recipe) -> Compression | None:
     """How we compress the layers of an image that is built whole. None leaves that to BuildKit or to the store."""
-    setting = project.matrix.compression
-    if not engine.exports_oci:
-        return None
-    if recipe.layer_plan:
-        return compression_for(setting)
-    return GZIP_MEMBERS if recipe.packed and setting == "gzip" else None
+    return compression_for(project.matrix.compression) if engine.exports_oci and recipe.layer_plan else None
 
 
 def _build_whole(
     project: Project, engine: Engine, target: Target, inputs: Inputs, request: BuildRequest, options: Options
 ) -> Built:
-    """Build the Dockerfile in one piece. This is for older locks, operators, and a project's own template."""
+    """Build the Dockerfile in one piece. This is for operators, and for a project's own template."""
     store, packer = project.store, None
     if compression := _compression(project, engine, inputs.recipe):
         base_layers = project.bases.layer_count(inputs.base, target.arch)

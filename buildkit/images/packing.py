@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from buildkit.registry import layers, manifests
-from buildkit.registry.compression import GZIP_MEMBERS, PIECE_BYTES, ZSTD_TYPE, Compression
+from buildkit.registry.compression import GZIP, PIECE_BYTES, ZSTD_TYPE, Compression
 from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.state.store import Store
 from buildkit.util import files
@@ -44,14 +44,14 @@ class Packer:
     """Takes in an exported OCI layout. It remembers what each tar became, so a layer is sent and compressed once."""
 
     def __init__(
-        self, store: Store, base_layers: int | None, *, afresh: bool = False, compression: Compression = GZIP_MEMBERS
+        self, store: Store, base_layers: int | None, *, afresh: bool = False, compression: Compression = GZIP
     ) -> None:
         """The base's layers stay as they are. If their number is not known, every gzip layer stays as it is."""
         self._base_layers = base_layers
         self._afresh = afresh
         self._store = store
         self._compression = compression
-        self._notes = store.root / ("packed" if compression is GZIP_MEMBERS else f"packed-{compression.name}")
+        self._notes = store.root / f"packed-{compression.name}"
 
     def _known(self, digest: str) -> Descriptor | None:
         if self._afresh:

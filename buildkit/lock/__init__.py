@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from buildkit.errors import BadInput, BuildkitError, NotReady, suggest
 from buildkit.lock import files, moves, revisions, system_list
+from buildkit.lock import upgrade as migration
 from buildkit.lock.files import AnyLock
 from buildkit.lock.moves import Moves
 from buildkit.matrix.plan.images import Image
@@ -56,9 +57,9 @@ def inspect(project: "Lockable", image: Image) -> State:
     if edited:
         kept = {name: text for name, text in lock.lists.items() if name not in edited}
         return State(inputs, replace(lock, lists=kept), f"has a missing or edited {edited[0]}")
-    # A lock of an earlier release does not record 'project_files', and stays current without it.
-    keys = [key for key in {**inputs, **lock.inputs} if key != "project_files" or key in lock.inputs]
-    changed = [key for key in keys if lock.inputs.get(key) != inputs.get(key)]
+    if lock.generation < files.GENERATION:
+        return State(inputs, lock, "was locked by an earlier release of ray-buildkit")
+    changed = [key for key in {**inputs, **lock.inputs} if lock.inputs.get(key) != inputs.get(key)]
     if lock.resolved.get("apt", sorted(image.contents.apt)) != sorted(image.contents.apt):
         changed.append("apt")
     return State(inputs, lock, f"was locked with another '{changed[0]}'" if changed else None)
@@ -114,6 +115,15 @@ def _warn_if_partly_ignored(project: "Lockable", image: Image, lock: AnyLock) ->
         )
 
 
+def _migrated(project: "Lockable", image: Image, old: AnyLock, new: AnyLock) -> AnyLock:
+    lock = migration.at_next_revision(old, new, image)
+    project.progress.note(
+        f"{image.id} was locked by an earlier release, which built it in another way, so it is now at revision "
+        f"{revisions.of(lock, image)}. An image that was published stays under its -rN tag. Commit the new lock."
+    )
+    return lock
+
+
 def update(project: "Lockable", images: Sequence[Image], *, upgrade: bool = False) -> Update:
     """Lock what is not current, or with `upgrade` everything, from scratch."""
     work = [(image, state) for image in images if (state := inspect(project, image)).drift or upgrade]
@@ -122,9 +132,14 @@ def update(project: "Lockable", images: Sequence[Image], *, upgrade: bool = Fals
         return outcome
     locker = _locker(project, images if upgrade else (), Moves(base_packages=upgrade))
     for image, state, lock in _resolved(project, locker, work, afresh=upgrade):
+        if state.lock and state.lock.generation < files.GENERATION:
+            lock = _migrated(project, image, state.lock, lock if upgrade else migration.with_old_pins(state.lock, lock))
+            outcome.revisions[image.id] = revisions.of(lock, image)
         files.write(project.folder(image), lock)
         _warn_if_partly_ignored(project, image, lock)
         outcome.moved[image.id] = _moved(state.lock, lock)
+    if outcome.revisions:
+        project.replan()
     if upgrade:
         outcome.newer_ray = locker.newer_ray()
     return outcome

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from buildkit.lock.base import Bases
-from buildkit.lock.files import AnyLock
+from buildkit.lock.files import GENERATION, AnyLock
 from buildkit.lock.moves import BASE, Moves
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import Image
@@ -50,19 +50,10 @@ def _is_cuda_base(bases: Bases, name: str, pin: str | None) -> bool:
 
 
 def needs_driver(project: Workspace, image: Image, lock: AnyLock, old: AnyLock | None, moves: Moves) -> bool:
-    """Whether the new `lock` gets the driver's folders.
-
-    A lock that had CUDA without them was made by an older release. It keeps its digests until a patch or an upgrade.
-    """
-    older = old if old and not moves.everything and not old.resolved.get("nvidia_driver") else None
-    if older and _has_cuda_packages(older) and _has_cuda_packages(lock):
-        project.progress.warn(
-            f"{image.id} has CUDA, but its lock is from a release that did not add the GPU driver's folders, so it "
-            f"finds no GPU on GKE. Run `ray-buildkit patch {image.id}`."
-        )
-        return False
+    """Whether the new `lock` gets the driver's folders. A base that `old` found to have no CUDA is not asked again."""
     if _has_cuda_packages(lock):
         return True
-    if older and older.inputs["base"] == image.base and not moves.has(BASE):
+    knows_base = old and old.generation == GENERATION and old.inputs["base"] == image.base and not moves.has(BASE)
+    if old and knows_base and not old.resolved.get("nvidia_driver"):
         return False
     return _is_cuda_base(project.bases, image.base, lock.resolved["base_digest"])

@@ -7,10 +7,10 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Final, Generic, NotRequired, TypeVar
+from typing import Any, Generic, NotRequired, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
@@ -20,10 +20,11 @@ from buildkit.lock import damage, model_pins
 from buildkit.lock.entries import Entry, parse
 from buildkit.util import files
 from buildkit.util.arch import ARCHITECTURES, MACHINE
+from buildkit.util.redact import without_login
 
-FORMAT = 4
-BY_PACKAGE: Final = 3
-"""The `packing` of a lock whose wheels are grouped into layers by their sizes."""
+FORMAT = 5
+GENERATION = 1
+"""Of the recipes. It rises whenever a release gives an unchanged lock another digest; see upgrade.py."""
 LOCK = "lock.json"
 CONDA = "conda.txt"
 DEPENDENCIES = "requirements-dependencies.txt"
@@ -38,8 +39,6 @@ APT = "apt.txt"
 SIZES = "sizes.txt"
 MODELS = model_pins.LIST
 LISTS = (CONDA, SYSTEM, APT, SIZES, MODELS, *PYTHON_LISTS)
-_SINCE_FORMAT_3 = {SYSTEM, "revision", "undated", "packing"}
-_SINCE_FORMAT_4 = {SIZES, MODELS, "revision_of", "nvidia_driver", "models", "project_files", "project_selection"}
 
 
 class BaseInputs(TypedDict):
@@ -55,6 +54,8 @@ class BaseResolved(TypedDict):
     glibc: str
     revision_of: NotRequired[str]
     """The version that the lock's `revision` counts for. Another version starts again at revision 0."""
+    source_consent: NotRequired[str]
+    """A hash of the app's source, which a typed `lock --revision` allows to take the version's plain tags."""
 
 
 @dataclass(frozen=True, order=True)
@@ -79,6 +80,8 @@ class Lock(Generic[Asked, Found]):
     """What was asked for. The lock is current while the matrix asks for the same."""
     resolved: Found
     lists: Mapping[str, str] = field(default_factory=dict)
+    generation: int = GENERATION
+    """That of the recipes which it was made for."""
 
     def entries(self, names: Iterable[str] = PYTHON_LISTS) -> list[Entry]:
         """The Python packages of some lists."""
@@ -99,7 +102,7 @@ class Lock(Generic[Asked, Found]):
         return [SystemPackage(*line.split()[:4]) for name in (SYSTEM, APT) for line in self._lines(name)]
 
     def wheel_sizes(self, arch: str) -> dict[str, int]:
-        """The bytes of each package's wheel for one architecture. A lock from before format 4 knows none."""
+        """The bytes of each package's wheel for one architecture."""
         rows = map(str.split, self._lines(SIZES))
         return {name: int(size) for row_arch, name, size in rows if row_arch == arch}
 
@@ -126,8 +129,6 @@ class Lock(Generic[Asked, Found]):
             each.name: f"{each.version} at {each.origin['commit']}" for each in self.entries() if "git" in each.origin
         }
         pinned = {key: value for key, value in tools.items() if value}
-        if self.resolved.get("nvidia_driver"):  # so that a patch which adds only this is written
-            pinned["gpu-driver"] = "searched"
         return pinned | self._native_versions() | self.pins() | apart | commits | model_pins.versions(self.lists)
 
 
@@ -138,34 +139,23 @@ def _hash(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def _needs_format_4(lock: AnyLock) -> bool:
-    system_lines = (line for name in (SYSTEM, APT) for line in lock.lists.get(name, "").splitlines())
-    return (
-        bool(_SINCE_FORMAT_4 & {*lock.lists, *lock.inputs, *lock.resolved})
-        or lock.resolved.get("packing") == BY_PACKAGE
-        or any(len(line.split()) > 4 for line in system_lines)
-    )
-
-
-def _format_of(lock: AnyLock) -> int:
-    """The lowest format that holds the lock, so that an earlier release still reads what it could have written."""
-    if _needs_format_4(lock):
-        return 4
-    if _SINCE_FORMAT_3 & {*lock.lists, *lock.resolved}:
-        return 3
-    is_plain = lock.lists.keys() <= {CONDA, DEPENDENCIES, RAY, EXTRA}
-    return 1 if is_plain and not any(each.origin for each in lock.entries()) else 2
-
-
 def write(folder: Path, lock: AnyLock) -> None:
     """The lists go first, so that a lock that was cut short reads as edited."""
     for name, text in lock.lists.items():
         files.write_atomic(folder / name, text)
     hashes = {name: _hash(text) for name, text in lock.lists.items()}
-    document = {"format": _format_of(lock), "inputs": lock.inputs, "resolved": lock.resolved, "lists": hashes}
-    files.write_json(folder / LOCK, document)
+    parts = {"generation": lock.generation, "inputs": lock.inputs, "resolved": lock.resolved, "lists": hashes}
+    files.write_json(folder / LOCK, {"format": FORMAT, **parts})
     for name in set(LISTS) - lock.lists.keys():
         (folder / name).unlink(missing_ok=True)
+
+
+def _from_earlier_format(document: dict[str, Any]) -> dict[str, Any]:
+    """Convert a lock of formats 1 to 4. All of them are of generation 0."""
+    inputs = dict(document["inputs"])
+    if isinstance(inputs.get("source"), str):  # format 1 may hold the end of a login in the operator's URL
+        inputs["source"] = without_login(inputs["source"])
+    return {**document, "generation": 0, "inputs": inputs}
 
 
 def read(folder: Path) -> tuple[AnyLock | None, list[str]]:
@@ -178,18 +168,24 @@ def read(folder: Path) -> tuple[AnyLock | None, list[str]]:
         raise BadInput(f"{folder / LOCK} is not a whole lock.", damage.remedy(folder))
     if not all(re.fullmatch(r"\w[\w.-]*", name) for name in document["lists"]):
         raise BadInput(f"{folder / LOCK} names a list outside its folder.", damage.remedy(folder))
+    if int(document["format"]) < FORMAT:
+        document = _from_earlier_format(document)
+    generation = document.get("generation")
+    if type(generation) is not int:
+        raise BadInput(f"{folder / LOCK} is not a whole lock.", damage.remedy(folder))
+    if generation > GENERATION:
+        raise BadInput(f"{folder / LOCK} was made by a newer release of ray-buildkit.", "Upgrade ray-buildkit.")
     present = (name for name in document["lists"] if (folder / name).is_file())
     lists = {name: (folder / name).read_text("utf-8", "replace") for name in present}
     edited = [name for name, digest in document["lists"].items() if _hash(lists.get(name, "")) != digest]
-    return Lock(document["inputs"], document["resolved"], lists), edited
+    return Lock(document["inputs"], document["resolved"], lists, generation), edited
 
 
 def typed(folder: Path, lock: AnyLock, inputs: type, resolved: type) -> AnyLock:
     """Refuse a lock that lacks a key of these types, or has one of another type."""
     try:
-        return Lock(
-            _adapter(inputs).validate_python(lock.inputs), _adapter(resolved).validate_python(lock.resolved), lock.lists
-        )
+        asked, found = _adapter(inputs).validate_python(lock.inputs), _adapter(resolved).validate_python(lock.resolved)
+        return replace(lock, inputs=asked, resolved=found)
     except ValidationError as error:
         raise BadInput(
             f"{folder / LOCK} is not a whole lock ({files.first_problem(error)}).", damage.remedy(folder)

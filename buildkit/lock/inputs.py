@@ -1,13 +1,11 @@
 """The keys of lock.json for an image with Ray: what was asked for, and what was resolved."""
 
-from typing import Annotated, Final, Literal, NotRequired
+from typing import Annotated, NotRequired
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from buildkit.lock.files import BaseInputs, BaseResolved, Lock
-
-PACKING: Final = 2
 
 
 class LocalWheel(TypedDict):
@@ -31,13 +29,14 @@ class RayInputs(BaseInputs):
     constraints: NotRequired[list[str]]
     extra_indexes: NotRequired[list[list[str]]]
     """In order: each one's name, and the packages that are tied to it."""
+    hashes: NotRequired[dict[str, list[str]]]
     find_links: NotRequired[list[str]]
     prefer_binary: NotRequired[bool]
     compile: NotRequired[list[str]]
     project: NotRequired[dict[str, str]]
     """For each project's folder, a hash of what says its dependencies."""
     project_files: NotRequired[dict[str, str]]
-    """For each project's folder, a hash of its own lock and its settings. Locks of earlier releases lack this key."""
+    """For each project's folder, a hash of its own lock and its settings."""
     project_selection: NotRequired[dict[str, list[str]]]
     """The app's `project_extras` and `project_groups`."""
     models: NotRequired[dict[str, dict[str, str | list[str]]]]
@@ -54,8 +53,6 @@ class RayResolved(BaseResolved):
     """Packages that were moved past that day."""
     apt: NotRequired[list[str]]
     """The matrix's entries that the system packages were resolved for. Absent if those are not locked."""
-    packing: NotRequired[Literal[2, 3]]
-    """How the layers are made. Without it they are as in release 0.1.0, so that such a lock keeps its digests."""
     nvidia_driver: NotRequired[bool]
     """Whether the image has CUDA, and so searches the folders where a node mounts the driver."""
     revision: NotRequired[Annotated[int, Field(ge=0, strict=True)]]

@@ -118,18 +118,12 @@ class Locker:
             undated = sorted({*undated, *(name for name, pin in lock.pins().items() if before.get(name) != pin)})
         if undated:
             resolved["undated"] = undated
-        if old is None or self.moves.everything:
-            resolved["packing"] = files.BY_PACKAGE
-        elif "packing" in old.resolved:
-            resolved["packing"] = old.resolved["packing"]
         if system:
             resolved["apt"] = sorted(image.contents.apt)
         if cuda.needs_driver(self.project, image, lock, old, self.moves):
             resolved["nvidia_driver"] = True
         for warning in advice.about_cuda(image, lock):
             self.project.progress.warn(f"{image.id}: {warning}")
-        if resolved.get("packing") != files.BY_PACKAGE:  # an older lock stays readable by the release that wrote it
-            del lists[files.SIZES]
         self.upgrading.discard(image.id)
         self._patches[image.id] = python
         return lock

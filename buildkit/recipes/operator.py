@@ -97,8 +97,7 @@ class OperatorKind:
     ) -> OperatorLock:
         from buildkit.lock.conda import listing
 
-        # A lock of format 1 may hold the end of a login.
-        kept = old if old and without_login(old.inputs["source"]) == inputs["source"] else None
+        kept = old if old and old.inputs["source"] == inputs["source"] else None
         source = locker.project.sources.get(image, kept.resolved["commit"] if kept else None)
         base = locker.base(image, old)
         if old and CONDA in old.lists and source.builds_with(old.resolved["go"]) and not locker.moves.has(GO):

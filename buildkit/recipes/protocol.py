@@ -51,8 +51,6 @@ class Recipe:
     """Whether a step runs on the target platform, so that the other architecture needs QEMU."""
     sealed: bool = True
     """Whether every layer gives its files a fixed time. If not, BuildKit rewrites them, which is slow."""
-    packed: bool = False
-    """Whether we gzip its layers, and not BuildKit. That gives other digests, so an older lock keeps the older way."""
     customised: bool = False
     """Whether a project's own template has changed the Dockerfile, which may then copy any file beside it."""
     secrets: Callable[[], Mapping[str, str]] = dict
@@ -62,7 +60,7 @@ class Recipe:
     source: Callable[[], Path] | None = None
     """For an operator: the folder of its Go module, in or beside which `e2e` looks for Helm charts."""
     layer_plan: tuple[LayerSpec, ...] = ()
-    """The same layers as `layers`, if each has a fingerprint of its own. Older locks, and operators, have none."""
+    """The same layers as `layers`, if each has a fingerprint of its own. Operators have none."""
 
 
 class Kind(Locking, Protocol):

@@ -1,6 +1,6 @@
 """The ways in which we compress a layer's tar. Each gives the same bytes on every machine, on any number of cores.
 
-The piece size, the levels and the versions of the three libraries decide every digest.
+The piece size, the levels and the versions of the two libraries decide every digest.
 """
 
 import os
@@ -11,7 +11,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
-import deflate
 import zstandard
 from zlib_ng import zlib_ng
 
@@ -45,10 +44,6 @@ def _on_all_cores(work: Callable[[bytes], bytes], pieces: Iterable[bytes]) -> It
         yield from (each.result() for each in pending)
 
 
-def _gzip_members(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    return _on_all_cores(lambda piece: bytes(deflate.gzip_compress(piece, 7)), pieces)
-
-
 def _deflate_blocks(level: int, piece: bytes) -> bytes:
     """A sync flush ends the blocks on a whole byte and leaves the stream open, so the next piece can follow."""
     compressor = zlib_ng.compressobj(level, zlib_ng.DEFLATED, -zlib_ng.MAX_WBITS)
@@ -78,8 +73,6 @@ def _one_zstd_frame(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield compressor.flush()
 
 
-GZIP_MEMBERS = Compression("libdeflate-7", GZIP_TYPE, _gzip_members)
-"""One gzip member for each piece. Only locks with `packing: 2` use it, because some readers stop after one member."""
 GZIP = Compression("zlib-ng-6", GZIP_TYPE, partial(_one_gzip_member, 6))
 QUICK_GZIP = Compression("zlib-ng-2", GZIP_TYPE, partial(_one_gzip_member, 2))
 """For large wheels and models, where a higher level costs much time and saves little."""

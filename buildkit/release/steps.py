@@ -93,7 +93,7 @@ def _at_a_registry(pipeline: Pipeline, targets: Sequence[Target], policy: Policy
     project = pipeline.project
     ensure_running(project, lambda: pipeline.engine)
     destination.require_registry(project, project.registries)
-    placed = [replace(target, image=project.at_destination(target.image)) for target in targets]
+    placed = project.plan.again(targets)
     for target in placed:
         pipeline.repository(target.image).access.intent = "rehearse" if policy.dry_run else "push"
     if policy.pin:

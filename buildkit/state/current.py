@@ -9,8 +9,8 @@ from buildkit.errors import BadInput, Failure
 from buildkit.matrix.plan.images import Image, Target
 from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.registry.registry import Repository
-from buildkit.state import earlier, published
-from buildkit.state.fingerprint import Inputs, inputs_of, take
+from buildkit.state import published
+from buildkit.state.fingerprint import Inputs, inputs_of
 from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
 from buildkit.util import tasks
@@ -37,7 +37,6 @@ class Builds:
         self.given: Mapping[str, Receipt] | None = None
         """The receipts of other machines, by target, if they are used instead of the project's own."""
         self._inputs: dict[str, Inputs] = {}
-        self._earlier: dict[str, Mapping[str, str]] = {}
         self._reading = threading.Lock()
         self._whole: set[tuple[str, str]] = set()
 
@@ -51,25 +50,12 @@ class Builds:
         """Return what the image would be built from now."""
         with self._reading:
             if image.id not in self._inputs:
-                self._inputs[image.id] = self._read_inputs(image)
+                self._inputs[image.id] = inputs_of(self.project, image)
             return self._inputs[image.id]
 
-    def _read_inputs(self, image: Image) -> Inputs:
-        project = self.project
-        if not earlier.was_rendered_earlier(project, image):
-            return inputs_of(project, image)
-        project.progress.warn(
-            f"{project.folder(image)} was rendered by another release of ray-buildkit, so builds do not use its "
-            "Dockerfile and scripts. Run `ray-buildkit render` to bring them up to date."
-        )
-        inputs = take(project, image)
-        self._earlier[image.id] = earlier.fingerprints(project, image, inputs)
-        return inputs
-
-    def fingerprints(self, target: Target) -> list[str]:
-        """Return the fingerprint of today's inputs, and then any that an earlier release gave to the same inputs."""
-        today = self.inputs(target.image).fingerprint(target.arch)
-        return list(dict.fromkeys([today, self._earlier.get(target.image.id, {}).get(target.arch, today)]))
+    def fingerprint(self, target: Target) -> str:
+        """Return the fingerprint of today's inputs."""
+        return self.inputs(target.image).fingerprint(target.arch)
 
     def repository(self, image: Image) -> Repository:
         """Return the repository that the image is published to."""
@@ -81,7 +67,7 @@ class Builds:
     def receipt(self, target: Target) -> Receipt | None:
         """Return the target's receipt if it is of today's inputs. This does not ask the registry."""
         receipt = self._last(target)
-        return receipt if receipt and receipt.fingerprint in self.fingerprints(target) else None
+        return receipt if receipt and receipt.fingerprint == self.fingerprint(target) else None
 
     def why_no_receipt(self, target: Target) -> str:
         """Say why `receipt` returns None."""
@@ -91,10 +77,7 @@ class Builds:
 
     def published(self, target: Target) -> Receipt | None:
         """Return what the registry says was built from today's inputs."""
-        for fingerprint in self.fingerprints(target):
-            if receipt := published.published_receipt(self.repository(target.image), target, fingerprint):
-                return receipt
-        return None
+        return published.published_receipt(self.repository(target.image), target, self.fingerprint(target))
 
     def is_stored(self, target: Target) -> bool:
         """Whether the local store has a whole build of today's inputs."""

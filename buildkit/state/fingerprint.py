@@ -21,17 +21,6 @@ from buildkit.state.receipts import Receipt
 from buildkit.util import files
 
 
-class _FolderOnDemand:
-    """A field that is read as a folder. It may be given as a function that makes the folder."""
-
-    def __get__(self, inputs: object, owner: object = None) -> Path:
-        given = Path() if inputs is None else vars(inputs)["folder"]
-        return given if isinstance(given, Path) else given()
-
-    def __set__(self, inputs: object, given: Path | Callable[[], Path]) -> None:
-        vars(inputs)["folder"] = given
-
-
 @dataclass(frozen=True)
 class Inputs:
     """One image's recipe, with a snapshot of each context. All of its architectures are built from the same."""
@@ -42,12 +31,16 @@ class Inputs:
     """The copies of the contexts by name. Each is made when it is first read."""
     digest: str
     recipe: Recipe = field(default_factory=Recipe)
-    folder: _FolderOnDemand = _FolderOnDemand()
-    """The copy that holds the Dockerfile. It is made when it is first read."""
+    copy_recipe: Callable[[], Path] = Path
     context_digests: Mapping[str, str] = field(default_factory=dict)
     """The hash of each context, which is known without a copy."""
     described: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The hash of every file, and every setting, that the digest is made of."""
+
+    @property
+    def folder(self) -> Path:
+        """The copy that holds the Dockerfile. It is made when it is first read."""
+        return self.copy_recipe()
 
     @property
     def arguments(self) -> dict[str, str]:
@@ -76,10 +69,10 @@ def inputs_of(project: Project, image: Image) -> Inputs:
     return _snapshot(project, image, locked, recipe)
 
 
-def take(project: Project, image: Image, recipe: Recipe | None = None) -> Inputs:
-    """Hash the image's recipe, or the one that is given, whatever the generated folder holds."""
+def take(project: Project, image: Image) -> Inputs:
+    """Hash the image's recipe, whatever the generated folder holds."""
     locked = lock.current(project, image)
-    return _snapshot(project, image, locked, recipe or project.kind(image).recipe(project, image, locked))
+    return _snapshot(project, image, locked, project.kind(image).recipe(project, image, locked))
 
 
 def _snapshot(project: Project, image: Image, locked: AnyLock, recipe: Recipe) -> Inputs:
@@ -95,7 +88,6 @@ def _snapshot(project: Project, image: Image, locked: AnyLock, recipe: Recipe) -
             beside.entries.pop(ownership.MARKER, None)
     generated = Snapshot(beside, {**render.generated(recipe), **locked.lists})
 
-    # Published images carry the hash of all this, so its form must stay as it is.
     trees = {name: snapshot.tree for name, snapshot in contexts.items()}
     snapshots = {"recipe": generated.tree, **({"contexts": trees} if trees else {})}
     settings = {
@@ -103,7 +95,6 @@ def _snapshot(project: Project, image: Image, locked: AnyLock, recipe: Recipe) -
         # By its content: the registry that it comes from differs between machines.
         "base": base.root.digest if base.root else pin or image.base,
         "export": [project.matrix.compression, project.matrix.provenance, recipe.sealed],
-        **({"packed": True} if recipe.packed else {}),
     }
     recipe_copy = Copies({"recipe": generated}, project.new_scratch)
     return Inputs(

@@ -1,7 +1,4 @@
-"""What the release that wrote format 1 meant by its files, fingerprints and results. Nothing here may change."""
-
-from collections.abc import Mapping
-from pathlib import Path
+"""What the release that wrote format 1 meant by its files and results. Nothing here may change."""
 
 from buildkit.matrix.model import Contents
 from buildkit.util import files
@@ -14,8 +11,6 @@ RENDERED = ("Dockerfile", *(f"steps/{name}" for name in _STEPS))
 """What it wrote beside a lock."""
 OVERRIDABLE = "operator-"
 """The ids that an option could bring about, so that no matrix need list them."""
-UNHASHED = (".git", ".ray-buildkit", ".venv", "dockerfiles", "__pycache__")
-"""Names that its fingerprint left out of an operator's source, at any depth."""
 
 CHECKS = (
     *("platform", "elf-machine", "entrypoint", "user", "size-budget", "ray-version", "bytecode"),
@@ -32,11 +27,3 @@ def suite(contents: Contents) -> str:
     """The hash by which its receipts and lists named their checks."""
     own = contents.model_dump(mode="json", include={"checks", "allow_foreign", "size_budget_mb"})
     return files.hash_value([_CODE, own])
-
-
-def fingerprint(
-    folder: Path, lists: Mapping[str, str], settings: Mapping[str, object], trees: Mapping[str, str], arch: str
-) -> str:
-    """Of an image's folder as it stands. `trees` holds the hash of its source, or of each entry under `files`."""
-    rendered = {name: (folder / name).read_text("utf-8") for name in RENDERED if (folder / name).is_file()}
-    return files.hash_value([files.hash_value({"generated": {**rendered, **lists}, **settings, **trees}), arch])

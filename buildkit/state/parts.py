@@ -12,7 +12,6 @@ _SETTINGS = {
     "base": "the base image",
     "arguments": "a build argument",
     "export": "an export setting, such as `compression`,",
-    "packed": "the way of compressing layers",
 }
 
 

@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from buildkit import lock
 from buildkit.checks.smoke.suite import checks_of
 from buildkit.errors import BadInput
+from buildkit.lock import files, upgrade
 from buildkit.registry import manifests
 from buildkit.release import record
 from buildkit.release.publish import lists
@@ -15,7 +17,7 @@ from buildkit.release.publish.upload import Uploader
 from buildkit.state import ownership, render
 from buildkit.state.project import Project
 from tests.support import images
-from tests.support.tools import ROOT, cli, cli_json, edit, failed
+from tests.support.tools import ROOT, as_if_locked_today, cli, cli_json, edit, locked_project
 
 TARGET = "ray-2.61.0-py312-cpu-arm64"
 
@@ -32,7 +34,7 @@ def test_format_1_opens_whole(project):
         receipt = project.receipts.get(TARGET)
     assert receipt.to_json() == json.loads((project.receipts.folder / f"{TARGET}.json").read_text())
     assert project.store.holds(receipt.image)
-    assert lock.current(project, project.plan.images[0]).pins()["ray"] == "2.61.0"
+    assert lock.inspect(project, project.plan.images[0]).lock.pins()["ray"] == "2.61.0"
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def damaged(value):
 
 
 def test_no_damage_to_a_lock_or_receipt_is_unexpected(project):
-    image = project.plan.images[0]
+    image = as_if_locked_today(project).plan.images[0]
 
     def use_receipt():
         checks_of(image).objection(project.receipts.get(TARGET).evidence, "standard")
@@ -125,48 +127,74 @@ def released_with_an_app(tmp_path, prefix, registry, monkeypatch):
     return in_the_registry(tmp_path, data / "published", prefix, registry, monkeypatch)
 
 
-@pytest.mark.services
-@pytest.mark.parametrize("state", ["kept", "lost"])
-def test_a_release_of_9e0063e_verifies_until_an_input_changes(released_with_an_app, tmp_path, state):
-    if state == "lost":
-        shutil.rmtree(released_with_an_app.state)
-    assert cli_json("lock")["locked"] == {}
-    assert [result["status"] for result in cli_json("verify")["results"]] == ["passed"] * 20
-
-    (tmp_path / "src/greeter/new.py").touch()
-    assert cli_json("verify", "app-*", status=1)["results"][0]["status"] == "failed"
-    matrix = tmp_path / "matrix.yaml"
-    edit(matrix, "extras:", "java: true, extras:")
-    assert cli_json("verify", "ray-*", status=1)["results"][0]["status"] == "failed"
-
-
-@pytest.mark.services
 @pytest.mark.parametrize("release", ["released_earlier", "released_with_an_app"])
-def test_build_takes_a_folder_that_an_earlier_release_rendered(release, request):
-    request.getfixturevalue(release)
-    done = cli("build", "--json")
-    assert [target["built"] for target in json.loads(done.stdout)["targets"]] == [False] * 4
-    assert "rendered by another release" in done.stderr
-    cli("render")
-    assert "rendered by another release" not in cli("verify", status=1).stderr
+def test_what_was_published_stays_under_r0(release, request):
+    before = request.getfixturevalue(release)
+    chosen = [image for image in before.plan.images if not image.application]
+    ids = [image.id for image in chosen]
+    repositories = {image.id: before.registries.repository(image.repository) for image in chosen}
+    published = {image.id: repositories[image.id].resolve(image.home_tag).digest for image in chosen}
+    assert "earlier release" in cli("build", status=2).stderr
+
+    for command in ("lock", "render"):
+        cli(command)
+    images.fill(Project(before.file.path, before.overrides))
+    cli("publish", *ids)
+    for image in chosen:
+        plain, old, new = (repositories[image.id].resolve(image.home_tag + end).digest for end in ("", "-r0", "-r1"))
+        assert old == published[image.id] != new == plain
 
 
-@pytest.mark.services
-@pytest.mark.parametrize("state", ["kept", "lost"])
-def test_an_earlier_release_verifies_and_no_pin_moves(released_earlier, tmp_path, state):
-    if state == "lost":
-        shutil.rmtree(released_earlier.state)
-    assert cli_json("lock")["locked"] == {}
-    assert [result["status"] for result in cli_json("verify")["results"]] == ["passed"] * 20
-
-    (tmp_path / "operator/main.go").write_text("package main\n\nfunc main() { println() }\n")
-    assert len(failed(cli_json("verify", "operator-*", status=1)["results"])) == 1
-    matrix = tmp_path / "matrix.yaml"
-    edit(matrix, "files:", "env: {A: b}, files:")
-    assert cli_json("verify", "ray-*", status=1)["results"][0]["status"] == "failed"
+def copy_of(name, folder):
+    shutil.copytree(ROOT / "tests/data" / name, folder, dirs_exist_ok=True)
+    return Project(folder / "matrix.yaml")
 
 
-@pytest.mark.services
+@pytest.mark.parametrize("name", ["format-1-released", "format-2", "format-3", "released-9e0063e/project", "format-4"])
+def test_the_migration_keeps_every_pin_and_raises_the_revision_once(tmp_path, name):
+    project = copy_of(name, tmp_path)
+    before = [(image, files.read(project.folder(image))[0]) for image in project.plan.images]
+    stale = cli_json("lock", "--check", "-f", project.file.path, status=1)["drift"]
+    assert stale == [f"{image.id} was locked by an earlier release of ray-buildkit" for image, _ in before]
+
+    done = cli_json("lock", "-f", project.file.path)
+    assert done["revisions"] == {image.id: image.revision + 1 for image, _ in before}
+    for image, old in before:
+        new = lock.current(project, image)
+        assert new.versions() == old.versions()
+        assert {name: new.lists[name] for name in old.lists} == old.lists
+        assert (files.SIZES in new.lists) == (files.RAY in new.lists)
+        assert json.loads((project.folder(image) / files.LOCK).read_text())["format"] == files.FORMAT
+    assert cli_json("lock", "-f", project.file.path) == {"locked": {}, "newer_ray": [], "revisions": {}}
+
+
+def test_the_migration_undoes_a_move_that_the_matrix_did_not_ask_for():
+    old = files.Lock({"pip": []}, {}, {files.DEPENDENCIES: "click==8.0\n"}, generation=0)
+    new = files.Lock({"pip": []}, {}, {files.DEPENDENCIES: "click==8.1\n", files.EXTRA: "a==1\n", files.SIZES: ""})
+    assert upgrade.with_old_pins(old, new) == replace(new, lists={**old.lists, files.SIZES: ""})
+    asked = replace(new, inputs={"pip": ["a"]})
+    assert upgrade.with_old_pins(old, asked) == asked
+
+
+@pytest.mark.parametrize(("version", "revision"), [("0.1.0", 4), ("0.2.0", 1)])
+def test_the_migration_counts_from_the_revision_of_the_apps_version_even_under_another_tag(tmp_path, version, revision):
+    path = copy_of("format-2", tmp_path).dockerfiles / "app-greeter" / files.LOCK
+    edit(path, '"resolved": {', '"resolved": {"revision": 3, "revision_of": "0.1.0",')
+    edit(tmp_path / "matrix.yaml", "project: .", f"project: .\n    version: {version}")
+    tagged = Project(tmp_path / "matrix.yaml", {"tags": "abc123"})
+    lock.update(tagged, tagged.plan.images)
+    assert Project(tmp_path / "matrix.yaml").plan.images[0].home_tag == f"{version}-r{revision}"
+
+
+def test_a_lock_of_a_later_generation_is_refused_and_kept(tmp_path):
+    path = locked_project(tmp_path)
+    (stored,) = tmp_path.glob("dockerfiles/*/lock.json")
+    edit(stored, f'"generation": {files.GENERATION}', f'"generation": {files.GENERATION + 1}')
+    before = stored.read_text()
+    assert "Upgrade ray-buildkit" in cli("lock", "-f", path, status=2).stderr
+    assert stored.read_text() == before
+
+
 def test_earlier_results_still_count_for_the_checks_that_have_not_changed(released_earlier):
     for target in released_earlier.plan.select(["ray-*"]):
         suite, own = checks_of(target.image), released_earlier.receipts.get(target.id)
@@ -178,15 +206,6 @@ def test_earlier_results_still_count_for_the_checks_that_have_not_changed(releas
             assert not still_open & {"bytecode", "task", "probe-gcs", "init-live-head", "size-budget"}
 
 
-def test_an_earlier_lock_keeps_what_decides_its_digest(tmp_path):
-    shutil.copytree(ROOT / "tests/data/format-1-released", tmp_path, dirs_exist_ok=True)
-    project = Project(tmp_path / "matrix.yaml")
-    image = project.plan.images[0]
-    rendered = render.rendered(project, image)
-    assert rendered["steps/launcher.py"] == (project.folder(image) / "steps/launcher.py").read_text()
-    assert "--lean" not in rendered["Dockerfile"]
-
-
 def test_format_2_opens_whole(tmp_path):
     shutil.copytree(ROOT / "tests/data/format-2", tmp_path, dirs_exist_ok=True)
     (tmp_path / "state").rename(tmp_path / ".ray-buildkit")
@@ -194,7 +213,7 @@ def test_format_2_opens_whole(tmp_path):
     receipt, (image,) = project.receipts.get(target), project.plan.images
     assert receipt.to_json() == json.loads(project.receipts.path(target).read_text())
     assert "task" not in {check.name for check in checks_of(image).unsettled(receipt.evidence, "standard")}
-    assert [entry.origin for entry in lock.current(project, image).entries() if entry.origin] == [{"folder": "."}]
+    assert [entry.origin for entry in lock.inspect(project, image).lock.entries() if entry.origin] == [{"folder": "."}]
     assert ownership.read(project.folder(image)).matrices == ["matrix.yaml"]
 
 
@@ -202,13 +221,7 @@ def test_format_3_opens_whole(tmp_path):
     shutil.copytree(ROOT / "tests/data/format-3", tmp_path, dirs_exist_ok=True)
     project = Project(tmp_path / "matrix.yaml")
     (image,) = project.plan.images
-    locked = lock.current(project, image)
-    assert (image.home_tag, locked.resolved["packing"]) == ("2.61.0-py312-cpu-r2", 2)
+    locked = lock.current(as_if_locked_today(project), image)
+    assert image.home_tag == "2.61.0-py312-cpu-r2"
     assert {each.arch for each in locked.system_packages() if each.name == "wget"} == {"amd64", "arm64"}
     assert "source=system.txt" in render.rendered(project, image)["Dockerfile"]
-
-
-def test_a_lock_of_format_1_keeps_its_way_of_making_layers(project):
-    recipe = render.recipe_of(project, project.plan.images[0])
-    assert not recipe.packed
-    assert not [word for word in ("--lean", "system.txt") if word in recipe.dockerfile]

@@ -7,7 +7,7 @@ import pytest
 from buildkit.state.project import Project
 from buildkit.state.store import Store
 from tests.support import images
-from tests.support.tools import ROOT, cli, locked_project
+from tests.support.tools import ROOT, as_if_locked_today, cli, locked_project
 
 
 @pytest.fixture
@@ -35,5 +35,6 @@ def app(tmp_path, prefix, registry, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
     monkeypatch.setenv("RAY_BUILDKIT_REGISTRY", prefix)
+    as_if_locked_today(Project(tmp_path / "matrix.yaml"))
     cli("render")
     return Project(tmp_path / "matrix.yaml", {"registry": prefix})

@@ -6,12 +6,15 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from buildkit import lock
 from buildkit.cli import main
+from buildkit.lock import files
 from buildkit.matrix.read import loads
 from buildkit.recipes import make_plan
 
@@ -79,10 +82,26 @@ def crane_list(reference):
     return {e["platform"]["architecture"]: e["digest"] for e in entries if e["platform"]["os"] == "linux"}
 
 
+def copy_lock(name, folder):
+    """Copy one of the repository's own generated folders, at revision 0."""
+    shutil.copytree(ROOT / "dockerfiles" / name, folder)
+    found, _ = files.read(folder)
+    resolved = {key: value for key, value in found.resolved.items() if not key.startswith("revision")}
+    files.write(folder, replace(found, resolved=resolved))
+    return folder
+
+
+def as_if_locked_today(project):
+    """Make a stored project's locks current, with no index and no new revision."""
+    for image in project.plan.images:
+        state = lock.inspect(project, image)
+        files.write(project.folder(image), replace(state.lock, inputs=state.inputs, generation=files.GENERATION))
+    return project
+
+
 def locked_project(folder, extra="", registry="localhost:5000"):
     """A project of one Ray image, with the repository's own lock."""
-    image = "dockerfiles/ray-2.61.0-py312-cpu"
-    shutil.copytree(ROOT / image, folder / image)
+    copy_lock("ray-2.61.0-py312-cpu", folder / "dockerfiles/ray-2.61.0-py312-cpu")
     path = folder / "matrix.yaml"
     path.write_text(
         f"registry: {registry}\nray:\n  versions: 2.61.0\n  python: 3.12\n  extras: [default, serve]\n{extra}"

@@ -211,24 +211,6 @@ def test_doctor_finds_this_machine_ready_and_says_what_another_lacks(released, t
     assert not list(Path(tmp_path).iterdir())
 
 
-def test_an_older_lock_gets_gzip_layers_from_a_cache_that_holds_them_plain(released, native, tmp_path):
-    matrix = (
-        shutil.copytree(released.project.root, tmp_path / "copy", ignore=shutil.ignore_patterns(".ray-buildkit"))
-        / "matrix.yaml"
-    )
-    path = matrix.parent / "dockerfiles" / RAY / "lock.json"
-    document = json.loads(path.read_text())
-    del document["resolved"]["packing"]
-    path.write_text(json.dumps(document))
-    cli("render", "-f", matrix)
-    cli("build", RAY, "--arch", native, "-f", matrix)
-    project = Project(matrix)
-    receipt = project.receipts.get(f"{RAY}-{native}")
-    assert {layer.media_type.rpartition("+")[2] for layer in receipt.layers} == {"gzip"}
-    assert images.scanned(project.store, receipt.image).which("/opt/ray/lib/libpython3.so")
-    assert not images.scanned(released.project.store, released.half(native)).which("/opt/ray/lib/libpython3.so")
-
-
 def test_a_shared_cache_holds_the_layers_as_exported_and_changes_no_digest(released, native, prefix, tmp_path):
     need_sandbox()
     copy = shutil.copytree(released.project.root, tmp_path / "copy", ignore=shutil.ignore_patterns(".ray-buildkit"))

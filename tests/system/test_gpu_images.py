@@ -114,15 +114,14 @@ def test_the_apt_line_gives_triton_its_compiler(torch, folder, tmp_path, native,
     assert "Python.h: No such file" in without_headers
 
 
-def test_an_older_lock_keeps_its_image_until_a_patch(torch, folder, tmp_path):
+def test_an_older_lock_gets_the_drivers_folders_when_it_is_converted(torch, folder, tmp_path):
     shutil.copytree(folder / "dockerfiles", tmp_path / "dockerfiles")
     matrix, generated = tiny_ray.write_matrix(tmp_path, {"pip": "torch"}), tmp_path / "dockerfiles" / RAY
     lock = json.loads((generated / "lock.json").read_text())
-    del lock["resolved"]["nvidia_driver"]
-    (generated / "lock.json").write_text(json.dumps(lock))
+    del lock["resolved"]["nvidia_driver"], lock["generation"]
+    (generated / "lock.json").write_text(json.dumps(lock | {"format": 3}))
     with tiny_ray.index(WHEELS):
-        cli("lock", "--check", "-f", matrix)
+        cli("lock", "--check", "-f", matrix, status=1)
+        cli("lock", "-f", matrix)
         cli("render", "-f", matrix)
-        assert gpu.DRIVER not in (generated / "Dockerfile").read_text()
-        assert "gpu-driver" in cli("patch", "-f", matrix).output
     assert gpu.DRIVER in (generated / "Dockerfile").read_text()

@@ -116,15 +116,9 @@ def test_each_large_wheel_is_a_layer_of_one_gzip_member_and_the_builder_keeps_no
     assert [text for text in records.values() if "python_layer.py --lean" in text], "other records stay"
 
 
-def test_the_files_are_those_of_an_unsplit_install_and_of_a_plain_build(first, same_machine, target, native, tmp_path):
+def test_the_files_are_those_of_a_plain_build(first, target, native, tmp_path):
     split = files_of(first.project.store, first.receipt(target).image)
     assert "/opt/ray/lib/python3.12/site-packages/acme/kernels/__pycache__/__init__.cpython-312.pyc" in split
-
-    same_machine.edit("dockerfiles/app-first/lock.json", '"packing": 3', '"packing": 2')
-    same_machine.run("render")
-    same_machine.run("build")
-    assert same_machine.built(target) == ["system", "settings", "python", "dependencies", "ray", "extra", "app"]
-    assert files_of(same_machine.project.store, same_machine.receipt(target).image) == split
 
     project = first.project
     inputs, layout = inputs_of(project, project.plan.images[0]), tmp_path / "plain"

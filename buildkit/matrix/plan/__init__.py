@@ -37,6 +37,11 @@ class Plan:
             raise BadInput("--tag is for apps, and none is selected.", "Leave it out, or select an app.")
         return selected
 
+    def again(self, targets: Sequence[Target]) -> list[Target]:
+        """The same targets with this plan's tags and repositories."""
+        images = {image.id: image for image in self.images}
+        return [Target(images[target.image.id], target.arch) for target in targets]
+
 
 def by_image(targets: Sequence[Target]) -> list[tuple[Image, list[Target]]]:
     """The targets, grouped."""

@@ -56,10 +56,8 @@ def _labels(image: Image, ray: RayImage, lock: RayLock) -> dict[str, str]:
     }
 
 
-def _steps(*, is_plain: bool, packed: bool) -> dict[str, str]:
+def _steps(*, is_plain: bool) -> dict[str, str]:
     found = templating.steps(templating.COMMON_STEPS + _STEPS)
-    if not packed:  # an older lock keeps its digest, so not a byte of this file may change
-        (found["steps/launcher.py"],) = templating.steps(["first_launcher.py"]).values()
     if is_plain:
         return found
     shared = (Path(str(module.__file__)) for module in (entries, router))
@@ -129,10 +127,8 @@ def ray_recipe(
     has_apt = files.APT in lock.lists if files.SYSTEM in lock.lists else bool(contents.apt)
     upper = _upper_layers(image, lock, groups, built)
     layers = (*_lower_layers(lock, has_apt=has_apt, has_settings=bool(settings)), *upper)
-    packed = "packing" in lock.resolved
-    layer_plan = layers if lock.resolved.get("packing") == files.BY_PACKAGE else ()
 
-    steps = _steps(is_plain=not (built or from_elsewhere), packed=packed) | _system_steps(lock)
+    steps = _steps(is_plain=not (built or from_elsewhere)) | _system_steps(lock)
     wheel_lists = {group.list_name: group.listing for group in groups if group.list_name not in lock.lists}
     recipe = Recipe(
         files=steps | wheel_lists | models.files_of(model_layers),
@@ -140,16 +136,15 @@ def ray_recipe(
         layers=tuple(layer.name for layer in layers),
         runs_on_target=has_apt or files.COMPILED in lock.lists,
         sealed=not has_apt,
-        packed=packed,
-        layer_plan=layer_plan,
+        layer_plan=layers,
         secrets=lambda: sources.secrets() | models.secrets_of(image),
     )
     values = {
         "wheels": wheels,
         # What is compiled here may link to libpython, which no manylinux wheel may.
-        "lean": packed and not (contents.libpython or files.COMPILED in lock.lists),
+        "lean": not (contents.libpython or files.COMPILED in lock.lists),
         "wheel_layers": [group.name for group in groups],
-        "large_layers": [layer.name for layer in layer_plan if layer.is_large],
+        "large_layers": [layer.name for layer in layers if layer.is_large],
         "located": from_elsewhere,
         "source_layers": built,
         "model_layers": model_layers,

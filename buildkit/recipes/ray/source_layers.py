@@ -1,7 +1,7 @@
 """The layers of Python packages that do not come from the default index, or that have no wheel."""
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from buildkit.lock import files
 from buildkit.lock.entries import Entry
@@ -25,8 +25,6 @@ class Layer:
     app: str | None = None
     """The context of the application, whose files go to `workdir`."""
     workdir: str | None = None
-    tells_all_backends: bool = False
-    """Whether every backend that can be told the version is told. Earlier releases told setuptools-scm alone."""
 
 
 def wheel_layers(locked: AnyLock) -> list[str]:
@@ -62,4 +60,4 @@ def source_layers(image: Image, lock: RayLock, app: Entry | None) -> list[Layer]
         found.append(
             Layer("app", listed, _contexts_in(lock, "project"), version, options, app.context if app else None, workdir)
         )
-    return [replace(layer, tells_all_backends="project_files" in lock.inputs) for layer in found]
+    return found

@@ -8,10 +8,9 @@ from buildkit.lock import entries, files
 from buildkit.lock.entries import Entry
 from buildkit.lock.files import AnyLock
 from buildkit.recipes.protocol import LayerSpec
-from buildkit.recipes.ray.source_layers import wheel_layers
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 
-# These three decide the layers of every lock with `packing: 3`, and so its digests.
+# These three decide the layers of every lock, and so its digests.
 LARGE_WHEEL_BYTES = 32_000_000
 MOST_LARGE_WHEELS = 24
 EXTRA_GROUPS = 4
@@ -64,8 +63,6 @@ def _own_layers(listed: Sequence[Entry], large: Sequence[str]) -> list[WheelGrou
 
 def wheel_groups(lock: AnyLock) -> list[WheelGroup]:
     """The layers of wheels, in the image's order. Those that a small change to the lock replaces come last."""
-    if lock.resolved.get("packing") != files.BY_PACKAGE:
-        return [WheelGroup(name, lock.entries([f"requirements-{name}.txt"])) for name in wheel_layers(lock)]
     large = _large_wheels(lock)
     dependencies, extra = lock.entries([files.DEPENDENCIES]), lock.entries([files.EXTRA])
     small_dependencies = [each for each in dependencies if each.name not in large]

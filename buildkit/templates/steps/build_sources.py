@@ -21,9 +21,8 @@ BUILT = Path("/built")
 _TREES = Path("/tmp/trees")
 _ENVIRONMENTS = Path("/tmp/environments")
 # The tree comes without its .git. These tell the version to the backends that would ask git for it.
-_FIRST_VERSION_VARIABLE = "SETUPTOOLS_SCM_PRETEND_VERSION"
 _VERSION_VARIABLES = (
-    _FIRST_VERSION_VARIABLE,
+    "SETUPTOOLS_SCM_PRETEND_VERSION",
     "UV_DYNAMIC_VERSIONING_BYPASS",
     "PDM_BUILD_SCM_VERSION",
     "POETRY_DYNAMIC_VERSIONING_BYPASS",
@@ -92,8 +91,7 @@ def build_with_settings(entry: Entry, listed: list[Entry], arguments: argparse.N
     router = Router(indexes, {name: origins.index_name(index) for name, index in fixed.items()})
     config = origins.SCRATCH / "uv.toml"
     config.write_text(settings.get("settings", "") + router.logins(), "utf-8")
-    variables = _VERSION_VARIABLES if arguments.tell_all_backends else [_FIRST_VERSION_VARIABLE]
-    told = dict.fromkeys(variables, entry.version or arguments.version)
+    told = dict.fromkeys(_VERSION_VARIABLES, entry.version or arguments.version)
     with router.listening() if len(indexes) > 1 else nullcontext("") as option:
         build(entry, [f"--config-file={config}", *filter(None, [option])], told, pure=not arguments.arch)
 
@@ -102,7 +100,6 @@ parser = argparse.ArgumentParser()
 parser.add_argument("listing", type=Path)
 parser.add_argument("--arch", choices=origins.MACHINES)
 parser.add_argument("--version", default="0", help="for a folder that would ask git for its version")
-parser.add_argument("--tell-all-backends", action="store_true", help="without it, an older lock keeps its digest")
 given = parser.parse_args()
 
 BUILT.mkdir()

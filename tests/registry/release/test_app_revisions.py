@@ -1,6 +1,5 @@
 """An app's and the operator's revisions follow the rules of a Ray image's."""
 
-import shutil
 from dataclasses import replace
 
 import pytest
@@ -12,7 +11,7 @@ from buildkit.state.project import Project
 from tests.registry.release.test_publish_faults import digests
 from tests.support import images
 from tests.support.images import publish
-from tests.support.tools import ROOT, cli, cli_json, crane_list
+from tests.support.tools import cli, cli_json, copy_lock, crane_list
 
 APP = "app-shop"
 
@@ -26,7 +25,7 @@ def matrix(tmp_path, monkeypatch):
     )
     path = tmp_path / "matrix.yaml"
     path.write_text("apps: {shop: {project: ., python: '3.12'}}\n")
-    folder = shutil.copytree(ROOT / "dockerfiles/ray-2.61.0-py312-cpu", tmp_path / "dockerfiles" / APP)
+    folder = copy_lock("ray-2.61.0-py312-cpu", tmp_path / "dockerfiles" / APP)
     project = Project(path)
     state = lock.inspect(project, project.plan.images[0])
     files.write(folder, replace(state.lock, inputs=state.inputs))

@@ -29,7 +29,7 @@ def build(project, code, level=None, click="8.2.1", env=(), **statuses):
         )
         evidence = level and images.evidence(target, image.digest, level, **statuses)
         layers = Manifest.read(project.store, image).layers
-        project.save(Receipt(target.id, builds.fingerprints(target)[0], image, layers, smoke=evidence))
+        project.save(Receipt(target.id, builds.fingerprint(target), image, layers, smoke=evidence))
     return builds, [builds.require(target) for target in targets]
 
 

@@ -15,7 +15,7 @@ from buildkit.registry.manifests import Descriptor
 from buildkit.registry.reference import Reference
 from buildkit.state.fingerprint import take
 from buildkit.state.project import Project
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, as_if_locked_today
 
 BASE = Base(Reference.parse("debian:trixie-slim"), False, Descriptor.of("list", b"base"))
 
@@ -28,6 +28,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "notes.txt").write_text("one")
     with (tmp_path / "matrix.yaml").open("a") as matrix:
         matrix.write("  files: {notes.txt: /opt/notes.txt}\n")
+    as_if_locked_today(Project(tmp_path / "matrix.yaml"))
     return tmp_path
 
 
@@ -52,14 +53,13 @@ def with_edited(inputs, name, edit=lambda text: text + "\n"):
     return replace(inputs, recipe=replace(inputs.recipe, files=generated))
 
 
-def test_format_4_opens_whole_and_keeps_its_layers():
-    project = Project(ROOT / "tests/data/format-4/matrix.yaml")
+def test_large_wheels_have_layers_of_their_own(folder):
+    project = Project(folder / "matrix.yaml")
     (image,) = project.plan.images
     locked = lock.current(project, image)
-    assert json.loads((project.folder(image) / files.LOCK).read_text())["format"] == 4
     assert locked.wheel_sizes("amd64")["torch"] == 547194962
     layers = project.kind(image).recipe(project, image, locked).layers
-    assert (layers[:6], layers[-6:]) == (
+    assert (layers[:6], layers[-7:-1]) == (
         ("system", "apt", "settings", "python", "dependencies", "ray"),
         ("wheel-torch", "wheel-triton", "extra-1", "extra-2", "extra-3", "extra-4"),
     )

@@ -1,6 +1,7 @@
 """Which locks get the GPU driver's folders, and what `lock` says of CUDA wheels."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -38,12 +39,14 @@ def test_a_new_lock_with_cuda_wheels_gets_the_folders(packages):
     assert needs_driver(lock_of(packages))
 
 
-def test_an_older_lock_gets_the_folders_from_a_patch_or_with_its_first_cuda_wheel():
-    assert not needs_driver(lock_of(TORCH), lock_of(TORCH))
+def test_a_lock_gets_the_folders_with_its_first_cuda_wheel():
     assert not needs_driver(lock_of(NO_CUDA), lock_of(NO_CUDA))
-    assert needs_driver(lock_of(TORCH), lock_of(TORCH), moves.EVERYTHING)
     assert needs_driver(lock_of(TORCH), lock_of(NO_CUDA))
-    assert needs_driver(lock_of(TORCH), lock_of(TORCH, nvidia_driver=True))
+
+
+def test_the_migration_adds_the_folders_for_cuda_wheels_and_for_a_cuda_base():
+    for lock in (lock_of(TORCH), lock_of(NO_CUDA, "registry.example/nvidia/cuda:12")):
+        assert needs_driver(lock, replace(lock, generation=0))
 
 
 @pytest.mark.services

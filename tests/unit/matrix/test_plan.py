@@ -1,5 +1,7 @@
 """Images, targets and tags."""
 
+import shutil
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,8 +15,9 @@ def by_id(text):
     return {image.id: image for image in plan_of(text).images}
 
 
-def test_the_default_image_has_all_sixteen_spellings():
-    images = {image["id"]: image for image in cli_json("plan", "-f", ROOT / "matrix.yaml")["images"]}
+def test_the_default_image_has_all_sixteen_spellings(tmp_path):
+    unlocked = shutil.copy(ROOT / "matrix.yaml", tmp_path)
+    images = {image["id"]: image for image in cli_json("plan", "-f", unlocked)["images"]}
     plain = [version + rest for version in ("2.61.0", "latest") for rest in ("-py312-cpu", "-py312", "-cpu", "")]
     image = images["ray-2.61.0-py312-cpu"]
     assert (image["tags"], image["aarch64_tags"]) == (plain, [f"{tag}-aarch64" for tag in plain])

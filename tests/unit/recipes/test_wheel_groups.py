@@ -11,7 +11,7 @@ from buildkit.recipes.ray.wheel_groups import LARGE_WHEEL_BYTES, MOST_LARGE_WHEE
 SIZES = st.dictionaries(st.from_regex(r"p[a-z]{1,6}", fullmatch=True), st.integers(0, 3 * LARGE_WHEEL_BYTES))
 
 
-def lock_of(extra, dependencies=None, packing=3, machines=None):
+def lock_of(extra, dependencies=None, machines=None):
     dependencies = dependencies or {"click": 1}
 
     def listing(sizes):
@@ -19,7 +19,7 @@ def lock_of(extra, dependencies=None, packing=3, machines=None):
 
     lists = {files.DEPENDENCIES: listing(dependencies), files.RAY: listing(["ray"]), files.EXTRA: listing(extra)}
     lists[files.SIZES] = "".join(f"amd64 {name} {size}\n" for name, size in (extra | dependencies).items())
-    return Lock({}, {"packing": packing}, lists)
+    return Lock({}, {}, lists)
 
 
 def listings(lock):
@@ -29,11 +29,6 @@ def listings(lock):
 def test_large_wheels_have_their_own_layers_below_the_groups_that_change():
     lock = lock_of({"torch": 900_000_000, "tiny": 5}, {"click": 1, "pyarrow": LARGE_WHEEL_BYTES})
     assert list(listings(lock)) == ["wheel-pyarrow", "dependencies-small", "ray", "wheel-torch", "extra-2"]
-
-
-def test_an_older_lock_keeps_one_layer_for_each_list():
-    lock = lock_of({"torch": 900_000_000, "tiny": 5}, packing=2)
-    assert listings(lock) == {name: lock.lists[f"requirements-{name}.txt"] for name in ("dependencies", "ray", "extra")}
 
 
 def test_an_architecture_leaves_out_a_layer_that_holds_nothing_for_it():

@@ -49,7 +49,6 @@ def test_zstd_is_one_frame(store):
 @pytest.mark.parametrize(
     ("way", "start"),
     [
-        (compression.GZIP_MEMBERS, "8841994ab5073bf2"),
         (compression.GZIP, "b369638e8a10be19"),
         (compression.QUICK_GZIP, "1b78f1765e835649"),
         (compression.ZSTD, "6112df584789bac2"),

@@ -216,7 +216,7 @@ def test_a_folder_of_scripts_gets_its_requirements(tmp_path, public):
     assert (found.pins()["ray"], found.pins()["web"], found.inputs["extras"]) == ("2.60.0", "1.0", ["default", "serve"])
 
 
-def test_a_lock_of_an_earlier_release_stays_current_and_a_new_one_follows_the_projects_lock(tmp_path):
+def test_a_lock_follows_the_projects_lock(tmp_path):
     def drift(stored):
         project, image = plan(tmp_path)
         resolved = {"base_digest": None, "glibc": "2.36", "python": PYTHON, "ray": "2.61.0", "as_of": None}
@@ -225,9 +225,9 @@ def test_a_lock_of_an_earlier_release_stays_current_and_a_new_one_follows_the_pr
 
     project, image = plan(put(tmp_path, {"pyproject.toml": pyproject(["ray==2.61.0"])}))
     new = dict(project.kind(image).lock_inputs(project, image))
-    earlier = {key: value for key, value in new.items() if key != "project_files"}
+    assert drift(new) is None
     put(tmp_path, {"pdm.lock": '[[package]]\nname = "click"\nversion = "8.0"\n'})
-    assert (drift(earlier), drift(new)) == (None, "was locked with another 'project_files'")
+    assert drift(new).startswith("was locked with another 'project")
 
 
 @pytest.mark.parametrize("way", ["named variable", "project", "matrix", "netrc", "keyring"])
