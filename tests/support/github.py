@@ -73,6 +73,7 @@ def _job(workflow, job, context, forge, result):
     folder, output, summary = temp / "workspace", temp / "output", temp / "summary"
     context = context | {"steps": {}, "runner": {"temp": str(temp)}}
     result.runners.append(_filled(job["runs-on"], context))
+    folder.mkdir()
     summary.touch()
     for step in job["steps"]:
         if not _is_wanted(step, context):
@@ -91,12 +92,21 @@ def _job(workflow, job, context, forge, result):
     return {name: _filled(value, context) for name, value in job.get("outputs", {}).items()}
 
 
-def run_workflow(forge, path, sha, event, ref_type="branch", inputs=None, **variables):
+def run_workflow(forge, path, sha, event, ref="heads/trunk", inputs=None, protected=True, **variables):
     """A step that fails ends the run with an AssertionError."""
     workflow, result = YAML(typ="safe").load(forge.work / ".github/workflows" / path), Run(forge.new_folder())
     assert event in workflow["on"]
     context = {
-        "github": {"sha": sha, "event_name": event, "ref_type": ref_type, "token": TOKEN},
+        "github": {
+            "sha": sha,
+            "event_name": event,
+            "event": {"repository": {"default_branch": "trunk"}},
+            "ref": f"refs/{ref}",
+            "ref_name": ref.partition("/")[2],
+            "ref_type": "tag" if ref.startswith("tags/") else "branch",
+            "ref_protected": protected,
+            "token": TOKEN,
+        },
         "vars": {"RAY_BUILDKIT_SOURCE": "this-checkout", **variables},
         "inputs": inputs or {},
         "needs": {},

@@ -41,7 +41,8 @@ def _copy(source, target):
 def run_pipeline(forge, sha, source, **given) -> dict[str, Path]:
     """Return the folder of artifacts of each job that ran. A manual job does not run."""
     document, artifacts = YAML(typ="safe").load(forge.work / ".gitlab-ci.yml"), {}
-    variables = {"CI_PIPELINE_SOURCE": source, "CI_COMMIT_SHA": sha, "CI_DEFAULT_BRANCH": "trunk", **given}
+    variables = {"CI_PIPELINE_SOURCE": source, "CI_COMMIT_SHA": sha, "CI_DEFAULT_BRANCH": "trunk"}
+    variables |= {"CI_COMMIT_REF_PROTECTED": "true", **given}
     variables |= {"CI_PROJECT_URL": forge.url, "GITLAB_USER_NAME": "test", "GITLAB_USER_EMAIL": "test@example.invalid"}
     for name in (name for name in document if not name.startswith(".")):
         job = _extended(document, name)
@@ -59,7 +60,7 @@ def run_pipeline(forge, sha, source, **given) -> dict[str, Path]:
             forge.clone(folder, sha)
             for needed in job.get("needs", ()):
                 _copy(artifacts[needed], folder)
-            forge.shell("\n".join(job["before_script"] + job["script"]), folder, env | {"ARCH": arch})
+            forge.shell("\n".join(job.get("before_script", []) + job["script"]), folder, env | {"ARCH": arch})
             for path in (*kept.get("paths", ()), *kept.get("reports", {}).values()):
                 _copy(folder / path, artifacts[name] / path)
     return artifacts

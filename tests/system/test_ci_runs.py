@@ -51,7 +51,7 @@ def test_a_tag_is_released_by_native_jobs_and_a_pull_request_is_compared_with_it
     work = prepared(tiny_operator(tmp_path / "work", "localhost:5000", more="provenance: false\n"), "github")
     with forge.serving(work, tmp_path / "forge") as github:
         sha = github.push()
-        released = run_workflow(github, "release.yml", sha, "push", "tag", REGISTRY=prefix)
+        released = run_workflow(github, "release.yml", sha, "push", "tags/v1.0.0", REGISTRY=prefix)
         assert released.runners[1:3] == ["ubuntu-24.04", "ubuntu-24.04-arm"]
         reference, outputs = f"{prefix}/operator:v1.0.0", released.outputs["publish"]
         assert (outputs["digest"], outputs["image"]) == (digest(reference), f"{reference}@{digest(reference)}")
@@ -70,7 +70,7 @@ def test_a_tag_is_released_by_native_jobs_and_a_pull_request_is_compared_with_it
 
         edit(work / "matrix.yaml", "localhost:5000", "registry.example/team")
         with pytest.raises(AssertionError, match="names another registry"):
-            run_workflow(github, "release.yml", github.push(), "push", "tag", REGISTRY=prefix)
+            run_workflow(github, "release.yml", github.push(), "push", "tags/v1.0.0", REGISTRY=prefix)
 
 
 @pytest.mark.long
@@ -84,7 +84,7 @@ def test_each_releases_workflows_release_and_patch(tmp_path, prefix, native, suf
         sha, inputs = github.push(), {"dry_run": True, "qemu": True}
         dry = run_workflow(github, "release.yml", sha, "workflow_dispatch", inputs=inputs, REGISTRY=prefix)
         assert f"`latest{suffix}` new" in dry.summary and tags(f"{prefix}/operator") == []
-        run_workflow(github, "release.yml", sha, "push", "tag", REGISTRY=prefix)
+        run_workflow(github, "release.yml", sha, "push", "tags/v1.0.0", REGISTRY=prefix)
         assert commit_of(f"{prefix}/operator:v1.0.0{suffix}") == sha
         if release == "5d904ef":  # it had no weekly patch
             return
@@ -161,7 +161,7 @@ def test_an_apps_life_from_a_pull_request_to_a_patch(tmp_path, prefix, native, s
         hub.program("docker", f'[ "$1" != login ] || exec cat\nexec {shutil.which("docker")} "$@"\n')
         jobs = run_pipeline(hub, sha, "push", CI_COMMIT_BRANCH="trunk", CI_REGISTRY_IMAGE=prefix)
         assert pushed["digest"] in (jobs["images-publish"] / ".proposal/changes.diff").read_text()
-        run_workflow(hub, "release.yml", sha, "push", "tag", REGISTRY=prefix)
+        run_workflow(hub, "release.yml", sha, "push", "tags/v0.1.0", REGISTRY=prefix)
         assert crane_list(f"{repository}:0.1.0{suffix}") == crane_list(pushed["image"])
         jobs = run_pipeline(hub, sha, "push", CI_COMMIT_TAG="v0.1.0", CI_REGISTRY_IMAGE=prefix)
         assert "0.1.0" in run("git", "-C", hub.origin, "show", "ray-buildkit/pin").stdout

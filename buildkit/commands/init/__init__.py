@@ -16,7 +16,7 @@ from buildkit.util import files
 from buildkit.util.arch import ARCHITECTURES
 from buildkit.util.settings import Mirrors
 
-_STARTERS = Path(__file__).parents[2] / "templates" / "init"
+_STARTERS = Path(__file__).parent / "templates"
 
 
 def _apps(root: Path, architectures: Sequence[str], say: Callable[[str], None]) -> str:

@@ -5,13 +5,13 @@ import re
 import shlex
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import jinja2
 
 from buildkit.commands.init.ci_files.needs import Needs
 from buildkit.commands.init.ci_files.registries import Registry
 from buildkit.errors import BadInput
-from buildkit.recipes.templating import TEMPLATES
 
 _PLAIN = re.compile(r"[A-Za-z_.][\w./@+:-]*\w/?", re.ASCII)
 _NOT_TEXT = re.compile(r"true|false|yes|no|on|off|null|\.inf|\.nan|\.\d.*", re.IGNORECASE)
@@ -37,7 +37,7 @@ def _shell(value: str) -> str:
 def _environment() -> jinja2.Environment:
     """GitHub's expressions look like Jinja's, so the templates use other brackets."""
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES / "init" / "ci"),
+        loader=jinja2.FileSystemLoader(Path(__file__).parents[1] / "templates" / "ci"),
         block_start_string="<%",
         block_end_string="%>",
         variable_start_string="<{",
