@@ -1,5 +1,6 @@
 # Builds and tests each image on a runner of its own architecture, and then writes all tags from one job.
 # A git tag such as v1.2.0, or a run by hand, publishes the version tags and `latest`.
+# Only the default branch and protected refs may publish, so protect the tags v* with a ruleset.
 # The matrix names a local registry, so the images go to this repository on ghcr.io. For another registry, set the
 # variables REGISTRY (host/prefix), REGISTRY_HOST and REGISTRY_USER, and the secret REGISTRY_PASSWORD.
 name: release
@@ -61,6 +62,11 @@ jobs:
     outputs:
       matrix: ${{ steps.plan.outputs.matrix }}
     steps:
+      - name: Refuse a ref that is not protected
+        if: ${{ !inputs.dry_run && !github.ref_protected && github.ref != format('refs/heads/{0}', github.event.repository.default_branch) }}
+        run: |
+          echo "This branch or tag is not protected. Protect it with a ruleset, or run this on the default branch."
+          exit 1
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false

@@ -1,6 +1,5 @@
 """The tags of an image that is known by one version: an application, or the operator."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from buildkit.errors import BadInput
 from buildkit.lock import revisions
 from buildkit.matrix import MatrixFile
 from buildkit.matrix.plan import tags
+from buildkit.util import versions
 
 
 class Tagging(NamedTuple):
@@ -26,7 +26,8 @@ def tagging(
     A revision belongs to the version. So tags such as a commit's have none, unless the version is among them.
     """
     for tag in instead:
-        if re.fullmatch(rf"{re.escape(version)}-r\d+", tag):
+        name = tags.revised_name(tag)
+        if name and tag != version and (name == version or versions.parse(name)):
             raise BadInput(
                 f"--tag {tag} is the tag of a revision of {image_id}, which only its lock can give.",
                 f"Leave out --tag, and set the revision with `ray-buildkit lock --revision N {image_id}`.",
@@ -35,4 +36,4 @@ def tagging(
         return Tagging(*tags.split(instead, architectures), None)
     revision = revisions.stored(file.path.parent / "dockerfiles" / image_id, version)
     spellings = instead or [version, *tags.aliases([version]).values()]
-    return Tagging(*tags.split(tags.with_revision(spellings, revision), architectures), revision)
+    return Tagging(*tags.split(tags.with_revision(spellings, revision, of_ray=False), architectures), revision)

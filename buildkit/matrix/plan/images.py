@@ -53,11 +53,15 @@ class Image:
     def home_tags(self) -> tuple[str, ...]:
         """Those under which an earlier release of this image is looked for."""
         plain = next(tag for tag in self.tag_platforms if not self.is_fixed(tag))
-        if self.revision is None or is_moving(plain):
+        if self.revision is None or self.is_moving(plain):
             return (self.home_tag,)
         # A roll-back gives an earlier revision's images a new number.
         numbers = range(self.revision, -1, -1)[:_REVISIONS_SEARCHED]
         return tuple(dict.fromkeys([self.home_tag, plain, *(revised(plain, number) for number in numbers)]))
+
+    def is_moving(self, tag: str) -> bool:
+        """Whether the tag follows new versions, as `latest` does."""
+        return is_moving(tag, of_ray=self.ray is not None and self.application is None)
 
     def is_fixed(self, tag: str) -> bool:
         """Whether the tag names the image's revision, and so never changes."""

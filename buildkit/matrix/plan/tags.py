@@ -1,11 +1,14 @@
 """Tags as Ray spells them: <version>[-pyXY][-<flavor>][-aarch64]."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import product
 
 from buildkit.util import versions
 
 AARCH64 = "-aarch64"
+_MOVING = ("latest", "nightly")
+_REVISED = re.compile(rf"(.+)-r\d+(?:{AARCH64})?")
 
 
 def python_tag(python: str) -> str:
@@ -33,9 +36,15 @@ def ray_tags(
     return tuple(dict.fromkeys("".join(parts) for parts in product(names, pythons, flavors)))
 
 
-def is_moving(tag: str) -> bool:
-    """Whether the tag is meant to follow new versions."""
-    return tag.partition("-")[0] in ("latest", "nightly")
+def is_moving(tag: str, *, of_ray: bool) -> bool:
+    """Whether the tag follows new versions. Only Ray's own images spell such a name out, as in `latest-py312`."""
+    return (tag.partition("-")[0] if of_ray else tag.removesuffix(AARCH64)) in _MOVING
+
+
+def revised_name(tag: str) -> str | None:
+    """Return `1.4.2` for `1.4.2-r1` or `1.4.2-r1-aarch64`, and None for a tag that has no -rN."""
+    found = _REVISED.fullmatch(tag)
+    return found[1] if found else None
 
 
 def split(spellings: Sequence[str], architectures: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
@@ -46,7 +55,7 @@ def split(spellings: Sequence[str], architectures: Sequence[str]) -> tuple[tuple
     )
 
 
-def twin(tag: str) -> str:
+def counterpart(tag: str) -> str:
     """The same tag with -aarch64, or without it."""
     return tag.removesuffix(AARCH64) if tag.endswith(AARCH64) else tag + AARCH64
 
@@ -57,6 +66,7 @@ def revised(tag: str, revision: int) -> str:
     return f"{plain}-r{revision}{tag.removeprefix(plain)}"
 
 
-def with_revision(spellings: Sequence[str], revision: int) -> tuple[str, ...]:
+def with_revision(spellings: Sequence[str], revision: int, *, of_ray: bool) -> tuple[str, ...]:
     """From revision 1 on, each exact spelling comes with -rN too, and those are the most exact."""
-    return (*(revised(tag, revision) for tag in spellings if revision and not is_moving(tag)), *spellings)
+    exact = [tag for tag in spellings if not is_moving(tag, of_ray=of_ray)]
+    return (*(revised(tag, revision) for tag in exact if revision), *spellings)

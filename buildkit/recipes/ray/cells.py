@@ -101,7 +101,7 @@ def ray_images(file: MatrixFile, ray: Ray) -> Iterator[RayImage]:
         )
         name = f"ray-{version}-{tags.python_tag(python)}-{flavor}"
         revision = files.revision(file.path.parent / "dockerfiles" / name)
-        plain, aarch64 = tags.split(tags.with_revision(spellings, revision), architectures)
+        plain, aarch64 = tags.split(tags.with_revision(spellings, revision, of_ray=True), architectures)
         yield RayImage(
             id=name,
             revision=revision,

@@ -1,9 +1,10 @@
-"""What publishing would do to each tag. This only reads."""
+"""What publishing would do to each tag, and which of those changes are conflicts. This only reads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from buildkit.errors import Failure, first_few
 from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import Image
 from buildkit.registry import manifests
@@ -14,7 +15,7 @@ from buildkit.state.receipts import Receipt
 from buildkit.util import tasks, versions
 
 Action = Literal["new", "unchanged", "moving", "kept"]
-Rule = Literal["fixed", "exact", "follows", "moving"]
+Rule = Literal["fixed", "exact", "follows", "moving", "foreign"]
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,14 @@ class Change:
 
     tag: str
     action: Action
-    """`kept` is a tag that holds, or whose twin holds, a newer version or revision than ours."""
+    """`kept` is a tag that holds, or whose -aarch64 counterpart holds, a newer version or revision than ours."""
     before: str | None
     data: bytes
     """The list that the tag is to hold."""
     rule: Rule = "exact"
     """When the tag may change: `fixed` never, `exact` with --overwrite, `follows` now, since it holds an earlier
-    revision, and `moving` with each newer version."""
+    revision, and `moving` with each newer version. `foreign` is a moving name that holds another tool's image, and it
+    needs --overwrite."""
     is_earlier: bool = False
     """Whether `data` is what a tag held before, which this one is to keep."""
     is_conflict: bool = False
@@ -56,11 +58,11 @@ def _version_under(repository: Repository, root: Descriptor | None) -> str | Non
 
 
 def holds_newer(repository: Repository, image: Image, tag: str, held: Descriptor | None) -> str | None:
-    """What a tag or its twin holds, if that is a later revision or, for a moving tag, a newer version."""
-    if image.is_fixed(tag) or (image.revision is None and not tags.is_moving(tag)):
+    """What a tag or its counterpart holds, if that is a later revision or, for a moving tag, a newer version."""
+    if image.is_fixed(tag) or (image.revision is None and not image.is_moving(tag)):
         return None
-    for root in (held, repository.resolve(tags.twin(tag))):
-        version = _version_under(repository, root) if tags.is_moving(tag) else None
+    for root in (held, repository.resolve(tags.counterpart(tag))):
+        version = _version_under(repository, root) if image.is_moving(tag) else None
         if version and versions.is_newer(version, image.version):
             return version
         if (revision := lists.revision_of(repository, root, image) or 0) > (image.revision or 0):
@@ -69,14 +71,14 @@ def holds_newer(repository: Repository, image: Image, tag: str, held: Descriptor
 
 
 def left_behind(repository: Repository, image: Image, tag: str) -> str | None:
-    """A warning, if the image lacks an architecture and so cannot take a moving tag's twin along."""
-    twin = tags.twin(tag)
-    if not tags.is_moving(tag) or twin in image.tag_platforms:
+    """A warning, if the image lacks an architecture and so cannot take a moving tag's counterpart along."""
+    other = tags.counterpart(tag)
+    if not image.is_moving(tag) or other in image.tag_platforms:
         return None
-    version = _version_under(repository, repository.resolve(twin))
+    version = _version_under(repository, repository.resolve(other))
     if version in (None, image.version):
         return None
-    return f"{tag} is {image.version}, but {twin} is still {version}: this image is for {image.architectures[0]} alone"
+    return f"{tag} is {image.version}, but {other} is still {version}: this image is for {image.architectures[0]} alone"
 
 
 def holds_same(repository: Repository, root: Descriptor, data: bytes) -> bool:
@@ -89,10 +91,10 @@ def holds_same(repository: Repository, root: Descriptor, data: bytes) -> bool:
 
 
 def _rule(repository: Repository, image: Image, tag: str, root: Descriptor | None) -> Rule:
-    if tags.is_moving(tag):
-        return "moving"
-    if image.is_fixed(tag):
+    if tags.revised_name(tag):
         return "fixed"
+    if image.is_moving(tag):
+        return "moving" if root is None or lists.is_ours(repository.manifest(root)) else "foreign"
     held = lists.revision_of(repository, root, image) if image.revision else None
     return "follows" if held is not None and held < (image.revision or 0) else "exact"
 
@@ -151,3 +153,59 @@ def plan_changes(
         return _changes(repository, image, receipts, own, origin) + changes
     following = [change for change in changes if change.writes and change.rule == "follows"]
     return changes + [kept for change in following if (kept := _keeping(repository, image, change))]
+
+
+def is_protected(change: Change, overwrite: bool) -> bool:
+    """Whether this run may write the tag only if it does not exist yet."""
+    return change.rule == "fixed" or (change.rule in ("exact", "foreign") and not overwrite)
+
+
+def _remedy(image: Image, change: Change) -> str:
+    next_revision = f"run `ray-buildkit lock --revision next {image.id}`"
+    if change.rule == "foreign":
+        return (
+            "Another tool wrote that tag, so it may hold a newer version. Choose another repository, or keep that "
+            "image under another tag and pass --overwrite once."
+        )
+    if change.rule == "fixed" and not image.is_fixed(change.tag):
+        return "Choose a tag or a version that does not end in -r and a number."
+    if change.rule == "fixed":
+        return (
+            "Bring this checkout up to date if it is behind. "
+            f"To publish other content, give the image a new version, or {next_revision}."
+        )
+    if image.revision is None:
+        return "Choose another tag. To replace what the tag holds, pass --overwrite."
+    return (
+        f"Give the image a new version, or {next_revision}, which keeps the published image under a tag of its own. "
+        "To replace the published image, pass --overwrite."
+    )
+
+
+def refuse_conflicts(image: Image, changes: Sequence[Change]) -> None:
+    """Raise Failure if one of the planned changes is a conflict."""
+    conflicts = [change for change in changes if change.is_conflict]
+    fixed = [change for change in conflicts if change.rule == "fixed"]
+    if not conflicts:
+        return
+    shown = fixed or conflicts
+    names = first_few([f"{image.repository}:{change.tag}" for change in shown])
+    reason = ", and a revision never changes" if fixed else ""
+    raise Failure(
+        f"{names}: published already, with other content{reason}. No tag of this image moves.",
+        _remedy(image, shown[0]),
+    )
+
+
+def taken_by_another(image: Image, change: Change) -> Failure:
+    """The error for a protected tag that another publisher wrote after this run had planned to."""
+    return Failure(
+        f"{image.repository}:{change.tag} was published by someone else during this run, with other content.",
+        _remedy(image, change),
+    )
+
+
+def is_taken(repository: Repository, change: Change) -> bool:
+    """Whether the tag now holds something other than this change would write."""
+    held = repository.resolve(change.tag)
+    return held is not None and not holds_same(repository, held, change.data)

@@ -13,8 +13,7 @@ from buildkit.matrix.plan.images import Image
 from buildkit.registry import manifests
 from buildkit.registry.registry import Repository
 from buildkit.release.publish import lists
-from buildkit.release.publish.changes import Change, holds_newer, holds_same
-from buildkit.release.publish.conflicts import is_taken, taken_by_another
+from buildkit.release.publish.changes import Change, holds_newer, holds_same, is_taken, taken_by_another
 from buildkit.util import tasks
 
 _WAITS = 3

@@ -40,6 +40,11 @@ def _revision_in(data: bytes) -> int:
     return int(number) if number.isdecimal() else 0
 
 
+def is_ours(data: bytes) -> bool:
+    """Whether ray-buildkit wrote this manifest or list."""
+    return any(FINGERPRINT in entry.annotations for entry in manifests.entries(data))
+
+
 def _labels(repository: Repository, root: Descriptor) -> Mapping[str, str]:
     for child in manifests.images_of(repository, root).values():
         return (Manifest.read(repository, child).read_config(repository).get("config") or {}).get("Labels") or {}
@@ -52,7 +57,7 @@ def revision_of(repository: Repository, root: Descriptor | None, image: Image) -
         return None
     data = repository.manifest(root)
     stated = _stated(data)
-    if FINGERPRINT.encode() not in data or stated.get(_VERSION) != image.version:
+    if not is_ours(data) or stated.get(_VERSION) != image.version:
         return None
     # A short spelling passes to another image when the matrix changes its default Python.
     owner = stated.get(_IMAGE) or _labels(repository, root).get(_IMAGE, image.id)
@@ -91,7 +96,7 @@ def has_lost_attachment(repository: Repository, published: bytes, wanted: bytes)
 def version_of(repository: Repository, root: Descriptor) -> str | None:
     """The version that a tag holds, also where another tool wrote it."""
     stated = _stated(repository.manifest(root))
-    if _VERSION in stated and FINGERPRINT.encode() in repository.manifest(root):
+    if _VERSION in stated and is_ours(repository.manifest(root)):
         return stated[_VERSION]
     labels = _labels(repository, root)
     inherited = labels.get("org.opencontainers.image.ref.name") == "ubuntu"  # which has a version label of its own

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 
 from buildkit.errors import Failure
+from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import Image
 from buildkit.registry import manifests
 from buildkit.registry.manifests import Descriptor, Manifest
@@ -66,7 +67,7 @@ def verify(repository: Repository, image: Image, tested: Mapping[str, str]) -> l
             if root:
                 return compare(tag, root)
             if newer := holds_newer(repository, image, tag, None):
-                return skipped(f"it is not written, since its twin holds the newer version {newer}")
+                return skipped(f"it is not written, since {tags.counterpart(tag)} holds the newer version {newer}")
             raise _Missing("the tag is missing")
         except RegistryError as error:
             if error.status == 404:

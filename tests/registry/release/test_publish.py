@@ -259,11 +259,11 @@ def test_latest_aarch64_is_not_written_for_an_older_version_than_latest(store, p
     assert held(f"{prefix}/operator", ["latest-aarch64"]) == {"latest-aarch64": None}
     assert verified(older)["latest-aarch64"] == (
         "skipped",
-        "it is not written, since its twin holds the newer version v2.0.0",
+        "it is not written, since latest holds the newer version v2.0.0",
     )
 
 
-def test_a_twin_that_cannot_follow_is_named(store, prefix):
+def test_an_aarch64_tag_that_cannot_follow_is_named(store, prefix):
     publish(store, operator_outcome(store, prefix))
     newer = for_amd64_alone(operator_outcome(store, prefix, "v2.0.0"))
     publish(store, newer)

@@ -1,0 +1,216 @@
+"""Write the tags of images that have passed: first the content, then revisions, exact tags and moving tags."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from buildkit.checks.diff import Diff
+from buildkit.errors import Failure
+from buildkit.matrix.plan import tags
+from buildkit.matrix.plan.images import Image
+from buildkit.registry import manifests
+from buildkit.registry.registry import Registries, Repository
+from buildkit.registry.transport import RegistryError, is_transient
+from buildkit.release.publish import claims, lists
+from buildkit.release.publish.changes import (
+    Change,
+    Rule,
+    holds_newer,
+    is_protected,
+    is_taken,
+    left_behind,
+    plan_changes,
+    refuse_conflicts,
+    taken_by_another,
+)
+from buildkit.release.publish.supply import Signer
+from buildkit.release.publish.upload import Uploader
+from buildkit.results import Result
+from buildkit.state.published import proof_tag
+from buildkit.state.receipts import Receipt
+from buildkit.util import tasks
+from buildkit.util.progress import Progress
+
+UNSEEN = "does not exist yet, or this account may not see it. Asking for more would create it."
+
+
+@dataclass
+class Outcome:
+    """What became of one image."""
+
+    image: Image
+    receipts: dict[str, Receipt] = field(default_factory=dict)
+    """By architecture."""
+    problem: str | None = None
+    changes: list[Change] = field(default_factory=list)
+    written: list[str] = field(default_factory=list)
+    not_ready: bool = False
+    """Whether the problem is only that this machine could not run a check."""
+    ray_version: str | None = None
+    """As its lock has it."""
+    e2e: list[Result] = field(default_factory=list)
+    scan: list[Result] = field(default_factory=list)
+    diff: Diff | None = None
+    """Against what its tag held."""
+
+    @property
+    def digest(self) -> str | None:
+        """The digest of the list under the most exact tag."""
+        return self.changes[0].digest if self.changes else None
+
+    @property
+    def has_conflict(self) -> bool:
+        """Whether the image is held back because one of its tags is published with other content."""
+        return any(change.is_conflict for change in self.changes)
+
+
+@dataclass(frozen=True)
+class Publisher:
+    """Writes the tags of images that have passed."""
+
+    registries: Registries
+    uploader: Uploader
+    progress: Progress
+    overwrite: bool = False
+    signer: Signer | None = None
+    origin: Mapping[str, str] = field(default_factory=dict)
+    """The annotations that name the source and commit of each new list."""
+
+    def publish(self, outcomes: Sequence[Outcome], *, dry_run: bool = False) -> None:
+        """Publish each image that has no problem yet. A failure becomes that image's problem."""
+        repositories = dict.fromkeys(self.registries.repository(outcome.image.repository) for outcome in outcomes)
+        for repository in repositories:
+            repository.access.intent = "rehearse" if dry_run else "push"
+        self._each(self._plan, outcomes)
+        if dry_run:
+            for repository in repositories:
+                if repository.is_presumed_new:
+                    self.progress.warn(f"{repository.name} {UNSEEN} Its tags are shown as new.")
+            return
+        for step in (self._check_rights, self._upload, self._refuse_rivals, self._claim):
+            self._each(step, outcomes)
+        if claimed := [outcome for outcome in outcomes if outcome.written]:
+            claims.wait_for_rivals(self.registries.repository(claimed[0].image.repository))
+        self._each(self._confirm_claim, claimed)
+        for step in (self._write_fixed, self._write_exact, self._write_moving, self._record):
+            self._each(step, outcomes)
+
+    def _each(self, step: Callable[[Outcome, Repository], None], outcomes: Sequence[Outcome]) -> None:
+        def attempt(outcome: Outcome) -> None:
+            try:
+                step(outcome, self.registries.repository(outcome.image.repository))
+            except Failure as error:
+                outcome.problem = str(error)
+
+        tasks.each(attempt, [outcome for outcome in outcomes if not outcome.problem], limit=2)
+
+    def _plan(self, outcome: Outcome, repository: Repository) -> None:
+        outcome.changes = [
+            replace(change, is_conflict=change.action == "moving" and self._is_protected(change))
+            for change in plan_changes(repository, outcome.image, outcome.receipts, self.origin)
+        ]
+        refuse_conflicts(outcome.image, outcome.changes)
+
+    def _is_protected(self, change: Change) -> bool:
+        return is_protected(change, self.overwrite)
+
+    def _check_rights(self, outcome: Outcome, repository: Repository) -> None:
+        if any(change.writes for change in outcome.changes):
+            self.uploader.require_rights(repository)
+
+    def _upload(self, outcome: Outcome, repository: Repository) -> None:
+        wanted = {
+            change.digest: change.data
+            for change in outcome.changes
+            if change.action != "kept" and not change.is_earlier
+        }
+        with self.progress.step(f"upload {outcome.image.id}"):
+            self.uploader.ensure(repository, [entry for data in wanted.values() for entry in manifests.entries(data)])
+            if self.signer is None:
+                return
+            for digest, data in wanted.items():
+                if not repository.resolve(digest):
+                    repository.push_manifest(data, manifests.INDEX)
+                    repository.wait_for(digest)  # cosign reads it back
+                self.signer.sign(repository, digest, self.progress)
+
+    def _refuse_rivals(self, outcome: Outcome, repository: Repository) -> None:
+        """The upload took time, in which another publisher may have taken a version tag."""
+        for change in outcome.changes:
+            if change.writes:
+                self._refuse_rival(outcome, repository, change)
+
+    def _refuse_rival(self, outcome: Outcome, repository: Repository, change: Change) -> None:
+        if self._is_protected(change) and is_taken(repository, change):
+            raise taken_by_another(outcome.image, change)
+
+    def _new_protected(self, outcome: Outcome) -> list[Change]:
+        """The protected tags that this run creates for its own images, the most exact first."""
+        new = (change for change in outcome.changes if change.writes and not change.is_earlier)
+        return [change for change in new if self._is_protected(change)]
+
+    def _claim(self, outcome: Outcome, repository: Repository) -> None:
+        """Write the first of the new protected tags alone. The module `claims` says why."""
+        for claim in self._new_protected(outcome)[:1]:
+            self._refuse_rival(outcome, repository, claim)
+            repository.push_manifest(claim.data, manifests.INDEX, claim.tag)
+            outcome.written.append(claim.tag)
+
+    def _confirm_claim(self, outcome: Outcome, repository: Repository) -> None:
+        claim, *others = self._new_protected(outcome)
+        outcome.written.remove(claim.tag)  # a claim that was lost does not count as written
+        if claims.confirm(repository, outcome.image, claim, others):
+            outcome.written.append(claim.tag)
+        else:  # the other tags must get the list that the first one holds
+            self._plan(outcome, repository)
+
+    def _write(self, outcome: Outcome, repository: Repository, *rules: Rule) -> Iterator[str]:
+        """Write the tags under these rules, yielding each."""
+        for index, change in enumerate(outcome.changes):
+            if not change.writes or change.rule not in rules or change.tag in outcome.written:
+                continue
+            self._refuse_rival(outcome, repository, change)
+            if change.rule != "fixed":
+                held = repository.resolve(change.tag)  # another publisher may have moved it forward meanwhile
+                if holds_newer(repository, outcome.image, change.tag, held):
+                    outcome.changes[index] = replace(change, action="kept", before=held.digest if held else None)
+                    continue
+            repository.push_manifest(change.data, manifests.INDEX, change.tag)
+            yield change.tag
+
+    def _read_back(self, outcome: Outcome, repository: Repository, rule: Rule) -> None:
+        """Make sure that the protected tags under this rule are all ours, before a less exact tag follows them."""
+        if written := [change for change in self._new_protected(outcome) if change.rule == rule]:
+            claims.read_back(repository, outcome.image, written[0], written[1:])
+
+    def _write_fixed(self, outcome: Outcome, repository: Repository) -> None:
+        outcome.written.extend(self._write(outcome, repository, "fixed"))
+        self._read_back(outcome, repository, "fixed")
+
+    def _write_exact(self, outcome: Outcome, repository: Repository) -> None:
+        outcome.written.extend(self._write(outcome, repository, "exact", "follows"))
+        self._read_back(outcome, repository, "exact")
+
+    def _write_moving(self, outcome: Outcome, repository: Repository) -> None:
+        for tag in self._write(outcome, repository, "moving", "foreign"):
+            outcome.written.append(tag)
+            if warning := left_behind(repository, outcome.image, tag):
+                self.progress.warn(f"{repository.name}:{warning}.")
+        if unwritten := [change.tag for change in outcome.changes if change.action == "kept" and not change.before]:
+            other = tags.counterpart(unwritten[0])
+            self.progress.warn(f"{repository.name}:{unwritten[0]} is not written, since {other} holds a newer version.")
+
+    def _record(self, outcome: Outcome, repository: Repository) -> None:
+        """Let the registry know of inputs and checks that changed nothing under the tags."""
+        if outcome.image.home_tag in outcome.written:
+            repository.wait_for(outcome.image.home_tag)
+        for target in outcome.image.targets:
+            receipt = outcome.receipts[target.arch]
+            if lists.is_recorded(repository, target, receipt):
+                continue
+            tag, proof = proof_tag(receipt.fingerprint), replace(receipt, attachments={})
+            try:
+                repository.push_manifest(lists.make(outcome.image, [proof]), manifests.INDEX, tag)
+            except RegistryError as error:
+                if is_transient(error):
+                    raise
+                self.progress.warn(f"other machines will build or test {target.id} again: {error.cause}")
