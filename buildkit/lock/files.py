@@ -5,6 +5,7 @@ The lists are separate files so that a build step depends on its own list alone.
 
 import hashlib
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from buildkit.errors import BadInput
-from buildkit.lock import damage, model_pins
+from buildkit.lock import model_pins
 from buildkit.lock.entries import Entry, parse
 from buildkit.util import files
 from buildkit.util.arch import ARCHITECTURES, MACHINE
@@ -39,6 +40,7 @@ APT = "apt.txt"
 SIZES = "sizes.txt"
 MODELS = model_pins.LIST
 LISTS = (CONDA, SYSTEM, APT, SIZES, MODELS, *PYTHON_LISTS)
+_CONFLICT = re.compile(rb"^<{7} .*^>{7} ", re.M | re.S)
 
 
 class BaseInputs(TypedDict):
@@ -150,6 +152,22 @@ def write(folder: Path, lock: AnyLock) -> None:
         (folder / name).unlink(missing_ok=True)
 
 
+def _remedy(folder: Path) -> str:
+    """The files of a lock belong together, so they must all come from one commit."""
+    return (
+        f"Take the whole folder from the branch that has the latest patch, with `git checkout BRANCH -- "
+        f"{shlex.quote(str(folder))}`. Then run `ray-buildkit lock`, which keeps those versions and that revision. "
+        "Do not delete the lock: a new one loses both."
+    )
+
+
+def _refuse_conflicts(folder: Path) -> None:
+    """Refuse a lock that has git's conflict markers in lock.json or in one of its lists."""
+    for path in (folder / LOCK, *sorted(folder.glob("*.txt"))):
+        if path.is_file() and _CONFLICT.search(path.read_bytes()):
+            raise BadInput(f"{path} has a merge conflict.", _remedy(folder))
+
+
 def _from_earlier_format(document: dict[str, Any]) -> dict[str, Any]:
     """Convert a lock of formats 1 to 4. All of them are of generation 0."""
     inputs = dict(document["inputs"])
@@ -160,19 +178,19 @@ def _from_earlier_format(document: dict[str, Any]) -> dict[str, Any]:
 
 def read(folder: Path) -> tuple[AnyLock | None, list[str]]:
     """The lock, and those of its lists that are missing or were edited."""
-    damage.refuse_conflicts(folder)
+    _refuse_conflicts(folder)
     if not (folder / LOCK).exists():
         return None, []
-    document = files.read_versioned(folder / LOCK, FORMAT, damage.remedy(folder))
+    document = files.read_versioned(folder / LOCK, FORMAT, _remedy(folder))
     if not all(isinstance(document.get(key), dict) for key in ("inputs", "resolved", "lists")):
-        raise BadInput(f"{folder / LOCK} is not a whole lock.", damage.remedy(folder))
+        raise BadInput(f"{folder / LOCK} is not a whole lock.", _remedy(folder))
     if not all(re.fullmatch(r"\w[\w.-]*", name) for name in document["lists"]):
-        raise BadInput(f"{folder / LOCK} names a list outside its folder.", damage.remedy(folder))
+        raise BadInput(f"{folder / LOCK} names a list outside its folder.", _remedy(folder))
     if int(document["format"]) < FORMAT:
         document = _from_earlier_format(document)
     generation = document.get("generation")
     if type(generation) is not int:
-        raise BadInput(f"{folder / LOCK} is not a whole lock.", damage.remedy(folder))
+        raise BadInput(f"{folder / LOCK} is not a whole lock.", _remedy(folder))
     if generation > GENERATION:
         raise BadInput(f"{folder / LOCK} was made by a newer release of ray-buildkit.", "Upgrade ray-buildkit.")
     present = (name for name in document["lists"] if (folder / name).is_file())
@@ -188,7 +206,7 @@ def typed(folder: Path, lock: AnyLock, inputs: type, resolved: type) -> AnyLock:
         return replace(lock, inputs=asked, resolved=found)
     except ValidationError as error:
         raise BadInput(
-            f"{folder / LOCK} is not a whole lock ({files.first_problem(error)}).", damage.remedy(folder)
+            f"{folder / LOCK} is not a whole lock ({files.first_problem(error)}).", _remedy(folder)
         ) from None
 
 
@@ -199,9 +217,9 @@ def _adapter(shape: type) -> TypeAdapter[Any]:
 
 def revision(folder: Path) -> int:
     """The revision of the lock in a folder; 0 if there is no lock. A lock that cannot be read is refused."""
-    damage.refuse_conflicts(folder)
+    _refuse_conflicts(folder)
     if not (folder / LOCK).exists():
         return 0
-    resolved = files.read_versioned(folder / LOCK, FORMAT, damage.remedy(folder)).get("resolved")
+    resolved = files.read_versioned(folder / LOCK, FORMAT, _remedy(folder)).get("resolved")
     found = resolved.get("revision") if isinstance(resolved, dict) else None
     return found if type(found) is int and found > 0 else 0

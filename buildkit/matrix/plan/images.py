@@ -99,6 +99,11 @@ class RayImage(Image):
     resolve_as_of: date | None
 
     @property
+    def ray_version(self) -> str:
+        """Ray's version, as the matrix spells it."""
+        return self.version
+
+    @property
     def key(self) -> tuple[str, ...]:
         return ("ray", "flavors", self.flavor)
 

@@ -6,7 +6,6 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from buildkit.project import readers
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers.locked import Environment, applies
 from buildkit.project.readers.protocol import Reader
@@ -19,11 +18,6 @@ PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9")
 def only_ray(requirements: list[Requirement]) -> list[Requirement]:
     """Return the requirements that are for Ray."""
     return [each for each in requirements if canonicalize_name(each.name) == "ray"]
-
-
-def ray_requirements(project: PythonProject) -> list[Requirement]:
-    """What the project asks of Ray, in its dependencies and in the selected extras and groups."""
-    return only_ray(readers.of(project).requirements)
 
 
 def bounds_of(requirements: list[Requirement], environment: Environment) -> SpecifierSet:

@@ -1,0 +1,59 @@
+"""Whether an image's lock is what the matrix asks for now. Nothing here needs the network."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from buildkit.errors import BadInput
+from buildkit.lock import files
+from buildkit.lock.files import AnyLock
+from buildkit.matrix.plan.images import Image
+
+if TYPE_CHECKING:
+    from buildkit.lock.protocol import Lockable
+
+
+@dataclass(frozen=True)
+class State:
+    """A lock beside what the matrix asks for now."""
+
+    inputs: Mapping[str, Any]
+    lock: AnyLock | None
+    drift: str | None
+    """Why the lock is not current; None if it is."""
+
+
+def stored(project: "Lockable", image: Image) -> tuple[AnyLock | None, list[str]]:
+    """An image's lock, current or not, and those of its lists that are missing or were edited."""
+    lock, edited = files.read(project.folder(image))
+    return lock and files.typed(project.folder(image), lock, *project.kind(image).lock_types), edited
+
+
+def inspect(project: "Lockable", image: Image) -> State:
+    """Compare a lock with the matrix, offline."""
+    inputs = project.kind(image).lock_inputs(project, image)
+    lock, edited = stored(project, image)
+    if lock is None:
+        return State(inputs, None, "has no lock")
+    if edited:
+        kept = {name: text for name, text in lock.lists.items() if name not in edited}
+        return State(inputs, replace(lock, lists=kept), f"has a missing or edited {edited[0]}")
+    if lock.generation < files.GENERATION:
+        return State(inputs, lock, "was locked by an earlier release of ray-buildkit")
+    changed = [key for key in {**inputs, **lock.inputs} if lock.inputs.get(key) != inputs.get(key)]
+    if lock.resolved.get("apt", sorted(image.contents.apt)) != sorted(image.contents.apt):
+        changed.append("apt")
+    return State(inputs, lock, f"was locked with another '{changed[0]}'" if changed else None)
+
+
+def drift(project: "Lockable", images: Sequence[Image]) -> list[str]:
+    """A line for each image whose lock is not current."""
+    return [f"{image.id} {state.drift}" for image in images if (state := inspect(project, image)).drift]
+
+
+def current(project: "Lockable", image: Image) -> AnyLock:
+    """The image's lock, which must be of today's matrix."""
+    state = inspect(project, image)
+    if state.lock is None or state.drift:
+        raise BadInput(f"{image.id} {state.drift}.", "Run `ray-buildkit lock`.")
+    return state.lock
