@@ -1,44 +1,75 @@
 """ray-buildkit from Python. This module is the supported surface; docs/api.md has an example.
 
-Each function does what the command of its name does. `globs` and `arch` select targets, as on the command line.
-Errors are `BuildkitError`s, with a cause and a remedy. A check that fails is no error, but a `Result`.
+Each function does what the command of its name does, and the command line does nothing but call them and print.
+`globs` and `arch` select targets, as on the command line. Errors are `BuildkitError`s, with a cause and a remedy.
+A check that fails is no error, but a `Result`.
+
+Each function imports what it needs when it is called, so that a quick command starts quickly.
 """
 
+from __future__ import annotations
+
+import importlib
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
 
-from buildkit import lock as _locks
-from buildkit.checks.diff import Diff
-from buildkit.checks.e2e import Options as E2eOptions
-from buildkit.commands.run import Ran
-from buildkit.commands.run import run as _run
-from buildkit.commands.serve import Serving
-from buildkit.commands.serve import serve as _serve
 from buildkit.errors import BadInput, BuildkitError, Failure, NotReady
-from buildkit.lock import Update
-from buildkit.matrix.plan import by_image
-from buildkit.matrix.plan.images import Image, Target
-from buildkit.release import loading as _loading
-from buildkit.release import steps as _steps
-from buildkit.release.any_image import audit_image, smoke_image
-from buildkit.release.comparing import diff_images as _diff_images
-from buildkit.release.pinning import pin as _pin
-from buildkit.release.pipeline import Options, Pipeline
-from buildkit.release.publish import Outcome
-from buildkit.release.publish.supply import Signer
-from buildkit.release.scanning import scan_targets as _scan_targets
-from buildkit.release.steps import Policy
-from buildkit.release.verifying import verify_images as _verify_images
-from buildkit.results import Result
-from buildkit.state import render as _renderer
-from buildkit.state.project import Project
-from buildkit.state.receipts import Receipt
+from buildkit.results import Result, failures
 from buildkit.util.progress import Progress
+
+_CLASSES = {
+    "Built": "release.steps.Built",
+    "Diff": "checks.diff.Diff",
+    "E2eOptions": "checks.e2e.Options",
+    "Image": "matrix.plan.images.Image",
+    "Options": "release.pipeline.Options",
+    "Outcome": "release.publish.Outcome",
+    "Plan": "matrix.plan.Plan",
+    "Policy": "release.steps.Policy",
+    "Project": "state.project.Project",
+    "Pruned": "commands.prune.Pruned",
+    "Ran": "commands.run.Ran",
+    "Receipt": "state.receipts.Receipt",
+    "Released": "release.steps.Released",
+    "Serving": "commands.serve.Serving",
+    "Signer": "release.publish.supply.Signer",
+    "Taken": "images.listing.Taken",
+    "Target": "matrix.plan.images.Target",
+    "Update": "lock.Update",
+}
+
+if TYPE_CHECKING:
+    from buildkit.checks.diff import Diff
+    from buildkit.checks.e2e import Options as E2eOptions
+    from buildkit.commands.prune import Pruned
+    from buildkit.commands.run import Ran
+    from buildkit.commands.serve import Serving
+    from buildkit.images.listing import Taken
+    from buildkit.lock import Update
+    from buildkit.matrix.plan import Plan
+    from buildkit.matrix.plan.images import Image, Target
+    from buildkit.release.pipeline import Options, Pipeline
+    from buildkit.release.publish import Outcome
+    from buildkit.release.publish.supply import Signer
+    from buildkit.release.steps import Built, Policy, Released
+    from buildkit.state.current import Builds
+    from buildkit.state.project import Project
+    from buildkit.state.receipts import Receipt
+else:
+
+    def __getattr__(name: str) -> type:
+        if name not in _CLASSES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module, _, attribute = _CLASSES[name].rpartition(".")
+        return getattr(importlib.import_module(f"buildkit.{module}"), attribute)
+
 
 __all__ = [
     "BadInput",
     "BuildkitError",
+    "Built",
     "Diff",
     "E2eOptions",
     "Failure",
@@ -46,79 +77,216 @@ __all__ = [
     "NotReady",
     "Options",
     "Outcome",
+    "Plan",
     "Policy",
     "Progress",
     "Project",
+    "Pruned",
     "Ran",
     "Receipt",
+    "Released",
     "Result",
     "Serving",
     "Signer",
+    "Taken",
     "Target",
     "Update",
     "audit_image",
     "build",
+    "check",
     "diff",
+    "diff_published",
+    "doctor",
+    "e2e",
+    "e2e_image",
+    "e2e_manifest",
+    "files",
+    "init",
     "lock",
     "outdated",
     "patch",
     "pin",
     "plan",
+    "plan_warnings",
+    "prune",
     "publish",
+    "read_plan",
     "release",
     "render",
     "revise",
     "run",
     "scan",
+    "schema",
     "serve",
     "smoke",
     "smoke_image",
+    "stale_files",
+    "stale_locks",
     "verify",
 ]
 
-_OPTIONS, _POLICY = Options(), Policy()
+
+def _builds(project: Project) -> Builds:
+    from buildkit.state.current import Builds
+
+    return Builds(project)
+
+
+def _pipeline(project: Project, options: Options | None) -> Pipeline:
+    from buildkit.release.pipeline import Options, Pipeline
+
+    return Pipeline(project, options or Options())
+
+
+def _receipts_in(project: Project, folder: Path | None) -> dict[str, Receipt] | None:
+    from buildkit.release import steps
+
+    project.outputs.add([folder])
+    return steps.read_receipts(folder) if folder else None
+
+
+# The matrix, its locks and dockerfiles/
+
+
+def init(
+    path: Path = Path("matrix.yaml"),
+    *,
+    registry: str | None = None,
+    arch: str | None = None,
+    ci: str | None = None,
+    on_note: Callable[[str], None] = lambda note: None,
+) -> dict[Path, bool]:
+    """Write a matrix, a Makefile and CI files. Return whether each is new: a file that exists is kept."""
+    from buildkit.commands import init as starter
+    from buildkit.util.redact import redact
+
+    return starter.write(path, registry, arch, ci, lambda note: on_note(redact(note)))
+
+
+def schema() -> dict[str, Any]:
+    """Return the JSON Schema of matrix.yaml."""
+    from buildkit.matrix import json_schema
+
+    return json_schema()
+
+
+def read_plan(path: Path, overrides: Mapping[str, str] | None = None) -> Plan:
+    """Return the plan of a matrix file. This is quicker than opening a `Project`."""
+    from buildkit import matrix, recipes
+
+    return recipes.make_plan(matrix.load(path, overrides))
 
 
 def plan(project: Project, globs: Sequence[str] = (), *, arch: str | None = None) -> list[Image]:
-    """The selected images, with their tags. Works offline."""
-    return [image for image, _ in by_image(project.plan.select(globs, arch))]
+    """Return the selected images, with their tags. Works offline."""
+    return list({target.image.id: target.image for target in project.plan.select(globs, arch)}.values())
+
+
+def plan_warnings(images: Sequence[Image]) -> list[str]:
+    """Return what `plan` warns of, such as a known problem of a Ray release."""
+    from buildkit import recipes
+
+    return recipes.warnings(images)
+
+
+def files(project: Project, image: Image) -> list[Taken]:
+    """Return the files that an image takes from the user's folders, as `plan --files` does."""
+    from buildkit.images.listing import files_of
+
+    return files_of(project, image)
 
 
 def lock(
-    project: Project, globs: Sequence[str] = (), *, upgrade: bool = False, upgrade_packages: Sequence[str] = ()
+    project: Project,
+    globs: Sequence[str] = (),
+    *,
+    arch: str | None = None,
+    upgrade: bool = False,
+    upgrade_packages: Sequence[str] = (),
+    revision: int | Literal["next"] | None = None,
 ) -> Update:
-    """Lock what is not current, or with `upgrade` everything afresh. `upgrade_packages` then moves just those."""
+    """Lock what is not current, or with `upgrade` everything afresh. `upgrade_packages` then moves just those.
+
+    `revision` goes to each selected image, or with `upgrade_packages` to those in which something moved.
+    """
+    from buildkit import lock as locks
+
     with project.exclusive():
-        update = _locks.update(project, plan(project, globs), upgrade=upgrade)
+        update = locks.update(project, plan(project, globs, arch=arch), upgrade=upgrade)
+        images = plan(project, globs, arch=arch)
         if upgrade_packages:
-            update.moved |= _locks.upgrade_packages(project, plan(project, globs), upgrade_packages).moved
+            update.moved |= locks.upgrade_packages(project, images, upgrade_packages).moved
+            images = [image for image in images if update.moved.get(image.id) and image.revision is not None]
+        if revision is not None and images:
+            update.revisions |= locks.revise(project, images, None if revision == "next" else revision)
         return update
+
+
+def stale_locks(project: Project, globs: Sequence[str] = (), *, arch: str | None = None) -> list[str]:
+    """Return a line for each lock that is out of date, as `lock --check` does."""
+    from buildkit import lock as locks
+
+    return locks.drift(project, plan(project, globs, arch=arch))
 
 
 def revise(project: Project, globs: Sequence[str] = (), *, number: int | None = None) -> dict[str, int]:
     """Give the locks this revision, or each its next one, as `lock --revision` does. Return the revisions by image."""
+    from buildkit import lock as locks
+
     with project.exclusive():
-        return _locks.revise(project, plan(project, globs), number)
+        return locks.revise(project, plan(project, globs), number)
 
 
-def outdated(project: Project, globs: Sequence[str] = ()) -> Update:
+def outdated(project: Project, globs: Sequence[str] = (), *, arch: str | None = None) -> Update:
     """Return what `patch` would move. `Update.project` has what the apps' own locks hold back."""
+    from buildkit import lock as locks
+
     with project.exclusive():
-        return _locks.outdated(project, plan(project, globs))
+        return locks.outdated(project, plan(project, globs, arch=arch))
 
 
-def patch(project: Project, globs: Sequence[str] = (), *, project_locks: bool = False) -> Update:
+def patch(
+    project: Project, globs: Sequence[str] = (), *, arch: str | None = None, project_locks: bool = False
+) -> Update:
     """Move the locks, and raise the revision of each image that changed. `project_locks` moves the apps' own too."""
+    from buildkit import lock as locks
+    from buildkit.state import render as renderer
+
     with project.exclusive():
-        update = _locks.patch(project, plan(project, globs), project_locks=project_locks)
-        _renderer.write(project, [image for image in plan(project, globs) if image.id in update.moved])
+        update = locks.patch(project, plan(project, globs, arch=arch), project_locks=project_locks)
+        renderer.write(project, [image for image in plan(project, globs, arch=arch) if image.id in update.moved])
         return update
 
 
-def render(project: Project, globs: Sequence[str] = ()) -> list[Path]:
+def _left_over(project: Project, globs: Sequence[str]) -> list[str]:
+    """Only a run over the whole matrix, as it is written, can tell that an image has left it."""
+    from buildkit.commands.prune import orphans
+
+    is_whole = not globs and project.overrides.keys() <= {"registry"}
+    folders = orphans(project) if is_whole else []
+    return [f"{folder} is not in the matrix; `ray-buildkit prune` removes it" for folder in folders]
+
+
+def render(project: Project, globs: Sequence[str] = (), *, arch: str | None = None) -> list[Path]:
     """Write dockerfiles/, and return the files that changed."""
+    from buildkit.state import render as renderer
+
     with project.exclusive():
-        return _renderer.write(project, plan(project, globs))
+        written = renderer.write(project, plan(project, globs, arch=arch))
+    for line in _left_over(project, globs):
+        project.progress.warn(line)
+    return written
+
+
+def stale_files(project: Project, globs: Sequence[str] = (), *, arch: str | None = None) -> list[str]:
+    """Return a line for each part of dockerfiles/ that is out of date, as `render --check` does."""
+    from buildkit.state import render as renderer
+
+    differing = renderer.drift(project, plan(project, globs, arch=arch))
+    return [f"{path} differs" for path in differing] + _left_over(project, globs)
+
+
+# Building and testing
 
 
 def build(
@@ -126,76 +294,94 @@ def build(
     globs: Sequence[str] = (),
     *,
     arch: str | None = None,
-    options: Options = _OPTIONS,
+    options: Options | None = None,
     load: bool = False,
-) -> list[Receipt]:
-    """Build into the local store, and with `load` also into the engine. Raises Failure if an image cannot be built."""
-    pipeline, targets = Pipeline(project, options), project.plan.select(globs, arch)
+    check: bool = True,
+) -> Built:
+    """Build into the local store, and with `load` also into the engine. Return a list of the targets' receipts.
+
+    An image that cannot be built raises Failure. Without `check`, it is among the list's `problems` instead.
+    """
+    from buildkit.release import steps
+
     with project.exclusive():
-        _, problems = _steps.build(pipeline, targets)
-        if problems:
-            raise Failure("\n".join(problems.values()))
-        if load:
-            _loading.load(pipeline, targets)
-        return list(filter(None, map(pipeline.builds.receipt, targets)))
+        built = steps.build_and_load(_pipeline(project, options), project.plan.select(globs, arch), load=load)
+    if check and built.problems:
+        raise Failure("\n".join(built.problems.values()))
+    return built
 
 
 def smoke(
-    project: Project, globs: Sequence[str] = (), *, arch: str | None = None, options: Options = _OPTIONS
-) -> list[Result]:
-    """Test built targets at `options.level`."""
-    with project.exclusive():
-        return _steps.smoke(Pipeline(project, options), project.plan.select(globs, arch))
-
-
-def scan(
-    project: Project, globs: Sequence[str] = (), *, arch: str | None = None, fail_on: str | None = None
-) -> list[Result]:
-    """Look for known vulnerabilities in built or published targets. `fail_on` replaces the matrix's threshold."""
-    with project.exclusive():
-        return _scan_targets(Pipeline(project, _OPTIONS), project.plan.select(globs, arch), fail_on)
-
-
-def diff(before: str, after: str, project: Project | None = None, *, arch: str | None = None) -> Diff:
-    """Compare two images, each in a registry or, with a project, built and named by its id."""
-    return _diff_images(before, after, project, arch=arch)
-
-
-def _given(project: Project, folder: Path | None) -> dict[str, Receipt] | None:
-    project.outputs.add([folder])
-    return _steps.read_receipts(folder) if folder else None
-
-
-def publish(
     project: Project,
     globs: Sequence[str] = (),
     *,
-    options: Options = _OPTIONS,
-    policy: Policy = _POLICY,
-    receipts: Path | None = None,
-) -> list[Outcome]:
-    """Publish what has passed. An image that was held back has a `problem`."""
-    given = _given(project, receipts)
+    arch: str | None = None,
+    options: Options | None = None,
+    deploy: bool = False,
+) -> list[Result]:
+    """Test built targets at `options.level`. With `deploy`, also check each app's `deploy` files, as a release does."""
+    from buildkit.release import own_manifests, steps
+
+    pipeline, targets = _pipeline(project, options), project.plan.select(globs, arch)
     with project.exclusive():
-        return _steps.publish(Pipeline(project, options), project.plan.select(globs), policy, given)
+        results = steps.smoke(pipeline, targets)
+        if deploy and not failures(results):
+            results += own_manifests.check_before_release(pipeline.builds, targets)
+        return results
 
 
-def verify(project: Project, globs: Sequence[str] = (), *, receipts: Path | None = None) -> list[Result]:
-    """Compare the registry with the plan, and return one result for each tag."""
-    return _verify_images(Pipeline(project, _OPTIONS), plan(project, globs), _given(project, receipts))
+def smoke_image(
+    reference: str,
+    project: Project | None = None,
+    *,
+    level: str = "standard",
+    arch: str | None = None,
+    crds: Path | None = None,
+    allow_foreign: tuple[str, ...] = (),
+    progress: Progress | None = None,
+) -> list[Result]:
+    """Test an image from a registry or the local engine. A project adds its own checks, base and mirrors."""
+    from buildkit.release import any_image
+
+    return any_image.smoke_image(
+        reference, project, level=level, arch=arch, crds=crds, allow_foreign=allow_foreign, progress=progress
+    )
 
 
-def release(
-    project: Project, globs: Sequence[str] = (), *, options: Options = _OPTIONS, policy: Policy = _POLICY
-) -> list[Outcome]:
-    """Lock, render, build, test, publish and verify what is not current. An image that is held back has a `problem`."""
+def e2e(project: Project, globs: Sequence[str] = (), *, options: E2eOptions | None = None) -> list[Result]:
+    """Run the built images that hold Ray under the operator, on Kubernetes."""
+    from buildkit.checks import e2e as end_to_end
+    from buildkit.release import local_registry
+
+    options = options or end_to_end.Options()
     with project.exclusive():
-        return _steps.release(Pipeline(project, options), project.plan.select(globs), policy)
+        local_registry.relocate(project)
+        results = end_to_end.run(project, plan(project, globs, arch=options.arch), options)
+    if not results:
+        raise BadInput("none of the selected images holds Ray.", "`ray-buildkit plan` lists the images.")
+    return results
 
 
-def pin(project: Project, globs: Sequence[str] = (), *, check: bool = False) -> list[Result]:
-    """Write the published tag and digest into each app's `deploy` files. With `check`, a change is a failure."""
-    return _pin(Pipeline(project, _OPTIONS), plan(project, globs), check=check)
+def e2e_image(
+    reference: str,
+    project: Project | None = None,
+    *,
+    options: E2eOptions | None = None,
+    progress: Progress | None = None,
+) -> list[Result]:
+    """Run any Ray image under the operator, as `e2e --image` does."""
+    from buildkit.checks import e2e as end_to_end
+
+    return end_to_end.run_image(project, reference, options or end_to_end.Options(), progress or Progress())
+
+
+def e2e_manifest(
+    path: Path, project: Project | None = None, *, options: E2eOptions | None = None, progress: Progress | None = None
+) -> list[Result]:
+    """Run the user's own Ray resources or Helm values under the operator, as `e2e --manifest` does."""
+    from buildkit.checks import e2e as end_to_end
+
+    return end_to_end.run_manifest(project, path, options or end_to_end.Options(), progress or Progress())
 
 
 def run(
@@ -205,10 +391,13 @@ def run(
     *,
     arch: str | None = None,
     env: Mapping[str, str] | None = None,
-    options: Options = _OPTIONS,
+    to_stderr: bool = False,
+    options: Options | None = None,
 ) -> Ran:
-    """Build the image if need be, and run a command or a shell in it."""
-    return _run(Pipeline(project, options), image, command, arch=arch, env=env)
+    """Build the image if need be, and run a command or a shell in it. `to_stderr` sends its output there."""
+    from buildkit.commands import run as running
+
+    return running.run(_pipeline(project, options), image, command, arch=arch, env=env, to_stderr=to_stderr)
 
 
 def serve(
@@ -220,7 +409,161 @@ def serve(
     watch: bool = False,
     offline: bool = False,
     on_ready: Callable[[Serving], None] = lambda serving: None,
-    options: Options = _OPTIONS,
+    options: Options | None = None,
 ) -> NoReturn:
     """Run an app on one Ray node until it is interrupted. `on_ready` is called when the app answers."""
-    _serve(Pipeline(project, options), app, arch=arch, port=port, watch=watch, offline=offline, on_ready=on_ready)
+    from buildkit.commands import serve as serving
+
+    pipeline = _pipeline(project, options)
+    serving.serve(pipeline, app, arch=arch, port=port, watch=watch, offline=offline, on_ready=on_ready)
+
+
+# Publishing
+
+
+def publish(
+    project: Project,
+    globs: Sequence[str] = (),
+    *,
+    arch: str | None = None,
+    options: Options | None = None,
+    policy: Policy | None = None,
+    receipts: Path | None = None,
+) -> Released:
+    """Publish what has passed. Return a list of outcomes, in which an image that was held back has a `problem`."""
+    from buildkit.release import steps
+
+    given = _receipts_in(project, receipts)
+    with project.exclusive():
+        targets = project.plan.select(globs, arch)
+        return steps.publish(_pipeline(project, options), targets, policy or steps.Policy(), given)
+
+
+def release(
+    project: Project,
+    globs: Sequence[str] = (),
+    *,
+    arch: str | None = None,
+    options: Options | None = None,
+    policy: Policy | None = None,
+) -> Released:
+    """Lock, render, build, test, publish and verify what is not current. Return what `publish` returns."""
+    from buildkit.release import steps
+
+    with project.exclusive():
+        return steps.release(_pipeline(project, options), project.plan.select(globs, arch), policy or steps.Policy())
+
+
+def verify(
+    project: Project, globs: Sequence[str] = (), *, arch: str | None = None, receipts: Path | None = None
+) -> list[Result]:
+    """Compare the registry with the plan, and return one result for each tag."""
+    from buildkit.release.verifying import verify_images
+
+    return verify_images(_pipeline(project, None), plan(project, globs, arch=arch), _receipts_in(project, receipts))
+
+
+def pin(project: Project, globs: Sequence[str] = (), *, arch: str | None = None, check: bool = False) -> list[Result]:
+    """Write the published tag and digest into each app's `deploy` files. With `check`, a change is a failure."""
+    from buildkit.release import pinning
+
+    return pinning.pin(_pipeline(project, None), plan(project, globs, arch=arch), check=check)
+
+
+# Inspecting
+
+
+def audit_image(
+    reference: str,
+    project: Project | None = None,
+    *,
+    arch: str | None = None,
+    allow_foreign: tuple[str, ...] = (),
+    size_budget_mb: float | None = None,
+) -> list[Result]:
+    """Judge an image in a registry, or with a project one of its built images by id. Needs no Docker."""
+    from buildkit.release import any_image
+
+    return any_image.audit_image(
+        reference, project, arch=arch, allow_foreign=allow_foreign, size_budget_mb=size_budget_mb
+    )
+
+
+def scan(
+    project: Project, globs: Sequence[str] = (), *, arch: str | None = None, fail_on: str | None = None
+) -> list[Result]:
+    """Look for known vulnerabilities in built or published targets. `fail_on` replaces the matrix's threshold."""
+    from buildkit.release.gates import scan_targets
+
+    with project.exclusive():
+        return scan_targets(_builds(project), project.plan.select(globs, arch), fail_on and fail_on.lower())
+
+
+def diff(before: str, after: str, project: Project | None = None, *, arch: str | None = None) -> Diff:
+    """Compare two images, each in a registry or, with a project, built and named by its id."""
+    from buildkit.release.comparing import diff_images
+
+    return diff_images(before, after, project, arch=arch)
+
+
+def diff_published(project: Project, globs: Sequence[str] = (), *, arch: str | None = None) -> dict[str, Diff | None]:
+    """Compare each built image with what is published. An image that has nothing to compare with gets None."""
+    from buildkit.release import published
+
+    return published.diff_published(project, project.plan.select(globs, arch))
+
+
+def check(paths: Sequence[Path | str], *, arch: str | None = None, offline: bool = False) -> list[Result]:
+    """Check Ray manifests or Helm values, and the images that they name. The path "-" is standard input."""
+    from buildkit.kuberay.check import LARGEST_FILE, RENDER_FIRST, check_text
+    from buildkit.kuberay.check.images import Catalogue
+    from buildkit.registry.registry import Registries
+    from buildkit.registry.transport import QUICK
+    from buildkit.util import yamlfile
+
+    catalogue = Catalogue(None if offline else Registries(QUICK))
+    clusters = 0
+    results: list[Result] = []
+    for path in paths:
+        name = "<stdin>" if path == "-" else str(path)
+        text = (
+            yamlfile.read_stream(sys.stdin.buffer, name, LARGEST_FILE)
+            if path == "-"
+            else yamlfile.read_text(Path(path), LARGEST_FILE)
+        )
+        count, found = check_text(text, name, catalogue, arch)
+        clusters, results = clusters + count, results + found
+    if not clusters and not results:
+        raise BadInput(
+            "found no RayCluster, RayJob, RayCronJob or RayService, and no values of the ray-cluster chart.",
+            f"Are these the right files? {RENDER_FIRST}",
+        )
+    return results
+
+
+# This machine
+
+
+def doctor(
+    project: Project | None = None,
+    *,
+    arch: str | None = None,
+    registry: str | None = None,
+    builder: str | None = None,
+    sign_key: str | None = None,
+    progress: Progress | None = None,
+) -> list[Result]:
+    """Say what this machine lacks, for one architecture or for all. `registry` is examined if there is no project."""
+    from buildkit.commands import doctor as examiner
+
+    with (progress or Progress()).step("examine this machine"):
+        results = examiner.examine(project, arch=arch, registry=registry, builder=builder)
+    return results + (examiner.examine_key(sign_key) if sign_key else [])
+
+
+def prune(project: Project, *, arch: str | None = None, everything: bool = False, dry_run: bool = False) -> Pruned:
+    """Remove what was written for this matrix and is no longer needed. With `arch`, only builds of that one go."""
+    from buildkit.commands import prune as pruning
+
+    with project.exclusive():
+        return pruning.prune(project, arch=arch, everything=everything, dry_run=dry_run)

@@ -1,20 +1,9 @@
-"""The commands, and all printing. Commands import what they need when they run, so that `plan` stays quick."""
+"""The commands, and all printing. Each parses its options, calls `buildkit.api`, and prints what that returns."""
 
 import click
 
 from buildkit import __version__
-from buildkit.cli import (
-    checking,
-    clusters,
-    generating,
-    inspecting,
-    machine,
-    patching,
-    planning,
-    publishing,
-    running,
-    starting,
-)
+from buildkit.cli import building, housekeeping, inspecting, locking, publishing, running
 from buildkit.cli.options import Group
 
 
@@ -35,29 +24,36 @@ def main(debug: bool) -> None:
     """
 
 
-for command in (
-    starting.init,
-    planning.plan,
-    generating.lock,
-    generating.render,
-    checking.build,
-    checking.smoke,
-    checking.audit,
-    running.run,
-    running.serve,
-    inspecting.scan,
-    inspecting.diff,
-    publishing.publish,
-    publishing.verify,
-    publishing.release,
-    clusters.pin,
-    patching.outdated,
-    patching.patch,
-    clusters.check,
-    clusters.e2e,
-    machine.doctor,
-    machine.prune,
-    machine.schema,
-    machine.completion,
-):
-    main.add_command(command)
+main.add_sections(
+    {
+        "Everyday work": (
+            housekeeping.init,
+            inspecting.plan,
+            publishing.release,
+            running.serve,
+            running.run,
+            inspecting.check,
+            locking.patch,
+            housekeeping.doctor,
+            housekeeping.prune,
+        ),
+        "Steps of a release": (
+            locking.lock,
+            locking.render,
+            building.build,
+            building.smoke,
+            building.e2e,
+            publishing.publish,
+            publishing.verify,
+            publishing.pin,
+        ),
+        "Inspection": (
+            inspecting.audit,
+            inspecting.scan,
+            inspecting.diff,
+            locking.outdated,
+            housekeeping.schema,
+            housekeeping.completion,
+        ),
+    }
+)

@@ -2,33 +2,50 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from click.core import ParameterSource
 
+from buildkit import api
 from buildkit.cli import errors, output
 from buildkit.errors import BuildkitError
 from buildkit.results import LEVELS
 from buildkit.util import arch, files
 
-if TYPE_CHECKING:
-    from buildkit.matrix.plan import Plan
-    from buildkit.matrix.plan.images import Image, Target
-    from buildkit.state.project import Project
-
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_MATRIX = Path("matrix.yaml")
+OVERRIDES = ("registry", "operator_source", "operator_version", "operator_repository")
+"""The options that replace a value of the matrix."""
+ONLY_TARGETS = "Only this architecture: amd64 or arm64."
+ONLY_IMAGES = "Only the images that are built for this architecture, each with all of its architectures."
 
 
 class Group(click.Group):
-    """Lists its commands in their order of use, and reports usage errors as JSON if that was asked for."""
+    """Lists its commands under headings, and reports usage errors as JSON if that was asked for."""
+
+    sections: Mapping[str, Sequence[click.Command]]
+
+    def add_sections(self, sections: Mapping[str, Sequence[click.Command]]) -> None:
+        self.sections = sections
+        for commands in sections.values():
+            for each in commands:
+                self.add_command(each)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for heading, commands in self.sections.items():
+            with formatter.section(heading):
+                formatter.write_dl([(str(each.name).ljust(width), each.get_short_help_str(100)) for each in commands])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta["json"] = "--json" in args
@@ -49,8 +66,6 @@ class Invocation:
     arch: str | None
     json: bool
     globs: tuple[str, ...]
-    own_files: tuple[Path, ...] = ()
-    """What this run writes, or was handed by other runs: no image is built from these."""
     junit: Path | None = None
 
     @cached_property
@@ -58,12 +73,10 @@ class Invocation:
         return output.Display()
 
     @cached_property
-    def project(self) -> "Project":
-        from buildkit.state.project import Project
-
-        project = Project(self.file, self.overrides, self.progress)
-        project.outputs.add(self.own_files)
+    def project(self) -> "api.Project":
+        project = api.Project(self.file, self.overrides, self.progress)
         if self.junit:
+            project.outputs.add([self.junit])
             project.outputs.add_replaced(self.junit)
         return project
 
@@ -73,23 +86,25 @@ class Invocation:
                 project.outputs.save()
 
     @property
-    def project_if_any(self) -> "Project | None":
-        """For commands that also work without a matrix. One that is named must exist."""
-        return self.project if self.file.exists() or self.file != Path("matrix.yaml") else None
-
-    @cached_property
-    def targets(self) -> "list[Target]":
-        return self.project.plan.select(self.globs, self.arch)
+    def has_matrix(self) -> bool:
+        """One that is named must exist."""
+        return self.file.exists() or self.file != _MATRIX
 
     @property
-    def images(self) -> "list[Image]":
-        return list({target.image.id: target.image for target in self.targets}.values())
+    def project_if_any(self) -> "api.Project | None":
+        """For commands that also work without a matrix."""
+        if self.has_matrix:
+            return self.project
+        refuse(OVERRIDES, "there is no matrix here for it to change")
+        return None
 
-    def plan_alone(self) -> "Plan":
-        from buildkit import matrix
-        from buildkit.recipes import make_plan
 
-        return make_plan(matrix.load(self.file, self.overrides))
+def refuse(names: Sequence[str], why: str) -> None:
+    """Refuse any of these options that was typed, since it would have no effect. A variable may still be set."""
+    context = click.get_current_context()
+    for parameter in context.command.params:
+        if parameter.name in names and context.get_parameter_source(parameter.name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"Leave {parameter.opts[-1]} out: {why}.")
 
 
 def _architecture(_context: click.Context, _parameter: click.Parameter, value: str | None) -> str | None:
@@ -101,15 +116,14 @@ def _architecture(_context: click.Context, _parameter: click.Parameter, value: s
 
 def _complete_ids(context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
     try:
-        plan = Invocation(context.params.get("file") or Path("matrix.yaml"), {}, None, False, ()).plan_alone()
+        plan = api.read_plan(context.params.get("file") or _MATRIX)
     except BuildkitError:
         return []
     return [image.id for image in plan.images if image.id.startswith(start)]
 
 
 def _overrides(values: dict[str, Any]) -> dict[str, str]:
-    keys = ("registry", "operator_source", "operator_version", "operator_repository")
-    given = {key.replace("_", "."): value for key in keys if (value := values.pop(key, None))}
+    given = {key.replace("_", "."): value for key in OVERRIDES if (value := values.pop(key, None))}
     if tags := values.pop("tag", None):
         given["tags"] = "\n".join(tags)
     # In the matrix a path is relative to the file; on the command line, to where it is typed.
@@ -118,19 +132,13 @@ def _overrides(values: dict[str, Any]) -> dict[str, str]:
     return given
 
 
-_COMMON: list[Decorator] = [
-    click.option(
-        "-f",
-        "--file",
-        type=click.Path(path_type=Path),
-        default="matrix.yaml",
-        help="The matrix file.",
-        show_default=True,
-    ),
-    click.option(
-        "--registry", metavar="PREFIX", envvar="RAY_BUILDKIT_REGISTRY", help="Use this registry, not the matrix's."
-    ),
-    click.option("--arch", metavar="ARCH", callback=_architecture, help="Only this architecture: amd64 or arm64."),
+_FILE = click.option(
+    "-f", "--file", type=click.Path(path_type=Path), default="matrix.yaml", help="The matrix file.", show_default=True
+)
+_REGISTRY = click.option(
+    "--registry", metavar="PREFIX", envvar="RAY_BUILDKIT_REGISTRY", help="Use this registry, not the matrix's."
+)
+_PRINTING: list[Decorator] = [
     click.option("--json", is_flag=True, help="Print one JSON document; progress goes to standard error."),
     click.option("--debug", is_flag=True, help="Show a traceback with an error."),
 ]
@@ -148,20 +156,34 @@ _SELECTING: list[Decorator] = [
 ]
 
 
-def command(*, selects: bool = False) -> Callable[[Callable[..., bool | None]], click.Command]:
-    """Make a command of a function that takes an Invocation. Returning False exits with status 1."""
+def command(
+    *, selects: bool = False, matrix: bool = True, registry: bool = True, arch: str = ONLY_TARGETS
+) -> Callable[[Callable[..., bool | None]], click.Command]:
+    """Make a command of a function that takes an Invocation. Returning False exits with status 1.
+
+    It gets only the shared options that have an effect on it: globs if it `selects`, -f if it reads a `matrix`,
+    and --registry if it uses the `registry`. `arch` says what --arch means to it.
+    """
+    shared = [
+        *([_FILE] if matrix else []),
+        *([_REGISTRY] if matrix and registry else []),
+        click.option("--arch", metavar="ARCH", callback=_architecture, help=arch),
+        *_PRINTING,
+        *(_SELECTING if selects else []),
+    ]
 
     def decorate(function: Callable[..., bool | None]) -> click.Command:
         @functools.wraps(function)
         def run(**values: Any) -> None:
             debug = values.pop("debug") or click.get_current_context().find_root().params.get("debug", False)
             invocation = Invocation(
-                values.pop("file"), _overrides(values), values.pop("arch"), values.pop("json"), values.pop("globs", ())
+                file=values.pop("file", _MATRIX),
+                overrides=_overrides(values),
+                arch=values.pop("arch"),
+                json=values.pop("json"),
+                globs=values.pop("globs", ()),
+                junit=values.get("junit"),
             )
-            invocation.own_files = tuple(
-                values[key] for key in ("junit", "summary", "outputs", "receipts") if values.get(key)
-            )
-            invocation.junit = values.get("junit")
             with closing(invocation), errors.reported(as_json=invocation.json, debug=debug), invocation.progress:
                 if values.get("junit"):
                     files.require_writable(values["junit"], "--junit")
@@ -170,7 +192,7 @@ def command(*, selects: bool = False) -> Callable[[Callable[..., bool | None]], 
                 raise SystemExit(1)
 
         own = vars(run).pop("__click_params__", [])
-        for option in reversed(_COMMON + (_SELECTING if selects else [])):
+        for option in reversed(shared):
             option(run)
         vars(run)["__click_params__"] += own
         return click.command()(run)

@@ -1,4 +1,4 @@
-"""Tables and JSON on standard output; progress on standard error."""
+"""Tables and JSON on standard output, progress on standard error, and results as JUnit XML."""
 
 import json
 import sys
@@ -169,8 +169,6 @@ def results(found: Sequence[Result], *, as_json: bool, junit: Path | None = None
 
 def _print_results(found: Sequence[Result], *, as_json: bool, junit: Path | None) -> None:
     if junit:
-        from buildkit.cli.junit import document as junit_document
-
         files.write_atomic(junit, junit_document(found))
     if as_json:
         document({"results": [result.to_json() for result in found]})
@@ -197,3 +195,26 @@ def _print_results(found: Sequence[Result], *, as_json: bool, junit: Path | None
     click.echo(
         "Checks: " + ", ".join(f"{count} {status}" for status, count in counts.items()) if found else "No findings."
     )
+
+
+def junit_document(results: Sequence[Result]) -> bytes:
+    """Return the results as JUnit XML, with one suite for each target."""
+    from xml.etree import ElementTree as xml
+
+    root = xml.Element("testsuites")
+    for target in dict.fromkeys(result.target for result in results):
+        own = [result for result in results if result.target == target]
+        statuses = [result.status for result in own]
+        counts = {"tests": len(own), "failures": statuses.count("failed"), "skipped": statuses.count("skipped")}
+        suite = xml.SubElement(root, "testsuite", {key: str(count) for key, count in counts.items()}, name=target)
+        for result in own:
+            case = xml.SubElement(suite, "testcase", classname=target, name=result.check, time=str(result.seconds))
+            if kind := {"failed": "failure", "skipped": "skipped"}.get(result.status):
+                xml.SubElement(case, kind, message=result.detail).text = result.remedy
+            xml.SubElement(case, "system-out").text = f"{result.status} ({result.mode}): {result.detail}"
+    for element in root.iter():  # XML cannot hold control characters
+        element.attrib = {key: printable_lines(value) for key, value in element.attrib.items()}
+        element.text = element.text and printable_lines(element.text)
+    xml.indent(root)
+    text: bytes = xml.tostring(root, encoding="utf-8", xml_declaration=True)
+    return text

@@ -1,20 +1,17 @@
-"""publish, verify and release."""
+"""The commands that write to a registry or read it back: release, publish, verify and pin."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from buildkit import api
 from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
 from buildkit.errors import NotReady
 from buildkit.results import LEVELS
-
-if TYPE_CHECKING:
-    from buildkit.release.publish import Outcome
-    from buildkit.release.steps import Policy
 
 _publishing = options.combine(
     click.option(
@@ -43,20 +40,19 @@ _publishing = options.combine(
 )
 
 
-def _policy(values: dict[str, Any]) -> "Policy":
-    from buildkit.release.publish.supply import Signer
-    from buildkit.release.steps import Policy
-
+def _policy(values: dict[str, Any]) -> "api.Policy":
     sign, key, private = (values.pop(name) for name in ("sign", "sign_key", "no_transparency_log"))
     if private and not key:
         raise click.UsageError(
             "--no-transparency-log needs --sign-key: a keyless signature is verified through the log."
         )
-    signer = Signer(key, not private) if sign or key else None
+    signer = api.Signer(key, not private) if sign or key else None
     if values["scan"] and values["stage"]:
         raise click.UsageError("--scan holds tags back, and --stage writes none. Give it to the job that publishes.")
+    if values["overwrite"] and values["stage"]:
+        raise click.UsageError("--overwrite changes tags, and --stage writes none. Give it to the job that publishes.")
     plain = {name: values.pop(name) for name in ("dry_run", "stage", "overwrite", "scan", "summary", "outputs", "pin")}
-    return Policy(signer=signer, **plain)
+    return api.Policy(signer=signer, **plain)
 
 
 def _short(digest: str | None) -> str:
@@ -86,14 +82,8 @@ def _image_row(image: Mapping[str, Any]) -> tuple[str, ...]:
     )
 
 
-def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy") -> bool:
-    from buildkit.release import record
-
-    folder = record.folder_of(run.project)
-    made = record.read(folder)
-    for image in made["images"]:
-        for warning in record.warnings(image):
-            run.progress.warn(warning)
+def _finish(run: Invocation, outcomes: "api.Released", policy: "api.Policy") -> bool:
+    made = outcomes.record
     failed = [image for image in made["images"] if image["problem"]]
     for image in failed:
         smoke = [result for target in image["targets"] for result in target["results"]]
@@ -114,7 +104,7 @@ def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy") ->
             sum(len(outcome.written) for outcome in outcomes),
             sum(change.action == "kept" for change in changes),
         )
-        click.echo(f"Report, record and deploy files: {folder}")
+        click.echo(f"Report, record and deploy files: {outcomes.folder}")
         output.table(("Image and digest", "Size and smoke result", "Tags"), map(_image_row, made["images"]))
         click.echo(
             f"Images in {run.project.matrix.registry}: {len(outcomes) - len(failed)} succeeded, {len(failed)} failed. "
@@ -125,7 +115,7 @@ def _finish(run: Invocation, outcomes: Sequence["Outcome"], policy: "Policy") ->
     return not failed
 
 
-@command(selects=True)
+@command(selects=True, arch="Only the images that are built for this architecture. With --stage, only its targets.")
 @options.tag
 @_publishing
 @options.receipts
@@ -146,16 +136,14 @@ def publish(run: Invocation, receipts: Path | None, **values: Any) -> bool:
       ray-buildkit publish --dry-run
       ray-buildkit publish --receipts receipts/ --sign
     """
-    from buildkit.release import steps
-    from buildkit.release.pipeline import Options, Pipeline
-
     policy = _policy(values)
-    given = steps.read_receipts(receipts) if receipts else None
-    with run.project.exclusive():
-        return _finish(run, steps.publish(Pipeline(run.project, Options(**values)), run.targets, policy, given), policy)
+    outcomes = api.publish(
+        run.project, run.globs, arch=run.arch, options=api.Options(**values), policy=policy, receipts=receipts
+    )
+    return _finish(run, outcomes, policy)
 
 
-@command(selects=True)
+@command(selects=True, arch=options.ONLY_IMAGES)
 @options.tag
 @options.receipts
 @options.junit
@@ -166,12 +154,8 @@ def verify(run: Invocation, receipts: Path | None, junit: Path | None) -> bool:
     Example:
       ray-buildkit verify --registry registry.example/team
     """
-    from buildkit.release import steps
-    from buildkit.release.pipeline import Options, Pipeline
-    from buildkit.release.verifying import verify_images
-
-    pipeline, given = Pipeline(run.project, Options()), steps.read_receipts(receipts) if receipts else None
-    return output.results(verify_images(pipeline, run.images, given), as_json=run.json, junit=junit)
+    results = api.verify(run.project, run.globs, arch=run.arch, receipts=receipts)
+    return output.results(results, as_json=run.json, junit=junit)
 
 
 @command(selects=True)
@@ -190,17 +174,31 @@ def release(run: Invocation, e2e: bool, operator_image: str | None, chart: Path 
       ray-buildkit release
       ray-buildkit release --registry registry.example/team --level full 'ray-2.61.0-*'
     """
-    from buildkit.release import steps
-    from buildkit.release.pipeline import Options, Pipeline
-
     policy = _policy(values)
     if (operator_image or chart) and not e2e:
         raise click.UsageError("--operator-image and --chart go with --e2e.")
     if e2e and policy.stage:
         raise click.UsageError("--e2e holds tags back, and --stage writes none. Run `e2e` beside it.")
     if e2e:
-        from buildkit.checks.e2e import Options as E2eOptions
+        policy = replace(policy, e2e=api.E2eOptions(operator_image, chart))
+    outcomes = api.release(run.project, run.globs, arch=run.arch, options=api.Options(**values), policy=policy)
+    return _finish(run, outcomes, policy)
 
-        policy = replace(policy, e2e=E2eOptions(operator_image, chart))
-    with run.project.exclusive():
-        return _finish(run, steps.release(Pipeline(run.project, Options(**values)), run.targets, policy), policy)
+
+@command(selects=True, arch=options.ONLY_IMAGES)
+@click.option(
+    "--check", "only_check", is_flag=True, help="Write nothing, and exit with status 1 if a file would change."
+)
+@options.tag
+def pin(run: Invocation, only_check: bool) -> bool:
+    """Write the published tag and digest into an app's `deploy` files.
+
+    No other byte of a file changes. The registry must hold the tested build of this checkout.
+
+    \b
+    Examples:
+      ray-buildkit pin
+      ray-buildkit pin --check
+    """
+    results = api.pin(run.project, run.globs, arch=run.arch, check=only_check)
+    return output.results(results, as_json=run.json)

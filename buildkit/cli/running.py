@@ -1,16 +1,13 @@
 """The commands `run` and `serve`."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import click
 
+from buildkit import api
 from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
 from buildkit.errors import BuildkitError
-
-if TYPE_CHECKING:
-    from buildkit.commands.serve import Serving
 
 _WORDS = "command after --"
 
@@ -43,12 +40,10 @@ def _run(run: Invocation, image: str | None, env: tuple[str, ...], builder: str 
       ray-buildkit run
       ray-buildkit run embedder --arch arm64 -e API_KEY -- python -m pytest
     """
-    from buildkit.commands import run as running
-    from buildkit.release.pipeline import Options, Pipeline
+    from buildkit.commands.run import variables
 
-    words, variables = click.get_current_context().meta[_WORDS], running.variables(env)
-    pipeline = Pipeline(run.project, Options(builder=builder))
-    ran = running.run(pipeline, image, words, arch=run.arch, env=variables, to_stderr=run.json)
+    words, chosen = click.get_current_context().meta[_WORDS], api.Options(builder=builder)
+    ran = api.run(run.project, image, words, arch=run.arch, env=variables(env), to_stderr=run.json, options=chosen)
     if run.json:
         output.document(asdict(ran))
     raise SystemExit(ran.status)
@@ -57,7 +52,7 @@ def _run(run: Invocation, image: str | None, env: tuple[str, ...], builder: str 
 run = _WithCommand("run", callback=_run.callback, params=_run.params, help=_run.help)
 
 
-def _announce(serving: "Serving") -> None:
+def _announce(serving: "api.Serving") -> None:
     for name, prefix in serving.routes.items():
         click.echo(f"{name} answers at {serving.url}{prefix}")
     if serving.dashboard:
@@ -88,22 +83,21 @@ def serve(run: Invocation, app: str | None, port: int, watch: bool, offline: boo
       ray-buildkit serve --watch
       ray-buildkit serve embedder --port 9000 --offline
     """
-    from buildkit.commands.serve import serve as serve_app
-    from buildkit.release.pipeline import Options, Pipeline
-
     announced = []
 
-    def on_ready(serving: "Serving") -> None:
+    def on_ready(serving: "api.Serving") -> None:
         announced.append(serving)
         if run.json:
             output.document(asdict(serving))
         else:
             _announce(serving)
 
-    pipeline = Pipeline(run.project, Options(builder=builder))
+    chosen = api.Options(builder=builder)
     # With --json, the one document is printed when the app is ready. So what ends the run after that prints no other.
     try:
-        serve_app(pipeline, app, arch=run.arch, port=port, watch=watch, offline=offline, on_ready=on_ready)
+        api.serve(
+            run.project, app, arch=run.arch, port=port, watch=watch, offline=offline, on_ready=on_ready, options=chosen
+        )
     except KeyboardInterrupt:
         if not announced:
             raise

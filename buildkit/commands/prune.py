@@ -1,13 +1,18 @@
 """Remove what we wrote for this matrix and it no longer needs. Whatever may be another's stays."""
 
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
-from buildkit import matrix
+from buildkit import matrix, recipes
 from buildkit.errors import BadInput
-from buildkit.state import format1, ownership
+from buildkit.state import ownership
 from buildkit.state.project import Project
+
+_IMAGES_KEY = re.compile(rb'^(ray|apps|operator) *:|^ {0,4}[{]?"(ray|apps|operator)" *:', re.MULTILINE)
+_BY_HAND = "delete it if you are done with it"
 
 
 @dataclass
@@ -22,50 +27,85 @@ class Pruned:
     """What is not in the matrix and stays all the same, each with the reason."""
 
 
-def _is_matrix(path: Path) -> bool:
+def _may_be_a_matrix(path: Path) -> bool:
+    """Whether a file that does not load may be a matrix all the same: half edited, or whole only with options."""
+    if "matrix" in path.name and path.suffix != ".json":
+        return True
     try:
-        found = matrix.load(path).matrix
-    except BadInput:
-        return "matrix" in path.name and path.suffix != ".json"  # it may only be half edited
-    return bool(found.model_fields_set)
+        return bool(_IMAGES_KEY.search(path.read_bytes()))
+    except OSError:
+        return True
 
 
-def _other_matrices(project: Project, folder: Path) -> list[str]:
-    """Those that have rendered the folder. Without a marker, any might have."""
-    marker = ownership.read(folder)
-    if marker:
-        names = [name for name in marker.matrices if (project.root / name).exists()]
-    else:
-        candidates = (path for path in project.root.iterdir() if path.suffix in (".yaml", ".yml", ".json"))
-        names = sorted(path.name for path in candidates if _is_matrix(path))
-    return [name for name in names if name != project.file.path.name]
+class _Owners:
+    """Who may need a folder under dockerfiles/. A marker knows a matrix only by a file name, which may have changed."""
 
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.name = project.file.path.name
 
-def _why_kept(project: Project, folder: Path) -> str | None:
-    """Why a folder that is not in the plan stays; None if it is this matrix's to remove."""
-    try:
-        marker, others = ownership.read(folder), _other_matrices(project, folder)
-    except BadInput as error:
-        return error.cause
-    if others:
-        return f"it {'belongs' if marker else 'may belong'} to {others[0]}"
-    if marker.overridden if marker else folder.name.startswith(format1.OVERRIDABLE):
-        return f"it {'came' if marker else 'may have come'} from --operator-version; delete it if you are done with it"
-    return None
+    @cached_property
+    def other_matrices(self) -> dict[str, set[str] | None]:
+        """The ids of the images of each other matrix in this folder; None for one that cannot be read."""
+        found: dict[str, set[str] | None] = {}
+        for path in sorted(self.project.root.iterdir()):
+            if path.name == self.name or path.suffix not in (".yaml", ".yml", ".json") or not path.is_file():
+                continue
+            try:
+                found[path.name] = {image.id for image in recipes.make_plan(matrix.load(path)).images}
+            except BadInput:
+                if _may_be_a_matrix(path):
+                    found[path.name] = None
+        return found
 
+    def rendered_by_others(self, marker: ownership.Marker) -> list[str]:
+        return [name for name in marker.matrices if name != self.name and (self.project.root / name).exists()]
 
-def _unplanned(project: Project) -> dict[Path, str | None]:
-    planned = {project.folder(image) for image in project.plan.images}
-    return {folder: _why_kept(project, folder) for folder in project.generated_folders() if folder not in planned}
+    def why_kept(self, folder: Path) -> str | None:
+        """Say why a folder that is not in the plan stays. Return None only if it is this matrix's, and no other's."""
+        if link := next((path for path in (folder, folder.parent) if path.is_symlink()), None):
+            return f"{link.name} is a link, and nothing is removed through one"
+        try:
+            marker = ownership.read(folder)
+        except BadInput as error:
+            return error.cause
+        rendered_by = marker.matrices if marker else []
+        owners = [name for name, ids in self.other_matrices.items() if ids and folder.name in ids]
+        if owners := owners or (self.rendered_by_others(marker) if marker else []):
+            return f"it belongs to {owners[0]}"
+        if rendered_by and self.name not in rendered_by:
+            return f"it was rendered for {rendered_by[0]}, which may have been renamed or moved; {_BY_HAND}"
+        if possible := [name for name, ids in self.other_matrices.items() if ids is None or not rendered_by]:
+            return f"it may belong to {possible[0]}; {_BY_HAND}"
+        if marker.overridden if marker else folder.name.startswith("operator-"):
+            return f"it {'came' if rendered_by else 'may have come'} from --operator-version; {_BY_HAND}"
+        return None
+
+    def unplanned(self) -> dict[Path, str | None]:
+        """Return each generated folder that is not in the plan, with the reason why it stays, if it does."""
+        project = self.project
+        planned = {project.folder(image) for image in project.plan.images}
+        return {folder: self.why_kept(folder) for folder in project.generated_folders() if folder not in planned}
+
+    def disown(self, folder: Path) -> None:
+        """Take this matrix out of a shared folder's marker, so that the last one to drop the image can remove it."""
+        if folder.is_symlink() or folder.parent.is_symlink():
+            return
+        with suppress(BadInput):
+            if (marker := ownership.read(folder)) and self.rendered_by_others(marker):
+                others = [name for name in marker.matrices if name != self.name]
+                ownership.write(folder, marker.model_copy(update={"matrices": others}))
 
 
 def orphans(project: Project) -> list[Path]:
-    """Generated folders whose image has left this matrix."""
-    return [folder for folder, why in _unplanned(project).items() if why is None]
+    """Return the generated folders whose image has left this matrix."""
+    return [folder for folder, why in _Owners(project).unplanned().items() if why is None]
 
 
 def _remove_ours(folder: Path) -> None:
-    ours = ownership.all_files(folder)
+    ours = [
+        path for path in ownership.all_files(folder) if path.resolve() == folder.resolve() / path.relative_to(folder)
+    ]
     for path in ours:
         path.unlink()
     for parent in sorted({parent for path in ours for parent in path.parents if parent.is_relative_to(folder)})[::-1]:
@@ -73,38 +113,54 @@ def _remove_ours(folder: Path) -> None:
             parent.rmdir()
 
 
-def _disown(project: Project, folder: Path) -> None:
-    """So that the last matrix to drop a shared image can remove it."""
-    with suppress(BadInput):
-        if (marker := ownership.read(folder)) and (others := _other_matrices(project, folder)):
-            ownership.write(folder, marker.model_copy(update={"matrices": others}))
+def _require_no_link(state: Path) -> None:
+    """What lies behind a link may be shared with another project, whose needs we cannot see."""
+    for path in (state, *(path for depth in ("*", "store/*", "store/*/*") for path in state.glob(depth))):
+        if path.is_symlink() and path.is_dir():
+            raise BadInput(
+                f"{path} is a link, and nothing is removed through one.",
+                "To keep the store on another disk, move the whole of the folder there, and name it with "
+                "RAY_BUILDKIT_STATE instead of a link.",
+            )
 
 
-def prune(project: Project, *, everything: bool = False, dry_run: bool = False) -> Pruned:
-    """With `everything`, the images and receipts of the matrix's own targets go too."""
-    unplanned = _unplanned(project)
-    pruned = Pruned(folders=[folder for folder, why in unplanned.items() if why is None])
+def prune(project: Project, *, arch: str | None = None, everything: bool = False, dry_run: bool = False) -> Pruned:
+    """With `everything`, the images and receipts of the matrix's own targets go too.
+
+    With `arch`, only that architecture's receipts go, with what they alone hold. A lock is for all architectures.
+    """
+    _require_no_link(project.state)
+    owners = _Owners(project)
+    unplanned = owners.unplanned()
+    pruned = Pruned(folders=[folder for folder, why in unplanned.items() if why is None and not arch])
     pruned.kept = [f"{folder}: {why}" for folder, why in unplanned.items() if why]
     foreign = {folder.name for folder, why in unplanned.items() if why}
-    planned = set() if everything else {target.id for target in project.plan.select()}
+    foreign |= {image for ids in owners.other_matrices.values() for image in ids or ()}
+    planned = {target.id for target in project.plan.select()}
 
     def stays(target: str) -> bool:
-        return target in planned or target.rpartition("-")[0] in foreign
+        image, _, its_arch = target.rpartition("-")
+        if arch not in (None, its_arch):
+            return True
+        return not everything if target in planned else image in foreign
 
     receipts, damaged = project.receipts.survey()
-    pruned.receipts = sorted(target for target in (*(r.target for r in receipts), *damaged) if not stays(target))
+    held = {receipt.target: [receipt.image, *receipt.attachments.values()] for receipt in receipts}
+    held |= {target: [image] for target, image in project.store.named().items() if target in damaged}
+    pruned.receipts = sorted(target for target in {*held, *damaged} if not stays(target))
     pruned.kept += [f"{error.cause} {error.remedy}" for target, error in damaged.items() if stays(target)]
-    needed = [entry for r in receipts if stays(r.target) for entry in (r.image, *r.attachments.values())]
-    needed += [image for target, image in project.store.named().items() if target in damaged and stays(target)]
+    needed = [entry for target, entries in held.items() if stays(target) for entry in entries]
+    given_up = [entry for target, entries in held.items() if not stays(target) for entry in entries]
     if not dry_run:
         for target in pruned.receipts:
             project.receipts.remove(target)
-        project.receipts.forget_passes({entry.digest for entry in needed})
+        of_others = set(project.receipts.tested_digests()) - {entry.digest for entry in given_up} if arch else set()
+        project.receipts.forget_passes({entry.digest for entry in needed} | of_others)
         project.index_store()
         for folder, why in unplanned.items():
-            if why:
-                _disown(project, folder)
-            else:
+            if folder in pruned.folders:
                 _remove_ours(folder)
-    pruned.freed_bytes = project.store.prune(needed, dry_run=dry_run)
+            elif why:
+                owners.disown(folder)
+    pruned.freed_bytes = project.store.prune(needed, among=given_up if arch else None, dry_run=dry_run)
     return pruned

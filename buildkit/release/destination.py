@@ -6,15 +6,14 @@ from buildkit.registry.registry import Registries
 from buildkit.registry.transport import QUICK, RegistryError
 from buildkit.release import local_registry
 from buildkit.release.publish import UNSEEN
-from buildkit.results import Verdict, cannot_tell, check, passed, skipped, warned
+from buildkit.results import Verdict, cannot_tell, check, failed, passed, skipped, warned
 from buildkit.state.project import Project
 
 _OTHER = "Name a registry with --registry. With localhost and a free port, one is started there."
 
 
-def require_registry(project: Project, registries: Registries) -> None:
-    """Refuse a destination that does not answer as a registry does."""
-    host = Reference.parse(project.plan.default.repository).host
+def _require_answer(repository: str, registries: Registries) -> None:
+    host = Reference.parse(repository).host
     try:
         said = registries.transport(host).why_no_registry()
     except RegistryError as error:
@@ -23,15 +22,32 @@ def require_registry(project: Project, registries: Registries) -> None:
         raise NotReady(f"{host} is no registry: {said}.", _OTHER)
 
 
+def require_registry(project: Project, registries: Registries) -> None:
+    """Refuse a destination that does not answer as a registry does."""
+    _require_answer(project.plan.default.repository, registries)
+
+
+def _answers(prefix: str, repository: str) -> Verdict:
+    host = local_registry.host_of(prefix)
+    if local_registry.is_vacant(host):
+        return skipped(f"nothing runs on {host} yet; `release` starts a registry there")
+    _require_answer(repository, Registries(QUICK))
+    return passed(f"{host} answers as a registry")
+
+
 @check("registry", "To keep to port 5000 on macOS, turn off AirPlay Receiver in System Settings > General.")
 def registry(project: Project) -> Verdict:
     if moved := local_registry.locate(project):
         return warned(moved)
-    host = local_registry.host_of(project.matrix.registry)
-    if local_registry.is_vacant(host):
-        return skipped(f"nothing runs on {host} yet; `release` starts a registry there")
-    require_registry(project, Registries(QUICK))
-    return passed(f"{host} answers as a registry")
+    return _answers(project.matrix.registry, project.plan.default.repository)
+
+
+@check("registry", _OTHER)
+def named_registry(prefix: str) -> Verdict:
+    try:
+        return _answers(prefix, f"{prefix.rstrip('/')}/ray")
+    except ValueError as error:
+        return failed(str(error))
 
 
 @check("push-rights", "Run `docker login` for that registry, with an account that may push.")

@@ -9,15 +9,18 @@ from typing import TYPE_CHECKING
 
 from buildkit.checks import audit, scan
 from buildkit.checks.audit import lookup
+from buildkit.checks.scan.sbom import Sbom
 from buildkit.checks.smoke.suite import SUITES, checks_of
-from buildkit.errors import first_few
+from buildkit.docker.engine import Engine
+from buildkit.errors import BadInput, Failure, NotReady, first_few, suggest
 from buildkit.matrix.plan.images import Target
-from buildkit.release import scanning
+from buildkit.matrix.values import SEVERITIES
+from buildkit.release import local_registry
 from buildkit.release.outcomes import NO_TAG_MOVED, with_results
-from buildkit.release.pipeline import Pipeline
-from buildkit.release.publish import Outcome
+from buildkit.release.publish import Outcome, supply
 from buildkit.results import Result, failures, not_run
-from buildkit.state.current import Builds
+from buildkit.state.current import Builds, NotBuilt
+from buildkit.state.project import Project
 
 if TYPE_CHECKING:
     from buildkit.checks.e2e import Options as E2eOptions
@@ -51,12 +54,12 @@ def compare_gate(builds: Builds, outcome: Outcome) -> list[Result]:
     return [result for result in results if result.check in waiting]
 
 
-def operator_targets(pipeline: Pipeline, options: "E2eOptions") -> list[Target]:
+def operator_targets(project: Project, engine: Engine, options: "E2eOptions") -> list[Target]:
     """Return what must be built for the e2e gate, whether or not it was selected."""
     from buildkit.checks import e2e
 
-    operator = None if options.operator_image else e2e.own_operator(pipeline.project)
-    return [target for target in operator.targets if target.arch == pipeline.engine.info.arch] if operator else []
+    operator = None if options.operator_image else e2e.own_operator(project)
+    return [target for target in operator.targets if target.arch == engine.info.arch] if operator else []
 
 
 def e2e_gate(builds: Builds, outcome: Outcome, options: "E2eOptions") -> list[Result]:
@@ -66,7 +69,38 @@ def e2e_gate(builds: Builds, outcome: Outcome, options: "E2eOptions") -> list[Re
     return e2e.run(builds.project, [outcome.image], options, builds)
 
 
+def _sbom_of(builds: Builds, target: Target) -> Sbom:
+    """Return the attached SBOM, which spares reading the layers, or else a new one that is not attached."""
+    try:
+        build = builds.require(target)
+    except NotBuilt as error:  # the scan of this target could not run, and those of the others go on
+        raise Failure(error.cause, error.remedy) from None
+    attached = build.receipt.attachments.get("sbom")
+    if attached and (content := builds.holder(target.image, attached)):
+        return supply.read_sbom(content, attached)
+    return supply.make_sbom(builds.project.store, build.content, build.receipt)
+
+
+def scan_targets(builds: Builds, targets: Sequence[Target], fail_on: str | None = None) -> list[Result]:
+    """Scan built or published targets. `fail_on` replaces the matrix's threshold."""
+    project = builds.project
+    if fail_on and fail_on not in SEVERITIES:
+        raise BadInput(f"{fail_on!r} is not a severity.", suggest(fail_on, SEVERITIES))
+    rules = project.matrix.scan.model_copy(update={"fail_on": fail_on} if fail_on else {})
+    if not all(map(builds.is_stored, targets)):
+        local_registry.relocate(project)
+    return scan.run(project, targets, partial(_sbom_of, builds), rules)
+
+
+def warn_if_scan_cannot_run(project: Project) -> None:
+    """Say before the builds that the scan could not run, so that there is time to fix that."""
+    try:
+        scan.Scanner.find(project.matrix.scan.max_database_age_days)
+    except NotReady as error:
+        project.progress.warn(f"{error.cause} {error.remedy} Until then, no tag can move.")
+
+
 def scan_gate(builds: Builds, outcome: Outcome) -> list[Result]:
     """Look for known vulnerabilities in each architecture of an image."""
     project = builds.project
-    return scan.run(project, outcome.image.targets, partial(scanning.sbom_of, builds), project.matrix.scan)
+    return scan.run(project, outcome.image.targets, partial(_sbom_of, builds), project.matrix.scan)

@@ -21,7 +21,7 @@ from buildkit.release.outcomes import with_results
 from buildkit.release.publish.upload import Uploader
 from buildkit.release.reused_results import results_that_stand
 from buildkit.results import LEVELS, failures
-from buildkit.state.current import Builds, NotBuilt
+from buildkit.state.current import Build, Builds, NotBuilt
 from buildkit.state.fingerprint import Inputs
 from buildkit.state.project import Project
 from buildkit.util import tasks
@@ -67,13 +67,12 @@ class Pipeline:
     def repository(self, image: Image) -> Repository:
         return self.builds.repository(image)
 
-    def is_built(self, target: Target) -> bool:
-        """Whether there is a current build. One that only the registry knows of gets its receipt back."""
-        build = self.builds.current(target)
-        if build and build.receipt.smoke and build.receipt != self.builds.receipt(target):
-            local = self.project.receipts.evidence(target.id, build.receipt.image.digest)
-            self.project.save(replace(build.receipt, smoke=checks_of(target.image).inherit(local, build.receipt.smoke)))
-        return build is not None
+    def adopt(self, build: Build) -> None:
+        """Give a build that only the registry knew of a receipt here, so that its evidence counts."""
+        target, receipt = build.target, build.receipt
+        if receipt.smoke and receipt != self.builds.receipt(target):
+            local = self.project.receipts.evidence(target.id, receipt.image.digest)
+            self.project.save(replace(receipt, smoke=checks_of(target.image).inherit(local, receipt.smoke)))
 
     def is_tested(self, target: Target) -> bool:
         """Whether it has passed the level. Checks against the other architecture may wait until tags are due."""

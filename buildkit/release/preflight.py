@@ -15,7 +15,7 @@ from buildkit.docker.engine import INSTALL, INSTALL_BUILDX, Engine
 from buildkit.errors import BuildkitError, NotReady
 from buildkit.matrix.plan.images import Target
 from buildkit.registry.transport import RegistryError
-from buildkit.release import destination, disk_estimate, machine_checks
+from buildkit.release import disk_estimate, machine_checks
 from buildkit.release.machine_checks import memory
 from buildkit.release.pipeline import Pipeline
 from buildkit.results import Check, Result, Verdict, cannot_tell, check, failed, failures, passed, warned
@@ -91,7 +91,7 @@ def examine(each: Check[T], subject: T) -> Result:
         return each.run(subject, "machine", "static")
     except BuildkitError as error:
         result = each.result(failed(error.cause), "machine", "static")
-        knows_better = each in (destination.registry, machine_checks.ca_bundle, machine_checks.signing)
+        knows_better = each.name in ("registry", machine_checks.ca_bundle.name, machine_checks.signing.name)
         return replace(result, remedy=error.remedy) if knows_better else result
 
 

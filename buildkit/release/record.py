@@ -1,5 +1,6 @@
-"""What a release leaves behind: a JSON record, digest-pinned Helm values, and an HTML report."""
+"""What a release leaves behind: a JSON record, an HTML report, a summary in Markdown, and outputs for CI."""
 
+import json
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,9 +11,8 @@ import jinja2
 from buildkit import __version__
 from buildkit.checks import scan
 from buildkit.checks.diff import view
-from buildkit.recipes.templating import TEMPLATES
 from buildkit.registry.manifests import Descriptor
-from buildkit.release import deploy_files, pull_time
+from buildkit.release import deploy_files
 from buildkit.release.publish import Outcome, origin
 from buildkit.results import LEVELS, failures
 from buildkit.state.project import Project
@@ -23,6 +23,7 @@ from buildkit.util import markdown as md
 FORMAT = 1
 _LONGEST_SUMMARY = 60_000  # GitHub limits the body of a pull request to 65,536 characters
 _ROW_LIMITS = (60, 20, 5, 1)
+_SLOW_GZIP_BYTES = 1_000_000_000
 
 
 def smoke_summary(receipt: Receipt) -> str:
@@ -36,6 +37,20 @@ def smoke_summary(receipt: Receipt) -> str:
     if failures(smoke.results):
         return f"FAILED {smoke.level} ({how})"
     return f"passed {smoke.level} ({how})" if smoke.passed and smoke.level in LEVELS else "untested"
+
+
+def zstd_advice(receipt: Receipt) -> str | None:
+    """A node unpacks gzip on one core, and for a large image that takes longer than the download."""
+    own = (layer for layer in receipt.layers if layer.annotations.get("name") != "base")
+    # Weights do not compress, so they unpack as quickly either way.
+    code = (layer for layer in own if not layer.annotations.get("name", "").startswith("model"))
+    size = sum(layer.size for layer in code if layer.media_type.endswith("gzip"))
+    if size < _SLOW_GZIP_BYTES:
+        return None
+    return (
+        f"{size / 1e9:.1f} GB of its layers are gzip, which nodes unpack slowly. Set `compression: zstd` to shorten "
+        "a pull, if your nodes have containerd 1.5 or newer."
+    )
 
 
 def _layer(layer: Descriptor) -> dict[str, Any]:
@@ -56,7 +71,7 @@ def _target(arch: str, receipt: Receipt) -> dict[str, Any]:
         "fingerprint": receipt.fingerprint,
         "size": receipt.size,
         "layers": [_layer(layer) for layer in receipt.layers],
-        "advice": pull_time.zstd_advice(receipt),
+        "advice": zstd_advice(receipt),
         "attachments": sorted(receipt.attachments),
         "build_seconds": receipt.build_seconds,
         "smoke": smoke_summary(receipt),
@@ -99,7 +114,7 @@ def make(outcomes: Sequence[Outcome], *, dry_run: bool = False) -> dict[str, Any
 
 def html(record: Mapping[str, Any]) -> str:
     """The report, as one self-contained page."""
-    loader = jinja2.FileSystemLoader(TEMPLATES)
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -158,14 +173,27 @@ def markdown(record: Mapping[str, Any]) -> str:
     return summary
 
 
+def job_outputs(record: Mapping[str, Any]) -> str:
+    """Return what was published, as NAME=VALUE lines for GitHub's $GITHUB_OUTPUT or GitLab's dotenv report.
+
+    IMAGES maps each published image's id to `repository:tag@digest`. A run of one image also has IMAGE and DIGEST.
+    A dry run publishes nothing, so it names no digest that a later job could deploy.
+    """
+    published = [image for image in record["images"] if image["digest"] and not image["problem"]]
+    if record["dry_run"]:
+        published = []
+    references = {
+        image["id"]: f"{image['repository']}:{image['changes'][0]['tag']}@{image['digest']}" for image in published
+    }
+    outputs = {"IMAGES": json.dumps(references, separators=(",", ":"))}
+    if published and len(record["images"]) == 1:
+        outputs |= {"IMAGE": references[published[0]["id"]], "DIGEST": published[0]["digest"]}
+    return "".join(f"{name}={value}\n" for name, value in outputs.items())
+
+
 def folder_of(project: Project) -> Path:
     """Return the folder in which a project's last release left its files."""
     return project.state / "release"
-
-
-def read(folder: Path) -> dict[str, Any]:
-    """Read the record that `write` left in a folder."""
-    return files.read_versioned(folder / "release.json", FORMAT, "Run `ray-buildkit release` again.")
 
 
 def write(folder: Path, record: Mapping[str, Any], outcomes: Sequence[Outcome]) -> None:

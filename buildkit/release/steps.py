@@ -1,13 +1,14 @@
 """The commands that span several steps: build, smoke, publish and release."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from buildkit import lock, recipes
 from buildkit.checks.smoke.suite import checks_of
+from buildkit.docker.engine import Engine
 from buildkit.errors import BadInput, Failure
 from buildkit.matrix.plan import by_image, environment
 from buildkit.matrix.plan.images import Target
@@ -15,12 +16,10 @@ from buildkit.release import (
     comparing,
     destination,
     gates,
-    job_outputs,
     own_manifests,
     pinning,
     preflight,
     record,
-    scanning,
 )
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.outcomes import NO_TAG_MOVED, outcome_of
@@ -33,6 +32,7 @@ from buildkit.state import published, receipts, render
 from buildkit.state.current import Builds, NotBuilt
 from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
+from buildkit.state.store import write_archive
 from buildkit.util import files, tasks
 
 if TYPE_CHECKING:
@@ -58,6 +58,30 @@ class Policy:
     """A file to which the published references and digests are appended, as NAME=VALUE lines for CI."""
     pin: bool = False
     """Write the published tag and digest into each app's `deploy` files."""
+
+
+class Built(list[Receipt]):
+    """The receipt of each selected target that has a build, and what the run did."""
+
+    def __init__(self, found: Iterable[Receipt], new: set[str], problems: dict[str, str], loaded: list[str]) -> None:
+        super().__init__(found)
+        self.new = new
+        """The ids of the targets that were not current."""
+        self.problems = problems
+        """Why an image could not be built, by its id."""
+        self.loaded = loaded
+        """The names under which images were put into the engine."""
+
+
+class Released(list[Outcome]):
+    """The outcome of each image, and what was written about them."""
+
+    def __init__(self, outcomes: Iterable[Outcome], made: dict[str, Any], folder: Path) -> None:
+        super().__init__(outcomes)
+        self.record = made
+        """The content of release.json."""
+        self.folder = folder
+        """Where the record, the report and the deploy files are."""
 
 
 def read_receipts(folder: Path) -> dict[str, Receipt]:
@@ -167,13 +191,16 @@ def _confirm(pipeline: Pipeline, outcome: Outcome) -> None:
     outcome.problem = "; ".join(f"{result.target}: {result.detail}" for result in wrong) or None
 
 
-def _write_files(project: Project, outcomes: Sequence[Outcome], policy: Policy) -> None:
+def _write_files(project: Project, outcomes: Sequence[Outcome], policy: Policy) -> Released:
     """Write the pins, the record, the report, the deploy files and the summary."""
     if policy.pin:
         pinning.pin_released(outcomes, project.progress)
     made = record.make(outcomes, dry_run=policy.dry_run)
     record.write(record.folder_of(project), made, outcomes)
-    for path, text_of in ((policy.summary, record.markdown), (policy.outputs, job_outputs.lines)):
+    for image in made["images"]:
+        for warning in record.warnings(image):
+            project.progress.warn(warning)
+    for path, text_of in ((policy.summary, record.markdown), (policy.outputs, record.job_outputs)):
         if path is None:
             continue
         try:
@@ -183,6 +210,7 @@ def _write_files(project: Project, outcomes: Sequence[Outcome], policy: Policy) 
         except OSError as error:  # it was writable at the start, and the tags have moved since
             project.progress.warn(f"{path} could not be written: {error.strerror}.")
     project.outputs.save()
+    return Released(outcomes, made, record.folder_of(project))
 
 
 def _require_test_variables(pipeline: Pipeline, targets: Sequence[Target]) -> None:
@@ -196,6 +224,38 @@ def build(pipeline: Pipeline, targets: Sequence[Target]) -> tuple[list[Target], 
     if needed:
         preflight.require(pipeline, needed, ())
     return needed, pipeline.run(needed, (pipeline.build, needed))
+
+
+def _engine_names(target: Target, *, has_plain_tags: bool) -> list[str]:
+    image = target.image
+    tags = [*(image.tags if has_plain_tags else ()), *(image.aarch64_tags if target.arch == "arm64" else ())]
+    return [f"{image.repository}:{tag}" for tag in tags]
+
+
+def _load(builds: Builds, engine: Engine, targets: Sequence[Target]) -> list[str]:
+    """Put built images into the engine, under the names that they would be published as, and return those.
+
+    An engine's tag holds one architecture, so a plain tag gets the engine's own, if that was built.
+    """
+    project, loaded = builds.project, []
+    for _, own in by_image([target for target in targets if builds.is_stored(target)]):
+        plain = next((target for target in own if target.arch == engine.info.arch), own[0])
+        for target in own:
+            receipt, names = builds.receipt(target), _engine_names(target, has_plain_tags=target is plain)
+            if receipt and names:
+                with project.progress.step(f"load {target.id}"), engine.loading() as archive:
+                    write_archive(project.store, receipt.image, names[0], archive)
+                for name in names[1:]:
+                    engine.tag(names[0], name)
+                loaded += names
+    return loaded
+
+
+def build_and_load(pipeline: Pipeline, targets: Sequence[Target], *, load: bool) -> Built:
+    """Build the targets that the store lacks, and with `load` put all that are built into the engine."""
+    needed, problems = build(pipeline, targets)
+    loaded = _load(pipeline.builds, pipeline.engine, targets) if load else []
+    return Built(filter(None, map(pipeline.builds.receipt, targets)), {each.id for each in needed}, problems, loaded)
 
 
 def smoke(pipeline: Pipeline, targets: Sequence[Target]) -> list[Result]:
@@ -220,7 +280,7 @@ def smoke(pipeline: Pipeline, targets: Sequence[Target]) -> list[Result]:
 
 def publish(
     pipeline: Pipeline, targets: Sequence[Target], policy: Policy, given: Mapping[str, Receipt] | None = None
-) -> list[Outcome]:
+) -> Released:
     """Publish what has passed. `given` holds other machines' receipts, to use instead of the project's."""
     policy, builds = _prepared(pipeline, targets, policy), pipeline.builds.with_receipts(given)
     targets = _at_a_registry(pipeline, targets, policy)
@@ -228,13 +288,15 @@ def publish(
     outcomes = _outcomes(pipeline, builds, targets, pipeline.run(staged, (pipeline.stage, staged)), policy)
     if not policy.stage:
         _tag(pipeline, builds, outcomes, policy)
-    _write_files(pipeline.project, outcomes, policy)
-    return outcomes
+    return _write_files(pipeline.project, outcomes, policy)
 
 
 def _build_and_test(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> dict[str, str]:
     """Do the work that is not current, and upload what passes. Return the problems by image."""
-    to_build = [target for target in targets if pipeline.options.force or not pipeline.is_built(target)]
+    current = {} if pipeline.options.force else {target.id: pipeline.builds.current(target) for target in targets}
+    for found in filter(None, current.values()):
+        pipeline.adopt(found)
+    to_build = [target for target in targets if not current.get(target.id)]
     to_test = [target for target in targets if pipeline.level_to_run(target)]
     to_work = [*to_build, *to_test]
     _require_test_variables(pipeline, to_test)
@@ -247,13 +309,13 @@ def _build_and_test(pipeline: Pipeline, targets: Sequence[Target], policy: Polic
     return pipeline.run(targets, (build_step, to_build), (pipeline.smoke, to_work), (pipeline.stage, to_stage))
 
 
-def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Outcome]:
+def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> Released:
     """Lock, render, build, smoke, publish and verify, skipping what is current."""
     project, builds = pipeline.project, pipeline.builds
     policy = _prepared(pipeline, targets, policy)
     if policy.scan:
-        scanning.warn_early(pipeline)
-    operator = gates.operator_targets(pipeline, policy.e2e) if policy.e2e else []
+        gates.warn_if_scan_cannot_run(project)
+    operator = gates.operator_targets(project, pipeline.engine, policy.e2e) if policy.e2e else []
     images = [image for image, _ in by_image([*targets, *operator])]
     for warning in recipes.warnings(images):
         project.progress.warn(warning)
@@ -268,5 +330,4 @@ def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> li
         _tag(pipeline, builds, outcomes, policy)
     if not (policy.stage or policy.dry_run):
         tasks.each(partial(_confirm, pipeline), [outcome for outcome in outcomes if not outcome.problem], limit=2)
-    _write_files(project, outcomes, policy)
-    return outcomes
+    return _write_files(project, outcomes, policy)

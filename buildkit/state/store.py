@@ -202,15 +202,21 @@ class Store:
             return {}
         return {entry.annotations.get(_NAME, ""): entry for entry in listed}
 
-    def prune(self, keep: Iterable[Descriptor], *, dry_run: bool = False) -> int:
-        """Delete all that the kept manifests do not need; return the bytes freed."""
-        needed = set()
-        for descriptor in keep:
-            if not self._holds(descriptor, is_in_registry=lambda blob: True):  # pruning needs no network
-                continue
-            blobs = (descriptor, *Manifest.read(self, descriptor).blobs)
-            needed |= {self.path(blob.digest) for blob in blobs}
-        unneeded = set(self._blobs.glob("*")) - needed
+    def _paths_of(self, descriptors: Iterable[Descriptor]) -> set[Path]:
+        paths = set()
+        for descriptor in descriptors:
+            if self._holds(descriptor, is_in_registry=lambda blob: True):  # pruning needs no network
+                paths |= {self.path(blob.digest) for blob in (descriptor, *Manifest.read(self, descriptor).blobs)}
+        return paths
+
+    def prune(
+        self, keep: Iterable[Descriptor], *, among: Iterable[Descriptor] | None = None, dry_run: bool = False
+    ) -> int:
+        """Delete what the kept manifests do not need: all of it, or only that of `among`. Return the bytes freed."""
+        needed, stored = self._paths_of(keep), set(self._blobs.glob("*"))
+        if among is not None:
+            needed |= stored - self._paths_of(among)
+        unneeded = stored - needed
         freed = sum(path.stat().st_size for path in unneeded)
         if not dry_run:
             for path in unneeded:

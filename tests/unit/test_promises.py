@@ -12,11 +12,21 @@ from buildkit import api
 from tests.support.promises import MANUAL, missing_keys
 from tests.support.tools import ROOT, cli, cli_json, locked_project
 
+# These had no effect, and only misled. CHANGELOG.md tells users to leave them out.
+WITHDRAWN = {
+    "lock": {"--registry"},
+    "outdated": {"--registry"},
+    "prune": {"--registry"},
+    "check": {"--registry", "-f", "--file"},
+}
+
 
 @pytest.mark.parametrize("command", MANUAL["commands"])
 def test_each_command_has_its_flags(command):
     shown = re.findall(r"^  (?:(-\w), )?(--[\w-]+)", cli(*command.split(), "--help").stdout, re.MULTILINE)
-    assert set(MANUAL["commands"][command]) - {flag for flags in shown for flag in flags} == set()
+    assert set(MANUAL["commands"][command]) - {flag for flags in shown for flag in flags} == WITHDRAWN.get(
+        command, set()
+    )
 
 
 def schema_keys(schema, node, above=()):
@@ -55,6 +65,13 @@ def test_json_documents_have_their_keys(matrix, tmp_path):
     (tmp_path / "notes.txt").write_text("notes")
     matrix.write_text(matrix.read_text() + "  files: {notes.txt: /etc/notes.txt}\n")
     assert missing_keys("plan --files", cli_json("plan", "--files")) == set()
+
+
+def test_outdated_and_run_print_their_keys(matrix, monkeypatch):
+    """The real commands need the package indexes and an engine."""
+    monkeypatch.setattr(api, "outdated", lambda *_, **__: api.Update())
+    monkeypatch.setattr(api, "run", lambda *_, **__: api.Ran("a-target", "sha256:0", 0))
+    assert missing_keys("outdated", cli_json("outdated")) | missing_keys("run", cli_json("run")) == set()
 
 
 @pytest.mark.parametrize("template", MANUAL["template_blocks"])

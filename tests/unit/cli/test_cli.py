@@ -8,7 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from buildkit.cli import junit
+from buildkit import api
+from buildkit.cli import output
 from buildkit.docker import buildlog
 from buildkit.release import record
 from buildkit.release.publish.changes import Change
@@ -16,7 +17,7 @@ from buildkit.results import Result
 from buildkit.runtime.emulator import blamed
 from buildkit.state.store import Store
 from tests.support import images
-from tests.support.tools import COMMAND, ROOT, cli, cli_json, run
+from tests.support.tools import COMMAND, ROOT, cli, cli_json, locked_project, run
 
 
 def test_init_writes_a_working_start_and_overwrites_nothing(tmp_path, monkeypatch):
@@ -39,6 +40,50 @@ def test_version_and_completion():
     assert "_RAY_BUILDKIT_COMPLETE" in cli("completion", "bash").stdout
     words = {"_RAY_BUILDKIT_COMPLETE": "bash_complete", "COMP_WORDS": "ray-buildkit build op", "COMP_CWORD": "2"}
     assert run(*COMMAND, env=words, cwd=ROOT).stdout == "plain,operator-v0.1.0\n"
+
+
+def test_help_groups_the_commands():
+    shown = cli("--help").stdout
+    places = [shown.index(words) for words in ("Everyday", "  release ", "Steps", "  build ", "Inspection", "  diff ")]
+    assert places == sorted(places)
+
+
+@pytest.mark.parametrize("command", ["--help", "plan"])
+def test_a_quick_command_imports_nothing_slow(command):
+    said = run(sys.executable, "-X", "importtime", "-m", "buildkit", command, cwd=ROOT).stderr
+    imported = {line.rpartition("|")[2].strip() for line in said.splitlines()}
+    assert "buildkit.api" in imported
+    assert not imported & {"python_on_whales", "rich", "buildkit.release", "buildkit.checks"}
+
+
+def test_every_name_of_the_api_is_there():
+    assert [name for name in api.__all__ if not hasattr(api, name)] == []
+
+
+@pytest.mark.parametrize(
+    ("words", "flag"),
+    [
+        (["prune", "--registry", "registry.invalid"], "--registry"),
+        (["lock", "--registry", "registry.invalid"], "--registry"),
+        (["check", "-f", "matrix.yaml", "cluster.yaml"], "-f"),
+        (["smoke", "--image", "registry.invalid/ray:1", "--registry", "registry.invalid"], "--registry"),
+        (["audit", "registry.invalid/ray:1", "--registry", "registry.invalid"], "--registry"),
+        (["e2e", "--manifest", ".", "--arch", "amd64"], "--arch"),
+        (["publish", "--stage", "--overwrite"], "--overwrite"),
+    ],
+)
+def test_a_flag_that_can_have_no_effect_is_refused(words, flag, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert flag in cli_json(*words, status=2)["error"]["cause"]
+
+
+def test_a_variable_for_other_commands_is_not_refused(tmp_path):
+    cli("lock", "--check", "-f", locked_project(tmp_path), env={"RAY_BUILDKIT_REGISTRY": "registry.invalid"})
+
+
+def test_a_github_matrix_is_plain_json_with_json():
+    words = ("plan", "-f", ROOT / "matrix.yaml", "--github-matrix", "qemu")
+    assert cli_json(*words) == json.loads(cli(*words).stdout.removeprefix("matrix="))
 
 
 def test_an_error_is_one_json_document_too(tmp_path):
@@ -74,7 +119,7 @@ def test_junit_keeps_failures_and_skips_apart():
     results = [
         Result("t", status, status, "native", 1, "<\x1b>") for status in ("passed", "failed", "skipped", "warned")
     ]
-    suite = ElementTree.fromstring(junit.document(results))[0]
+    suite = ElementTree.fromstring(output.junit_document(results))[0]
     assert suite.attrib == {"name": "t", "tests": "4", "failures": "1", "skipped": "1"}
     assert [case[0].tag for case in suite] == ["system-out", "failure", "skipped", "system-out"]
 

@@ -114,3 +114,59 @@ def test_a_users_dockerfile_and_list_beside_our_lock_stay(path, tmp_path):
     assert str(folder) in cli_json("prune")["removed"]
     assert mine.items() <= everything(folder).items()
     assert not (folder / "lock.json").exists()
+
+
+def test_one_architecture_goes_and_the_other_stays_whole(path, tmp_path):
+    project = built(Project(path))
+    kept, gone = (project.receipts.get(f"{RAY}-{arch}") for arch in ("amd64", "arm64"))
+    earlier = images.make(project.store, "amd64", {"id": "an earlier build"})
+    before = everything(tmp_path / "dockerfiles")
+    assert cli_json("prune", "--all", "--arch", "arm64")["receipts"] == [gone.target]
+    assert project.receipts.all() == [kept]
+    assert [project.store.holds(image) for image in (kept.image, earlier, gone.image)] == [True, True, False]
+    assert everything(tmp_path / "dockerfiles") == before
+
+
+@pytest.mark.parametrize("name", ["prod.yaml", "prod.conf", "elsewhere/prod.yaml"])
+def test_a_renamed_matrix_keeps_its_lock_and_images_from_another(path, tmp_path, name):
+    cli("render")
+    project, before = built(Project(path)), everything(tmp_path / "dockerfiles" / RAY)
+    other = tmp_path / "other.yaml"
+    other.write_text(path.read_text().replace("2.61.0", "2.58.2"))
+    (tmp_path / "elsewhere").mkdir()
+    path.rename(tmp_path / name)
+    assert any(RAY in line for line in cli_json("prune", "--all", "-f", other)["kept"])
+    assert everything(tmp_path / "dockerfiles" / RAY) == before
+    assert [project.store.holds(receipt.image) for receipt in project.receipts.all()] == [True, True]
+
+
+@pytest.mark.parametrize("ending", ["", "  pip: [half edited\n"], ids=["whole", "half edited"])
+def test_a_new_matrix_under_the_old_name_leaves_the_renamed_ones_lock(path, tmp_path, ending):
+    cli("render")
+    before = everything(tmp_path / "dockerfiles" / RAY)
+    (tmp_path / "prod.yaml").write_text(path.read_text() + ending)
+    edit(path, "2.61.0", "2.58.2")
+    assert "prod.yaml" in cli("prune").stdout
+    assert everything(tmp_path / "dockerfiles" / RAY) == before
+
+
+@pytest.mark.parametrize(
+    ("linked", "status"),
+    [
+        ("dockerfiles", 0),
+        (f"dockerfiles/{OTHER}", 0),
+        (f"dockerfiles/{OTHER}/steps", 0),
+        (".ray-buildkit/receipts", 2),
+        (".ray-buildkit/store", 2),
+        (".ray-buildkit/store/blobs/sha256", 2),
+    ],
+)
+def test_nothing_is_removed_through_a_link(path, tmp_path, tmp_path_factory, linked, status):
+    built(Project(path))
+    (tmp_path / linked).mkdir(exist_ok=True)
+    (tmp_path / linked / "seal.py").touch()
+    elsewhere = (tmp_path / linked).rename(tmp_path_factory.mktemp("elsewhere") / "shared")
+    (tmp_path / linked).symlink_to(elsewhere)
+    before = everything(elsewhere)
+    cli("prune", "--all", status=status)
+    assert everything(elsewhere) == before

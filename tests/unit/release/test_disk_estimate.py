@@ -6,7 +6,7 @@ from buildkit.recipes.protocol import LayerSpec
 from buildkit.registry.compression import GZIP_TYPE, ZSTD_TYPE
 from buildkit.registry.manifests import Descriptor
 from buildkit.release.disk_estimate import Need, Work, need_of, shortage
-from buildkit.release.pull_time import zstd_advice
+from buildkit.release.record import zstd_advice
 from buildkit.state.receipts import Receipt
 
 GB = 1_000_000_000

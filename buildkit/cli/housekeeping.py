@@ -1,14 +1,44 @@
-"""doctor, prune, schema and completion."""
+"""The commands that set up a project and look after the machine: init, doctor, prune, schema and completion."""
 
 import click
 from click.shell_completion import get_completion_class
 
+from buildkit import api
 from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
 from buildkit.errors import NotReady
 
 
-@command()
+@command(arch="Write a matrix for this architecture alone: amd64 or arm64.")
+@click.option(
+    "--ci",
+    type=click.Choice(["github", "gitlab", "none"]),
+    help="Which CI files to write. The default follows the git remote, else GitHub.",
+)
+def init(run: Invocation, ci: str | None) -> None:
+    """Write a matrix for the Python project in this folder, a Makefile and CI files. Nothing is overwritten.
+
+    It says what it saw in the project, and which Ray and Python it chose. With no project, the matrix has Ray's own
+    images.
+
+    \b
+    Example:
+      ray-buildkit init --registry registry.example/team
+    """
+    notes: list[str] = []
+    written = api.init(run.file, registry=run.overrides.get("registry"), arch=run.arch, ci=ci, on_note=notes.append)
+    if run.json:
+        listed = [{"path": str(path), "written": is_new} for path, is_new in written.items()]
+        output.document({"files": listed, "notes": notes})
+        return
+    for path, is_new in written.items():
+        click.echo(f"Wrote {path}" if is_new else f"Kept {path}, which exists")
+    for note in notes:
+        click.echo(note)
+    click.echo("Next: check the matrix, and run `ray-buildkit release`.")
+
+
+@command(arch="Examine only what this architecture needs: amd64 or arm64.")
 @click.option("--sign-key", metavar="KEY", help="Also try this key of cosign's.")
 @options.builder
 def doctor(run: Invocation, sign_key: str | None, builder: str | None) -> None:
@@ -20,21 +50,19 @@ def doctor(run: Invocation, sign_key: str | None, builder: str | None) -> None:
     Example:
       ray-buildkit doctor --registry registry.example/team
     """
-    from buildkit.commands import doctor as examiner
-    from buildkit.docker.engine import Engine
-    from buildkit.matrix import Matrix
-    from buildkit.util.settings import Mirrors
-
-    project = run.project_if_any
-    mirrors = project.mirrors if project else Mirrors.choose(Matrix().indexes)
-    with run.progress.step("examine this machine"):
-        results = examiner.examine(Engine(builder), project, mirrors)
-    results += examiner.examine_key(sign_key) if sign_key else []
+    results = api.doctor(
+        run.project if run.has_matrix else None,
+        arch=run.arch,
+        registry=run.overrides.get("registry"),
+        builder=builder,
+        sign_key=sign_key,
+        progress=run.progress,
+    )
     if not output.results(results, as_json=run.json):
         raise SystemExit(NotReady.exit_code)
 
 
-@command()
+@command(registry=False, arch="Remove only builds of this architecture, and nothing under dockerfiles/.")
 @click.option(
     "--all", "everything", is_flag=True, help="Also remove the images and receipts of the matrix's own targets."
 )
@@ -48,10 +76,7 @@ def prune(run: Invocation, everything: bool, dry_run: bool) -> None:
     Example:
       ray-buildkit prune --dry-run
     """
-    from buildkit.commands.prune import prune as remove
-
-    with run.project.exclusive():
-        pruned = remove(run.project, everything=everything, dry_run=dry_run)
+    pruned = api.prune(run.project, arch=run.arch, everything=everything, dry_run=dry_run)
     if run.json:
         output.document(
             {
@@ -78,9 +103,7 @@ def schema() -> None:
     Example:
       ray-buildkit schema > matrix.schema.json
     """
-    from buildkit.matrix import json_schema
-
-    output.document(json_schema())
+    output.document(api.schema())
 
 
 @click.command()

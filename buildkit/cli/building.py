@@ -1,18 +1,13 @@
-"""build, smoke and audit."""
+"""The commands that build and test images: build, smoke and e2e."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import click
 
+from buildkit import api
 from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
-
-
-def _show_problems(run: Invocation, problems: Mapping[str, str]) -> None:
-    for image, problem in problems.items():
-        run.progress.note(f"Error: {image}: {problem}")
 
 
 @command(selects=True)
@@ -27,16 +22,9 @@ def build(run: Invocation, load: bool, **values: Any) -> bool:
       ray-buildkit build
       ray-buildkit build --arch arm64 default
     """
-    from buildkit.release import loading, steps
-    from buildkit.release.pipeline import Options, Pipeline
-
-    pipeline = Pipeline(run.project, Options(**values))
-    with run.project.exclusive():
-        needed, problems = steps.build(pipeline, run.targets)
-        done = list(filter(None, map(pipeline.builds.receipt, run.targets)))
-        loaded = loading.load(pipeline, run.targets) if load else []
-    _show_problems(run, problems)
-    built = {target.id for target in needed}
+    built = api.build(run.project, run.globs, arch=run.arch, options=api.Options(**values), load=load, check=False)
+    for image, problem in built.problems.items():
+        run.progress.note(f"Error: {image}: {problem}")
     if run.json:
         listed = [
             {
@@ -44,25 +32,25 @@ def build(run: Invocation, load: bool, **values: Any) -> bool:
                 "digest": r.image.digest,
                 "size": r.size,
                 "seconds": r.build_seconds,
-                "built": r.target in built,
+                "built": r.target in built.new,
             }
-            for r in done
+            for r in built
         ]
-        output.document({"targets": listed, "problems": problems, "loaded": loaded})
-    elif done:
+        output.document({"targets": listed, "problems": built.problems, "loaded": built.loaded})
+    elif built:
         rows = (
             (
                 r.target,
                 f"{r.size / 1e6:.1f} MB",
-                f"{r.build_seconds} s" if r.target in built else "current",
+                f"{r.build_seconds} s" if r.target in built.new else "current",
                 r.image.digest,
             )
-            for r in done
+            for r in built
         )
         output.table(("Target", "Size", "Built", "Digest"), rows)
-        for name in loaded:
+        for name in built.loaded:
             click.echo(f"Loaded {name}")
-    return not problems
+    return not built.problems
 
 
 @command(selects=True)
@@ -73,7 +61,7 @@ def build(run: Invocation, load: bool, **values: Any) -> bool:
 )
 @click.option("--deploy", is_flag=True, help="Also check each app's `deploy` files, as a release does.")
 @options.allow_foreign
-@options.force
+@click.option("--force", is_flag=True, help="Run the checks again, even those that have passed.")
 @options.junit
 def smoke(
     run: Invocation,
@@ -83,7 +71,7 @@ def smoke(
     allow_foreign: tuple[str, ...],
     force: bool,
     junit: Path | None,
-    deploy: bool = False,
+    deploy: bool,
 ) -> bool:
     """Test built targets, or any image, as KubeRay will run them.
 
@@ -92,16 +80,13 @@ def smoke(
       ray-buildkit smoke --level full default
       ray-buildkit smoke --image registry.example/ray:2.61.0 --junit smoke.xml
     """
-    from buildkit.release import any_image, own_manifests, steps
-    from buildkit.release.pipeline import Options, Pipeline
-    from buildkit.results import failures
-
     if image and run.globs:
         raise click.UsageError("Give either --image or globs.")
     if image and deploy:
         raise click.UsageError("--deploy is for the apps of the matrix. For any other image, use `ray-buildkit check`.")
     if image:
-        results = any_image.smoke_image(
+        options.refuse(options.OVERRIDES, "--image names the image in full")
+        results = api.smoke_image(
             image,
             run.project_if_any,
             progress=run.progress,
@@ -113,37 +98,48 @@ def smoke(
     elif crds or allow_foreign:
         raise click.UsageError("--crds and --allow-foreign go with --image. The matrix has its own keys for them.")
     else:
-        with run.project.exclusive():
-            pipeline = Pipeline(run.project, Options(level, force))
-            results = steps.smoke(pipeline, run.targets)
-            if deploy and not failures(results):
-                results += own_manifests.check_before_release(pipeline.builds, run.targets)
+        results = api.smoke(run.project, run.globs, arch=run.arch, options=api.Options(level, force), deploy=deploy)
     return output.results(results, as_json=run.json, junit=junit)
 
 
-@command()
-@click.argument("reference", metavar="REF")
-@options.allow_foreign
+@command(selects=True)
+@click.option("--image", metavar="REF", help="Test this Ray image, from a registry or the local engine.")
 @click.option(
-    "--size-budget", metavar="MB", type=click.FloatRange(0, min_open=True), help="The largest compressed size allowed."
+    "--manifest",
+    type=click.Path(exists=True, path_type=Path),
+    help="Test the Ray resources or Helm values in this file, or in this kustomize folder.",
 )
+@options.operator
+@click.option("--context", metavar="NAME", help="Test in a new namespace of this cluster, under its own operator.")
 @options.junit
-def audit(
-    run: Invocation, reference: str, allow_foreign: tuple[str, ...], size_budget: float | None, junit: Path | None
+def e2e(
+    run: Invocation,
+    image: str | None,
+    manifest: Path | None,
+    operator_image: str | None,
+    chart: Path | None,
+    context: str | None,
+    junit: Path | None,
 ) -> bool:
-    """Check any image without running it. Needs no Docker.
+    """Run built Ray and app images under the operator, on Kubernetes.
 
-    REF is in a registry, or is the id of a built image or target.
+    It applies an app's `deploy` files, or else the files that a release hands out. They run on a throwaway node, in a
+    privileged container with no route out.
 
     \b
     Examples:
-      ray-buildkit audit localhost:5000/ray:2.61.0
-      ray-buildkit audit ray-2.61.0-py312-cpu
+      ray-buildkit e2e default
+      ray-buildkit e2e --manifest raycluster.yaml --operator-image quay.io/kuberay/operator:v1.7.0 --chart kuberay/
+      ray-buildkit e2e --image registry.example/ray:2.61.0 --context staging
     """
-    from buildkit.release import any_image
-
-    with run.progress.step(f"audit {reference}"):
-        results = any_image.audit_image(
-            reference, run.project_if_any, arch=run.arch, allow_foreign=allow_foreign, size_budget_mb=size_budget
-        )
+    if sum(map(bool, (run.globs, image, manifest))) > 1:
+        raise click.UsageError("Give only one of globs, --image and --manifest.")
+    chosen = api.E2eOptions(operator_image, chart, context, run.arch)
+    if image:
+        results = api.e2e_image(image, run.project_if_any, options=chosen, progress=run.progress)
+    elif manifest:
+        options.refuse(["arch"], "a manifest says itself where its Pods run")
+        results = api.e2e_manifest(manifest, run.project_if_any, options=chosen, progress=run.progress)
+    else:
+        results = api.e2e(run.project, run.globs, options=chosen)
     return output.results(results, as_json=run.json, junit=junit)
