@@ -19,8 +19,8 @@ def relock(tmp_path, monkeypatch):
     project = Project(locked_project(tmp_path), progress=Said())
     (image,) = project.plan.images
     stored = lock.current(project, image)
-    monkeypatch.setattr(lock, "_locker", lambda *_: SimpleNamespace(newer_ray=list))
-    monkeypatch.setattr(lock, "_resolved", lambda *_, **__: [(image, lock.inspect(project, image), stored)])
+    monkeypatch.setattr(lock.updating, "_locker", lambda *_: SimpleNamespace(newer_ray=list))
+    monkeypatch.setattr(lock.updating, "_resolved", lambda *_, **__: [(image, lock.inspect(project, image), stored)])
 
     def relock():
         project.progress.lines.clear()
