@@ -39,11 +39,11 @@ def _contexts(project: Project, image: Image) -> Iterable[Context]:
 
 def files_of(project: Project, image: Image) -> list[Taken]:
     """Return the files that the builder would get, in order. Those of a git source are not listed."""
-    root, around, found = project.root.resolve(), never_copied.of(project), set()
+    root, exclusions, found = project.root.resolve(), never_copied.of(project), set()
     for context in _contexts(project, image):
-        selection = Selection(context, around)
-        for entry in () if selection.is_fetched else selection.entries.values():
-            if entry.status and not entry.is_folder:
+        selection = Selection(context, exclusions)
+        for entry in selection.own_files():
+            if entry.status:
                 found.add(Taken(os.path.relpath(selection.root / entry.name, root), entry.status.st_size))
     return sorted(found)
 
@@ -53,8 +53,6 @@ def uncommitted(project: Project, image: Image) -> list[Path]:
     checkout = Checkout.around(project.root)
     if checkout is None:
         return []
-    around, found = never_copied.of(project), set[Path]()
-    for context in _contexts(project, image):
-        selection = Selection(context, around)
-        found.update(selection.untracked(), selection.uncommitted(checkout))
-    return sorted(found)
+    exclusions, changed = never_copied.of(project), [*checkout.edited(), *checkout.untracked()]
+    selections = (Selection(context, exclusions) for context in _contexts(project, image))
+    return sorted({path for selection in selections for path in selection.uncommitted(changed)})

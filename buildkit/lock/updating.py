@@ -12,7 +12,7 @@ from buildkit.lock.files import AnyLock
 from buildkit.lock.moves import Moves
 from buildkit.lock.status import State, current, inspect
 from buildkit.matrix.plan.images import Image
-from buildkit.project import git_files
+from buildkit.project import git
 
 if TYPE_CHECKING:
     from buildkit.lock.project_locks import ProjectUpdate
@@ -60,7 +60,7 @@ def _warn_if_partly_ignored(project: "Lockable", image: Image, lock: AnyLock) ->
     """A rule such as `*.json` keeps a part of a lock out of a commit. To ignore the whole of it is a choice."""
     folder, names = project.folder(image), [files.LOCK, *lock.lists]
     try:
-        ignored = git_files.ignored_among(folder, names)
+        ignored = git.ignored_among(folder, names)
     except NotReady:  # git refuses this checkout, and locking does not need it
         return
     if 0 < len(ignored) < len(names):

@@ -26,6 +26,9 @@ class Entry(NamedTuple):
     status: os.stat_result | None
     """None if git tracks it, and a sparse checkout or an empty submodule leaves it out."""
     tracked: bool = False
+    """Whether the repository that lists it tracks it."""
+    stray: bool = False
+    """Whether it lies in a work tree that does not track it, either itself or through a submodule."""
 
     @property
     def is_folder(self) -> bool:
@@ -81,7 +84,8 @@ def listed_by_git(folder: Entry, top: Path, only: str = ".") -> Iterator[Entry]:
         if not usable[parent]:
             continue
         source = f"{folder.source}/{name}"
-        entry = Entry(join(folder.name, name), source, _status(source), name in tracked)
+        stray = folder.stray or (listed.in_work_tree and name not in tracked)
+        entry = Entry(join(folder.name, name), source, _status(source), name in tracked, stray)
         if entry.is_folder:
             yield from _in_repository(entry)
         elif entry.status or name in sparse:

@@ -1,13 +1,56 @@
 """The rules that take files out of a build context: .dockerignore files, `ignore`, and our own files."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+from e2b_dockerfile_utils import PatternMatcher
+
+from buildkit.errors import BadInput
 from buildkit.project import git
 from buildkit.project.candidates import Entry
 from buildkit.project.context import Context
-from buildkit.project.ignore import DockerIgnore
 from buildkit.project.outputs import Outputs
+from buildkit.util import yamlfile
+
+
+@dataclass(frozen=True)
+class Exclusions:
+    """What a project adds to the rules of all of its contexts."""
+
+    outputs: Outputs
+    never_copied: Sequence[Path] = ()
+    """The matrices and the deploy files, which no image may hold."""
+    written_by_init: Sequence[Path] = ()
+    """These are left out unless the matrix names them."""
+    downloads: Path | None = None
+    """The folder of fetched sources. Each is a commit, and is taken as it is."""
+    warn: Callable[[str], None] = lambda text: None
+
+
+class DockerIgnore:
+    """The rules of a folder's .dockerignore. Every path is relative to that folder."""
+
+    def __init__(self, folder: Path) -> None:
+        path = folder / ".dockerignore"
+        try:
+            self._matcher = PatternMatcher(yamlfile.read_text(path).split("\n") if path.is_file() else [])
+        except ValueError as error:
+            raise BadInput(f"{path}: {error}.", "Docker refuses that pattern too. Correct or remove it.") from None
+        self.is_empty = not self._matcher.patterns
+
+    @property
+    def has_exceptions(self) -> bool:
+        """Whether a pattern starts with `!`."""
+        return any(pattern.startswith("!") for pattern in self._matcher.patterns)
+
+    def ignores(self, path: Path | str) -> bool:
+        """Whether the rules leave the path out. The folder itself is never left out."""
+        return str(path) != "." and self._matcher.matches(str(path))
+
+    def ignores_all_in(self, folder: str) -> bool:
+        """Whether the rules leave out the folder, and no exception can bring back something in it."""
+        return self.ignores(folder) and not self._matcher.may_match_under(folder)
 
 
 class IgnoreRules:
@@ -61,11 +104,12 @@ class IgnoreRules:
 class OwnFiles:
     """The files that are about an image and never in it: matrices, deploy files, our state and our reports."""
 
-    def __init__(self, outputs: Outputs, withheld: Sequence[Path], root: Path) -> None:
-        self._outputs = outputs
-        self._inodes = outputs.inodes()
+    def __init__(self, exclusions: Exclusions, root: Path) -> None:
+        self._outputs = exclusions.outputs
+        self._inodes = self._outputs.inodes()
+        paths = (*exclusions.never_copied, *exclusions.written_by_init, *self._outputs.folders)
         # A context can itself lie in the state's folder or in a generated one.
-        self._paths = {str(path) for path in (*withheld, *outputs.folders) if not root.is_relative_to(path)}
+        self._paths = {str(path) for path in paths if not root.is_relative_to(path)}
         self._prefixes = tuple(f"{path}/" for path in self._paths)
 
     def holds(self, entry: Entry) -> bool:

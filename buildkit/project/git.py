@@ -99,23 +99,30 @@ class Listed:
     """What git does not ignore. This includes each nested repository, but not the files in it."""
     sparse: list[str] = field(default_factory=list)
     """The tracked files that a sparse checkout may have left out."""
+    in_work_tree: bool = False
 
 
 def listed(folder: Path, top: Path, name: str = ".") -> Listed:
     """List `name` in a folder at or below `top`. If `top` is no work tree, only .gitignore files decide."""
     command = ["--literal-pathspecs", "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard", "--", name]
-    if is_work_tree(top):
+    found = Listed(in_work_tree=is_work_tree(top))
+    if found.in_work_tree:
         lines = _names(folder, *command)
     else:
         with _throwaway(top) as options:
             lines = _names(folder, *options, *command)
-    found = Listed()
     for line in lines:
         tag, path = line[0], line[2:].removesuffix("/")
         (found.untracked if tag == "?" else found.tracked).append(path)
         if tag == "S":
             found.sparse.append(path)
     return found
+
+
+def ignored_in(folder: Path) -> list[str]:
+    """List the files that git ignores in a folder of a work tree."""
+    names = _names(folder, "ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+    return [name.removesuffix("/") for name in names]
 
 
 def is_submodule(folder: Path) -> bool:
@@ -218,24 +225,6 @@ class Checkout:
         """Whether git tracks this file, or a file in this folder."""
         return bool(_names(self.top, "--literal-pathspecs", "ls-files", "-z", "--", str(path)))
 
-    def _index(self) -> Iterator[tuple[str, str, str, str]]:
-        """Yield the tag that `git ls-files -v` gives to each tracked file, with its mode, its blob and its name."""
-        for line in _names(self.top, "ls-files", "-z", "-v", "--stage"):
-            fields, _, name = line.partition("\t")
-            tag, mode, blob, _ = fields.split()
-            yield tag, mode, blob, name
-
-    def _submodule(self, mode: str, name: str) -> "Checkout | None":
-        return Checkout(self.top / name) if mode == _SUBMODULE_MODE and is_work_tree(self.top / name) else None
-
-    def tracked(self) -> set[str]:
-        """Return the tracked files, with those of submodules. Those of a nested repository are not among them."""
-        found = set()
-        for _, mode, _, name in self._index():
-            submodule = self._submodule(mode, name)
-            found |= submodule.tracked() if submodule else {os.path.join(self.top, name)}
-        return found
-
     def untracked(self) -> list[Path]:
         """List the files that git neither tracks nor ignores. A nested repository is listed as its folder."""
         return [self.top / name for name in _names(self.top, "ls-files", "--others", "--exclude-standard", "-z")]
@@ -247,9 +236,11 @@ class Checkout:
         """
         options = ("--porcelain", "-z", "--no-renames", "--untracked-files=no", "--ignore-submodules=dirty")
         found = [self.top / line[3:] for line in _names(self.top, "status", *options)]
-        for tag, mode, blob, name in self._index():
-            if submodule := self._submodule(mode, name):
-                found += submodule.edited()
+        for line in _names(self.top, "ls-files", "-z", "-v", "--stage"):
+            fields, _, name = line.partition("\t")
+            tag, mode, blob, _ = fields.split()
+            if mode == _SUBMODULE_MODE and is_work_tree(self.top / name):
+                found += Checkout(self.top / name).edited()
             # `git status` does not look at a file that is marked assume-unchanged or skip-worktree.
             elif tag != "H" and mode.startswith("100") and (self.top / name).is_file():
                 found += [self.top / name] if _answer(self.top, "hash-object", "--", name) != blob else []

@@ -2,30 +2,18 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 from pathlib import Path
 
-from buildkit.errors import BadInput, first_few
+from buildkit.errors import BadInput, NotReady, first_few
 from buildkit.project import candidates, git
 from buildkit.project.candidates import Entry
 from buildkit.project.context import Context
-from buildkit.project.exclusions import IgnoreRules, OwnFiles
-from buildkit.project.outputs import Outputs
+from buildkit.project.exclusions import Exclusions, IgnoreRules, OwnFiles
 
 LEAVE_OUT = "If the image does not need it, list it under `ignore` or in .dockerignore."
-
-
-@dataclass(frozen=True)
-class Surroundings:
-    """What a project adds to the rules of all of its contexts."""
-
-    outputs: Outputs
-    withheld: Sequence[Path] = ()
-    """The matrices and the deploy files, which no image may hold."""
-    downloads: Path | None = None
-    """The folder of fetched sources. A user cannot change those, so their faults are only warnings."""
-    warn: Callable[[str], None] = lambda text: None
+_PLACEHOLDERS = {".gitignore", ".gitkeep", ".keep"}
+_LITTER = {"__pycache__", ".DS_Store"}
 
 
 def _parents(name: str) -> list[str]:
@@ -36,76 +24,69 @@ def _parents(name: str) -> list[str]:
 class Selection:
     """The entries of one context by name. A folder that holds another entry may have no entry of its own."""
 
-    def __init__(self, context: Context, around: Surroundings) -> None:
+    def __init__(self, context: Context, exclusions: Exclusions) -> None:
         self.root = context.folder().resolve()
-        self.is_fetched = around.downloads is not None and self.root.is_relative_to(around.downloads)
+        self.is_fetched = exclusions.downloads is not None and self.root.is_relative_to(exclusions.downloads)
         self.entries: dict[str, Entry] = {}
-        self.warn = around.warn
+        self.named: set[str] = set()
+        """The sources of the files that the matrix names one by one."""
         self._context = context
-        self._withheld = around.withheld
+        self._exclusions = exclusions
         self._rules = IgnoreRules(context, self.root)
-        self._ours = OwnFiles(around.outputs, around.withheld, self.root)
+        self._ours = OwnFiles(exclusions, self.root)
         outermost = min((self.root, *context.above), key=lambda folder: len(folder.parts))
         self._top = git.nearest_checkout(self.root) or outermost
         try:
             # The deepest go first, so that a link on the way to one becomes a folder.
             for path in sorted(context.paths, key=lambda path: -len(Path(path).parts)):
                 self._take_named(path)
-            self._warn_of_dangling_links()
+            if not self.is_fetched:
+                self._refuse_dangling_links()
         except OSError as error:
             raise BadInput(f"cannot read {error.filename}: {error.strerror}.", LEAVE_OUT) from None
 
-    def _named(self) -> list[Path]:
-        return [(self.root / path).resolve() for path in self._context.paths]
-
-    def _files(self) -> list[Entry]:
+    def own_files(self) -> list[Entry]:
+        """Return the files and links that come from the user's folders."""
         return [] if self.is_fetched else [entry for entry in self.entries.values() if not entry.is_folder]
 
-    def untracked(self) -> list[Path]:
-        """List the files that lie in a git work tree, and that neither git tracks nor the matrix names one by one."""
-        named, files = self._named(), self._files()
-        folders = [self.root, *(path for path in named if path.is_dir())]
-        checkouts = {checkout for folder in folders if (checkout := git.Checkout.around(folder))} if files else set()
-        vouched = {str(path) for path in named}.union(*(checkout.tracked() for checkout in checkouts))
-        inside = tuple(os.path.join(checkout.top, "") for checkout in checkouts)
-        found = {entry.source for entry in files if entry.source.startswith(inside)} - vouched
-        return sorted(map(Path, found))
-
-    def uncommitted(self, checkout: git.Checkout) -> list[Path]:
-        """List the files in which this selection differs from that of a fresh clone, apart from ignored ones."""
-        sources = {entry.source for entry in self._files()}
-        folders = {parent for source in sources for parent in _parents(source)}
-        changed = [*checkout.edited(), *checkout.untracked()]
-        found = {path for path in changed if str(path) in sources or str(path) in folders}
-        deleted = {
-            (Path(name) / path.relative_to(named)).as_posix(): path
-            for name, named in zip(self._context.paths, self._named(), strict=True)
-            for path in changed
-            if path.is_relative_to(named)
-            and not os.path.lexists(path)
-            and not self._ours.holds(Entry("", str(path), None))
-        }
+    def uncommitted(self, changed: Iterable[Path]) -> set[Path]:
+        """Return the stray files, and those of git's `changed` paths that make this differ from a fresh clone's."""
+        sources = {entry.source for entry in self.own_files()}
+        sources |= {parent for source in sources for parent in _parents(source)}
+        found = {Path(entry.source) for entry in self.own_files() if entry.stray}
+        named = {name: (self.root / name).resolve() for name in self._context.paths}
+        deleted = {}
+        for path in changed:
+            if str(path) in sources:
+                found.add(path)
+            elif not (os.path.lexists(path) or self._ours.holds(Entry("", str(path), None))):
+                for name, folder in named.items():
+                    if path.is_relative_to(folder):
+                        deleted[Path(name, path.relative_to(folder)).as_posix()] = path
         ignored = self._rules.ignored(list(deleted), [])
-        found |= {path for name, path in deleted.items() if name not in ignored and not self.is_fetched}
-        return sorted(found)
+        return found | {path for name, path in deleted.items() if name not in ignored}
 
     def _add(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            self.entries.setdefault(entry.name, entry)
+            if self.entries.setdefault(entry.name, entry).source == entry.source and entry.stray:
+                self.entries[entry.name] = entry
 
     def _take_named(self, named: str) -> None:
-        """A path that the matrix names is taken whatever git's rules say, and is followed if it is a link."""
+        """A path that the matrix names is taken even if git ignores it, and is followed if it is a link."""
         path, name = self.root / named, "" if Path(named) == Path() else Path(named).as_posix()
         if not path.exists():
             raise BadInput(f"{path}, which the image is to be built from, does not exist.", "Correct the path.")
         real = path.resolve()
-        if any(real.is_relative_to(each) and not self.root.is_relative_to(each) for each in self._withheld):
+        never = self._exclusions.never_copied
+        if any(real.is_relative_to(each) and not self.root.is_relative_to(each) for each in never):
             raise BadInput(
                 f"{path} is to be copied into an image, but a matrix and the files under `deploy` never are.",
                 "Put what the image needs into a file of its own, and name that file.",
             )
         entry = Entry(name, str(real), real.stat())
         inside = self._inside(entry) if entry.is_folder else []
+        if not (entry.is_folder or self._context.gitignore):
+            self.named.add(entry.source)
         if not inside and (ignore_file := self._rules.dockerignore_against(name)):
             line = path.relative_to(ignore_file.parent)
             raise BadInput(f"{ignore_file} leaves out {line}.", f"Add the line !{line} at its end.")
@@ -118,14 +99,55 @@ class Selection:
         self._add([entry, *inside] if name else inside)
 
     def _inside(self, folder: Entry) -> list[Entry]:
-        if not self._context.gitignore:
+        if self.is_fetched:
             return self._walked(folder)
-        found = self._listed(folder)
-        self._check_work_tree(Path(folder.source), has_files=bool(found))
-        return self._following_links(self._kept(found), folder, ())
+        checkout = _checkout_around(Path(folder.source))
+        found = self._of_project(folder, checkout) if self._context.gitignore else self._of_folder(folder, checkout)
+        return self._following_links(found, folder, ())
+
+    def _of_project(self, folder: Entry, checkout: git.Checkout | None) -> list[Entry]:
+        """A Python project has the files that git lists. Outside a work tree, its .gitignore files still apply."""
+        path, listed = Path(folder.source), self._listed(folder)
+        remedy = (
+            f"Remove the rule that ignores it. If the folder is generated, run `git init {path}` after that step, "
+            "so that only its own .gitignore files apply."
+        )
+        if not listed and path != self._top:
+            raise BadInput(f"git ignores {path}, so the image would have none of its code.", remedy)
+        is_ignored = checkout and path != checkout.top and git.is_ignored(path, checkout.top)
+        if is_ignored and (dropped := self._dropped_by_git(folder)):
+            raise BadInput(
+                f"git ignores {path}, so the image would lack {first_few(dropped)}.", f"{remedy} {LEAVE_OUT}"
+            )
+        return self._kept(listed)
+
+    def _of_folder(self, folder: Entry, checkout: git.Checkout | None) -> list[Entry]:
+        """Git's rules hold in any other folder too, unless git ignores all of it. Then it is a generated one."""
+        if checkout is None:
+            return self._walked(folder)
+        path, listed = Path(folder.source), self._listed(folder)
+        if not listed and not checkout.tracks(path):
+            return self._walked(folder)
+        if folder.name and (dropped := self._dropped_by_git(folder)):
+            cause = f"git ignores {first_few(dropped)} in {self.root}, so the image does not get it."
+            remedy = f"To copy such a file, name that very file under `files`. {LEAVE_OUT}"
+            if listed and all(posixpath.basename(entry.name) in _PLACEHOLDERS for entry in listed):
+                raise BadInput(f"{cause} {folder.name} holds nothing else.", remedy)
+            self._exclusions.warn(f"{cause} {remedy}")
+        return self._kept(listed)
+
+    def _dropped_by_git(self, folder: Entry) -> list[str]:
+        """Return the names of the files in a folder that only git's rules leave out."""
+        found = (
+            Entry(candidates.join(folder.name, name), f"{folder.source}/{name}", None)
+            for name in git.ignored_in(Path(folder.source))
+            if (_LITTER | candidates.NEVER).isdisjoint(name.split("/"))
+        )
+        names = [entry.name for entry in found if entry.name not in self.entries and not self._ours.holds(entry)]
+        return sorted(set(names) - self._rules.ignored(names, []))
 
     def _walked(self, folder: Entry) -> list[Entry]:
-        """Outside a Python project git has no say, and an empty folder is taken too."""
+        """Here git has no say, and an empty folder is taken too."""
         ours: list[Entry] = []
 
         def worth_entering(folders: list[Entry]) -> list[Entry]:
@@ -145,22 +167,6 @@ class Selection:
     def _listed(self, folder: Entry, only: str = ".") -> list[Entry]:
         top = git.nearest_checkout(Path(folder.source)) or self._top
         return list(candidates.listed_by_git(folder, top, only))
-
-    def _check_work_tree(self, folder: Path, *, has_files: bool) -> None:
-        is_work_tree = git.is_work_tree(self._top)
-        if not has_files and folder != self._top:
-            raise BadInput(
-                f"git ignores {folder}, so the image would have none of its code.",
-                f"Remove the rule that ignores it. If the folder is generated, run `git init {folder}` after that "
-                "step, so that only its own .gitignore files apply.",
-            )
-        if is_work_tree and folder != self._top and git.is_ignored(folder, self._top):
-            self.warn(f"git ignores {folder}, so the image gets only those of its files that git tracks.")
-        if not is_work_tree and (self._top / ".git").exists():
-            self.warn(
-                f"{self._top / '.git'} leads to no repository, so only .gitignore files decide what the image gets. "
-                "A file that was added with `git add --force` is left out."
-            )
 
     def _kept(self, listed: list[Entry]) -> list[Entry]:
         """Apply the rules to git's list. As with Docker, a folder stays when only the files in it are left out."""
@@ -213,22 +219,28 @@ class Selection:
             )
         return self._following_links(self._kept(found), link, (*followed, link.source))
 
-    def _warn_of_dangling_links(self) -> None:
+    def _refuse_dangling_links(self) -> None:
         links = [entry for entry in self.entries.values() if entry.is_link]
         if not links:
             return
         taken = {entry.source for entry in self.entries.values() if not entry.is_link}
         taken |= {str(self.root), *(parent for source in taken for parent in _parents(source))}
-        dangling = sorted(
-            link.name
-            for link in links
-            if os.path.realpath(link.source) not in taken or _leaves(link, Entry("", str(self.root), None))
-        )
-        if dangling:
-            self.warn(
-                f"In {self.root}, a link is copied without what it points to: {first_few(dangling)}. Unless the image "
-                "has that path, replace the link with a copy, or list it under `ignore` or in .dockerignore."
+        if dangling := sorted(link.name for link in links if os.path.realpath(link.source) not in taken):
+            raise BadInput(
+                f"{first_few(dangling)} in {self.root} is a link to something that is missing or ignored, so it would "
+                "lead nowhere in the image.",
+                f"Replace the link with a copy. {LEAVE_OUT}",
             )
+
+
+def _checkout_around(folder: Path) -> git.Checkout | None:
+    top = git.nearest_checkout(folder)
+    if top and not git.is_work_tree(top):
+        raise NotReady(
+            f"{top / '.git'} leads to no repository, so git cannot say which files {folder} has.",
+            "Build in a whole clone. To let the .gitignore files alone decide, delete that .git.",
+        )
+    return git.Checkout(top) if top else None
 
 
 def _leaves(link: Entry, folder: Entry) -> bool:

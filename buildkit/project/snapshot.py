@@ -5,18 +5,19 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from buildkit.errors import BadInput, Failure, first_few
+from buildkit.project import credentials
 from buildkit.project.candidates import Entry
-from buildkit.project.context import Context
-from buildkit.project.outputs import Outputs
-from buildkit.project.selection import LEAVE_OUT, Selection, Surroundings
-from buildkit.util import tasks
+from buildkit.project.selection import LEAVE_OUT, Selection
+from buildkit.registry.filesystem import holds_private_key
+from buildkit.util import redact, tasks
 
 Tree = dict[str, Any]
-"""By name: a Tree for a folder, [hash, is_executable] for a file, or ["link", target], as in `files.hash_tree`."""
+"""By name: a Tree for a folder, [hash, is_executable] for a file, or ["link", target]."""
 
 _LARGE_BYTES = 16 << 20
 _LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\r?\n(ext-.*\n)*oid sha256:[0-9a-f]{64}\s")
@@ -71,6 +72,11 @@ class Snapshot:
         self._entries = dict(selection.entries) if selection else {}
         self._folders: dict[str, Tree] = {"": self.tree}
         self._pointers: list[str] = []
+        self._private_keys: set[str] = set()
+        self._searched_for: set[str] = set()
+        self._own = [entry for entry in selection.own_files() if entry.name not in self._texts] if selection else []
+        self.named = selection.named if selection else set()
+        """The sources of the files that the matrix names one by one."""
         for name, text in self._texts.items():
             self._entries.pop(name, None)
             self._set(name, [hashlib.sha256(text.encode()).hexdigest(), False])
@@ -88,7 +94,7 @@ class Snapshot:
             for name, description in described.items():
                 self._set(name, description)
         if selection and self._pointers:
-            self._report_pointers(selection)
+            raise self._pointer_error(selection)
 
     def _folder(self, name: str) -> Tree:
         if name not in self._folders:
@@ -107,18 +113,57 @@ class Snapshot:
                 described[entry.name] = ["link", os.readlink(entry.source)]
             elif entry.status:
                 checksum = hashlib.sha256()
-                for chunk in _read(entry.source, checksum):
+                for number, chunk in enumerate(_read(entry.source, checksum)):
                     if entry.status.st_size < _LFS_POINTER_BYTES and _LFS_POINTER.match(chunk):
                         self._pointers.append(entry.name)
+                    if number == 0 and holds_private_key(entry.name, chunk):
+                        self._private_keys.add(entry.name)
                 described[entry.name] = [checksum.hexdigest(), bool(entry.status.st_mode & 0o100)]
         return described
 
-    def _report_pointers(self, selection: Selection) -> None:
+    def _pointer_error(self, selection: Selection) -> BadInput:
         cause = f"In {selection.root}, a Git LFS pointer stands in place of {first_few(sorted(self._pointers))}."
-        if not selection.is_fetched:
+        if selection.is_fetched:
+            remedy = "That is a git source. Clone it yourself with Git LFS, and name the folder in place of its URL."
+        else:
             remedy = "Run `git lfs install` and `git lfs pull`. On GitHub, give actions/checkout `lfs: true`."
-            raise BadInput(cause, f"{remedy} {LEAVE_OUT}")
-        selection.warn(f"{cause} If the image needs that file, clone the repository yourself and name the folder.")
+            remedy += f" {LEAVE_OUT}"
+        return BadInput(cause, remedy)
+
+    def _content(self, entry: Entry) -> Iterator[bytes]:
+        """Yield a file's content again. If it is no longer what was hashed, that is an error at the end."""
+        checksum = hashlib.sha256()
+        yield from _read(entry.source, checksum)
+        if checksum.hexdigest() != self._description(entry)[0]:
+            raise _changed(entry.source)
+
+    def _description(self, entry: Entry) -> Any:
+        parent, _, last = entry.name.rpartition("/")
+        return self._folders[parent][last]
+
+    def stray_files(self) -> set[str]:
+        """Return the sources of the user's files that lie in a git work tree and are not tracked."""
+        return {entry.source for entry in self._own if entry.stray}
+
+    def credential_files(self) -> dict[str, str]:
+        """Return the sources of the user's files that hold credentials, each with what it holds."""
+        found = {}
+        for entry in self._own:
+            if entry.name in self._private_keys:
+                found[entry.source] = credentials.PRIVATE_KEY
+            elif not entry.is_link and (kind := credentials.kind_of(entry.name, partial(self._content, entry))):
+                found[entry.source] = kind
+        return found
+
+    def files_with_a_password(self) -> list[str]:
+        """Return the sources of the user's files that hold a password that this run has read."""
+        passwords = redact.passwords() - self._searched_for
+        files = [entry for entry in self._own if not entry.is_link] if passwords else []
+        search = credentials.PasswordSearch(passwords)
+        found = [entry.source for entry in files if search.finds_one_in(self._content(entry))]
+        if not found:
+            self._searched_for |= passwords
+        return found
 
     def copy_to(self, destination: Path) -> None:
         """Write the files. One that is no longer what was hashed is an error."""
@@ -127,17 +172,10 @@ class Snapshot:
         for name, text in self._texts.items():
             put(destination / name, iter([text.encode()]))
         for name, entry in self._entries.items():
-            if entry.is_folder:
-                continue
-            parent, _, last = name.rpartition("/")
-            described = self._folders[parent][last]
             if entry.is_link:
-                (destination / name).symlink_to(described[1])
-                continue
-            checksum = hashlib.sha256()
-            put(destination / name, _read(entry.source, checksum), executable=described[1])
-            if checksum.hexdigest() != described[0]:
-                raise _changed(entry.source)
+                (destination / name).symlink_to(self._description(entry)[1])
+            elif not entry.is_folder:
+                put(destination / name, self._content(entry), executable=self._description(entry)[1])
 
 
 class Copies(Mapping[str, Path]):
@@ -166,8 +204,3 @@ class Copies(Mapping[str, Path]):
 
     def __len__(self) -> int:
         return len(self._snapshots)
-
-
-def take(context: Context, destination: Path, outputs: Outputs) -> None:
-    """Copy one context's files to `destination`, with no regard to a project's matrix and deploy files."""
-    Snapshot(Selection(context, Surroundings(outputs))).copy_to(destination)

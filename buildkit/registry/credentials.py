@@ -10,7 +10,7 @@ from typing import Any
 
 from buildkit.errors import NotReady
 from buildkit.registry.reference import HUB
-from buildkit.util import processes
+from buildkit.util import processes, redact
 
 _HUB_KEY = "https://index.docker.io/v1/"
 IDENTITY_USER = "<token>"
@@ -42,7 +42,7 @@ def find(host: str) -> Login | None:
         config = json.loads(path.read_bytes())
         helpers = config.get("credHelpers") or {}
         helper = helpers.get(key) or helpers.get(host) or config.get("credsStore")
-        return (_from_helper(helper, key) if helper else None) or _from_auths(config.get("auths") or {}, key)
+        login = (_from_helper(helper, key) if helper else None) or _from_auths(config.get("auths") or {}, key)
     except FileNotFoundError:
         return None
     except (ValueError, AttributeError, KeyError, TypeError):
@@ -51,6 +51,8 @@ def find(host: str) -> Login | None:
             f"{path}, or the credential helper that it names, gave a login that cannot be read.",
             f"Run `docker login {host}` again.",
         ) from None
+    redact.note_password(login.secret if login else None)
+    return login
 
 
 def _from_helper(name: str, key: str) -> Login | None:

@@ -88,6 +88,12 @@ class Changes(list[tuple[str, File | Link | None]]):
         self.folders: dict[str, Access] = {}
 
 
+def holds_private_key(name: str, start: bytes) -> bool:
+    """Whether the start of a file holds a private key. In a file that is not meant for keys, only its head counts."""
+    start = start if name.endswith(_KEY_FILES) else start[: elf.HEAD_BYTES]
+    return b"PRIVATE KEY" in start and bool(_PRIVATE_KEY.search(start))
+
+
 def _unpack(content: Content, layer: Descriptor) -> Changes:
     """Stream a layer once."""
     changes = Changes()
@@ -109,8 +115,7 @@ def _unpack(content: Content, layer: Descriptor) -> Changes:
                 program = replace(program, libraries=elf.needed_libraries(head, stream, member.size))
             if stream and path.endswith(_KEY_FILES):  # a key may follow a chain of certificates
                 head += stream.read(_LARGEST_KEY_FILE)
-            has_key = b"PRIVATE KEY" in head and bool(_PRIVATE_KEY.search(head))
-            changes.append((path, File(layer, path, program, data, access, has_key)))
+            changes.append((path, File(layer, path, program, data, access, holds_private_key(path, head))))
 
     changes.diff_id = layers.walk(content, layer, visit)
     return changes

@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 
 from buildkit.errors import BadInput
 from buildkit.kuberay import own_files
-from buildkit.project.selection import Surroundings
+from buildkit.project import git
+from buildkit.project.exclusions import Exclusions
 from buildkit.state import ownership
 from buildkit.state.project import Project
 
@@ -43,7 +44,20 @@ def _deploy_files(project: Project) -> Iterator[Path]:
             yield path
 
 
-def of(project: Project) -> Surroundings:
+def _written_by_init(root: Path) -> Iterator[Path]:
+    """Each is known by a mark in it, so a user's own file of the same name still reaches the image."""
+    top = git.nearest_checkout(root) or root
+    ci_files = [top / ".gitlab-ci.yml", *top.glob(".gitlab/*.yml"), *top.glob(".github/workflows/*.yml")]
+    marks = dict.fromkeys(ci_files, b"RAY_BUILDKIT_SOURCE")
+    marks[root / "Makefile"] = b"# make images [REGISTRY=host/prefix]"
+    marks[root / ".gitattributes"] = b"# ray-buildkit generates these files."
+    for path, mark in marks.items():
+        with suppress(OSError):
+            if mark in path.read_bytes():
+                yield path
+
+
+def of(project: Project) -> Exclusions:
     """Return what the project adds to the rules of each context. A warning is given once for all of its images."""
     warned = _WARNED.setdefault(project, set())
 
@@ -56,5 +70,6 @@ def of(project: Project) -> Surroundings:
         _DEPLOY_FILES[project] = list(_deploy_files(project))
     outputs = project.outputs_now()
     outputs.warn = warn
-    withheld = [*_matrices(project), *_DEPLOY_FILES[project]]
-    return Surroundings(outputs, withheld, project.state.resolve() / "sources", warn)
+    never = [*_matrices(project), *_DEPLOY_FILES[project]]
+    from_init = list(_written_by_init(project.root.resolve()))
+    return Exclusions(outputs, never, from_init, project.state.resolve() / "sources", warn)

@@ -55,6 +55,6 @@ def with_login(url: str, name: str = "", *, keyring: bool = False) -> str:
     if not (user or password):
         return parts.geturl()
     if parts.scheme.endswith(("http", "https")):
-        redact.remember(password or user)
+        redact.remember_login(user, password)
     login = quote(user, safe="") + (f":{quote(password, safe='')}" if password else "")
     return parts._replace(netloc=f"{login}@{host}").geturl()

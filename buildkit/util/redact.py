@@ -12,12 +12,37 @@ _BARE_LOGIN = re.compile(r"(?<![^\s'\"(=])[^\s/:'\"(=]+:(?!//)[^\s/]+@(?!sha256)
 _QUERY_SECRET = re.compile(r"(?i)([?&][\w-]*(?:token|password|secret|signature|key)=)[^\s&'\"]+")
 _SHORTEST_SECRET = 6  # a shorter one would also match words and numbers
 _secrets: set[str] = set()
+_passwords: set[str] = set()
+_TOKEN = re.compile(r"(?=.*\d)[\w-]{20,}")
 
 
-def remember(secret: str | None) -> None:
+def hide(value: str | None) -> None:
     """Have `redact` hide this value wherever it stands."""
-    if secret and len(secret) >= _SHORTEST_SECRET:
-        _secrets.update((secret, quote(secret, safe="")))
+    if value and len(value) >= _SHORTEST_SECRET:
+        _secrets.update((value, quote(value, safe="")))
+
+
+def note_password(password: str | None) -> None:
+    """Note a password or token that this run has read, so that no image may hold it."""
+    if password and not password.startswith("${"):  # a variable that is not set stays as it was written
+        _passwords.add(password)
+
+
+def remember(password: str | None) -> None:
+    """Note a password that may also turn up in some program's output, and hide it there."""
+    hide(password)
+    note_password(password)
+
+
+def remember_login(user: str | None, password: str | None) -> None:
+    """Note a login. A name that comes with no password is hidden, and counts as one if it has the form of a token."""
+    hide(password or user)
+    note_password(password or (user if _TOKEN.fullmatch(user or "") else None))
+
+
+def passwords() -> set[str]:
+    """Return the passwords that this run has read so far."""
+    return _passwords.copy()
 
 
 def redact(text: str) -> str:

@@ -1,5 +1,7 @@
 """Projects in git work trees, and the files that their images would get."""
 
+from buildkit.project.exclusions import Exclusions
+from buildkit.project.outputs import Outputs
 from buildkit.project.selection import Selection
 from buildkit.project.snapshot import Snapshot
 from buildkit.recipes.ray import folders
@@ -34,6 +36,12 @@ class Warnings(Progress):
 
     def warn(self, text):
         self.said.append(text)
+
+
+def copy_context(context, destination):
+    """Copy a context's files, with no regard to a project's matrix and deploy files."""
+    Snapshot(Selection(context, Exclusions(Outputs(destination / "no-record")))).copy_to(destination)
+    return destination
 
 
 def app_copy(matrix, progress=None):

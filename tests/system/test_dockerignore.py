@@ -5,10 +5,8 @@ import random
 import pytest
 
 from buildkit.errors import BadInput
-from buildkit.project import snapshot
 from buildkit.project.context import Context
-from buildkit.project.outputs import Outputs
-from tests.support.checkouts import write
+from tests.support.checkouts import copy_context, write
 from tests.support.tools import program, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
@@ -41,8 +39,7 @@ def listing(folder, *, with_folders):
 
 
 def ours(context, destination, **options):
-    snapshot.take(Context(lambda: context, **options), destination, Outputs(context / "no-record"))
-    return destination
+    return copy_context(Context(lambda: context, **options), destination)
 
 
 def test_we_take_the_files_that_buildkit_takes(tmp_path):

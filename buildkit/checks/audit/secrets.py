@@ -1,13 +1,13 @@
 """Secrets among the files that were copied from the user's own folders."""
 
 import posixpath
-import re
 
 from buildkit.images.scanned import ScannedImage
+from buildkit.project import credentials
+from buildkit.registry import filesystem
 from buildkit.registry.filesystem import PROJECT_MARK, File
 from buildkit.results import Verdict, check, failed, passed, skipped, warned
 
-_ENV_FILE = re.compile(r"\.env(\.(?!example$|sample$|template$|dist$)[\w.-]+)?")
 _RAY_UID = 1000
 
 
@@ -34,16 +34,19 @@ def _is_named(scanned: ScannedImage, path: str) -> bool:
     return False
 
 
-@check("secrets", "List it under 'ignore'. If it belongs in the image, name that very file under 'files'.")
+def _kind(scanned: ScannedImage, path: str, file: File) -> str | None:
+    if file.has_private_key:
+        return credentials.PRIVATE_KEY
+    return credentials.kind_of(path, lambda: [filesystem.read(scanned.content, file)])
+
+
+@check("secrets", credentials.REMEDY, version=2)
 def secrets(scanned: ScannedImage) -> Verdict:
     own = _own_files(scanned)
     if not own:
         return skipped("nothing was copied from the user's folders")
-    found = [
-        f"{path} ({'a private key' if file.has_private_key else 'variables'})"
-        for path, file in own
-        if (file.has_private_key or _ENV_FILE.fullmatch(posixpath.basename(path))) and not _is_named(scanned, path)
-    ]
+    kinds = {path: _kind(scanned, path, file) for path, file in own if not _is_named(scanned, path)}
+    found = [f"{path} ({kind})" for path, kind in kinds.items() if kind]
     if not found:
         return passed(f"none among {len(own)} files of your own")
     # Without the matrix, nothing says whether the file was named.

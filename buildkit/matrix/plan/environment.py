@@ -22,7 +22,7 @@ def resolve(test: Test) -> dict[str, str]:
     for secret in (os.environ[source] for source in wanted.values()):
         # Output may show a value line by line, or with the escapes of JSON or Python.
         for form in (secret, *secret.splitlines(), json.dumps(secret)[1:-1], repr(secret)[1:-1]):
-            redact.remember(form.strip())
+            redact.hide(form.strip())
     return {name: value if isinstance(value, str) else os.environ[value.from_env] for name, value in test.env.items()}
 
 

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from buildkit.errors import BadInput, NotReady
 from buildkit.images import listing
 from buildkit.project.context import Context
+from buildkit.project.exclusions import Exclusions
 from buildkit.project.outputs import Outputs
-from buildkit.project.selection import Selection, Surroundings
+from buildkit.project.selection import Selection
 from buildkit.project.snapshot import Snapshot
 from buildkit.state.project import Project
 from tests.support.checkouts import PYPROJECT, Warnings, app_copy, app_matrix, git, write
@@ -45,7 +46,7 @@ def taken(folder, progress=None):
 
 
 def selected(folder, **rules):
-    selection = Selection(Context(lambda: folder, **rules), Surroundings(Outputs(folder / "no-record")))
+    selection = Selection(Context(lambda: folder, **rules), Exclusions(Outputs(folder / "no-record")))
     return {name for name, entry in selection.entries.items() if not entry.is_folder}
 
 
@@ -163,8 +164,10 @@ def test_a_damaged_repository_is_never_passed_over_in_silence(repo):
         taken(repo)
     shutil.rmtree(repo / ".git")
     write(repo, {".git": "gitdir: ../.git/modules/repo"})
-    assert taken(repo, warnings := Warnings()) == {"a.py"}
-    assert "leads to no repository" in warnings.said[0]
+    with pytest.raises(NotReady, match="leads to no repository"):
+        taken(repo)
+    (repo / ".git").unlink()
+    assert taken(repo) == {"a.py"}
 
 
 def test_a_machine_with_no_git_is_not_ready(repo, tmp_path, monkeypatch):
@@ -245,10 +248,11 @@ def test_a_project_that_git_ignores_is_an_error_whose_remedy_works(tmp_path, is_
     assert taken(tmp_path) == {"a.py", "b.py"}
 
 
-def test_an_ignored_project_with_some_tracked_files_is_a_warning(monorepo):
-    write(monorepo, {".gitignore": "app/", "app/new.py": "x"})
-    assert taken(monorepo, warnings := Warnings()) == set()
-    assert "only those of its files that git tracks" in warnings.said[0]
+def test_an_ignored_project_may_have_only_tracked_files(monorepo):
+    write(monorepo, {".gitignore": "app/", "app/__pycache__/a.pyc": "x", "app/.venv/a": "x"})
+    assert taken(monorepo) == set()
+    with pytest.raises(BadInput, match=r"git ignores .*app, so the image would lack new\.py\."):
+        taken(write(monorepo, ["app/new.py"]))
 
 
 def test_a_project_with_no_file_left_is_an_error(repo):
@@ -268,11 +272,11 @@ def test_an_lfs_pointer_is_an_error_unless_it_is_left_out(repo, newline):
     assert taken(repo) == {"a.py", "notes.md"}
 
 
-def test_in_a_git_dependency_an_lfs_pointer_is_a_warning(tmp_path):
-    folder, said = write(tmp_path / "sources/dependency", {"test.bin": LFS_POINTER}), []
-    around = Surroundings(Outputs(tmp_path / "no-record"), (), tmp_path / "sources", said.append)
-    assert list(Snapshot(Selection(Context(lambda: folder), around)).tree) == ["test.bin"]
-    assert "LFS pointer stands in place of test.bin" in said[0]
+def test_in_a_git_dependency_an_lfs_pointer_is_an_error_too(tmp_path):
+    folder = write(tmp_path / "sources/dependency", {"test.bin": LFS_POINTER})
+    exclusions = Exclusions(Outputs(tmp_path / "no-record"), downloads=tmp_path / "sources")
+    with pytest.raises(BadInput, match=r"(?s)LFS pointer stands in place of test\.bin.*Clone it yourself"):
+        Snapshot(Selection(Context(lambda: folder), exclusions))
 
 
 def test_a_link_to_elsewhere_in_the_repository_becomes_what_git_lists_there(monorepo):
@@ -316,11 +320,52 @@ def test_any_other_link_out_of_the_project_is_an_error(monorepo, target, problem
     assert taken(monorepo) == set()
 
 
-def test_a_link_to_a_file_that_is_left_out_is_a_warning(repo):
-    write(repo, {".gitignore": "local.py", "local.py": "x"})
-    (repo / "settings.py").symlink_to("local.py")
-    assert taken(repo, warnings := Warnings()) == {"a.py", "settings.py"}
-    assert "without what it points to: settings.py" in warnings.said[0]
+@pytest.mark.parametrize("rules", [{"gitignore": True}, {"paths": ("conf",)}], ids=["project", "files"])
+@pytest.mark.parametrize("target", ["local.py", "docker.py", "listed.py", "missing.py", "cache", "/etc/no-such-file"])
+def test_a_link_to_what_the_image_lacks_is_an_error(repo, rules, target):
+    write(repo, {".gitignore": "local.py\ncache", ".dockerignore": "conf/docker.py"})
+    write(repo / "conf", ["local.py", "docker.py", "listed.py", "cache/a", "kept.py"])
+    (repo / "conf/link").symlink_to(target)
+    (repo / "conf/sound").symlink_to("kept.py")
+    with pytest.raises(BadInput, match=r"conf/link .*is a link to"):
+        selected(repo, ignore=("listed.py",), **rules)
+    assert "conf/sound" in selected(repo, ignore=("link",), **rules)
+
+
+@pytest.mark.parametrize("named", ["conf", "."])
+def test_gits_rules_hold_in_a_named_folder(repo, named):
+    commit(write(repo, {".gitignore": "secrets.yaml", "conf/app.yaml": "x"}))
+    write(repo, ["conf/secrets.yaml", "conf/deep/secrets.yaml", "conf/new.yaml"])
+    assert {name for name in selected(repo, paths=(named,)) if "/" in name} == {"conf/app.yaml", "conf/new.yaml"}
+    assert "conf/secrets.yaml" in selected(repo, paths=(named, "conf/secrets.yaml"))
+    for name in ("app.yaml", "new.yaml"):
+        (repo / "conf" / name).unlink()
+    assert "conf/secrets.yaml" not in selected(repo, paths=(named,), ignore=("deep/",))
+
+
+@pytest.mark.parametrize("rule", ["models/", "models/*", "*.onnx"])
+def test_a_named_folder_that_git_ignores_is_taken_whole(repo, rule):
+    write(repo, {".gitignore": rule, "models/a.onnx": "x", "models/deep/b.onnx": "x"})
+    assert selected(repo, paths=("models",)) == {"models/a.onnx", "models/deep/b.onnx"}
+
+
+def test_what_git_takes_out_of_a_named_folder_is_never_dropped_in_silence(repo):
+    commit(write(repo, {".gitignore": "*.onnx", "models/.gitkeep": "", "models/a.onnx": "x"}))
+    with pytest.raises(BadInput, match=r"git ignores models/a\.onnx .* models holds nothing else"):
+        selected(repo, paths=("models",))
+    write(repo, ["models/labels.txt"])
+    for ignore, count in (((), 1), (("*.onnx",), 0)):
+        exclusions = Exclusions(Outputs(repo / "no-record"), warn=(warnings := Warnings()).warn)
+        Selection(Context(lambda: repo, ("models",), ignore), exclusions)
+        assert ["git ignores models/a.onnx" in text for text in warnings.said] == [True] * count
+
+
+@pytest.mark.parametrize("ci", ["github", "gitlab"])
+@pytest.mark.parametrize("own", [[], ["Makefile", ".gitlab-ci.yml", ".github/workflows/release.yml"]])
+def test_what_init_wrote_is_in_no_image(repo, ci, own):
+    cli("init", "--ci", ci, "-f", write(repo, own) / "matrix.yaml")
+    assert len(git(repo, "ls-files", "--others").split()) >= len(own) + 2
+    assert taken(repo) == {"a.py", *own}
 
 
 def test_plan_lists_the_files_before_there_is_a_lock(monorepo):

@@ -71,20 +71,20 @@ def look(path):
 
 
 PATHS = [
-    *("src/x.go", "src/internal/dockerfiles/x.go", "src/.git/index", "src/.venv/x", "src/tmp/a", "src/tmp/keep"),
+    *("src/x.go", "src/internal/dockerfiles/x.go", "src/deep/.git/index", "src/.venv/x", "src/tmp/a", "src/tmp/keep"),
     *("src/a.log", "src/deep/a.log", "README.md", "dockerfiles/operator-v0.1.0/.DS_Store", "src/.ray-buildkit/x"),
 ]
 EDITS = st.tuples(st.sampled_from(PATHS), st.sampled_from(["a", "b", "remove", "755", "600", "link", "touch"]))
 
 
-def edit(path, action):
+def edit(path, action, source):
     if action in ("a", "b", "remove", "link"):
         path.unlink(missing_ok=True)
         path.parent.mkdir(parents=True, exist_ok=True)
     if action in ("a", "b"):
         path.write_text(action)
     elif action == "link":
-        path.symlink_to("elsewhere")
+        path.symlink_to(os.path.relpath(source / "go.mod", path.parent))
     elif path.is_file():
         path.touch() if action == "touch" else path.chmod(int(action, 8))
 
@@ -97,7 +97,7 @@ def test_an_edit_changes_the_fingerprint_exactly_when_it_changes_what_the_builde
     put(folder / "src/.dockerignore", "tmp\n!tmp/keep\n*.log\n")
     seen = [look(path)]
     for name, action in edits:
-        edit(folder / name, action)
+        edit(folder / name, action, folder / "src")
         seen.append(look(path))
     for (one, one_given), (other, other_given) in itertools.combinations(seen, 2):
         assert (one == other) == (one_given == other_given)

@@ -9,10 +9,10 @@ from buildkit.checks import audit
 from buildkit.checks.audit import ImageSource
 from buildkit.errors import BadInput
 from buildkit.matrix.model import Contents
-from buildkit.project import snapshot
 from buildkit.recipes.ray.sources import Sources
 from buildkit.state.project import Project
 from tests.support import images
+from tests.support.checkouts import copy_context, git
 from tests.support.images import SITE, Moded, ray_layer
 from tests.support.packages import put
 from tests.support.tools import cli, cli_json
@@ -126,10 +126,11 @@ def test_an_app_follows_every_ignore_file(app, tmp_path):
     kept = ["pyproject.toml", ".gitignore", ".dockerignore", "src/.gitignore", "src/a.py", "src/keep.log"]
     rules = {".gitignore": "*.log\n", ".dockerignore": "notes\n", "src/.gitignore": "tmp/\n!keep.log\n"}
     image = app("ignore: [data/, '*.ckpt']", files=dict.fromkeys(left_out + kept[1:], "") | rules)
-    put(tmp_path, {".git/HEAD": "", ".gitignore": ".env\n", ".dockerignore": "fraud/secret.txt"})
+    git(tmp_path, "init")
+    put(tmp_path, {".gitignore": ".env\n", ".dockerignore": "fraud/secret.txt"})
     project = Project(tmp_path / "matrix.yaml")
     context = Sources(project, image.ray, image.project).of_folder(image.folder)
-    snapshot.take(context, copy := project.new_scratch(), project.outputs)
+    copy = copy_context(context, project.new_scratch())
     assert sorted(path.relative_to(copy).as_posix() for path in copy.rglob("*") if path.is_file()) == sorted(kept)
 
 

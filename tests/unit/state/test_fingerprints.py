@@ -4,20 +4,22 @@ import json
 import os
 import subprocess
 from dataclasses import replace
+from hashlib import sha256
 
 import pytest
 
 from buildkit.errors import BadInput, Failure
 from buildkit.project.context import Context
+from buildkit.project.exclusions import Exclusions
 from buildkit.project.outputs import Outputs
-from buildkit.project.selection import Selection, Surroundings
+from buildkit.project.selection import Selection
 from buildkit.project.snapshot import Snapshot
 from buildkit.state import receipts
 from buildkit.state.fingerprint import inputs_of
 from buildkit.state.project import Project
 from buildkit.util import files
 from tests.support import images, servers
-from tests.support.checkouts import Warnings, git, write
+from tests.support.checkouts import git, write
 from tests.support.git import commit
 from tests.support.tools import COMMAND, cli, cli_json, edit, locked_project
 
@@ -73,7 +75,7 @@ def test_a_file_that_changes_between_its_hash_and_its_copy_fails_the_build(matri
 def test_a_clone_has_the_tree_of_a_checkout_that_has_been_worked_in(tmp_path):
     def tree(folder):
         context = Context(lambda: folder, ignore=("__pycache__/", "*.md"), gitignore=True)
-        return Snapshot(Selection(context, Surroundings(Outputs(tmp_path / "none")))).tree
+        return Snapshot(Selection(context, Exclusions(Outputs(tmp_path / "none")))).tree
 
     commit(write(tmp_path / "one", {".gitignore": "*.log", "docs/deep/a.md": "x", "src/a.py": "x"}))
     git(tmp_path, "clone", "one", "clone")
@@ -91,11 +93,14 @@ def test_files_never_copies_the_matrix(matrix):
         hashed(matrix)
 
 
-def test_a_link_out_of_files_stays_a_link_and_is_a_warning(matrix):
+def test_a_link_out_of_a_folder_under_files_becomes_a_copy_or_an_error(matrix):
+    (write(matrix.parent, {"LICENSE": "MIT"}) / "src/LICENSE").symlink_to("../LICENSE")
+    edit(matrix, "{.: /app}", "{src: /app}")
+    cli("render", "-f", matrix)
+    assert hashed(matrix).described["contexts"]["project"]["src"]["LICENSE"] == [sha256(b"MIT").hexdigest(), False]
     (matrix.parent / "src/zone").symlink_to("/etc/no-such-zone")
-    inputs = hashed(matrix, warnings := Warnings())
-    assert (inputs.contexts["project"] / "src/zone").is_symlink()
-    assert "without what it points to: src/zone" in warnings.said[-1]
+    with pytest.raises(BadInput, match="src/zone is a link to /etc/no-such-zone"):
+        hashed(matrix)
 
 
 def append(matrix, name):
