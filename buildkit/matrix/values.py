@@ -6,10 +6,10 @@ from datetime import date
 from pathlib import PurePosixPath
 from typing import Annotated, Any, TypeVar
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
+from buildkit.project import locations
 from buildkit.registry.reference import PATH, Reference
 from buildkit.util import arch, versions
 
@@ -56,18 +56,7 @@ def _image(text: str) -> str:
 
 def requirement(text: str) -> str:
     """A Python requirement in its normal spelling, or a URL or path as it was typed."""
-    text = _one_line(text.strip())
-    if is_location(text):
-        return text
-    try:
-        return str(Requirement(text))
-    except InvalidRequirement:
-        raise ValueError(f"{text!r} is not a requirement. Write one an entry, like 'pandas>=2.2'.") from None
-
-
-def is_location(text: str) -> bool:
-    """Whether a requirement says where its package is: `name @ URL`, a URL, or a path."""
-    return bool(re.match(r"[\w.-]+\s*(\[[^\]]*\])?\s*@|[\w+]+://|[./]|[^\s;<>=]+(/|\.whl\b|\.tar\.gz\b)", text))
+    return locations.requirement(_one_line(text.strip()))
 
 
 def _folder_in_image(text: str) -> str:

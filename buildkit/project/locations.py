@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from packaging.markers import InvalidMarker, Marker
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from buildkit.util import files, redact
@@ -15,6 +16,21 @@ _FORM = re.compile(
     r"(?:(?P<name>[\w.-]+)\s*(?P<extras>\[[^\]]*\])?\s*@\s*)?(?P<place>.+?)(?P<late_extras>\[[\w, .-]*\])?"
     r"\s*(?:(?:\s;|;\s)\s*(?P<marker>.+))?"
 )
+
+
+def is_location(text: str) -> bool:
+    """Whether a requirement says where its package is: `name @ URL`, a URL, or a path."""
+    return bool(re.match(r"[\w.-]+\s*(\[[^\]]*\])?\s*@|[\w+]+://|[./]|[^\s;<>=]+(/|\.whl\b|\.tar\.gz\b)", text))
+
+
+def requirement(text: str) -> str:
+    """Return a requirement in its normal spelling, or a URL or path as it was typed. Raises ValueError."""
+    if is_location(text):
+        return text
+    try:
+        return str(Requirement(text))
+    except InvalidRequirement:
+        raise ValueError(f"{text!r} is not a requirement. Write one an entry, like 'pandas>=2.2'.") from None
 
 
 def usable(url: str) -> str:

@@ -12,9 +12,7 @@ from typing import Any
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
 
-from buildkit.project import locations
-from buildkit.project.wanted import Wanted
-from buildkit.util import files, tomlfile, yamlfile
+from buildkit.util import tomlfile
 from buildkit.util.tomlfile import dig, tables, texts
 from buildkit.util.uv_config import NamedIndex, UvConfig, indexes_in
 
@@ -142,20 +140,6 @@ class PythonProject:
         """The packages of its uv.lock; empty if it has none."""
         return tables(tomlfile.read(self.uv_lock, tomlfile.LARGEST_LOCK).get("package"))
 
-    def digest(self) -> str:
-        """Changes when its dependencies may have, and not with an edit of its code."""
-        parts: list[object] = [self.locked]
-        for project in self.family:
-            keys = ("name", "dependencies", "optional-dependencies", "requires-python", "dynamic")
-            parts += [dig(project.document, "project", default={}).get(key) for key in keys]
-            parts += [project.setting(default={}), project.document.get("dependency-groups"), project.is_package]
-            parts += [project.field("version")] if self.locked else []
-            if project.has_dynamic_dependencies:
-                named = (project.folder / name for name in ("setup.py", "setup.cfg", "pyproject.toml"))
-                paths = sorted([*filter(Path.is_file, named), *project.folder.glob("requirements*.txt")])
-                parts += map(yamlfile.read_text, paths)
-        return files.hash_value(repr(parts))
-
     @property
     def urls(self) -> list[str]:
         """The git repositories and files that its pyproject.toml files and its uv.lock name."""
@@ -164,18 +148,3 @@ class PythonProject:
             found += [each.url for each in project.dependencies if each.url and "://" in each.url]
             found += _urls(source for _, source in project._sources())
         return [*found, *_urls(dig(package, "source", default={}) for package in self.locked)]
-
-    def lend(self, wanted: Wanted) -> None:
-        """Add the indexes that a lock's inputs record. `sources.all_wanted` has those that are really asked."""
-        wanted.urls += self.urls
-        for project in dict.fromkeys([self, self.workspace]):
-            for index in tables(project.setting("index", default=[])):
-                self._lend_index(wanted, index)
-
-    def _lend_index(self, wanted: Wanted, index: dict[str, Any]) -> None:
-        name, url = dig(index, "name", default=""), str(index.get("url", ""))
-        sources = (each for project in self.family for each in project._sources())
-        tied = tuple(package for package, source in sources if name and source.get("index") == name)
-        if "://" in url and not locations.is_default_index(url) and (tied or not index.get("explicit")):
-            known = wanted.add_index(url, name, tied if index.get("explicit") else ())
-            wanted.fixed |= dict.fromkeys(tied, known)

@@ -1,18 +1,27 @@
 """What an image asks for beyond Ray: the matrix's entries, and requirements files as teams write them."""
 
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Protocol
 
 from buildkit.errors import BadInput
-from buildkit.matrix.model import Contents, ExtraIndex
-from buildkit.matrix.values import is_location, requirement
 from buildkit.project import locations
-from buildkit.project.locations import Location
+from buildkit.project.locations import Location, is_location, requirement
 from buildkit.util import yamlfile
 
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-f": "--find-links", "-i": "--index-url"}
 _WITHOUT_EFFECT = ("--require-hashes",)  # every package is locked by its hash
+
+
+@dataclass(frozen=True)
+class ExtraIndex:
+    """An index beside the default one."""
+
+    url: str = field(repr=False)
+    packages: Sequence[str] = ()
+    """Patterns of the names that come from it alone."""
 
 
 @dataclass
@@ -22,15 +31,10 @@ class Wanted:
     named: list[str] = field(default_factory=list)
     located: list[Location] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
-    overrides: list[str] = field(default_factory=list)
     indexes: dict[str, ExtraIndex] = field(default_factory=dict)
     links: list[str | Path] = field(default_factory=list)
     """Pages and folders that list files."""
     prefer_binary: bool = False
-    projects: list[Path] = field(default_factory=list)
-    """Folders of projects whose dependencies are wanted."""
-    fixed: dict[str, str] = field(default_factory=dict)
-    """The index of each package that a project's own lock has placed."""
     urls: list[str] = field(default_factory=list, repr=False)
     """Those of git repositories and files that only a project's own files name."""
     explicit: set[str] = field(default_factory=set)
@@ -45,11 +49,11 @@ class Wanted:
         else:
             self.named.append(requirement(text))
 
-    def add_index(self, url: str, name: str | None = None, packages: tuple[str, ...] = ()) -> str:
+    def add_index(self, url: str, name: str | None = None) -> str:
         """The name of the index at a URL, which is added unless it is known."""
         known = (each for each, index in self.indexes.items() if locations.key(index.url) == locations.key(url))
         name = next(known, name or f"index-{locations.key(url)[:8]}")
-        self.indexes.setdefault(name, ExtraIndex.model_construct(url=url, packages=packages))
+        self.indexes.setdefault(name, ExtraIndex(url))
         return name
 
     def read(self, path: Path, parents: tuple[Path, ...] = (), *, constrains: bool = False) -> None:
@@ -108,9 +112,21 @@ def _constraint(line: str) -> str:
     return re.sub(r"\[[^\]]*\]", "", requirement(line), count=1)
 
 
+class Contents(Protocol):
+    """The keys of the matrix that ask for Python packages."""
+
+    @property
+    def pip(self) -> Sequence[str]: ...
+    @property
+    def requirements(self) -> Sequence[str]: ...
+    @property
+    def extra_indexes(self) -> Mapping[str, Any]: ...
+
+
 def of(root: Path, contents: Contents) -> Wanted:
     """What the matrix and its requirements files ask for."""
-    wanted = Wanted(indexes=dict(contents.extra_indexes))
+    named = {name: ExtraIndex(each.url, each.packages) for name, each in contents.extra_indexes.items()}
+    wanted = Wanted(indexes=named)
     for entry in contents.pip:
         try:
             wanted.add(entry, root)

@@ -1,5 +1,7 @@
 """HTTP to one registry: TLS, Basic and Bearer authentication, timeouts and bounded retries."""
 
+import socket
+import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -7,6 +9,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 from urllib.request import parse_http_list, parse_keqv_list
@@ -16,12 +19,20 @@ import requests
 from buildkit.errors import Failure
 from buildkit.registry import credentials
 from buildkit.registry.reference import HUB, is_loopback
-from buildkit.registry.session import Session, origin
 from buildkit.util import settings, tasks
+from buildkit.util.http import Session, causes, origin
 
 _TRANSIENT = (408, 429, 500, 502, 503, 504)
 _CONCLUSIVE = tuple(status for status in range(200, 600) if status not in _TRANSIENT)
 _LONGEST_WAIT = 120.0
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
+"""What OpenSSL, depending on its version, calls an answer in plain HTTP."""
+_NO_ANSWER = {
+    ConnectionRefusedError: "Connection refused",
+    ConnectionResetError: "Connection reset",
+    TimeoutError: "timed out",
+    socket.gaierror: "Failed to resolve",
+}
 _TRY_AGAIN = "The registry is busy or failing. Run the command again: it goes on where it stopped."
 
 
@@ -83,13 +94,23 @@ def _may_be_plain(host: str) -> bool:
     return is_loopback(host) or host in settings.insecure_registries()
 
 
+def _certificates_of(host: str) -> list[Path]:
+    """The CAs that Docker trusts for this registry."""
+    folders = (credentials.config_folder(), Path("/etc/docker"))
+    return [path for folder in folders if (path := folder / "certs.d" / host / "ca.crt").is_file()]
+
+
+def _is_untrusted(error: Exception) -> bool:
+    return any(isinstance(each, ssl.SSLCertVerificationError) for each in causes(error))
+
+
 class Transport:
     """The connections and tokens of one host."""
 
     def __init__(self, host: str, retries: Retries) -> None:
         self.host = host
         self.retries = retries
-        self._session = Session(host)
+        self._session = Session(_certificates_of(host))
         self._root = f"https://{'registry-1.docker.io' if host == HUB else host}"
         self._settled = not _may_be_plain(host)
         self._scheme_lock = threading.Lock()
@@ -196,7 +217,7 @@ class Transport:
                 self._http("GET", f"https://{self.host}/v2/")
             except requests.RequestException as error:
                 # A TLS server answers plain HTTP with 400, or not at all.
-                if "CERTIFICATE_VERIFY_FAILED" in str(error) or self._http("GET", f"{plain}/v2/").status_code == 400:
+                if _is_untrusted(error) or self._http("GET", f"{plain}/v2/").status_code == 400:
                     raise
                 self._root = plain
             self._settled = True
@@ -269,16 +290,15 @@ class Transport:
     def _unreachable(self, what: str, cause: requests.RequestException) -> RegistryError:
         if isinstance(cause, _TokenServerBusy):
             return RegistryError(f"{what} got no answer (its token server is busy or failing).", _TRY_AGAIN)
-        # The exception's own text holds the URL, whose query may be signed.
-        text = str(cause)
-        if "CERTIFICATE_VERIFY_FAILED" in text:
+        if _is_untrusted(cause):
             remedy = f"Set SSL_CERT_FILE to its CA, or copy that to /etc/docker/certs.d/{self.host}/ca.crt."
             return RegistryError(f"the certificate of {self.host} is not trusted.", remedy, 495)
-        if isinstance(cause, requests.exceptions.SSLError) and "WRONG_VERSION" in text:
+        if any(isinstance(each, ssl.SSLError) and getattr(each, "reason", "") in _NOT_TLS for each in causes(cause)):
             remedy = f"If it speaks plain HTTP, set RAY_BUILDKIT_INSECURE_REGISTRIES={self.host}."
             return RegistryError(f"{self.host} does not speak TLS.", remedy, 497)
-        reasons = ("Connection refused", "Connection reset", "timed out", "Failed to resolve")
-        reason = next((reason for reason in reasons if reason in text), type(cause).__name__)
+        # The exception's own text holds the URL, whose query may be signed.
+        known = (words for kind, words in _NO_ANSWER.items() if any(isinstance(each, kind) for each in causes(cause)))
+        reason = next(known, type(cause).__name__)
         return RegistryError(f"{what} got no answer ({reason}).", "Check the address, and that it is running.")
 
 

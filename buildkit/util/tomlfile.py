@@ -1,8 +1,6 @@
-"""Read a project's TOML files, and write the settings that uv is given."""
+"""Read a project's TOML files."""
 
-import json
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -49,16 +47,3 @@ def tables(value: Any) -> list[dict[str, Any]]:
 def texts(value: Any) -> list[str]:
     """Return the strings of a value that is one string or a list of them."""
     return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)]
-
-
-def _inline(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{_inline(key)} = {_inline(each)}" for key, each in value.items()) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_inline, value)) + "]"
-    return json.dumps(value, ensure_ascii=False, default=str)
-
-
-def text_of(document: Mapping[str, Any]) -> str:
-    """Write a document with one line for each key, so that tables may be appended to it."""
-    return "".join(f"{_inline(key)} = {_inline(value)}\n" for key, value in document.items())

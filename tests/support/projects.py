@@ -7,11 +7,12 @@ import sys
 import tarfile
 from dataclasses import dataclass, field
 
+import tomli_w
+
 from buildkit.lock import files
 from buildkit.lock.python.packages import Packages
 from buildkit.lock.python.wheels import Resolver
 from buildkit.state.project import Project
-from buildkit.util import tomlfile
 from buildkit.util.arch import MACHINE
 from buildkit.util.progress import Progress
 from tests.support.packages import put, wheel
@@ -69,7 +70,7 @@ def sdist_that_runs(name, version, code):
 def pyproject(dependencies, uv=None, extras=None, groups=None, **more):
     project = {"name": "demo", "version": "1.0", "requires-python": f"=={PYTHON}.*", "dependencies": dependencies}
     project["optional-dependencies"] = extras or {}
-    return tomlfile.text_of({"project": project, "dependency-groups": groups or {}, "tool": {"uv": uv or {}}} | more)
+    return tomli_w.dumps({"project": project, "dependency-groups": groups or {}, "tool": {"uv": uv or {}}} | more)
 
 
 def uv(folder, *arguments, **options):

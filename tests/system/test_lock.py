@@ -1,14 +1,11 @@
 """Locking, against the real package indexes."""
 
-import hashlib
 import json
 import shutil
-import zipfile
 
 import pytest
 
 from buildkit.lock import files
-from buildkit.lock.python.wheels import Resolver, requirements
 from buildkit.state.store import Store
 from tests.support import images, servers
 from tests.support.builds import RAY, tiny_operator
@@ -74,32 +71,6 @@ def test_adding_a_package_moves_no_other_pin(tmp_path):
     before = lock_of(tmp_path).lists
     assert list(cli_json("lock")["locked"][RAY]) == ["tomli"]
     assert {name: text for name, text in lock_of(tmp_path).lists.items() if name != files.EXTRA} == before
-
-
-def test_a_mirror_is_used_and_architectures_step_down_together(tmp_path):
-    wheels = {}
-    for name, version, machine in map(str.split, ("lone 1 x86_64", "lib 1 x86_64", "lib 1 aarch64", "lib 2 x86_64")):
-        path = tmp_path / f"{name}-{version}-py3-none-manylinux2014_{machine}.whl"
-        with zipfile.ZipFile(path, "w") as wheel:
-            wheel.writestr(
-                f"{name}-{version}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-            )
-        wheels[path.name] = path.read_bytes()
-
-    def index(request):
-        wanted = request.path.strip("/")
-        links = "".join(
-            f'<a href="/{n}#sha256={hashlib.sha256(d).hexdigest()}">{n}</a>'
-            for n, d in wheels.items()
-            if n.startswith(f"{wanted}-")
-        )
-        request.answer(200, wheels.get(wanted) or links.encode(), {"Content-Type": "text/html"})
-
-    with servers.Server(index) as mirror:
-        resolver = Resolver("image", "3.12.1", "2.36", {"UV_DEFAULT_INDEX": f"http://{mirror.host}"})
-        pins = resolver.resolve({"amd64": ["lib", "lone"], "arm64": ["lib"]}, {}, None)
-    assert (pins["lib"].version, sorted(pins["lib"].hashes)) == ("1", ["amd64", "arm64"])
-    assert 'lone==1 ; platform_machine == "x86_64"' in requirements(pins, ["amd64", "arm64"])
 
 
 @pytest.mark.parametrize("index", ["python", "conda"])

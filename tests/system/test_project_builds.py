@@ -4,11 +4,11 @@ import os
 import sys
 
 import pytest
+import tomli_w
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from buildkit.lock.python.interpreter import interpreter
 from buildkit.state.project import Project
-from buildkit.util import tomlfile
 from tests.support import images
 from tests.support.git import commit
 from tests.support.packages import Index, put, wheel
@@ -43,7 +43,7 @@ def test_every_build_step_follows_the_project(tmp_path, prefix, native, monkeypa
             "tool": {"uv": settings, "hatch": {"version": {"source": "uv-dynamic-versioning"}}},
         }
         matrix = f"registry: {prefix}\narchitectures: [{native}]\napps: {{demo: {{version: 1.2.3}}}}\n"
-        put(tmp_path, {"pyproject.toml": tomlfile.text_of(document), "demo/__init__.py": "", "matrix.yaml": matrix})
+        put(tmp_path, {"pyproject.toml": tomli_w.dumps(document), "demo/__init__.py": "", "matrix.yaml": matrix})
         commit(tmp_path)  # uv-dynamic-versioning asks git for the version
         monkeypatch.chdir(tmp_path)
         for name in ("UV_DEFAULT_INDEX", "PIP_INDEX_URL"):

@@ -15,7 +15,7 @@ from buildkit.lock import cuda
 from buildkit.lock.files import AnyLock
 from buildkit.lock.python import index as python_index
 from buildkit.lock.python.router import Router
-from buildkit.lock.python.wheels import Solution, by_package
+from buildkit.lock.python.solution import Solution, by_package
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project.readers.protocol import Reader
 from buildkit.util import versions

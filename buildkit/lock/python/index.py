@@ -15,23 +15,16 @@ from buildkit.lock.python import indexes
 from buildkit.lock.python.router import DEFAULT
 from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import RayImage
-from buildkit.util import settings, versions
+from buildkit.util import http, versions
 from buildkit.util.arch import MACHINE
 
 # Long enough for a dependency's hurried fix, short enough to miss the releases that later broke Ray.
 GRACE = timedelta(days=7)
 
 
-def verification() -> str | bool:
-    """What `requests` checks a server's certificate with."""
-    return str(settings.ca_bundle() or "") or True
-
-
 def files_of(url: str, name: str) -> list[DistributionPackage]:
     """The files that an index lists for a package."""
-    session = requests.Session()
-    session.verify = verification()
-    with PyPISimple(url, session=session) as client:
+    with PyPISimple(url, session=http.Session()) as client:
         return client.get_project_page(name, timeout=60).packages
 
 
@@ -39,7 +32,7 @@ class RayIndex:
     """Ray's page in one index, read once."""
 
     def __init__(self, url: str | None) -> None:
-        self._url = url or PYPI_SIMPLE_ENDPOINT
+        self._url = url or indexes.with_login(PYPI_SIMPLE_ENDPOINT)
 
     @cached_property
     def _wheels(self) -> dict[Version, dict[tuple[str, str], date | None]]:

@@ -30,7 +30,7 @@ def router(wanted: Wanted, mirror: str | None) -> Router:
         for name, index in wanted.indexes.items()
     ]
     default, bundle = Index(DEFAULT, with_login(mirror or PYPI_SIMPLE_ENDPOINT)), settings.ca_bundle()
-    return Router([*listed, default], wanted.fixed, str(bundle) if bundle else None)
+    return Router([*listed, default], {}, str(bundle) if bundle else None)
 
 
 def downloads(wanted: Wanted) -> dict[str, str]:

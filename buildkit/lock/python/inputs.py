@@ -1,5 +1,6 @@
 """Read what the lock of an image with Ray depends on: the matrix's keys, and the files that they name."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -13,32 +14,40 @@ from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project import locations, readers, wanted
 from buildkit.project.pyproject import PythonProject
-from buildkit.project.wanted import Wanted
-from buildkit.util import files, tomlfile
+from buildkit.util import files, tomlfile, yamlfile
 from buildkit.util.arch import MACHINE
+from buildkit.util.tomlfile import dig
+from buildkit.util.uv_config import indexes_in
 
 
-def wanted_by(root: Path, image: RayImage, app: PythonProject | None = None) -> Wanted:
-    """All that is asked for beside Ray, as the inputs of a lock record it."""
-    found = wanted.of(root, image.contents)
-    for project in (*_folders(found), *([app] if app else [])):
-        project.lend(found)
-    return found
-
-
-def _folders(found: Wanted) -> list[PythonProject]:
-    return [PythonProject(each.path.resolve()) for each in found.located if each.path and each.path.is_dir()]
-
-
-def _files_of(project: PythonProject) -> str:
-    """Hash what `PythonProject.digest` does not cover: the locks of other tools, and the settings of all."""
-    reader, tools = readers.of(project), tomlfile.dig(project.document, "tool", default={})
-    lock = tomlfile.read(reader.lock_file, tomlfile.LARGEST_LOCK) if reader.lock_file and not project.locked else {}
-    settings = [tools.get("poetry"), tools.get("pdm"), project.uv_settings, project.document.get("build-system")]
+def _hash_of(project: PythonProject) -> str:
+    """Changes when the project's dependencies may have, and not with an edit of its code or of the machine."""
+    reader = readers.of(project)
     # A folder of wheels decides what is locked, as an index does.
-    folders = [Path(index.url) for index in reader.indexes if index.flat and "://" not in index.url]
-    wheels = [sorted(path.name for path in folder.glob("*")) for folder in folders if not reader.lock_file]
-    return files.hash_value(repr([lock, settings, wheels]))
+    own = (index for index in indexes_in(project.uv_settings, project.uv_config.own[0]) if not reader.lock_file)
+    folders = [Path(index.url) for index in own if index.flat and "://" not in index.url]
+    stated = {
+        "lock": tomlfile.read(reader.lock_file, tomlfile.LARGEST_LOCK) if reader.lock_file else {},
+        "settings": project.uv_settings,
+        "wheels": [sorted(path.name for path in folder.glob("*")) for folder in folders],
+        "family": [_declared(each, is_locked=bool(project.locked)) for each in project.family],
+    }
+    return files.hash_value(json.loads(json.dumps(stated, default=str)))  # TOML has dates, and JSON has none
+
+
+def _declared(project: PythonProject, *, is_locked: bool) -> dict[str, object]:
+    """What one project's files say of its dependencies. A uv.lock also holds the version of each project."""
+    keys = ["name", "dependencies", "optional-dependencies", "requires-python", "dynamic"]
+    keys += ["version"] if is_locked else []
+    named = [project.folder / name for name in ("setup.py", "setup.cfg", "pyproject.toml")]
+    read_by_backend = [*named, *project.folder.glob("requirements*.txt")] if project.has_dynamic_dependencies else []
+    return {
+        "project": {key: dig(project.document, "project", default={}).get(key) for key in keys},
+        "tables": {key: project.document.get(key) for key in ("dependency-groups", "build-system")},
+        "tools": {name: dig(project.document, "tool", name, default={}) for name in ("uv", "poetry", "pdm")},
+        "is_package": project.is_package,
+        "files": {path.name: yamlfile.read_text(path) for path in read_by_backend if path.is_file()},
+    }
 
 
 def _link(link: str | Path, root: Path) -> str:
@@ -49,8 +58,11 @@ def _link(link: str | Path, root: Path) -> str:
 
 
 def ray_inputs(root: Path, image: RayImage, app: PythonProject | None = None) -> RayInputs:
-    """Reads the files that the matrix names. An index is known by its name alone, so that it may move."""
-    asked = wanted_by(root, image, app)
+    """Reads the files that the matrix names. An index is known by its name alone, so that it may move.
+
+    The machine's own settings are no input, since one lock serves every machine.
+    """
+    asked = wanted.of(root, image.contents)
     inputs: RayInputs = {
         "ray": image.version,
         "python": image.python,
@@ -61,7 +73,6 @@ def ray_inputs(root: Path, image: RayImage, app: PythonProject | None = None) ->
         "resolve_as_of": image.resolve_as_of.isoformat() if image.resolve_as_of else None,
         "wheels": {arch: _wheel(root, image, arch) for arch in image.architectures if image.wheels},
     }
-    # A key that says nothing is left out, so that older locks stay current.
     if asked.constraints:
         inputs["constraints"] = sorted(set(asked.constraints))
     if asked.indexes:
@@ -72,9 +83,9 @@ def ray_inputs(root: Path, image: RayImage, app: PythonProject | None = None) ->
         inputs["prefer_binary"] = True
     if image.contents.compile:
         inputs["compile"] = sorted(image.contents.compile)
-    if projects := (*_folders(asked), *([app] if app else [])):
-        inputs["project"] = {os.path.relpath(each.folder, root.resolve()): each.digest() for each in projects}
-        inputs["project_files"] = {os.path.relpath(each.folder, root.resolve()): _files_of(each) for each in projects}
+    folders = [PythonProject(each.path.resolve()) for each in asked.located if each.path and each.path.is_dir()]
+    if projects := (*folders, *([app] if app else [])):
+        inputs["project"] = {os.path.relpath(each.folder, root.resolve()): _hash_of(each) for each in projects}
     if app and (app.extras or app.groups):
         inputs["project_selection"] = {"extras": list(app.extras), "groups": list(app.groups)}
     if image.contents.models:

@@ -13,14 +13,15 @@ from buildkit.errors import BadInput
 from buildkit.lock.python import index as python_index
 from buildkit.lock.python import indexes, sources
 from buildkit.lock.python.indexes import Source
+from buildkit.lock.python.solution import Choice
+from buildkit.lock.python.uv_settings import UvSettings
 from buildkit.lock.python.wheels import Resolver, Unsolvable
 from buildkit.project import locations
 from buildkit.project.locations import Location
 from buildkit.project.readers.locked import Locked
 from buildkit.project.readers.protocol import Reader
-from buildkit.project.uv import Choice
-from buildkit.project.uv_settings import UvSettings
 from buildkit.project.wanted import Wanted
+from buildkit.util import http
 from buildkit.util.arch import MACHINE
 
 
@@ -146,7 +147,7 @@ def _has_files(source: Source, package: Locked) -> bool:
     source.require_login(package.name)
     try:
         if source.flat:
-            page = requests.get(source.url, timeout=60, verify=python_index.verification()).text
+            page = http.Session().get(source.url, timeout=60).text
             return any(name in page for name in package.files)
         offered: Mapping[str, str | None] = {
             file.filename: file.digests.get("sha256") for file in python_index.files_of(source.url, package.name)

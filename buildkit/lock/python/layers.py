@@ -8,9 +8,8 @@ from buildkit.lock import entries, files
 from buildkit.lock.entries import Entry
 from buildkit.lock.python import indexes
 from buildkit.lock.python.sdists import Sdists
-from buildkit.lock.python.wheels import Solution, by_package
+from buildkit.lock.python.solution import Choice, Solution, by_package
 from buildkit.matrix.plan.images import RayImage
-from buildkit.project.uv import Choice
 from buildkit.project.wanted import Wanted
 from buildkit.util.arch import MACHINE
 

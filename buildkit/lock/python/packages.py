@@ -17,7 +17,8 @@ from buildkit.lock.python import advice, conflicts, indexes, layers, sources
 from buildkit.lock.python.projects import Projects
 from buildkit.lock.python.router import DEFAULT
 from buildkit.lock.python.sdists import NeedsCompiler, Sdists
-from buildkit.lock.python.wheels import Resolver, Solution, Unsolvable, by_package
+from buildkit.lock.python.solution import Solution, by_package
+from buildkit.lock.python.wheels import Resolver, Unsolvable
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project import locations, wanted
@@ -96,7 +97,7 @@ class Packages:
     def _solve_ray(self, resolver: Resolver, as_of: date | None) -> Solution:
         """These are public names, so an index that no package is tied to is not asked for them."""
         resolver = replace(resolver, constraints=[each.allowed for each in self._known])
-        with resolver.router.passing_over_untied() if resolver.router else nullcontext():
+        with resolver.router.only_tied_indexes() if resolver.router else nullcontext():
             prefer = self._old_pins([files.DEPENDENCIES])
             if self._moves.wheels:  # with no date limit, nothing else would hold these where they are
                 prefer = self._held_back(resolver, prefer)

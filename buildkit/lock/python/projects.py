@@ -11,7 +11,9 @@ from packaging.utils import canonicalize_name
 from buildkit.errors import BadInput, first_few
 from buildkit.lock.python import installed, sources
 from buildkit.lock.python.sdists import Sdists
-from buildkit.lock.python.wheels import ALL, Resolver, Solution
+from buildkit.lock.python.solution import Choice, Solution
+from buildkit.lock.python.uv_settings import UvSettings
+from buildkit.lock.python.wheels import ALL, Resolver
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project import dependency_groups, readers
 from buildkit.project.pyproject import PythonProject
@@ -19,8 +21,6 @@ from buildkit.project.readers import pylock
 from buildkit.project.readers.locked import Environment, Locked, applies
 from buildkit.project.readers.protocol import Reader
 from buildkit.project.readers.tools import Tools
-from buildkit.project.uv import Choice
-from buildkit.project.uv_settings import UvSettings
 from buildkit.project.wanted import Wanted
 from buildkit.util import versions
 from buildkit.util.arch import MACHINE, marker_environment

@@ -18,7 +18,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 from urllib.request import Request, urlopen
@@ -69,16 +68,16 @@ class Router:
         self.refusals: dict[str, int] = {}
         """The status with which each index refused to say whether it has a package."""
         self._cafile = cafile
-        self._is_passing_over = False
+        self._asks_only_tied = False
 
     @contextmanager
-    def passing_over_untied(self) -> Iterator[None]:
+    def only_tied_indexes(self) -> Iterator[None]:
         """Meanwhile, whatever is not tied to an index comes from the default one."""
-        self._is_passing_over = True
+        self._asks_only_tied = True
         try:
             yield
         finally:
-            self._is_passing_over = False
+            self._asks_only_tied = False
 
     def tied(self, package: str) -> Index | None:
         """The index that alone may serve a package."""
@@ -89,7 +88,7 @@ class Router:
         """Where a package comes from. None if an index does not answer: the next one must not get its turn then."""
         if index := self.tied(package):
             return index if self._has(index, package) is not None else None
-        if self._is_passing_over:
+        if self._asks_only_tied:
             return self.indexes[DEFAULT]
         if package not in self.fixed:
             for index in self.indexes.values():
@@ -109,19 +108,15 @@ class Router:
         self.refusals[index.name] = status
         return None
 
-    def logins(self) -> str:
-        """Return tables for a uv.toml. uv asks an explicit index for nothing, but it learns the login."""
-        return "".join(
-            f'[[index]]\nname = "known-{number}"\nurl = {json.dumps(index.url)}\nexplicit = true\n'
-            for number, index in enumerate(self.indexes.values())
-        )
+    def tables(self) -> list[dict[str, object]]:
+        """Return [[index]] tables for a uv.toml. uv asks an explicit index for nothing, but it learns the login."""
+        urls = (index.url for index in self.indexes.values())
+        return [{"name": f"known-{number}", "url": url, "explicit": True} for number, url in enumerate(urls)]
 
-    @contextmanager
-    def serving(self, folder: Path) -> Iterator[list[str]]:
-        """Yields uv's options for this router. Their file in `folder` holds the logins."""
-        (folder / "uv.toml").write_text(self.logins(), "utf-8")
-        with self.listening() as option:
-            yield [f"--config-file={folder / 'uv.toml'}", option]
+    def logins(self) -> str:
+        """Return those tables as text, for the builder, which has no library that writes TOML."""
+        lines = ([f"{key} = {json.dumps(value)}\n" for key, value in table.items()] for table in self.tables())
+        return "".join("[[index]]\n" + "".join(own) for own in lines)
 
     @contextmanager
     def listening(self) -> Iterator[str]:

@@ -9,25 +9,21 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+import tomli_w
 from packaging.version import Version
 
 from buildkit.errors import BadInput, NotReady
-from buildkit.lock import entries
-from buildkit.lock.entries import Entry
 from buildkit.lock.python import indexes
 from buildkit.lock.python.indexes import Source
 from buildkit.lock.python.router import DEFAULT, Index, Router
+from buildkit.lock.python.solution import Choice, Solution, by_package, read_pylock
 from buildkit.project import locations, uv
-from buildkit.project.uv import Choice
-from buildkit.util import processes, tomlfile
+from buildkit.util import processes
 from buildkit.util.arch import MACHINE, manylinux
 
 _ROUNDS = 20
 _CHANGING_PINS = ("override-dependencies", "constraint-dependencies", "exclude-dependencies")
 ALL = ":all:"
-
-Solution = dict[str, dict[str, Choice]]
-"""Architecture -> package -> what it gets."""
 
 
 class Unsolvable(BadInput):
@@ -48,15 +44,6 @@ class Unbuildable(BadInput):
 
 
 @dataclass(frozen=True)
-class Pin:
-    """One package's version and files."""
-
-    version: str
-    hashes: Mapping[str, Sequence[str]]
-    """By architecture; one that does not need the package is absent."""
-
-
-@dataclass(frozen=True)
 class Resolver:
     """Resolves for one Python and glibc."""
 
@@ -71,7 +58,6 @@ class Resolver:
     """What runs an sdist's build backend on this machine."""
     only_binary: Collection[str] = (ALL,)
     constraints: Sequence[str] = ()
-    overrides: Sequence[str] = ()
     projects: Sequence[Path] = ()
     """pyproject.toml files whose dependencies are wanted too."""
     undated: Collection[str] = ()
@@ -97,22 +83,10 @@ class Resolver:
         self, arguments: Sequence[str], folder: Path, variables: Mapping[str, str], timeout: float = 3600
     ) -> processes.Finished:
         """Run uv with these sources and settings, in a private folder."""
-        tables = [f"[[index]]\n{tomlfile.text_of(table)}" for _, table in self.direct if table]
-        logins = self.router.logins() if self.router else ""
-        (folder / "uv.toml").write_text("".join([tomlfile.text_of(self.settings), *tables, logins]), "utf-8")
+        tables = [*(table for _, table in self.direct if table), *(self.router.tables() if self.router else ())]
+        (folder / "uv.toml").write_text(tomli_w.dumps({**self.settings, "index": tables}), "utf-8")
         command = [*arguments, "--config-file=uv.toml", *self.options]
         return uv.run(command, folder, {**self.environment, **variables}, timeout=timeout)
-
-    def resolve(
-        self, wanted: Mapping[str, Sequence[str]], prefer: Mapping[str, str], as_of: date | None
-    ) -> dict[str, Pin]:
-        """As `solve`, by package, for requirements that give all architectures the same versions."""
-        solution = self.solve(wanted, dict.fromkeys(wanted, prefer), as_of)
-        pins = {}
-        for name, choices in by_package(solution).items():
-            version = next(iter(choices.values())).version
-            pins[name] = Pin(version, {arch: choice.hashes for arch, choice in choices.items()})
-        return pins
 
     def solve(
         self, wanted: Mapping[str, Sequence[str]], prefer: Mapping[str, Mapping[str, str]], as_of: date | None
@@ -152,7 +126,6 @@ class Resolver:
         texts = {
             "wanted.in": lines,
             "limits.in": [*self.constraints, *(f"{name}<={version}" for name, version in ceilings.items())],
-            "overrides.in": self.overrides,
             # uv keeps the versions that its output file already holds, where it can.
             "pins.txt": [f"{name}=={version}" for name, version in prefer.items() if version],
         }
@@ -160,7 +133,7 @@ class Resolver:
             folder = Path(scratch)
             for name, listed in texts.items():
                 (folder / name).write_text("\n".join(listed), "utf-8")
-            limits = ["--constraints=limits.in", "--overrides=overrides.in", *self._date_limit(as_of)]
+            limits = ["--constraints=limits.in", *self._date_limit(as_of)]
             limits += [f"--no-binary={name}" for name in self.no_binary]
             limits += [f"--upgrade-package={name}" for name in self.upgraded]
             if self.router and (fixed := self.fixed.get(arch)):
@@ -215,9 +188,7 @@ class Resolver:
         options = ["--no-deps", *(f"--no-binary={name}" for name in self.no_binary), "--output-file=pylock.toml"]
         replace(self, settings=plain)._uv(arch, folder, "exact.in", *options)
         mirror = self.environment.get("UV_DEFAULT_INDEX")
-        return uv.read_pylock(
-            folder / "pylock.toml", router or (Router([Index(DEFAULT, mirror)], {}) if mirror else None)
-        )
+        return read_pylock(folder / "pylock.toml", router or (Router([Index(DEFAULT, mirror)], {}) if mirror else None))
 
     def _date_limit(self, as_of: date | None) -> list[str]:
         """Ray itself is exempt, and so is what comes from another index, which may keep no dates."""
@@ -258,12 +229,6 @@ class Resolver:
         raise NotReady(f"{target}: uv failed.\n{said}", "Check the network and indexes.python.")
 
 
-def by_package(solution: Solution) -> dict[str, dict[str, Choice]]:
-    """Package -> architecture -> what it gets."""
-    names = sorted({name for packages in solution.values() for name in packages})
-    return {name: {arch: own[name] for arch, own in solution.items() if name in own} for name in names}
-
-
 def _lowest(solution: Solution) -> dict[str, str]:
     """The lower version of each package that differs. PyTorch's 2.8.0+cpu and 2.8.0 are one release."""
     found = {}
@@ -272,12 +237,3 @@ def _lowest(solution: Solution) -> dict[str, str]:
         if len(releases) > 1:
             found[name] = str(min(releases))
     return found
-
-
-def requirements(pins: Mapping[str, Pin], architectures: Sequence[str]) -> str:
-    """Pins in pip's own format."""
-    found = []
-    for name, pin in pins.items():
-        machine = MACHINE[next(iter(pin.hashes))] if len(pin.hashes) < len(architectures) else ""
-        found.append(Entry(name, pin.version, machine, sorted({each for own in pin.hashes.values() for each in own})))
-    return entries.listing(found)

@@ -1,15 +1,14 @@
 """A project of Poetry 1 or 2. Poetry's own export says what its poetry.lock installs."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from shutil import which
 from typing import Any
 
 from packaging.requirements import Requirement
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput
@@ -24,44 +23,29 @@ from buildkit.util.uv_config import NamedIndex
 
 _VARIABLES = {"POETRY_VIRTUALENVS_CREATE": "false", "POETRY_NO_INTERACTION": "1"}
 _REMOVED_PRIORITIES = ("default", "secondary")
+_KEYS = ("version", "python", "platform", "markers", "extras")
+"""The keys of a dependency that say nothing of where it is."""
 
 
-def specifiers(constraint: str) -> list[str]:
-    """Translate one of Poetry's constraints that has no `||`. For example, ^2.8 is >=2.8 and <3."""
-    found = []
-    for operator, version in re.findall(r"([\^~<>=!]*)\s*(\d[\w.*+!-]*)", constraint):
-        if operator not in ("^", "~"):
-            found.append(f"{'==' if operator in ('', '=') else operator}{version}")
-            continue
-        numbers = [int(part) for part in re.split(r"[^\d.]", version)[0].strip(".").split(".")]
-        first_not_zero = next((place for place, number in enumerate(numbers) if number), len(numbers) - 1)
-        place = first_not_zero if operator == "^" else min(1, len(numbers) - 1)
-        found += [f">={version}", "<" + ".".join(map(str, [*numbers[:place], numbers[place] + 1]))]
-    return found
+def requirement_of(name: str, table: Mapping[str, Any]) -> Requirement:
+    """Translate one of Poetry's dependencies. Raises ValueError."""
+    from poetry.core.factory import Factory  # slow to import
 
-
-def _python_marker(constraint: str) -> str:
-    alternatives = []
-    for alternative in constraint.split("||"):
-        bounds = (re.split(r"(?=\d)", each, maxsplit=1) for each in specifiers(alternative))
-        tests = (f'python{"_full" * (version.count(".") > 1)}_version {sign} "{version}"' for sign, version in bounds)
-        alternatives.append(" and ".join(tests))
-    return " or ".join(alternatives)
+    stated = {"version": "*"} | {key: table[key] for key in _KEYS if key in table}
+    if "|" in stated["version"]:  # a requirement cannot hold alternatives
+        stated["version"] = "*"
+    return Requirement(Factory.create_dependency(name, stated).to_pep_508())
 
 
 def _requirements(table: Mapping[str, Any], *, optional: bool = False) -> list[Requirement]:
-    """Read a table of dependencies, of pyproject.toml or of the lock."""
-    lines = []
+    """Read a table of dependencies, of pyproject.toml or of the lock. Poetry will name one that cannot be read."""
+    found = []
     for name, value in table.items():
         for each in tables(value) or [{"version": value}]:
             if name != "python" and bool(each.get("optional")) == optional:
-                version, platform = str(each.get("version", "")), each.get("platform")
-                markers = [each.get("markers"), _python_marker(str(each.get("python", "")))]
-                markers += [f'sys_platform == "{platform}"'] if platform else []
-                marker = " and ".join(f"({marker})" for marker in markers if marker)
-                bounds = "" if "|" in version else ",".join(specifiers(version))
-                lines.append(f"{name}[{','.join(texts(each.get('extras')))}]{bounds}" + (marker and f"; {marker}"))
-    return locked.requirements_in(lines)
+                with suppress(ValueError, TypeError, AttributeError):
+                    found.append(requirement_of(name, each))
+    return found
 
 
 class PoetryReader(Reader):
@@ -98,8 +82,10 @@ class PoetryReader(Reader):
         return str(self._setting("dependencies", "python", default="")) or super().requires_python
 
     def allows_python(self, python: str) -> bool:
-        ranges = [SpecifierSet(",".join(specifiers(each))) for each in self.requires_python.split("||")]
-        return any(each in allowed for allowed in ranges for each in (python, f"{python}.0", f"{python}.99"))
+        from poetry.core.constraints.version import Version, parse_constraint  # slow to import
+
+        allowed = parse_constraint(self.requires_python or "*")
+        return any(allowed.allows(Version.parse(each)) for each in (python, f"{python}.99"))
 
     @property
     def is_package(self) -> bool:
@@ -220,6 +206,7 @@ class PoetryReader(Reader):
         program = ["poetry"]
         if not self._is_installed_for(arguments[0], tools):
             required = self._setting("requires-poetry", default="") or ("^1.8" if self._needs_poetry_1 else "^2")
-            program = tools.fetched("poetry", f"poetry{','.join(specifiers(required))}", "poetry-plugin-export")
+            poetry = requirement_of("poetry", {"version": required})
+            program = tools.fetched("poetry", str(poetry), "poetry-plugin-export")
         path = {"PATH": f"{Path(tools.interpreter).parent}{os.pathsep}{os.environ.get('PATH', '')}"}
         return tools.run([*program, *arguments], self.project.folder, _VARIABLES | path)

@@ -9,7 +9,6 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT
 from buildkit.errors import BadInput
 from buildkit.project import readers
 from buildkit.project.pyproject import PythonProject
-from buildkit.project.readers.poetry import specifiers
 from buildkit.project.readers.tools import Tools
 from tests.support.packages import Index, put, wheel
 from tests.support.projects import PYTHON, entries_of, lock_packages, public_files, pyproject, uv
@@ -134,20 +133,3 @@ def test_a_lock_is_checked_by_the_uv_that_the_project_requires(tmp_path, mirror)
     put(tmp_path, {"pyproject.toml": pyproject(["ray"], {"required-version": "==0.9.5"})})
     uv(tmp_path, "lock", "--no-config", env={"UV_DEFAULT_INDEX": mirror.url})
     assert lock_packages(tmp_path).pins()["ray"] == "2.60.0"
-
-
-@pytest.mark.parametrize(
-    ("constraint", "expected"),
-    [
-        ("^2.8.0", ">=2.8.0 <3"),
-        ("^0.12", ">=0.12 <0.13"),
-        ("~3.11", ">=3.11 <3.12"),
-        ("~3", ">=3 <4"),
-        ("2.54.0", "==2.54.0"),
-        (">=3.9, <3.11", ">=3.9 <3.11"),
-        ("~=2.52", "~=2.52"),
-        ("*", ""),
-    ],
-)
-def test_poetrys_constraints(constraint, expected):
-    assert specifiers(constraint) == expected.split()

@@ -10,7 +10,7 @@ from buildkit.lock import cuda, files, moves
 from buildkit.lock.base import Bases
 from buildkit.lock.files import Lock
 from buildkit.lock.python import advice
-from buildkit.project.uv import Choice
+from buildkit.lock.python.solution import Choice
 from buildkit.recipes.ray import gpu
 from buildkit.state.store import Store
 from buildkit.util.progress import Progress

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from importlib.metadata import distributions
 
 import pytest
+import tomli_w
 
 from buildkit.errors import BadInput
 from buildkit.lock.python import indexes, sources
 from buildkit.project import locations
-from buildkit.util import tomlfile
 from buildkit.util.arch import MACHINE
 from tests.support.packages import Index, put, wheel
 from tests.support.projects import entries_of, lock_packages, plan, pyproject, sdist_that_runs, uv
@@ -190,7 +190,7 @@ def compare(folder, servers, features, chance):
     for feature in features:
         feature(case, chance)
     if case.uv_toml:
-        put(folder, {"uv.toml": tomlfile.text_of(case.uv_toml)})
+        put(folder, {"uv.toml": tomli_w.dumps(case.uv_toml)})
         del case.uv["index"]
     put(folder, {"pyproject.toml": pyproject(case.dependencies, case.uv, case.extras, case.groups), **case.tree})
     uv(folder, "lock")

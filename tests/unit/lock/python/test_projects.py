@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+from packaging.requirements import Requirement
 
 from buildkit import lock as locking
 from buildkit.errors import BadInput, NotReady
@@ -11,6 +12,7 @@ from buildkit.kuberay import known_problems
 from buildkit.lock import files
 from buildkit.lock.python import indexes, sources
 from buildkit.lock.python.index import RayIndex
+from buildkit.project.readers.poetry import requirement_of
 from buildkit.util import processes
 from tests.support.git import commit
 from tests.support.packages import Index, put, wheel
@@ -228,6 +230,46 @@ def test_a_lock_follows_the_projects_lock(tmp_path):
     assert drift(new) is None
     put(tmp_path, {"pdm.lock": '[[package]]\nname = "click"\nversion = "8.0"\n'})
     assert drift(new).startswith("was locked with another 'project")
+
+
+def test_the_inputs_follow_what_states_the_dependencies_and_nothing_else(tmp_path, monkeypatch):
+    def inputs(tree):
+        project, image = plan(put(tmp_path, tree))
+        return project.kind(image).lock_inputs(project, image)
+
+    def document(*keys):
+        return '[project]\nname = "demo"\nversion = "1"\ndependencies = ["ray==2.61.0"]\n[tool.uv]\n' + "\n".join(keys)
+
+    one, other = "exclude-newer = 2026-01-01", 'resolution = "lowest"'
+    first = inputs({"pyproject.toml": document(one, other)})
+    monkeypatch.setenv("UV_INDEX", "https://team.example/simple")
+    assert inputs({"pyproject.toml": document(other, "# a comment", one), "main.py": ""}) == first
+    assert inputs({"pdm.lock": '[[package]]\nname = "click"\nversion = "8.0"\n'}) != first
+    (tmp_path / "pdm.lock").unlink()
+    assert inputs({"pyproject.toml": document(one)}) != first
+
+
+def test_architectures_step_down_together(tmp_path, public):
+    public.files |= wheel("lib", "1", machine="x86_64") | wheel("lib", "1", machine="aarch64")
+    public.files |= wheel("lib", "2", machine="x86_64") | wheel("lone", "1", machine="x86_64")
+    put(tmp_path, {"requirements.txt": "ray==2.61.0\nlib\nlone; platform_machine == 'x86_64'"})
+    lock = lock_packages(tmp_path, version="1")
+    assert (entries_of(lock)["lib"].version, len(entries_of(lock)["lib"].hashes)) == ("1", 2)
+    assert (entries_of(lock)["lone"].machine, "lone" in entries_of(lock, "arm64")) == ("x86_64", False)
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ({"version": "^2.8.0"}, "ray>=2.8.0,<3"),
+        ({"version": "~2.52", "extras": ["serve"]}, "ray[serve]>=2.52,<2.53"),
+        ({"version": "2.54.0", "platform": "linux"}, "ray==2.54.0; sys_platform == 'linux'"),
+        ({"version": "^1 || ^2", "python": ">=3.11"}, "ray; python_version >= '3.11'"),
+        ({"path": "../absent"}, "ray"),
+    ],
+)
+def test_poetrys_dependencies_become_requirements(stated, expected):
+    assert requirement_of("ray", stated) == Requirement(expected)
 
 
 @pytest.mark.parametrize("way", ["named variable", "project", "matrix", "netrc", "keyring"])

@@ -1,17 +1,18 @@
-"""The HTTP session of a registry: which CAs it trusts, and where a login may go."""
+"""The HTTP session of every client on this machine: which CAs it trusts, and where a login may go."""
 
 import ssl
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote_to_bytes, urlsplit
 
 import requests
 from requests.adapters import HTTPAdapter
+from requests.auth import HTTPBasicAuth
 
 from buildkit import __version__
 from buildkit.errors import NotReady
-from buildkit.registry import credentials
 from buildkit.util import settings, trust
 
 
@@ -21,6 +22,15 @@ def origin(url: str) -> tuple[str, str | None, int]:
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """Yield an error and those behind it. requests and urllib3 wrap the system's own error several times."""
+    found = [error]
+    for each in found:
+        yield each
+        behind = (each.__cause__, each.__context__, *each.args)
+        found += [other for other in behind if isinstance(other, BaseException) and other not in found]
+
+
 @cache
 def _context(content: bytes) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -28,45 +38,50 @@ def _context(content: bytes) -> ssl.SSLContext:
     return context
 
 
-def _trusted_for(host: str) -> ssl.SSLContext:
-    """A registry's token server and storage are often public hosts, so its own CA never stands alone."""
-    folders = (credentials.config_folder(), Path("/etc/docker"))
-    own = [path for folder in folders if (path := folder / "certs.d" / host / "ca.crt").is_file()]
+def _trusting(further: Sequence[Path]) -> ssl.SSLContext:
+    """A private server often points to public hosts, so its own CA never stands alone."""
     general = settings.own_ca_bundle() or Path(requests.utils.DEFAULT_CA_BUNDLE_PATH)
     try:
-        return _context(b"\n".join(trust.certificates(trust.with_system_roots(general, *own))))
+        return _context(b"\n".join(trust.certificates(trust.with_system_roots(general, *further))))
     except (OSError, ValueError) as error:
-        names = " or ".join(map(str, (general, *own)))
+        names = " or ".join(map(str, (general, *further)))
         raise NotReady(f"{names} cannot be used: {error}", "Replace it with your CA's certificate, as PEM.") from None
 
 
 class _Adapter(HTTPAdapter):
     """Shares one TLS context. By itself, requests parses the whole CA bundle for each connection."""
 
-    def __init__(self, host: str) -> None:
+    def __init__(self, certificates: Sequence[Path]) -> None:
         super().__init__()
-        self._host = host
+        self._certificates = certificates
         self._context: ssl.SSLContext | None = None
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         where, _ = super().build_connection_pool_key_attributes(request, True, cert)
-        self._context = self._context or _trusted_for(self._host)
+        self._context = self._context or _trusting(self._certificates)
         return where, {"ssl_context": self._context, "cert_reqs": "CERT_REQUIRED"}
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
         """The context verifies."""
 
 
-class Session(requests.Session):
-    """For one registry, and the hosts that it points to."""
+def _login_in_url(request: Any) -> Any:
+    """Send the login that a URL holds. Left to itself, requests would prefer one from ~/.netrc."""
+    parts = urlsplit(request.url)
+    login = [unquote_to_bytes(each or "") for each in (parts.username, parts.password)]
+    return HTTPBasicAuth(*login)(request) if any(login) else request
 
-    def __init__(self, host: str) -> None:
+
+class Session(requests.Session):
+    """It sends only the login that its caller gives. `certificates` are CAs beside the user's and the system's."""
+
+    def __init__(self, certificates: Sequence[Path] = ()) -> None:
         super().__init__()
         self.headers["User-Agent"] = f"ray-buildkit/{__version__}"
-        self.auth = lambda request: request  # keeps requests away from ~/.netrc
-        self.mount("https://", _Adapter(host))
+        self.auth = _login_in_url
+        self.mount("https://", _Adapter(certificates))
 
     def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
-        """Drop our header when a redirect leaves the registry, and never add one from ~/.netrc."""
+        """Drop the login when a redirect leaves its server, and never add one from ~/.netrc."""
         if origin(prepared_request.url) != origin(response.request.url):
             prepared_request.headers.pop("Authorization", None)

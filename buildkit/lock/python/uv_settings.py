@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import tomli_w
 from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput
-from buildkit.lock.python.wheels import Solution, by_package
+from buildkit.lock.python.solution import Choice, Solution, by_package
 from buildkit.project.readers.locked import requirements_in
 from buildkit.project.readers.protocol import Reader
-from buildkit.project.uv import Choice
-from buildkit.util import tomlfile
 from buildkit.util.arch import MACHINE
 from buildkit.util.tomlfile import dig, tables, texts
 
@@ -133,7 +132,7 @@ class UvSettings:
                 needed.append(other := canonicalize_name(re.split(r"[^\w.-]", line)[0]))
                 lines += _pins(packages, [other]) if dig(each, "match-runtime", default=False) else [line]
             settings["extra-build-dependencies"] = {name: lines}
-        if "://" in (text := tomlfile.text_of(settings)):
+        if "://" in (text := tomli_w.dumps(settings)):
             cause = f"uv's build settings for {name} hold a URL, and a lock holds none."
             raise BadInput(cause, "Ask for the build's requirements by name, from one of the project's indexes.")
         build: dict[str, Any] = {"settings": text} if settings else {}
