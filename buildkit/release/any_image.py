@@ -43,8 +43,8 @@ def audit_image(
         }
         return replace(source, expected=given.model_copy(update=changes))
 
-    sources = built_as(project, reference)
-    sources = sources or lookup.in_registry(reference, lookup.expectations(project), Registries())
+    registries = project.registries if project else Registries()
+    sources = built_as(project, reference) or lookup.in_registry(reference, lookup.expectations(project), registries)
     _, results = audit.examine(list(map(with_options, sources)), audit.choose(sources, arch))
     return results
 
@@ -59,7 +59,7 @@ def smoke_image(
     allow_foreign: tuple[str, ...] = (),
     progress: Progress | None = None,
 ) -> list[Result]:
-    """Test an image from a registry or the local engine. A project lends its own checks, base and mirrors."""
+    """Test an image from a registry or the local engine. A project adds its own checks, base and mirrors."""
     settings.export_ca_bundle()
     engine = Engine()
     matrix, logs = (project.matrix, project.logs) if project else (Matrix(), Path(".ray-buildkit/logs").absolute())

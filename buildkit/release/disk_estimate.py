@@ -12,7 +12,7 @@ from buildkit.images.layered import LARGE_AT_ONCE
 from buildkit.images.reuse import LayerFinder
 from buildkit.matrix.plan.images import Target
 from buildkit.recipes.protocol import LayerSpec
-from buildkit.release.pipeline import Pipeline
+from buildkit.state.current import Builds
 
 
 @dataclass(frozen=True)
@@ -57,41 +57,46 @@ def need_of(work: Collection[Work]) -> Need:
     return Need(stored, kept + max(while_building, while_testing))
 
 
-def _planned(pipeline: Pipeline, target: Target) -> list[PlannedLayer]:
-    inputs, matrix = pipeline.inputs(target.image), pipeline.project.matrix
-    if inputs.recipe.customised:  # such a Dockerfile is built whole, and only our own can be read by stage
-        return []
-    return plan_layers(inputs, target.arch, matrix.compression, "oci" if pipeline.engine.exports_oci else "docker")
+@dataclass(frozen=True)
+class Estimator:
+    """Plans the layers of one run's targets, as its builder would."""
 
+    builds: Builds
+    exports_oci: bool
+    reuses_layers: bool
 
-def _work(pipeline: Pipeline, target: Target, *, is_run: bool) -> Iterator[tuple[str, Work]]:
-    store, options = pipeline.project.store, pipeline.options
-    for each in _planned(pipeline, target):
-        known = reuse.remembered(store, each.fingerprint) if each.fingerprint else None
-        if known and not (options.force or options.no_cache):
-            if store.path(known.blob.digest).exists():
-                continue
-            is_built = not store.is_referenced(known.blob)
-        else:
-            is_built = True
-        work = Work(each.layer, each.layer.sizes.get(target.arch, 0), is_built, is_run)
-        yield each.fingerprint or f"{target.id} {each.name}", work
+    def _planned(self, target: Target) -> list[PlannedLayer]:
+        inputs, matrix = self.builds.inputs(target.image), self.builds.project.matrix
+        if inputs.recipe.customised:  # such a Dockerfile is built whole, and only our own can be read by stage
+            return []
+        return plan_layers(inputs, target.arch, matrix.compression, "oci" if self.exports_oci else "docker")
 
+    def _work(self, target: Target, *, is_run: bool) -> Iterator[tuple[str, Work]]:
+        store = self.builds.project.store
+        for each in self._planned(target):
+            known = reuse.remembered(store, each.fingerprint) if each.fingerprint else None
+            if known and self.reuses_layers:
+                if store.path(known.blob.digest).exists():
+                    continue
+                is_built = not store.is_referenced(known.blob)
+            else:
+                is_built = True
+            work = Work(each.layer, each.layer.sizes.get(target.arch, 0), is_built, is_run)
+            yield each.fingerprint or f"{target.id} {each.name}", work
 
-def estimate(pipeline: Pipeline, to_build: Sequence[Target], to_run: Sequence[Target]) -> Need:
-    """A layer that several targets share is counted once."""
-    running = {target.id for target in to_run}
-    work: dict[str, Work] = {}
-    for target in sorted(to_build, key=lambda target: target.id in running):
-        work.update(_work(pipeline, target, is_run=target.id in running))
-    return need_of(work.values())
+    def estimate(self, to_build: Sequence[Target], to_run: Sequence[Target]) -> Need:
+        """A layer that several targets share is counted once."""
+        running = {target.id for target in to_run}
+        work: dict[str, Work] = {}
+        for target in sorted(to_build, key=lambda target: target.id in running):
+            work.update(self._work(target, is_run=target.id in running))
+        return need_of(work.values())
 
-
-def find_in_registry(pipeline: Pipeline, to_build: Sequence[Target]) -> None:
-    """Look now for the layers that the build would reuse, so that the next estimate knows of them."""
-    for target in to_build:
-        fingerprints = [each.fingerprint for each in _planned(pipeline, target) if each.fingerprint]
-        LayerFinder(pipeline.project, target.image, in_registry=True, download=False).find(fingerprints)
+    def find_in_registry(self, to_build: Sequence[Target]) -> None:
+        """Look now for the layers that the build would reuse, so that the next estimate knows of them."""
+        for target in to_build:
+            fingerprints = [each.fingerprint for each in self._planned(target) if each.fingerprint]
+            LayerFinder(self.builds.project, target.image, in_registry=True, download=False).find(fingerprints)
 
 
 def shortage(need: Need, store: Path, engine: Path) -> str | None:

@@ -22,13 +22,11 @@ from buildkit.results import Check, Result, Verdict, cannot_tell, check, failed,
 from buildkit.runtime.emulator import INSTALL_QEMU
 from buildkit.util import processes
 from buildkit.util.arch import ARCHITECTURES, MACHINE
+from buildkit.util.progress import Progress
 
 T = TypeVar("T")
 
-
 _BINFMT = Path("/proc/sys/fs/binfmt_misc")
-
-
 _LEAST_GB, _COMFORTABLE_GB = 3, 15
 
 
@@ -100,24 +98,27 @@ def work_folders(engine: Engine, root: Path, has_engine: bool) -> list[Path]:
     return [root, *([Path(engine.info.root)] if has_engine else [])]
 
 
-def _require_memory(pipeline: Pipeline, *, starts_ray: bool) -> None:
+def _require_memory(engine: Engine, progress: Progress, *, starts_ray: bool) -> None:
     """Builds and an operator's tests may fit into less than Ray needs."""
-    result = examine(memory, pipeline.engine)
+    result = examine(memory, engine)
     if result.status == "failed" and starts_ray:
         raise NotReady(f"memory: {result.detail}.", result.remedy)
     if result.remedy:
-        pipeline.project.progress.warn(f"memory: {result.detail}. {result.remedy}")
+        progress.warn(f"memory: {result.detail}. {result.remedy}")
 
 
 def _require_room(pipeline: Pipeline, to_build: Sequence[Target], to_run: Sequence[Target], *, pushes: bool) -> None:
     """Refuse a run whose layers will not fit, as far as the sizes in the locks tell."""
     project = pipeline.project
+    if not to_build:
+        return
     folders = (project.state if project.state.is_dir() else project.root, Path(pipeline.engine.info.root))
-    need = disk_estimate.estimate(pipeline, to_build, to_run)
-    may_reuse = pushes and not (pipeline.options.force or pipeline.options.no_cache)
-    if may_reuse and (need.gigabytes >= _LEAST_GB or disk_estimate.shortage(need, *folders)):
-        disk_estimate.find_in_registry(pipeline, to_build)
-        need = disk_estimate.estimate(pipeline, to_build, to_run)
+    reuses_layers = not (pipeline.options.force or pipeline.options.no_cache)
+    estimator = disk_estimate.Estimator(pipeline.builds, pipeline.engine.exports_oci, reuses_layers)
+    need = estimator.estimate(to_build, to_run)
+    if pushes and reuses_layers and (need.gigabytes >= _LEAST_GB or disk_estimate.shortage(need, *folders)):
+        estimator.find_in_registry(to_build)
+        need = estimator.estimate(to_build, to_run)
     if shortage := disk_estimate.shortage(need, *folders):
         raise NotReady(
             f"disk: {shortage}.",
@@ -140,7 +141,7 @@ def require(pipeline: Pipeline, to_build: Sequence[Target], to_test: Sequence[Ta
     results = [*(examine(each, engine) for each in checks), examine(disk, work_folders(engine, project.root, True))]
     for result in failures(results):
         raise NotReady(f"{result.check}: {result.detail}", result.remedy)
-    _require_memory(pipeline, starts_ray=starts_ray)
+    _require_memory(engine, project.progress, starts_ray=starts_ray)
     pipeline.require_bases(to_build)
     _require_room(pipeline, to_build, to_run, pushes=pushes)
     if not pushes:

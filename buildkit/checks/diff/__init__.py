@@ -22,7 +22,7 @@ class Side:
 
 
 def compare(before: Side, after: Side, project: Project | None = None) -> Diff:
-    """A project lends its store, so that fewer layers are downloaded, and the names of the layers that it built."""
+    """With a project, its store spares downloads, and the layers that it built have their names."""
     receipts = project.receipts.survey()[0] if project else []
     names = {la.digest: la.annotations["name"] for r in receipts for la in r.layers if "name" in la.annotations}
     platforms = []

@@ -8,7 +8,6 @@ from typing import IO, NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from buildkit.checks.diff import go
 from buildkit.registry import elf, layers
 from buildkit.registry.filesystem import Changes, File, FileSystem, Link
 from buildkit.registry.manifests import Content, Descriptor
@@ -18,6 +17,13 @@ _PYTHON = re.compile(r"/([^/-]+)-([^/-]+)(?:-py[^/]+)?\.(?:dist-info/METADATA|eg
 _CONDA = re.compile(r"/conda-meta/([^/]+)-([^/-]+)-([^/-]+)\.json$")
 _DPKG = re.compile(r"/var/lib/dpkg/(status|status\.d/[^/]+(?<!\.md5sums))")
 _LARGEST_DATABASE = 32 << 20
+
+# The linker of Go 1.18 and later leaves a list of modules in each program.
+_GO_BUILD_ID_NOTE = b"\x04\x00\x00\x00Go\x00\x00"
+# The header has 32 bytes. Go's version follows, after its length, and then the list between two marks.
+_GO_HEADER = re.compile(rb"\xff Go buildinf:[\x04\x08][\x02\x03]\x00{16}")
+_GO_END_OF_LIST = bytes.fromhex("f932433186182072008242104116d8f2")
+_GO_HEADER_BYTES = 32
 
 
 class Package(NamedTuple):
@@ -48,8 +54,8 @@ def read_layer(content: Content, layer: Descriptor) -> Changes:
 def _record(path: str, member: tarfile.TarInfo, stream: IO[bytes]) -> bytes:
     if _DPKG.fullmatch(path):
         return stream.read(_LARGEST_DATABASE)
-    if member.mode & 0o111 and go.is_program(stream.read(elf.HEAD_BYTES)):
-        return go.build_info(stream)
+    if member.mode & 0o111 and _is_go_program(stream.read(elf.HEAD_BYTES)):
+        return go_build_info(stream)
     return b""
 
 
@@ -76,7 +82,7 @@ def _packages(path: str, file: File) -> Iterator[Package]:
     elif _DPKG.fullmatch(path):
         yield from _debian_packages(file.data.decode(errors="replace"))
     elif file.data:
-        yield from (Package("go", *module) for module in go.modules(file.data))
+        yield from (Package("go", *module) for module in go_modules(file.data))
 
 
 def _debian_packages(status: str) -> Iterator[Package]:
@@ -85,3 +91,26 @@ def _debian_packages(status: str) -> Iterator[Package]:
         is_removed = fields.get("Status", "").endswith(("config-files", "not-installed"))
         if "Package" in fields and "Version" in fields and not is_removed:
             yield Package("system", fields["Package"], fields["Version"])
+
+
+def _is_go_program(head: bytes) -> bool:
+    """Whether a file that starts so was linked by Go."""
+    return head.startswith(elf.MAGIC) and _GO_BUILD_ID_NOTE in head
+
+
+def go_build_info(stream: IO[bytes]) -> bytes:
+    """Go's version and the list of modules; empty if the rest of the file has none."""
+    window = b""
+    while chunk := stream.read(layers.CHUNK):
+        window = window[-_GO_HEADER_BYTES:] + chunk
+        if header := _GO_HEADER.search(window):
+            return (window[header.end() :] + stream.read(layers.CHUNK)).partition(_GO_END_OF_LIST)[0]
+    return b""
+
+
+def go_modules(info: bytes) -> Iterator[tuple[str, str]]:
+    """Names and versions, with Go itself as `stdlib`. A module that is replaced has its replacement's version."""
+    yield "stdlib", info[1 : 1 + info[0]].decode(errors="replace").removeprefix("go")
+    listed = re.findall(r"^dep\t(\S+)\t(\S+).*(?:\n=>\t\S+\t(\S+))?", info.decode(errors="replace"), re.M)
+    for name, version, replacement in listed:
+        yield name, replacement or version

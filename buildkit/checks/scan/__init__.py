@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from buildkit import lock
-from buildkit.checks.scan import mending, sbom, verdicts
-from buildkit.checks.scan.findings import Finding
-from buildkit.checks.scan.grype import Scanner
-from buildkit.checks.scan.mending import PatchEffect
+from buildkit.checks.scan import fixes, sbom, verdicts
+from buildkit.checks.scan.fixes import PatchEffect
+from buildkit.checks.scan.grype import Finding, Scanner
 from buildkit.checks.scan.sbom import Sbom
 from buildkit.errors import BuildkitError, Failure, NotReady
 from buildkit.matrix.model import Scan
@@ -53,7 +52,7 @@ def _effects(project: Project, scanner: Scanner, affected: Sequence[_Scanned]) -
         for each in affected:
             image_id, arch = each.target.image.id, each.target.arch
             moved, own = update.moved.get(image_id, {}), update.project.get(image_id)
-            effects[each.target.id] = mending.patch_effects(scanner, each.document, each.findings, moved, arch, own)
+            effects[each.target.id] = fixes.patch_effects(scanner, each.document, each.findings, moved, arch, own)
         return effects
     except BuildkitError as error:
         project.progress.warn(f"cannot tell what `patch` would move: {error}")

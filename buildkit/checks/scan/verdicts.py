@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 from packaging.utils import canonicalize_name
 
-from buildkit.checks.scan.findings import Finding, clean
-from buildkit.checks.scan.mending import PatchEffect
+from buildkit.checks.scan.fixes import PatchEffect
+from buildkit.checks.scan.grype import Finding, clean
 from buildkit.lock.project_locks import ProjectUpdate
 from buildkit.matrix.model import Scan, ScanException
 from buildkit.matrix.plan.images import Target
@@ -51,20 +51,20 @@ def _project_remedy(finding: Finding, effect: PatchEffect, project: ProjectUpdat
     name = canonicalize_name(finding.inside or finding.package)
     if not project.has_tool:
         return f"Move {name} in {project.lock_file} with the tool that wrote that file. {_EXCUSE}"
-    if effect.mends is False:
+    if effect.fixes_it is False:
         return f"Allow a newer {name} in the project's requirements, and run `{project.commands[name]}`. {_EXCUSE}"
     how = (
         f"Run `ray-buildkit patch --project`, or `{project.commands[name]}` for this package alone, and release again."
     )
-    return how if effect.mends else f"{how} {_EXCUSE}"
+    return how if effect.fixes_it else f"{how} {_EXCUSE}"
 
 
 def _remedy(finding: Finding, effect: PatchEffect) -> str:
     if effect.project and finding.fixed_in:
         return _project_remedy(finding, effect, effect.project)
-    if effect.mends:
+    if effect.fixes_it:
         return _PATCH
-    if effect.mends is None:
+    if effect.fixes_it is None:
         return f"Try `ray-buildkit patch`. {_EXCUSE}"
     if finding.inside:
         return f"Take a newer {finding.inside}. {_EXCUSE}"
@@ -74,11 +74,11 @@ def _remedy(finding: Finding, effect: PatchEffect) -> str:
 
 
 def _metrics(effect: PatchEffect | None) -> dict[str, float]:
-    if effect is None or effect.mends is None:
+    if effect is None or effect.fixes_it is None:
         return {}
     if effect.project:
-        return {"patch_mends": 0.0, "patch_project_mends": float(effect.mends)}
-    return {"patch_mends": float(effect.mends)}
+        return {"patch_mends": 0.0, "patch_project_mends": float(effect.fixes_it)}
+    return {"patch_mends": float(effect.fixes_it)}
 
 
 def _name(finding: Finding) -> str:

@@ -8,10 +8,10 @@ from xml.etree import ElementTree
 import pytest
 
 from buildkit import api, lock
-from buildkit.checks.diff import go
+from buildkit.checks.diff.packages import go_build_info, go_modules
 from buildkit.checks.scan import verdicts
-from buildkit.checks.scan.findings import Finding
-from buildkit.checks.scan.mending import PatchEffect
+from buildkit.checks.scan.fixes import PatchEffect
+from buildkit.checks.scan.grype import Finding
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock.project_locks import ProjectUpdate
 from buildkit.matrix.read import loads
@@ -146,7 +146,7 @@ def test_each_finding_says_whether_patch_would_fix_it(vulnerable, moved, tmp_pat
 def test_go_is_fixed_and_a_module_is_not_in_an_image_without_an_sbom(project, grype, moved):
     path = Path(shutil.which(program("actionlint")))
     rebuild(project, {"manager": path.read_bytes()})
-    moved["go"] = (next(v for name, v in go_modules(path) if name == "stdlib"), "9.1.0")
+    moved["go"] = (next(v for name, v in modules_of(path) if name == "stdlib"), "9.1.0")
     before = project.receipts.all()
     results = scanned(status=1)
     assert "`patch` would fix it" in results["CVE-2026-8 in stdlib"]["detail"]
@@ -154,9 +154,9 @@ def test_go_is_fixed_and_a_module_is_not_in_an_image_without_an_sbom(project, gr
     assert project.receipts.all() == before, "a scan leaves neither evidence nor an attachment"
 
 
-def go_modules(path):
+def modules_of(path):
     with path.open("rb") as stream:
-        return go.modules(go.build_info(stream))
+        return go_modules(go_build_info(stream))
 
 
 @pytest.mark.services

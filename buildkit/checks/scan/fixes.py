@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from packaging.utils import canonicalize_name
 
 from buildkit.checks.scan import sbom
-from buildkit.checks.scan.findings import Finding
-from buildkit.checks.scan.grype import Scanner
+from buildkit.checks.scan.grype import Finding, Scanner
 from buildkit.checks.scan.sbom import Sbom
 from buildkit.lock.project_locks import ProjectUpdate
 from buildkit.util.arch import ARCHITECTURES
@@ -21,7 +20,7 @@ _OUR_PYTHON = "/opt/ray/"
 class PatchEffect:
     """What `patch` would do about one finding."""
 
-    mends: bool | None
+    fixes_it: bool | None
     """None if that cannot be told."""
     why: str
     project: ProjectUpdate | None = None
@@ -29,9 +28,9 @@ class PatchEffect:
 
     def __str__(self) -> str:
         command = "`patch --project`" if self.project else "`patch`"
-        if self.mends is None:
+        if self.fixes_it is None:
             return f"Cannot tell whether {command} would fix it: {self.why}."
-        return f"{command} would {'fix' if self.mends else 'not fix'} it: {self.why}."
+        return f"{command} would {'fix' if self.fixes_it else 'not fix'} it: {self.why}."
 
 
 def _lock_names(finding: Finding) -> list[str]:
