@@ -11,7 +11,7 @@ from buildkit.project import git
 from buildkit.project.candidates import Entry
 from buildkit.project.context import Context
 from buildkit.project.outputs import Outputs
-from buildkit.util import yamlfile
+from buildkit.util import textfile
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class DockerIgnore:
     def __init__(self, folder: Path) -> None:
         path = folder / ".dockerignore"
         try:
-            self._matcher = PatternMatcher(yamlfile.read_text(path).split("\n") if path.is_file() else [])
+            self._matcher = PatternMatcher(textfile.read(path).split("\n") if path.is_file() else [])
         except ValueError as error:
             raise BadInput(f"{path}: {error}.", "Docker refuses that pattern too. Correct or remove it.") from None
         self.is_empty = not self._matcher.patterns

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from buildkit.errors import BadInput
 from buildkit.project import locations
 from buildkit.project.locations import Location, is_location, requirement
-from buildkit.util import yamlfile
+from buildkit.util import textfile
 
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-f": "--find-links", "-i": "--index-url"}
 _WITHOUT_EFFECT = ("--require-hashes",)  # every package is locked by its hash
@@ -61,7 +61,7 @@ class Wanted:
         if path.resolve() in parents:
             raise BadInput(f"{path} includes itself.", "Remove that line.")
         pending = ""
-        for number, raw in enumerate([*yamlfile.read_text(path).split("\n"), ""], 1):
+        for number, raw in enumerate([*textfile.read(path, or_utf16=True).split("\n"), ""], 1):
             line = pending + re.sub(r"(^|\s)#.*", "", raw).strip()
             if line.endswith("\\"):
                 pending = line[:-1] + " "

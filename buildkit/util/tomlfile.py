@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from buildkit.errors import BadInput
-from buildkit.util import yamlfile
+from buildkit.util import textfile
 
 LARGEST_LOCK = 32 << 20
 _DEEPEST = 32
 
 
-def read(path: Path, limit: int = yamlfile.MAX_BYTES) -> dict[str, Any]:
+def read(path: Path, limit: int = textfile.MAX_BYTES) -> dict[str, Any]:
     """Return the document in a file, or an empty one if there is no such file."""
     if not path.is_file():
         return {}
     remedy = "Correct it. If it is a lock, delete it and let its tool write it again."
     too_deep = BadInput(f"{path} is nested more than {_DEEPEST} levels deep.", remedy)
     try:
-        document = tomllib.loads(yamlfile.read_text(path, limit))
+        document = tomllib.loads(textfile.read(path, limit))
     except ValueError as error:
         raise BadInput(f"{path} is not valid TOML: {error}.", remedy) from None
     except RecursionError:

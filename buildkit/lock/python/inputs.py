@@ -14,7 +14,7 @@ from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project import locations, readers, wanted
 from buildkit.project.pyproject import PythonProject
-from buildkit.util import files, tomlfile, yamlfile
+from buildkit.util import files, textfile, tomlfile
 from buildkit.util.arch import MACHINE
 from buildkit.util.tomlfile import dig
 from buildkit.util.uv_config import indexes_in
@@ -46,7 +46,7 @@ def _declared(project: PythonProject, *, is_locked: bool) -> dict[str, object]:
         "tables": {key: project.document.get(key) for key in ("dependency-groups", "build-system")},
         "tools": {name: dig(project.document, "tool", name, default={}) for name in ("uv", "poetry", "pdm")},
         "is_package": project.is_package,
-        "files": {path.name: yamlfile.read_text(path) for path in read_by_backend if path.is_file()},
+        "files": {path.name: textfile.read(path) for path in read_by_backend if path.is_file()},
     }
 
 

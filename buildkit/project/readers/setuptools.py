@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 from buildkit.errors import BadInput
 from buildkit.project.readers.locked import requirements_in
 from buildkit.project.readers.protocol import Groups, Reader, groups_in
-from buildkit.util import versions, yamlfile
+from buildkit.util import textfile, versions
 from buildkit.util.tomlfile import dig, texts
 
 
@@ -56,7 +56,7 @@ class SetuptoolsReader(Reader):
         for name, read in (("setup.cfg", _arguments_of_config), ("setup.py", _arguments_of_setup)):
             if (path := self.project.folder / name).is_file():
                 try:
-                    found |= read(yamlfile.read_text(path))
+                    found |= read(textfile.read(path))
                 except (SyntaxError, ValueError, RecursionError, MemoryError, configparser.Error) as error:
                     raise BadInput(f"{path} cannot be read: {error}.", "Correct it.") from None
         return found

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers.locked import Environment, applies
 from buildkit.project.readers.protocol import Reader
-from buildkit.util import yamlfile
+from buildkit.util import textfile
 
 PYTHONS = ("3.12", "3.13", "3.11", "3.14", "3.10", "3.9")
 """For a project that allows several and a matrix that names none: those that Ray supports best come first."""
@@ -41,6 +41,6 @@ def locked_rays(reader: Reader, environment: Environment) -> list[str]:
 def pinned_python(project: PythonProject) -> str | None:
     """The minor version in the project's .python-version. The patch is the lock's to choose."""
     for path in (folder / ".python-version" for folder in (project.folder, project.workspace.folder)):
-        if path.is_file() and (found := re.search(r"^[^#\n]*?\b(3\.\d+)", yamlfile.read_text(path), re.M)):
+        if path.is_file() and (found := re.search(r"^[^#\n]*?\b(3\.\d+)", textfile.read(path), re.M)):
             return found[1]
     return None
