@@ -8,6 +8,7 @@ from buildkit.checks.audit import ImageSource, lookup
 from buildkit.checks.smoke.session import Tester
 from buildkit.docker.engine import Engine
 from buildkit.matrix import Matrix
+from buildkit.matrix.plan.images import Target
 from buildkit.registry.registry import Registries
 from buildkit.release import local_registry
 from buildkit.results import Result
@@ -17,9 +18,20 @@ from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
 
 
+def _targets_named(project: Project | None, name: str) -> list[Target]:
+    return [target for target in project.plan.select() if name in (target.id, target.image.id)] if project else []
+
+
+def _not_audited(target: Target) -> Result:
+    remedy = f"Run `ray-buildkit build {target.id}`, or name with --arch the architecture that is built."
+    return Result(
+        target.id, "audit", "skipped", "static", 0.0, "it has no current build", remedy, reason="could not run"
+    )
+
+
 def built_as(project: Project | None, name: str) -> list[ImageSource]:
     """Return the current builds if `name` is the id of an image or target of the matrix."""
-    if project is None or not any(name in (target.id, target.image.id) for target in project.plan.select()):
+    if project is None or not _targets_named(project, name):
         return []
     local_registry.relocate(project)
     return lookup.in_store(project, name)
@@ -46,7 +58,9 @@ def audit_image(
     registries = project.registries if project else Registries()
     sources = built_as(project, reference) or lookup.in_registry(reference, lookup.expectations(project), registries)
     _, results = audit.examine(list(map(with_options, sources)), audit.choose(sources, arch))
-    return results
+    audited = {source.arch for source in sources}
+    unbuilt = [target for target in _targets_named(project, reference) if target.arch not in audited]
+    return results + [_not_audited(target) for target in unbuilt if arch is None]
 
 
 def smoke_image(

@@ -57,6 +57,16 @@ def test_an_architecture_with_no_current_build_is_named(project):
     assert f"{RAY}-arm64 is not built" in cli("diff", RAY, RAY).stderr
 
 
+def test_an_audit_does_not_pass_over_an_architecture_that_is_not_built(project):
+    def not_audited(*words):
+        results = cli_json("audit", *words, status=1)["results"]
+        return [(each["target"], each["reason"]) for each in results if each["check"] == "audit"]
+
+    project.receipts.remove(f"{RAY}-arm64")
+    assert not_audited(RAY) == [(f"{RAY}-arm64", "could not run")]
+    assert not_audited(RAY, "--arch", "amd64") == not_audited(f"{RAY}-amd64") == []
+
+
 @pytest.mark.parametrize("state", ["receipts alone", "nothing"])
 @pytest.mark.parametrize("lost", ["manifest", "layer"])
 def test_a_build_that_the_registry_has_lost_a_part_of_is_not_current(project, prefix, lost, state, monkeypatch):
