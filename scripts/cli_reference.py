@@ -8,6 +8,7 @@ import click
 from buildkit.cli import main
 
 ROOT = click.Context(main, info_name="ray-buildkit", **main.context_settings)
+TOLD_ONCE = ("--json", "--debug", "--operator-source", "--operator-version", "--operator-repository")
 
 
 def options_of(command: click.Command) -> list[tuple[str, str]]:
@@ -44,7 +45,8 @@ def section(command: click.Command, shared: list[tuple[str, str]]) -> list[str]:
     parts = [f"### {command.name}", about.strip(), "```text\n" + "\n".join(shown) + "\n```"]
     if own := [option for option in options_of(command) if option not in shared]:
         parts.append(table(own))
-    if common := [f"`{flag(typed)}`" for typed, said in options_of(command) if (typed, said) in shared]:
+    flags = (flag(option[0]) for option in options_of(command) if option in shared)
+    if common := [f"`{each}`" for each in flags if each not in TOLD_ONCE]:
         parts.append(f"[Shared options](#shared-options): {', '.join(common)}.")
     return parts
 
@@ -55,6 +57,8 @@ def page() -> str:
         "# Commands",
         "Generated from `--help` by `make generate`. `ray-buildkit --version` prints the version.",
         "A `GLOB` matches the ids of images and targets; `default` names the image that `latest` stands for.",
+        "Each command but `schema` and `completion` takes `--json` and `--debug`. Each that takes a `GLOB` also takes\n"
+        "`--operator-source`, `--operator-version` and `--operator-repository`.",
         inspect.cleandoc(main.help or "").splitlines()[-1],
     ]
     for heading, commands in main.sections.items():
