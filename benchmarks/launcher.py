@@ -5,10 +5,10 @@ from pathlib import Path
 from benchmarks.harness import NOW, Figures
 from buildkit.checks.audit import ScannedImage
 from buildkit.checks.audit.lookup import in_store
-from buildkit.checks.smoke.ray.nodes import Cluster
 from buildkit.docker.engine import Engine
 from buildkit.kuberay import pods
 from buildkit.runtime.lab import Lab
+from buildkit.runtime.nodes import Cluster
 from buildkit.state.project import Project
 from buildkit.util import tasks
 
@@ -35,7 +35,7 @@ def launcher(top: Path) -> Figures:
     with Lab(engine, top) as lab:
         subject, other = (lab.load(ScannedImage.read(in_store(p, p.plan.images[0].id)[0])) for p in projects)
         live, older = Cluster(lab, patient=False), Cluster(lab, patient=False)
-        older.env = live.env
+        older.token = live.token
         for cluster, head in ((live, subject), (older, other)):
             node = cluster.start(head)
             assert node.wait_until_started() and node.probe(pods.RAYLET_PROBE, 60)

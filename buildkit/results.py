@@ -88,6 +88,10 @@ def could_not_run(detail: str) -> Verdict:
 class Rejected(Exception):
     """Fails the running check from inside a helper."""
 
+    def __init__(self, detail: str, **metrics: float) -> None:
+        super().__init__(detail)
+        self.metrics = metrics
+
 
 @dataclass(frozen=True)
 class Check(Generic[T]):
@@ -104,7 +108,7 @@ class Check(Generic[T]):
         try:
             verdict = self.judge(subject)
         except Rejected as rejection:
-            verdict = failed(str(rejection))
+            verdict = failed(str(rejection), **rejection.metrics)
         return self.result(verdict, target, mode, round(time.monotonic() - started, 2))
 
     def result(self, verdict: Verdict, target: str, mode: Mode, seconds: float = 0.0) -> Result:

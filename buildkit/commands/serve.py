@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from buildkit.commands.local import container, node, relay
+from buildkit.commands.local import container, relay, serve_node
 from buildkit.commands.local.container import LocalImage
 from buildkit.commands.local.edits import Watcher
 from buildkit.commands.local.rollout import Rollout
@@ -59,7 +59,7 @@ def _config_file(project: Project, image: Image) -> Path | None:
 
 def _dashboard_listener() -> socket.socket:
     try:
-        return relay.listen(node.DASHBOARD_PORT)
+        return relay.listen(serve_node.DASHBOARD_PORT)
     except NotReady:
         return relay.listen(0)
 
@@ -69,7 +69,7 @@ def serve(
     app: str | None = None,
     *,
     arch: str | None = None,
-    port: int = node.HTTP_PORT,
+    port: int = serve_node.HTTP_PORT,
     watch: bool = False,
     offline: bool = False,
     on_ready: Callable[[Serving], None] = lambda serving: None,
@@ -92,13 +92,13 @@ def serve(
         local = stack.enter_context(container.loaded(pipeline, target))
         if watcher:
             watcher.also_notice(pipeline.inputs(image).recipe.contexts.values())
-        token, dashboard = node.new_token(local), None
-        running = stack.enter_context(node.started(local, env, token, progress, offline=offline))
+        token, dashboard = serve_node.new_token(local), None
+        running = stack.enter_context(serve_node.started(local, env, token, progress, offline=offline))
         inside = local.engine.inside(local.container)
-        stack.enter_context(relay.relaying(listener, inside, node.HTTP_PORT))
+        stack.enter_context(relay.relaying(listener, inside, serve_node.HTTP_PORT))
         if token:
             second = stack.enter_context(_dashboard_listener())
-            stack.enter_context(relay.relaying(second, inside, node.DASHBOARD_PORT))
+            stack.enter_context(relay.relaying(second, inside, serve_node.DASHBOARD_PORT))
             dashboard = relay.url_of(second)
         else:
             progress.warn("Ray checks a token only from 2.52 on, so its dashboard stays inside the container.")
@@ -119,7 +119,7 @@ class _Session:
     """Deploy the app, and with a watcher deploy it again after each edit."""
 
     local: LocalImage
-    node: node.Node
+    node: serve_node.ServeNode
     watcher: Watcher | None
     progress: Progress
     config: Callable[[], Config]
@@ -134,7 +134,7 @@ class _Session:
             if not is_told and (rollout.problem or rollout.is_running):
                 self._tell(rollout, time.monotonic() - started)
                 is_told = True
-            if self.watcher and self.node.has_reported and (edited := self.watcher.copy_edits(self.local)):
+            if self.watcher and self.node.has_reported and (edited := self.watcher.copy_edits(self.local.place)):
                 self.progress.note(f"Reloading, because {first_few(edited)} changed.")
                 try:
                     rollout, started, is_told = self._deploy(), time.monotonic(), False

@@ -6,6 +6,7 @@ command line prefix instead.
 
 import os
 import re
+import secrets
 import subprocess
 import tempfile
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
@@ -26,10 +27,16 @@ INSTALL_BUILDX = (
     "Linux: install docker-buildx or docker-buildx-plugin. Docker Desktop: update it. "
     "Colima: `brew install docker-buildx`, then follow its note on cliPluginsExtraDirs."
 )
+_MTU = "com.docker.network.driver.mtu"
 
 
 class EngineError(Failure):
     """Docker refused a call."""
+
+    def __init__(self, cause: str, remedy: str = "", *, said: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.said = said
+        """Docker's own words."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +111,7 @@ def _translated(doing: str) -> Iterator[None]:
     except DockerException as error:
         # The exception's own text holds the whole command line, and with it any secret.
         said = "\n".join((error.stderr or "").strip().splitlines()[:4])
-        raise EngineError(f"Docker could not {doing}: {said}", "Run `ray-buildkit doctor`.") from None
+        raise EngineError(f"Docker could not {doing}: {said}", "Run `ray-buildkit doctor`.", said=said) from None
 
 
 class Engine:
@@ -189,6 +196,10 @@ class Engine:
     @cached_property
     def has_bridge(self) -> bool:
         return self._call("network", "inspect", "bridge", timeout=30).code == 0
+
+    def _bridge_option(self, name: str) -> str:
+        answer = self._call("network", "inspect", "--format", f'{{{{index .Options "{name}"}}}}', "bridge", timeout=30)
+        return answer.output.strip() if answer.code == 0 else ""
 
     def _build_options(self, request: BuildRequest) -> Iterator[str]:
         network = os.environ.get("RAY_BUILDKIT_BUILD_NETWORK")
@@ -306,10 +317,14 @@ class Engine:
     def remove_image(self, image: str) -> None:
         self._call("image", "rm", image, timeout=120, interruptible=False)
 
-    def create_network(self, name: str, labels: Mapping[str, str]) -> None:
-        """A network with no route out."""
-        marks = [f"--label={key}={value}" for key, value in labels.items()]
-        made = self._call("network", "create", "--internal", *marks, name, timeout=60, interruptible=False)
+    def create_network(self, name: str, labels: Mapping[str, str], *, route_out: bool = False) -> None:
+        """Create a network. With `route_out`, its containers reach what those on the default network reach."""
+        options = [f"--label={key}={value}" for key, value in labels.items()]
+        if not route_out:
+            options.append("--internal")
+        elif mtu := self._bridge_option(_MTU):  # The engine's own setting, which a VPN needs, is for that one alone.
+            options.append(f"--opt={_MTU}={mtu}")
+        made = self._call("network", "create", *options, name, timeout=60, interruptible=False)
         if made.code != 0:
             raise EngineError(f"Docker could not create a network: {made.output}", "Run `docker network prune`.")
 
@@ -324,13 +339,25 @@ class Engine:
         except EngineError as error:
             # With the containerd store, a loaded image has no hold on layers that it found unpacked: they go with
             # the image that brought them, even during this call. The next call unpacks them again, for good.
-            if not re.search(r"parent snapshot \S+ does not exist", error.cause):
+            if not re.search(r"parent snapshot \S+ does not exist", error.said):
                 raise
             self._run(name, image, command, options)
 
     def _run(self, name: str, image: str, command: Sequence[str], options: Mapping[str, Any]) -> None:
         with _translated("start a container"):
             self._docker.run(image, list(command), name=name, detach=True, **{"pull": "never", **options})
+
+    def run_offline(
+        self, image: str, arch: str, command: Sequence[str], env: Mapping[str, str], timeout: float
+    ) -> Outcome:
+        """Run a command to its end, in a container that has no network and is removed."""
+        name = f"ray-buildkit-{secrets.token_hex(4)}"
+        options = [f"--name={name}", "--rm", "--pull=never", "--network=none", f"--platform=linux/{arch}"]
+        options += [f"--entrypoint={command[0]}", *(f"--env={key}={value}" for key, value in env.items())]
+        try:
+            return self._call("run", *options, image, *command[1:], timeout=timeout)
+        finally:
+            self.remove("container", [name])
 
     def execute(self, container: str, command: Sequence[str], timeout: float, stdin: bytes = b"") -> Outcome:
         return self._call("exec", "-i", container, *command, timeout=timeout, stdin=stdin)

@@ -4,18 +4,20 @@ import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from buildkit.docker.engine import ContainerState, Engine, EngineError, Outcome
+from buildkit.docker.engine import Engine
+from buildkit.errors import NotReady
 from buildkit.images.scanned import ScannedImage
 from buildkit.kuberay import pods
-from buildkit.results import Mode, Rejected
+from buildkit.registry.manifests import Content, Descriptor
+from buildkit.results import Mode
+from buildkit.runtime import emulator
 from buildkit.runtime.logs import END_MARK, SHOW_FATAL
-from buildkit.runtime.logs import last_words as last_words
+from buildkit.runtime.places import Container
 from buildkit.state.store import write_archive
 from buildkit.util import files, tasks
 from buildkit.util.redact import redact
@@ -28,8 +30,6 @@ LAST_TESTED = "ray-buildkit.invalid/last-tested"
 BACKGROUND: dict[str, Any] = {"cpu_shares": 256}
 RESTRICTED = {"read_only": True, "cap_drop": ["ALL"], "security_options": ["no-new-privileges"]}
 MAPPED_UID = 54321
-# Graviton2's CPU is much faster to emulate than QEMU's default, and the oldest that users run.
-ARM_CPU = "neoverse-n1"
 
 # The first process of a container that has bash. It ends at the deadline even if this program is killed,
 # and it shows Ray's own logs when the command ends.
@@ -50,8 +50,8 @@ class LoadedImage:
     scanned: ScannedImage
     image: str
     mode: Mode
-    cpu: str | None = None
-    """The CPU model to ask of QEMU."""
+    emulator_env: Mapping[str, str] = field(default_factory=dict)
+    """What each of its containers tells QEMU."""
 
     @property
     def target(self) -> str:
@@ -64,54 +64,44 @@ class LoadedImage:
     def patience(self, seconds: float) -> float:
         return seconds * 6 if self.emulated else seconds
 
+    def require_emulator(self, output: str) -> None:
+        """The audit has shown that a program is for its platform, so if it cannot start, the machine is at fault."""
+        if self.emulated and "exec format error" in output.lower():
+            cause = f"this engine cannot run {self.scanned.arch} programs: QEMU is not registered."
+            raise NotReady(cause, emulator.INSTALL_QEMU)
 
-@dataclass(frozen=True)
-class Container:
-    """A container of a lab."""
 
-    engine: Engine
-    name: str
-    role: str
+def _deadline() -> dict[str, str]:
+    return {DEADLINE_LABEL: str(int(time.time()) + 2 * LIFETIME)}
 
-    def execute(self, command: Sequence[str], timeout: float, stdin: bytes = b"") -> Outcome:
-        return self.engine.execute(self.name, command, timeout, stdin)
 
-    def require(self, command: Sequence[str], timeout: float, what: str, stdin: bytes = b"") -> str:
-        """The output of a command that must succeed."""
-        return self.require_success(self.execute(command, timeout, stdin), timeout, what)
+@contextmanager
+def private_network(engine: Engine, *, route_out: bool = False) -> Iterator[str]:
+    """Yield the name of a new network, which is removed when the block ends.
 
-    def require_success(self, outcome: Outcome, timeout: float, what: str) -> str:
-        if outcome.code != 0:
-            self.require_running()
-            how = f"took more than {timeout:.0f} s" if outcome.code is None else f"ended with status {outcome.code}"
-            raise Rejected(f"{what} {how}: {last_words(outcome.output)}")
-        return outcome.output
+    What a killed run has left is removed first, once its time is up. Docker keeps a network that is still in use.
+    """
+    for kind in ("container", "network", "volume"):
+        marked = engine.labelled(kind, DEADLINE_LABEL)
+        engine.remove(kind, [name for name, end in marked.items() if end.isdecimal() and int(end) < time.time()])
+    name = f"ray-buildkit-{secrets.token_hex(4)}"
+    try:
+        engine.create_network(name, _deadline(), route_out=route_out)
+        yield name
+    finally:
+        engine.remove("network", [name])
 
-    def state(self) -> ContainerState:
-        return self.engine.state(self.name)
 
-    def require_running(self) -> None:
-        if not (state := self.state()).running:
-            how = "was OOM-killed" if state.oom_killed else f"ended with status {state.code}"
-            raise Rejected(f"the {self.role} {how}: {last_words(self.logs(), 5)}")
-
-    def logs(self) -> str:
-        return self.engine.logs(self.name)
-
-    def cause(self) -> str:
-        """Why Ray does not come up in a container that still runs."""
-        return last_words(f"{self.logs()}\n{END_MARK}\n{self.execute(['/bin/bash', '-c', SHOW_FATAL], 30).output}")
-
-    def finish(self, timeout: float) -> ContainerState:
-        self.engine.wait(self.name, timeout)
-        return self.state()
-
-    def remove(self) -> None:
-        self.engine.remove("container", [self.name])
-
-    @cached_property
-    def address(self) -> str:
-        return self.state().address
+@contextmanager
+def temporary_image(engine: Engine, content: Content, image: Descriptor, purpose: str) -> Iterator[str]:
+    """Put exactly this digest into the engine while the block runs, and yield its name, which no registry has."""
+    name = f"ray-buildkit.invalid/{purpose}:{secrets.token_hex(6)}"
+    try:
+        with engine.loading() as archive:
+            write_archive(content, image, name, archive)
+        yield name
+    finally:
+        engine.remove_image(name)
 
 
 class Lab:
@@ -120,21 +110,13 @@ class Lab:
     def __init__(self, engine: Engine, logs: Path) -> None:
         self.engine = engine
         self.logs = logs
-        self._name = f"ray-buildkit-{secrets.token_hex(4)}"
-        self._labels = {DEADLINE_LABEL: str(int(time.time()) + 2 * LIFETIME)}
+        self._labels = _deadline()
         self._containers: list[Container] = []
         self._volumes: list[str] = []
-        self._images: list[str] = []
+        self._held = ExitStack()
 
     def __enter__(self) -> Self:
-        for kind in ("container", "network", "volume"):  # what a killed run left, once its time is up
-            marked = self.engine.labelled(kind, DEADLINE_LABEL)
-            self.engine.remove(kind, [n for n, end in marked.items() if end.isdecimal() and int(end) < time.time()])
-        try:
-            self.engine.create_network(self._name, self._labels)
-        except BaseException:
-            self.engine.remove("network", [self._name])
-            raise
+        self._name = self._held.enter_context(private_network(self.engine))
         return self
 
     def clear(self) -> None:
@@ -148,11 +130,9 @@ class Lab:
             self._containers.remove(container)
 
     def __exit__(self, *_: object) -> None:
-        self.clear()
-        self.engine.remove("network", [self._name])
-        self.engine.remove("volume", self._volumes)
-        for image in self._images:
-            self.engine.remove_image(image)
+        with self._held:
+            self.clear()
+            self.engine.remove("volume", self._volumes)
 
     @contextmanager
     def keeping(self, all_loaded: Sequence[LoadedImage]) -> Iterator[None]:
@@ -165,30 +145,14 @@ class Lab:
             self.engine.tag(image, name)
 
     def load(self, scanned: ScannedImage) -> LoadedImage:
-        """Put exactly the audited digest into the engine, under a name that no registry has."""
-        image = f"ray-buildkit.invalid/smoke:{self._name}-{secrets.token_hex(3)}"
-        self._images.append(image)
-        with self.engine.loading() as archive:
-            write_archive(scanned.source.content, scanned.source.descriptor, image, archive)
+        """Put the audited digest into the engine."""
+        source = scanned.source
+        image = self._held.enter_context(temporary_image(self.engine, source.content, source.descriptor, "smoke"))
         if scanned.arch == self.engine.info.arch:
             return LoadedImage(scanned, image, "native")
-        has_model = scanned.arch == "arm64" and ARM_CPU in self._cpu_models(scanned, image)
-        return LoadedImage(scanned, image, "emulated", ARM_CPU if has_model else None)
-
-    def _cpu_models(self, scanned: ScannedImage, image: str) -> list[str]:
-        """Asked for the model `help`, QEMU lists its models in place of running the program."""
         program = next(filter(scanned.which, ("/bin/bash", "/manager")), None)
-        if program is None:
-            return []
-        options = {"entrypoint": program, "envs": {"QEMU_CPU": "help"}, "platform": f"linux/{scanned.arch}"}
-        try:
-            container = self.start("emulator", image, ["--help"], **options)
-        except EngineError:  # the image's own checks will say why it cannot start
-            return []
-        container.finish(60)
-        said = container.logs()
-        self.remove([container])
-        return said.split()
+        env = emulator.cpu_env(self.engine, image, scanned.arch, program) if program else {}
+        return LoadedImage(scanned, image, "emulated", env)
 
     @property
     def arbitrary_uid(self) -> int:
@@ -223,16 +187,15 @@ class Lab:
         **options: Any,
     ) -> Container:
         """Start a command in a Ray image, in place of its entrypoint, as KubeRay does."""
-        env = {"RAY_USAGE_STATS_ENABLED": "0", **emulator_env(loaded), **(env or {})}
+        env = {"RAY_USAGE_STATS_ENABLED": "0", **loaded.emulator_env, **(env or {})}
         arch = loaded.scanned.arch
         return self.supervise(f"{arch} {role}", loaded.image, command, envs=env, platform=f"linux/{arch}", **options)
+
+    def idle(self, loaded: LoadedImage, role: str, env: Mapping[str, str] | None = None, **options: Any) -> Container:
+        """Start a container of a Ray image that waits for commands, and leaves the CPU to the nodes."""
+        return self.run(loaded, role, ["sleep", "infinity"], env, **BACKGROUND, **options)
 
     def keep_logs(self) -> None:
         for index, container in enumerate(self._containers):
             text = container.logs() + container.execute(["/bin/bash", "-c", _RAY_LOGS], 30).output
             files.write_atomic(self.logs / f"{index}-{container.role.replace(' ', '-')}.log", redact(text))
-
-
-def emulator_env(loaded: LoadedImage) -> dict[str, str]:
-    """What the emulator is told."""
-    return {"QEMU_CPU": loaded.cpu} if loaded.cpu else {}

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 import pytest
 
 from buildkit.checks.audit import lookup
-from buildkit.checks.e2e import node, node_image, operator
+from buildkit.checks.e2e import operator
 from buildkit.checks.e2e.images import ImageUnderTest
+from buildkit.docker.engine import Engine
 from buildkit.matrix.model import Contents
 from buildkit.registry.reference import Reference
 from buildkit.registry.registry import Registries
+from buildkit.runtime.kubernetes import node
+from buildkit.runtime.kubernetes.helper_images import HelperImages
 from tests.support.tools import ROOT, run
 
 CONTEXT = "node"
@@ -41,14 +44,15 @@ def manifest(folder, image, env, more=""):
 
 @dataclass
 class OwnCluster:
-    node: node.Node
+    node: node.KubernetesNode
 
     def offer(self, name):
         """Stand in for a pull from the registry, which the node cannot reach. The image's pinned name."""
         reference = Reference.parse(name)
         subject = ImageUnderTest(name, "ray", reference, lookup.in_registry(name, Contents(), Registries()))
         pinned = f"{name}@{subject.published_digest()}"
-        self.node.load(subject.source(self.node.engine.info.arch), Reference.parse(pinned))
+        source = subject.source(self.node.engine.info.arch)
+        self.node.load(source.content, source.descriptor, Reference.parse(pinned))
         return pinned
 
     def namespaces(self):
@@ -65,9 +69,8 @@ class OwnCluster:
 @contextmanager
 def own_cluster(project, folder, operator_source, charts):
     """A node with an operator. Its kubectl and helm are on PATH, and KUBECONFIG leads to it alone."""
-    engine = node.Engine()
-    image = node_image.ensure(engine, project.matrix.base, project.mirrors, folder, project.progress)
-    with node.started(engine, image, folder) as running, pytest.MonkeyPatch.context() as patch:
+    helpers = HelperImages(Engine(), project.matrix.base, project.mirrors, folder, project.progress)
+    with node.started(helpers) as running, pytest.MonkeyPatch.context() as patch:
         operator.install(running, operator_source, charts)
         for path in ("/usr/local/bin/kubectl", "/usr/local/bin/helm", "/var/lib/node/kubeconfig"):
             run("docker", "cp", f"{running.container.name}:{path}", folder)

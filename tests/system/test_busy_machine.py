@@ -19,7 +19,7 @@ from buildkit.errors import NotReady
 from buildkit.release import machine_checks
 from buildkit.release.pipeline import Pipeline
 from buildkit.results import Result, not_run
-from buildkit.runtime.lab import last_words
+from buildkit.runtime.logs import last_words
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
 from tests.support.builds import RAY

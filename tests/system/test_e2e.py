@@ -88,7 +88,7 @@ def with_layer(released, arch, members):
 
 @pytest.mark.long
 def test_a_cluster_that_is_ready_but_runs_no_task_is_rejected(released, native):
-    breaks_drivers = "import sys; sys.argv[:1] == ['-'] and sys.modules.update(ray=None)\n"
+    breaks_drivers = "import sys; sys.argv[1:] == ['cluster.task'] and sys.modules.update(ray=None)\n"
     results = results_of(released, with_layer(released, native, {f"{images.SITE}/broken.pth": breaks_drivers}))
     assert (outcomes(results)["cluster-ready"], list(failed(results))) == ("passed", ["task"])
 

@@ -2,12 +2,14 @@
 
 import pytest
 
-from buildkit.checks.e2e import applying, node, node_image, sites
+from buildkit.checks.e2e import manifest_checks, sites
 from buildkit.checks.e2e.manifests import Manifest
 from buildkit.checks.e2e.operator import Charts
 from buildkit.checks.e2e.workloads import Workload
 from buildkit.matrix import Matrix
 from buildkit.results import Rejected
+from buildkit.runtime.kubernetes import node
+from buildkit.runtime.kubernetes.helper_images import HelperImages
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
 
@@ -33,13 +35,13 @@ def deployment(name, pod, container="env: []"):
 @pytest.fixture(scope="module")
 def site(engine, tmp_path_factory):
     logs, matrix = tmp_path_factory.mktemp("logs"), Matrix()
-    image = node_image.ensure(engine, matrix.base, Mirrors.choose(matrix.indexes), logs, Progress())
-    with node.started(engine, image, logs) as running:
+    helpers = HelperImages(engine, matrix.base, Mirrors.choose(matrix.indexes), logs, Progress())
+    with node.started(helpers) as running:
         yield sites.on_node(running, Charts())
 
 
 def run(site, text, *names):
-    (result,) = applying.run(site, Manifest.parse(text, "file"))
+    (result,) = manifest_checks.run(site, Manifest.parse(text, "file"))
     assert result.settles, result.detail
     for name in names:
         workload = Workload(site.kubectl, "Deployment", name, ("deployments", "replicasets"))

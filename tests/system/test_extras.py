@@ -5,12 +5,12 @@ import pytest
 from buildkit.checks.audit import ScannedImage, lookup
 from buildkit.checks.smoke.ray import extra_checks
 from buildkit.checks.smoke.ray.node_checks import ClusterMember
-from buildkit.checks.smoke.ray.nodes import Cluster
 from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.kuberay.pods import RAYLET_PROBE
 from buildkit.matrix.model import Contents
 from buildkit.registry.registry import Registries
 from buildkit.runtime.lab import Lab
+from buildkit.runtime.nodes import Cluster
 from tests.support import images
 from tests.support.builds import RAY, built
 from tests.support.images import SITE

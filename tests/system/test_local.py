@@ -1,10 +1,11 @@
-"""`run` and `serve` with the real engine and Ray. Ray is started only with --offline."""
+"""`run` and `serve` with the real engine and Ray. Ray is started only with no route out."""
 
 import json
 import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -45,6 +46,17 @@ class Greedy:
 
 app = Greedy.bind()
 """
+# The toolkit as on an engine that has a default network. With NO_ROUTE_OUT, the container's own network is closed.
+WITH_BRIDGE = """
+import os
+from buildkit.__main__ import run
+from buildkit.docker.engine import Engine
+
+Engine.has_bridge, create = True, Engine.create_network
+if "NO_ROUTE_OUT" in os.environ:
+    Engine.create_network = lambda engine, name, labels, route_out: create(engine, name, labels)
+run()
+"""
 KEY = "not-a-real-key-0123456789"
 
 
@@ -73,9 +85,9 @@ def _nothing_is_left_behind(engine):
 
 
 @contextmanager
-def running(app, log, *arguments):
+def running(app, log, *arguments, command=COMMAND):
     with log.open("w") as errors:
-        process = interruptible([*COMMAND, *arguments], cwd=app, stdout=subprocess.PIPE, stderr=errors, text=True)
+        process = interruptible([*command, *arguments], cwd=app, stdout=subprocess.PIPE, stderr=errors, text=True)
     try:
         yield process
     finally:
@@ -104,6 +116,27 @@ def test_a_signal_ends_run(app, tmp_path):
         assert process.wait(120) == 130
 
 
+def network_of(engine):
+    """Docker's description of the one network that the running container is on."""
+    (container,) = containers(engine)
+    (name,) = json.loads(run("docker", "inspect", container).stdout)[0]["NetworkSettings"]["Networks"]
+    return json.loads(run("docker", "network", "inspect", name).stdout)[0]
+
+
+def is_gone(network):
+    return network["Id"] not in run("docker", "network", "ls", "--quiet", "--no-trunc").stdout
+
+
+def test_run_has_a_network_of_its_own_with_a_route_out(app, engine, tmp_path):
+    arguments = ("run", "--", "sh", "-c", "echo started; sleep 600")
+    with running(app, tmp_path / "log", *arguments, command=[sys.executable, "-c", WITH_BRIDGE]) as process:
+        assert process.stdout.readline() == "started\n"
+        network = network_of(engine)
+        assert network["Name"].startswith("ray-buildkit-")
+        assert (network["Driver"], network["Internal"], len(network["Containers"])) == ("bridge", False, 1)
+    assert is_gone(network)
+
+
 def announced(process):
     """The JSON document, which ends with a line of its own."""
     text = ""
@@ -125,7 +158,9 @@ def listening_addresses(engine):
 
 
 def not_on_loopback(engine):
-    return [address for address in listening_addresses(engine) if not address.partition(":")[0].endswith("0100007F")]
+    """The kernel writes an address backwards. Docker's name server, at 127.0.0.11, is on loopback too."""
+    hosts = (address.partition(":")[0] for address in listening_addresses(engine))
+    return [host for host in hosts if not host.endswith("00007F")]
 
 
 def test_serve_follows_edits_until_ctrl_c(app, engine, tmp_path, monkeypatch, report):
@@ -171,6 +206,20 @@ def test_serve_follows_edits_until_ctrl_c(app, engine, tmp_path, monkeypatch, re
         (app / name).unlink()
     write(app, {"serve.yaml": CONFIG})
     edit(source, "Howdy,", "Hello,")
+
+
+def test_serve_has_a_network_of_its_own_until_ctrl_c(app, engine, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_KEY", KEY)
+    monkeypatch.setenv("NO_ROUTE_OUT", "1")
+    command = [sys.executable, "-c", WITH_BRIDGE]
+    with running(app, tmp_path / "log", "serve", "--port=0", "--json", command=command) as process:
+        assert "Hello, Ada!" in get(f"{announced(process)['url']}/hello/?name=ada").text
+        network = network_of(engine)
+        assert (network["Name"].startswith("ray-buildkit-"), len(network["Containers"])) == (True, 1)
+        assert len(not_on_loopback(engine)) == 1  # the replica's gRPC port
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 0
+    assert is_gone(network)
 
 
 @pytest.mark.long

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.checks.smoke.ray.model_checks import models_intact
+from buildkit.checks.smoke.app.models import models_intact
 from buildkit.matrix.model import Contents
 from buildkit.registry import filesystem
 from buildkit.state.project import Project

@@ -5,14 +5,15 @@ from pathlib import Path
 import pytest
 
 from buildkit.checks.audit import ScannedImage, lookup
-from buildkit.checks.smoke.operator import checks as operator_checks
+from buildkit.checks.smoke import operator
 from buildkit.checks.smoke.ray import init_checks, node_checks, shell_checks
 from buildkit.checks.smoke.ray.node_checks import ClusterMember
-from buildkit.checks.smoke.ray.nodes import Cluster, Node
 from buildkit.checks.smoke.ray.shell_checks import Shell
+from buildkit.kuberay.pods import RAYLET_PROBE
 from buildkit.matrix.model import Check, Contents
 from buildkit.registry.registry import Registries
-from buildkit.runtime.lab import LAST_TESTED, Lab, emulator_env
+from buildkit.runtime.lab import LAST_TESTED, Lab
+from buildkit.runtime.nodes import Cluster, RayNode
 from buildkit.util import tasks
 from tests.support import images
 from tests.support.builds import built, without_qemu
@@ -160,13 +161,26 @@ def test_an_emulated_health_check_is_judged_by_its_status_and_forked_only_when_r
     candidate = lookup.in_registry(released.variant(foreign, members), Contents(), Registries())[0]
     with Lab(engine, tmp_path) as lab:
         subject, cluster = lab.load(ScannedImage.read(candidate)), Cluster(lab, patient=True)
-        cluster.head = Node(lab.run(subject, "head", ["sleep", "infinity"]), subject, True, 0)
+        cluster.head = RayNode(lab.idle(subject, "head"), subject, True)
         head = ClusterMember(subject, cluster, cluster.head)
         closed, live = (check.run(head, "t", "emulated") for check in init_checks.INIT)
         lab.keep_logs()
     assert (closed.status, closed.metrics["peak_mib"] > 1) == ("passed", True)
     assert (live.status, "status 1" in live.detail) == (("failed", True) if live_status else ("passed", False))
     assert len(list(tmp_path.glob("*init-container.log"))) == 1 + live_status
+
+
+def test_a_ray_that_lets_in_callers_with_no_token(released, engine, native, tmp_path):
+    variant = released.variant(native, launcher('os.environ["RAY_AUTH_MODE"] = "disabled"'))
+    with Lab(engine, tmp_path) as lab:
+        subject = lab.load(ScannedImage.read(lookup.in_registry(variant, Contents(), Registries())[0]))
+        cluster = Cluster(lab, patient=False)
+        head = ClusterMember(subject, cluster, cluster.start(subject))
+        assert head.node.wait_until_started() and head.node.probe(RAYLET_PROBE, 60)
+        result = node_checks.token_auth.run(head, "t", "native")
+    assert result.status == "failed"
+    for door, answer in (("GCS", "OK"), ("dashboard", "status 400"), ("job agent", "status 400")):
+        assert f"the {door} answered a caller with no token with {answer}" in result.detail
 
 
 def test_only_the_last_tested_image_stays_in_the_engine(released, native):
@@ -240,6 +254,6 @@ def test_qemu_is_asked_for_a_cpu_model_before_it_is_told_to_use_it(released, eng
         pytest.skip("a model is chosen only for arm64")
     scanned = images.scanned(released.project.store, released.half(foreign, "operator-v0.1.0"))
     with Lab(engine, tmp_path) as lab:
-        assert emulator_env(lab.load(scanned)) == {"QEMU_CPU": "neoverse-n1"}
-        monkeypatch.setattr("buildkit.runtime.lab.ARM_CPU", "a-model-of-a-later-qemu")
-        assert operator_checks.run(lab, lab.load(scanned), "standard", None, None)[0].status == "passed"
+        assert lab.load(scanned).emulator_env == {"QEMU_CPU": "neoverse-n1"}
+        monkeypatch.setattr("buildkit.runtime.emulator.ARM_CPU", "a-model-of-a-later-qemu")
+        assert operator.run(lab, lab.load(scanned), "standard", None, None)[0].status == "passed"

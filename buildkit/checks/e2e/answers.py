@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 
-from buildkit.checks.e2e.kubectl import Object
 from buildkit.checks.e2e.stand_ins import part
 from buildkit.checks.e2e.workloads import Workload
 from buildkit.errors import BadInput
@@ -12,6 +11,8 @@ from buildkit.matrix.plan import requests
 from buildkit.matrix.plan.requests import PlannedRequest
 from buildkit.matrix.testing import Request
 from buildkit.results import Verdict, failed, passed
+from buildkit.runtime.kubernetes.kubectl import Object
+from buildkit.runtime.requests import NO_ANSWER, Answer, send
 from buildkit.util import tasks
 
 _SECONDS_TO_BE_ROUTED = 30
@@ -33,21 +34,10 @@ def _address(service: Workload, resource: Object) -> str:
     return str(host) if port["port"] == 80 else f"{host}:{port['port']}"
 
 
-def _send(service: Workload, address: str, request: PlannedRequest) -> tuple[int, str]:
-    """A Service's name and endpoints, and the routes of Serve's proxies, lag behind the Pods."""
-    answers = []
-
-    def has_arrived() -> bool:
-        service.say(f"{service.kind} {service.name}: waiting for the answer to {request}")
-        answers.append(
-            service.drive("send", address, request.path, request.body, not 300 <= (request.status or 0) < 400)
-        )
-        status, text = answers[-1]
-        return status not in (0, 503) and (request.status == status or not requests.is_unrouted(status, text))
-
-    tasks.poll(has_arrived, _SECONDS_TO_BE_ROUTED, 2)
-    status, text = answers[-1]
-    return status, text
+def _send(service: Workload, address: str, request: PlannedRequest) -> Answer:
+    """A Service's name and endpoints lag behind the Pods."""
+    service.say(f"{service.kind} {service.name}: waiting for the answer to {request}")
+    return send(service.in_head(), address, request, seconds=120, lag=_SECONDS_TO_BE_ROUTED, early=(NO_ANSWER, 503))
 
 
 def judge(service: Workload, resource: Object, stated: Sequence[Request]) -> Verdict:
@@ -55,14 +45,9 @@ def judge(service: Workload, resource: Object, stated: Sequence[Request]) -> Ver
     planned = requests.requests_for(stated, routes_of(resource))
     if not planned:
         return passed("its applications are running, and none of them has a route to send a request to")
-    address, problems, answered = _address(service, resource), [], []
-    for request in planned:
-        status, text = _send(service, address, request)
-        if not status:
-            problems.append(f"{request} got no answer: {requests.excerpt(text)}")
-        elif problem := request.problem(status, text):
-            problems.append(problem)
-        answered.append(f"{request} gave {status}")
-    if problems:
+    address = _address(service, resource)
+    answers = [_send(service, address, request) for request in planned]
+    answered = [f"{answer.request} gave {answer.status}" for answer in answers]
+    if problems := [answer.problem for answer in answers if answer.problem]:
         return failed(f"through the Service {address}, {'; '.join(problems)}")
     return passed(f"through the Service {address}, {', '.join(answered)}")

@@ -1,9 +1,10 @@
-"""Why a workload does not come up: whether waiting can help, and what to tell the user."""
+"""Why a workload is not up: what it waits for, whether waiting can help, and what to tell the user."""
 
 import re
 
-from buildkit.checks.e2e.kubectl import Kubectl, Object
 from buildkit.checks.e2e.view import View, is_ready, label, name_of
+from buildkit.matrix.plan.requests import excerpt
+from buildkit.runtime.kubernetes.kubectl import Kubectl, Object
 
 _NEVER_STARTS = ("InvalidImageName", "ErrImageNeverPull", "ImagePullBackOff")
 _PROBE_LACKS_PROGRAM = re.compile(r"probe (failed|errored).*(command not found|executable file not found)", re.S)
@@ -102,3 +103,49 @@ def explain(kubectl: Kubectl, view: View) -> str:
     previous = bool(_crash(container)) and "waiting" in container["state"]
     log = log_line(kubectl, pod, container["name"], previous=previous)
     return f"In the Pod {name_of(pod)}, {container['name']} {_state(container)}.{_events(view, pod)}{log}"
+
+
+def _awaited_of_pod(view: View, pod: Object) -> str:
+    name, status = name_of(pod), pod.get("status", {})
+    warnings = [event for event in view.warnings if event["involvedObject"].get("uid") == pod["metadata"]["uid"]]
+    said = f" ({excerpt(warnings[-1].get('message', ''))})" if warnings else ""
+    if not pod["spec"].get("nodeName"):
+        return f"a node for the Pod {name}{said}"
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        if not container.get("ready"):
+            if "running" not in container.get("state", {}):
+                return f"{container['name']} to start in the Pod {name}{said}"
+            if container in status.get("initContainerStatuses", ()):
+                return f"{container['name']} to finish in the Pod {name}"
+            return f"{container['name']} to pass its probe in the Pod {name}"
+    return f"the Pod {name} to start{said}"
+
+
+def _awaited_of_serve(view: View) -> str | None:
+    for key in ("pendingServiceStatus", "activeServiceStatus"):
+        for name, application in view.status.get(key, {}).get("applicationStatuses", {}).items():
+            if application.get("status") != "RUNNING":
+                parts = application.get("serveDeploymentStatuses", {}).values()
+                said = next((part["message"] for part in parts if part.get("message")), application.get("status", ""))
+                return f"Serve to deploy {name} ({excerpt(said)})"
+    return None
+
+
+def awaited(view: View) -> str:
+    """The first thing that is missing. A worker of a RayService is ready only once Serve has deployed to it."""
+    if not view.pods:
+        said = f" ({excerpt(view.warnings[-1].get('message', ''))})" if view.warnings else ""
+        return f"the operator to make its Pods{said}"
+    if view.head and not is_ready(view.head):
+        return _awaited_of_pod(view, view.head)
+    unready = [pod for pod in view.pods if not is_ready(pod) and pod.get("status", {}).get("phase") != "Succeeded"]
+    unplaced = [pod for pod in unready if not pod["spec"].get("nodeName")]
+    if not unplaced and (serve := _awaited_of_serve(view)):
+        return serve
+    if unready:
+        return _awaited_of_pod(view, (unplaced or unready)[0])
+    if view.resource["kind"] == "RayJob":
+        return f"the job to end ({view.status.get('jobStatus') or 'not submitted yet'})"
+    if view.resource["kind"] == "RayService":
+        return "Serve to report that its applications are running"
+    return f"the number of workers to change from {len(view.workers)}"

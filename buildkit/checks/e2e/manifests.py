@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from buildkit.checks.e2e.kubectl import Object
 from buildkit.checks.e2e.sites import KINDS
 from buildkit.checks.e2e.stand_ins import mappings, part
 from buildkit.checks.e2e.view import name_of
@@ -16,6 +15,7 @@ from buildkit.kuberay.check.images import Catalogue
 from buildkit.matrix.testing import Request
 from buildkit.registry.reference import Reference
 from buildkit.results import failures
+from buildkit.runtime.kubernetes.kubectl import Object
 from buildkit.util import yamlfile
 
 

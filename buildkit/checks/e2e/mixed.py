@@ -2,14 +2,10 @@
 
 from copy import deepcopy
 
-from buildkit.checks.e2e.kubectl import Kubectl, Object
 from buildkit.checks.e2e.view import is_ready, label, name_of
-from buildkit.checks.smoke.ray.emulation import FIXED_PORTS, NODE_ID, PATIENT, QUIET, WRITE_PORT_FILE
 from buildkit.kuberay.deploy import ARCH_LABEL
-from buildkit.runtime.lab import ARM_CPU
-
-# The operator puts this before `ray start`. A container that restarts needs another node id.
-_PORT_FILE = f'export {NODE_ID}=$(printf %056d "${{EPOCHREALTIME//[.,]}}")\n{WRITE_PORT_FILE}true'
+from buildkit.runtime.emulator import ARM_CPU, BEFORE_RAY_START, FIXED_PORTS, PATIENT, QUIET
+from buildkit.runtime.kubernetes.kubectl import Kubectl, Object
 
 
 def _takes_our_pods(node: Object) -> bool:
@@ -48,5 +44,6 @@ def emulated_group(like: Object, arch: str, image: str) -> Object:
     group["rayStartParams"] |= FIXED_PORTS
     env = PATIENT | QUIET | ({"QEMU_CPU": ARM_CPU} if arch == "arm64" else {})
     variables = [{"name": name, "value": value} for name, value in env.items()]
-    group["template"]["spec"]["containers"][0] |= {"image": image, "args": [_PORT_FILE], "env": variables}
+    script = f"{BEFORE_RAY_START}true"  # The operator joins its `ray start` to this.
+    group["template"]["spec"]["containers"][0] |= {"image": image, "args": [script], "env": variables}
     return group

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.checks.audit import ImageSource
-from buildkit.checks.e2e.kubectl import Object
-from buildkit.checks.e2e.node import Node
 from buildkit.checks.e2e.workloads import Workload
 from buildkit.registry.reference import Reference
+from buildkit.runtime.kubernetes.kubectl import Object
+from buildkit.runtime.kubernetes.node import KubernetesNode
 
 _IMAGE = Reference("ray-buildkit.invalid", "operator", "e2e")
 _NAMESPACE = "ray-system"
@@ -69,10 +69,10 @@ def _deployment() -> list[Object]:
     ]
 
 
-def install(node: Node, image: ImageSource, charts: Charts) -> None:
+def install(node: KubernetesNode, image: ImageSource, charts: Charts) -> None:
     """Start the operator, and wait until it is ready."""
     kubectl = node.kubectl(_NAMESPACE)
-    node.load(image, _IMAGE)
+    node.load(image.content, image.descriptor, _IMAGE)
     kubectl.require("create", "namespace", _NAMESPACE)
     if charts.operator:
         values = {"image": {"repository": _IMAGE.repository, "tag": _IMAGE.tag}}

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from buildkit.checks.e2e import answers
-from buildkit.checks.e2e.kubectl import Object
 from buildkit.checks.e2e.manifests import Manifest
 from buildkit.checks.e2e.view import name_of
 from buildkit.errors import BadInput
@@ -11,6 +10,7 @@ from buildkit.kuberay.check import deploy_entries
 from buildkit.matrix.plan import environment, requests
 from buildkit.matrix.plan.images import Image
 from buildkit.registry.reference import Reference
+from buildkit.runtime.kubernetes.kubectl import Object
 
 
 def _key(item: Object) -> tuple[str, str]:

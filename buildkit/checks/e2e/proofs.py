@@ -6,12 +6,13 @@ import secrets
 from collections.abc import Sequence
 
 from buildkit.checks.e2e import answers, diagnosis, stand_ins
-from buildkit.checks.e2e.kubectl import Object
 from buildkit.checks.e2e.sites import Site
 from buildkit.checks.e2e.view import View, is_ready, name_of
 from buildkit.checks.e2e.workloads import Workload
 from buildkit.matrix.testing import Request
 from buildkit.results import Rejected, Verdict, cannot_tell, failed, passed, skipped
+from buildkit.runtime import payload
+from buildkit.runtime.kubernetes.kubectl import Object
 from buildkit.util import tasks
 
 AUTOSCALER = "autoscaler"
@@ -31,7 +32,7 @@ def become_ready(cluster: Workload, seconds: float) -> View:
 def run_task(cluster: Workload, pod: Object, timeout: float = 180) -> str:
     """Run a task in this Pod; the machine type that it saw."""
     cluster.say(f"{cluster.kind} {cluster.name}: waiting for a task in the Pod {name_of(pod)}")
-    return str(cluster.drive("machine", pod["status"]["podIP"], timeout=timeout))
+    return str(payload.call(cluster.in_head(), "cluster.task", timeout, address=pod["status"]["podIP"])["machine"])
 
 
 def _require_autoscaler(cluster: Workload, head: Object) -> None:

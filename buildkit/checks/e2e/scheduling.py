@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from buildkit.checks.e2e.kubectl import Kubectl, Object
 from buildkit.checks.e2e.stand_ins import mappings, part
 from buildkit.checks.e2e.view import name_of
-from buildkit.recipes.templating import TEMPLATES
 from buildkit.results import Rejected
+from buildkit.runtime.kubernetes.kubectl import Kubectl, Object
+from buildkit.runtime.kubernetes.node import FILES
 from buildkit.util import tasks
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -62,7 +62,7 @@ def labels_for(pods: list[Object], present: Mapping[str, str]) -> tuple[dict[str
 
 
 def _ignore_placement(kubectl: Kubectl) -> None:
-    kubectl.apply((TEMPLATES / "e2e" / "any-node.yaml").read_text("utf-8"))
+    kubectl.apply((FILES / "any-node.yaml").read_text("utf-8"))
 
     def is_in_force() -> bool:
         words = ("create", "--dry-run=server", "--output=json", "--filename=-")

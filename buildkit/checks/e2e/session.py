@@ -9,8 +9,8 @@ from pathlib import Path
 from shutil import rmtree
 
 from buildkit.checks.audit import ImageSource, lookup
-from buildkit.checks.e2e import applying, node, node_image, operator, order, own_manifests, sites
-from buildkit.checks.e2e.checks import Deployment
+from buildkit.checks.e2e import image_checks, manifest_checks, operator, own_manifests, sites
+from buildkit.checks.e2e.image_checks import Deployment
 from buildkit.checks.e2e.images import ImageUnderTest
 from buildkit.checks.e2e.manifests import Manifest
 from buildkit.checks.e2e.operator import Charts
@@ -22,6 +22,8 @@ from buildkit.matrix.model import Contents
 from buildkit.matrix.plan import environment
 from buildkit.registry.reference import Reference
 from buildkit.results import Check, Result, Verdict, failures, passed
+from buildkit.runtime.kubernetes import node
+from buildkit.runtime.kubernetes.helper_images import HelperImages
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
@@ -34,7 +36,7 @@ def _checks(subject: ImageUnderTest, image: Deployable, emulated: Mapping[str, s
     """Run the files that a release hands out."""
     planned = subject.planned
     application, env = (planned.application, environment.resolve(planned.contents.test)) if planned else (None, {})
-    return lambda site, say: order.run(Deployment(site, image, emulated, application, env), subject.target, say)
+    return lambda site, say: image_checks.run(Deployment(site, image, emulated, application, env), subject.target, say)
 
 
 def _refuse_arch_for_own_manifests(subject: ImageUnderTest, arch: str | None) -> None:
@@ -103,8 +105,8 @@ class InContext(Session):
 
     def test_manifest(self, manifest: Manifest) -> list[Result]:
         """The cluster pulls what it names."""
-        applying.require_namespaced(sites.reach(self.context, self.charts), manifest)
-        return self._run(manifest.name, lambda site, say: applying.run(site, manifest))
+        manifest_checks.require_namespaced(sites.reach(self.context, self.charts), manifest)
+        return self._run(manifest.name, lambda site, say: manifest_checks.run(site, manifest))
 
 
 @dataclass(frozen=True)
@@ -117,17 +119,17 @@ class OnNode(Session):
     """What the node's image is built on."""
     mirrors: Mirrors
 
-    def _install(self, running: node.Node) -> Verdict:
+    def _install(self, running: node.KubernetesNode) -> Verdict:
         operator.install(running, self.operator, self.charts)
         return passed(f"{self.operator.target} is ready, installed from {self.charts.operator or self.charts.crds}")
 
     def _run(self, target: str, images: Mapping[Reference, ImageSource], work: Work) -> list[Result]:
         """If the operator does not start, that is the only result."""
-        image = node_image.ensure(self.engine, self.base, self.mirrors, self.logs, self.progress)
+        helpers = HelperImages(self.engine, self.base, self.mirrors, self.logs, self.progress)
         installing = Check("operator-ready", "`ray-buildkit smoke --level full` tells more about it.", self._install)
-        with self.progress.step(f"e2e {target}") as say, node.started(self.engine, image, self.logs) as running:
+        with self.progress.step(f"e2e {target}") as say, node.started(helpers) as running:
             say("load the images, and install the operator")
-            loads = [partial(running.load, source, name) for name, source in images.items()]
+            loads = [partial(running.load, source.content, source.descriptor, name) for name, source in images.items()]
             installed = tasks.together(partial(installing.run, running, target, "native"), *loads)[0]
             assert installed
             site = replace(sites.on_node(running, self.charts), say=say)
@@ -139,7 +141,9 @@ class OnNode(Session):
         """The files name the native image by its digest, as no list exists before a release. It is always the head."""
         native = self.engine.info.arch
         if (own := subject.source(native)) is None:
-            return order.not_run(subject.target, f"the node is {native}, and no image for it is at hand for the head")
+            return image_checks.not_run(
+                subject.target, f"the node is {native}, and no image for it is at hand for the head"
+            )
         _refuse_arch_for_own_manifests(subject, None if arch == native else arch)
         subject = subject.only({native, arch}) if arch else subject
         names = {each.arch: replace(subject.reference, digest=each.descriptor.digest) for each in subject.sources}
@@ -158,7 +162,7 @@ class OnNode(Session):
                 if Reference.parse(name) not in images:
                     found = stack.enter_context(lookup.anywhere(name, Contents(), self.engine))
                     images[Reference.parse(name)] = native_source(name, found, self.engine)
-            return self._run(manifest.name, images, lambda site, say: applying.run(site, manifest))
+            return self._run(manifest.name, images, lambda site, say: manifest_checks.run(site, manifest))
 
 
 def native_source(name: str, sources: list[ImageSource], engine: Engine) -> ImageSource:

@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from shutil import which
 
-from buildkit.checks.e2e.kubectl import Kubectl
-from buildkit.checks.e2e.node import Node
 from buildkit.checks.e2e.operator import Charts
 from buildkit.checks.e2e.view import name_of
 from buildkit.checks.e2e.workloads import Workload, say_nothing
 from buildkit.errors import BadInput, NotReady
 from buildkit.results import Rejected
+from buildkit.runtime.kubernetes.kubectl import Kubectl
+from buildkit.runtime.kubernetes.node import KubernetesNode
 from buildkit.util import files
 from buildkit.util.progress import Progress
 from buildkit.util.redact import redact
@@ -34,7 +34,7 @@ class Site:
 
     kubectl: Kubectl
     charts: Charts
-    node: Node | None
+    node: KubernetesNode | None
     """None in the user's cluster."""
     say: Callable[[str], None] = say_nothing
     """Tells the user what is being waited for."""
@@ -82,7 +82,7 @@ def _make_namespace(kubectl: Kubectl, remedy: str) -> None:
         raise NotReady(f"cannot create a namespace: {made.stderr.strip()}", remedy)
 
 
-def on_node(node: Node, charts: Charts) -> Site:
+def on_node(node: KubernetesNode, charts: Charts) -> Site:
     """A namespace that goes with the node."""
     kubectl = node.kubectl(_new_namespace())
     _make_namespace(kubectl, "Is the engine short of memory? Run `ray-buildkit doctor`.")

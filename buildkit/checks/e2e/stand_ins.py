@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from buildkit.checks.e2e.kubectl import Object
 from buildkit.checks.e2e.view import name_of
 from buildkit.errors import first_few
+from buildkit.runtime.kubernetes.kubectl import Object
 
 
 def mappings(node: Any) -> Iterator[Object]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from buildkit.checks.e2e.kubectl import Object
+from buildkit.runtime.kubernetes.kubectl import Object
 
 
 def name_of(item: Object) -> str:

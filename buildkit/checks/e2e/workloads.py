@@ -1,31 +1,22 @@
 """A resource in the cluster: waiting for it, and running a program in its head."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from buildkit.checks.e2e import diagnosis, waiting
-from buildkit.checks.e2e.kubectl import Kubectl, Object, output
+from buildkit.checks.e2e import diagnosis
 from buildkit.checks.e2e.view import View, name_of
 from buildkit.results import Rejected
-from buildkit.runtime.lab import last_words
+from buildkit.runtime.kubernetes.kubectl import Kubectl, Object, Pod
 from buildkit.util import tasks
 
 T = TypeVar("T")
 
-_MARK = "RESULT "
 _SECONDS_BETWEEN_LOOKS = 2
 
 
 def say_nothing(text: str) -> None:
     """Show no progress."""
-
-
-def payload(name: str) -> str:
-    """The text of a program in payloads/."""
-    return (Path(__file__).with_name("payloads") / f"{name}.py").read_text("utf-8")
 
 
 @dataclass(frozen=True)
@@ -59,7 +50,7 @@ class Workload:
             view = self.look()
             answer = condition(view)
             if not answer:
-                self.say(f"{self.kind} {self.name}: waiting for {waiting.describe(view)}")
+                self.say(f"{self.kind} {self.name}: waiting for {diagnosis.awaited(view)}")
             if not answer and diagnosis.is_hopeless(view, can_grow=self.can_grow):
                 raise Rejected(f"{otherwise}. {diagnosis.explain(self.kubectl, view)}")
             return answer
@@ -72,13 +63,6 @@ class Workload:
         """The head's Pod."""
         return self.wait("the head is gone", lambda view: view.head, 30)
 
-    def drive(self, function: str, *arguments: str | bool | None, timeout: float = 180) -> Any:
-        """Call a function of payloads/driver.py in the head's Ray container."""
-        head = self.head()
-        words = ["exec", "--stdin", name_of(head), f"--container={head['spec']['containers'][0]['name']}", "--"]
-        program = f"{payload('driver')}\nreport({function}(*{arguments!a}))\n"
-        done = self.kubectl.call(*words, "python", "-", stdin=program, timeout=timeout)
-        for line in output(done, "the driver in the head").split("\n"):
-            if line.startswith(_MARK):
-                return json.loads(line.removeprefix(_MARK))
-        raise Rejected(f"the driver in the head gave no answer: {last_words(done.stdout + done.stderr)}")
+    def in_head(self) -> Pod:
+        """The place for a driver."""
+        return Pod(self.kubectl, self.head())

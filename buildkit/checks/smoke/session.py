@@ -10,12 +10,12 @@ from shutil import rmtree
 from buildkit.checks import audit
 from buildkit.checks.audit import ImageSource, ScannedImage
 from buildkit.checks.smoke import attempts
-from buildkit.checks.smoke.control_plane import ControlPlanes
 from buildkit.checks.smoke.suite import SUITES, Definition, Run
 from buildkit.docker.engine import Engine
 from buildkit.errors import BadInput
 from buildkit.matrix.plan import environment
 from buildkit.results import Result, failures, not_run
+from buildkit.runtime.kubernetes.helper_images import HelperImages
 from buildkit.runtime.lab import Lab
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
@@ -80,12 +80,12 @@ class Tester:
             return []
         logs = self.logs / re.sub(r"[^\w.-]+", "_", name)
         rmtree(logs, ignore_errors=True)
-        planes = ControlPlanes(self.engine, self.base, self.mirrors, self.logs, self.progress)
+        helpers = HelperImages(self.engine, self.base, self.mirrors, self.logs, self.progress)
         needed = tested | ({self.engine.info.arch} if definition.holds_ray else set())
         with Lab(self.engine, logs) as lab:
             say("load")
             loaded = tasks.each(lab.load, [scanned for scanned in siblings if scanned.arch in needed])
-            run = Run(lab, loaded, tested, self.level, planes, crds, say, only_app)
+            run = Run(lab, loaded, tested, self.level, helpers, crds, say, only_app)
             with lab.keeping(loaded if definition.holds_ray else ()):
                 results = attempts.judge(definition, run, self.alone, self.progress)
         if failures(results):

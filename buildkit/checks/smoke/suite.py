@@ -7,13 +7,13 @@ from typing import Any
 
 from buildkit.checks import audit
 from buildkit.checks.audit.matches_lock import key_of
-from buildkit.checks.smoke.app import order as app_order
-from buildkit.checks.smoke.control_plane import ControlPlanes
-from buildkit.checks.smoke.operator import checks as operator_checks
-from buildkit.checks.smoke.ray import order
+from buildkit.checks.smoke import operator
+from buildkit.checks.smoke.app import app_suite
+from buildkit.checks.smoke.ray import ray_suite
 from buildkit.matrix.model import Contents
 from buildkit.matrix.plan.images import Image
 from buildkit.results import Check, Result
+from buildkit.runtime.kubernetes.helper_images import HelperImages
 from buildkit.runtime.lab import Lab, LoadedImage
 from buildkit.state import format1
 from buildkit.state.evidence import Required, Suite
@@ -28,7 +28,7 @@ class Run:
     loaded: Sequence[LoadedImage]
     tested: set[str]
     level: str
-    planes: ControlPlanes
+    helpers: HelperImages
     crds: Path | None
     say: Callable[[str], None]
     only_app: bool = False
@@ -49,24 +49,26 @@ class Definition:
 
 def _run_ray(run: Run) -> list[Result]:
     if run.only_app:
-        return app_order.run(run.lab, run.loaded, run.tested, run.say)
-    return order.run(run.lab, run.loaded, run.tested, run.level, run.planes, run.say)
+        return app_suite.run(run.lab, run.loaded, run.tested, run.say)
+    return ray_suite.run(run.lab, run.loaded, run.tested, run.level, run.helpers, run.say)
 
 
 def _checks_of_app(image: Image) -> list[Check[Any]]:
-    return app_order.checks_for(image.contents, image).all
+    return app_suite.checks_for(image.contents, image).all
 
 
 def _run_operator(run: Run) -> list[Result]:
     run.say("operator")
-    each = tasks.each(lambda loaded: operator_checks.run(run.lab, loaded, run.level, run.planes, run.crds), run.loaded)
+    each = tasks.each(lambda loaded: operator.run(run.lab, loaded, run.level, run.helpers, run.crds), run.loaded)
     return [result for results in each for result in results]
 
 
 SUITES = {
     "audit": Definition(),
-    "ray": Definition(True, lambda expected: order.STANDARD_OF_RAY, order.full_checks(), _run_ray, _checks_of_app),
-    "operator": Definition(False, lambda expected: operator_checks.STANDARD, operator_checks.FULL, _run_operator),
+    "ray": Definition(
+        True, lambda expected: ray_suite.STANDARD_OF_RAY, ray_suite.full_checks(), _run_ray, _checks_of_app
+    ),
+    "operator": Definition(False, lambda expected: operator.STANDARD, operator.FULL, _run_operator),
 }
 """By `Image.suite`."""
 
@@ -80,7 +82,7 @@ def _settings(image: Image) -> dict[str, object]:
         "secrets": contents.files,
         "matches-lock": key_of(image) if image.application else None,
         "triton-compiler": "triton" in contents.test.skip_imports,
-        **app_order.settings_of(image),
+        **app_suite.settings_of(image),
     }
 
 

@@ -16,11 +16,12 @@ from buildkit.matrix.plan import by_image
 from buildkit.matrix.plan.images import Image, Target
 from buildkit.release import preflight, steps
 from buildkit.release.pipeline import Pipeline
-from buildkit.runtime.lab import ARM_CPU
+from buildkit.runtime import emulator
+from buildkit.runtime.lab import private_network, temporary_image
+from buildkit.runtime.places import Container
 from buildkit.state import render
 from buildkit.state.current import Build
 from buildkit.state.project import Project
-from buildkit.state.store import write_archive
 from buildkit.util import processes
 
 LABEL = "io.ray-buildkit.local"
@@ -76,26 +77,31 @@ class LocalImage:
     def is_emulated(self) -> bool:
         return self.target.arch != self.engine.info.arch
 
-    def _run_command(self, *words: str) -> list[str]:
-        common = ["--rm", "--pull=never", f"--platform=linux/{self.target.arch}", f"--label={LABEL}={self.target.id}"]
-        return self.engine.command_line("run", f"--name={self.container}", *common, *words)
-
-    def _emulator_env(self) -> dict[str, str]:
-        """Choose the CPU that is quick to emulate. Asked for the model `help`, QEMU lists those that it has."""
-        if not (self.is_emulated and self.target.arch == "arm64" and self.target.image.ray):
-            return {}
-        asking = self._run_command("--network=none", "--env=QEMU_CPU=help", "--entrypoint=/bin/true", self.name)
-        models = processes.run(asking, timeout=120, one_stream=True).stdout.split()
-        return {"QEMU_CPU": ARM_CPU} if ARM_CPU in models else {}
+    @property
+    def place(self) -> Container:
+        return Container(self.engine, self.container, "container")
 
     @contextmanager
     def started(
-        self, options: Sequence[str], command: Sequence[str], env: Mapping[str, str], **process_options: Any
+        self,
+        options: Sequence[str],
+        command: Sequence[str],
+        env: Mapping[str, str],
+        *,
+        offline: bool = False,
+        **process_options: Any,
     ) -> Iterator["subprocess.Popen[bytes]"]:
-        """Run `docker run`, and remove the container when the block ends. No value of `env` is on a command line."""
+        """Run `docker run`, and remove the container when the block ends. No value of `env` is on a command line.
+
+        Ray's processes run what they are sent, so the container shares its network with no other.
+        """
+        engine, target = self.engine, self.target
         with ExitStack() as stack:
-            stack.callback(self.engine.remove, "container", [self.container])
-            env = {**self._emulator_env(), **env}
+            # An engine with no default network gives no container a route out.
+            is_online = not offline and engine.has_bridge
+            network = stack.enter_context(private_network(engine, route_out=True)) if is_online else "none"
+            stack.callback(engine.remove, "container", [self.container])
+            env = {**(emulator.cpu_env(engine, self.name, target.arch, "/bin/bash") if target.image.ray else {}), **env}
             # An env file cannot hold a line break. Docker takes a name with no value from its own environment.
             indirect = {name: value for name, value in env.items() if not _fits_a_line(value)}
             env_file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="ray-buildkit-"))
@@ -104,9 +110,13 @@ class LocalImage:
             env_file.flush()
             # Ray keeps its objects in /dev/shm, and wants about a third of the memory for them.
             shared_memory = f"--shm-size={max(self.engine.info.memory // 3, 512 << 20)}"
-            words = ["--interactive", shared_memory, f"--env-file={env_file.name}", *options, self.name, *command]
+            words = [
+                *(f"--name={self.container}", f"--label={LABEL}={target.id}", f"--platform=linux/{target.arch}"),
+                *("--rm", "--pull=never", "--interactive", f"--network={network}", shared_memory),
+                *(f"--env-file={env_file.name}", *options, self.name, *command),
+            ]
             process = stack.enter_context(
-                processes.started(self._run_command(*words), env={**os.environ, **indirect}, **process_options)
+                processes.started(engine.command_line("run", *words), env={**os.environ, **indirect}, **process_options)
             )
             try:
                 yield process
@@ -123,17 +133,14 @@ def _fits_a_line(value: str) -> bool:
 @contextmanager
 def loaded(pipeline: Pipeline, target: Target) -> Iterator[LocalImage]:
     """Lock, render and build what is not current, and keep the image in the engine for the length of the block."""
-    project, engine, suffix = pipeline.project, pipeline.engine, secrets.token_hex(4)
+    project, engine = pipeline.project, pipeline.engine
     if target.arch != engine.info.arch:
-        emulator = preflight.examine(preflight.qemu, engine)
-        if emulator.status == "failed":
-            raise NotReady(f"{emulator.detail}.", emulator.remedy)
-    name = f"ray-buildkit.invalid/local:{suffix}"
-    try:
+        qemu = preflight.examine(preflight.qemu, engine)
+        if qemu.status == "failed":
+            raise NotReady(f"{qemu.detail}.", qemu.remedy)
+    with ExitStack() as stack:
         with project.exclusive():  # other commands may use the project while the container runs
             build = _current_build(pipeline, target)
-            with project.progress.step(f"load {target.id}"), engine.loading() as archive:
-                write_archive(build.content, build.receipt.image, name, archive)
-        yield LocalImage(engine, target, build.receipt.image.digest, name, f"ray-buildkit-local-{suffix}")
-    finally:
-        engine.remove_image(name)
+            with project.progress.step(f"load {target.id}"):
+                name = stack.enter_context(temporary_image(engine, build.content, build.receipt.image, "local"))
+        yield LocalImage(engine, target, build.receipt.image.digest, name, f"ray-buildkit-local-{secrets.token_hex(4)}")

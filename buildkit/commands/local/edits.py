@@ -3,24 +3,25 @@
 Nothing is mounted, so the container sees just the files that an image would get, on any engine.
 """
 
-import io
+import base64
 import os
-import tarfile
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
-from buildkit.commands.local.container import LocalImage
-from buildkit.commands.local.node import payload
-from buildkit.errors import BuildkitError, first_few
+from buildkit.errors import BuildkitError, Failure, first_few
 from buildkit.matrix.plan.images import Image
 from buildkit.project.candidates import Entry
 from buildkit.project.context import Context
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.selection import Selection
 from buildkit.recipes.ray import folders
+from buildkit.results import Rejected
+from buildkit.runtime import payload
+from buildkit.runtime.places import Place
 from buildkit.state import never_copied
 from buildkit.state.project import Project
 
@@ -86,13 +87,13 @@ class Watcher:
             stamps |= self._stamps({entry.source: entry for entry in self._entries(context).values()})
         return stamps
 
-    def copy_edits(self, local: LocalImage) -> list[str]:
+    def copy_edits(self, place: Place) -> list[str]:
         """Copy what has changed since the last call, and return the names that call for a reload."""
         started = time.monotonic()
         if started < self._next_look:
             return []
         try:
-            edited = self._copy_edits(local)
+            edited = self._copy_edits(place)
             self._last_problem = ""
         except BuildkitError as error:  # the next edit may fix it
             edited = []
@@ -104,12 +105,12 @@ class Watcher:
         self._next_look = time.monotonic() + max(_SECONDS_BETWEEN_LOOKS, 2 * spent)
         return edited
 
-    def _copy_edits(self, local: LocalImage) -> list[str]:
+    def _copy_edits(self, place: Place) -> list[str]:
         entries, others, config = self._entries(self._context), self._look_at_others(), _stamps_of(self._config)
         files = self._stamps(entries)
         edited = _differing(self._files, files)
         if edited:
-            self._send(local, {name: entries.get(name) for name in edited})
+            self._send(place, {name: entries.get(name) for name in edited})
         unapplied = [name for name in edited if any(fnmatch(name, pattern) for pattern in _NEED_A_BUILD)]
         unapplied += [os.path.relpath(path) for path in _differing(self._other_stamps, others)]
         if unapplied:
@@ -120,24 +121,27 @@ class Watcher:
         self._files, self._other_stamps, self._config_stamps = files, others, config
         return edited
 
-    def _send(self, local: LocalImage, edited: dict[str, Entry | None]) -> None:
-        workdir, package = self._image.contents.workdir or "", PythonProject(self._folder).name
-        command = ["python", "-I", "-c", payload("update"), workdir, package]
-        with local.engine.feeding(local.container, *command) as pipe, tarfile.open(fileobj=pipe, mode="w|") as archive:
-            # Deletions go first, because a folder may have become a file, or a file a folder.
-            for name, entry in sorted(edited.items(), key=lambda item: item[1] is not None):
-                member, content = _member(name, entry)
-                archive.addfile(member, io.BytesIO(content))
+    def _send(self, place: Place, edited: dict[str, Entry | None]) -> None:
+        edits = {name: _edit_of(entry) for name, entry in edited.items()}
+        given: dict[str, Any] = {
+            "folder": self._image.contents.workdir or "",
+            "package": PythonProject(self._folder).name,
+        }
+        try:
+            # With -I, no half-written file of the app can stand in for a module of Python's own.
+            payload.call(
+                place, "edits.apply", 300, python=["python", "-I"], what="copying the edit", edits=edits, **given
+            )
+        except Rejected as rejection:
+            raise Failure(str(rejection), "Start `serve` again.") from None
 
 
-def _member(name: str, entry: Entry | None) -> tuple[tarfile.TarInfo, bytes]:
-    member, content = tarfile.TarInfo(name), b""
-    member.type = tarfile.FIFOTYPE  # it was deleted
+def _edit_of(entry: Entry | None) -> dict[str, object]:
+    """Return what payloads/edits.py needs to make a file again. For one that is gone, that is nothing."""
     with suppress(FileNotFoundError):
         if entry and entry.is_link:
-            member.linkname, member.type = os.readlink(entry.source), tarfile.SYMTYPE
-        elif entry and entry.status:
-            content = Path(entry.source).read_bytes()
-            member.type, member.size = tarfile.REGTYPE, len(content)
-            member.mode = 0o755 if entry.status.st_mode & 0o100 else 0o644
-    return member, content
+            return {"link": os.readlink(entry.source)}
+        if entry and entry.status:
+            content = base64.b64encode(Path(entry.source).read_bytes()).decode()
+            return {"content": content, "mode": 0o755 if entry.status.st_mode & 0o100 else 0o644}
+    return {}

@@ -4,10 +4,10 @@ import secrets
 from copy import deepcopy
 from typing import Any
 
-from buildkit.checks.smoke.ray import emulation
-from buildkit.commands.local.node import HTTP_PORT, LEAST_CPUS, Node
+from buildkit.commands.local.serve_node import HTTP_PORT, LEAST_CPUS, ServeNode
 from buildkit.kuberay import serve_config
 from buildkit.kuberay.serve_config import Config
+from buildkit.runtime import emulator
 
 _VARIABLE = "RAY_BUILDKIT_RELOAD"
 
@@ -31,7 +31,7 @@ def _for_emulation(config: Config) -> Config:
     config = deepcopy(config)
     for application in config["applications"]:
         for deployment in application["deployments"]:
-            deployment |= emulation.PATIENT_REPLICA
+            deployment |= emulator.PATIENT_REPLICA
     return config
 
 
@@ -43,7 +43,7 @@ def _mark_of(deployment: Config) -> object:
 class Rollout:
     """One deployment of the code as it is now."""
 
-    def __init__(self, node: Node, config: Config, *, is_emulated: bool = False) -> None:
+    def __init__(self, node: ServeNode, config: Config, *, is_emulated: bool = False) -> None:
         self.routes = serve_config.routes(config)
         self.is_running = False
         self.problem: str | None = None

@@ -1,21 +1,21 @@
 """What `e2e` makes of a team's own manifests before it applies them, and what it says while it waits."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+import json
 from types import SimpleNamespace
 
 import pytest
 from ruamel.yaml import YAML
 
-from buildkit.checks.e2e import answers, mixed, own_manifests, scheduling, waiting
-from buildkit.checks.e2e.checks import Deployment
+from buildkit.checks.e2e import answers, diagnosis, mixed, own_manifests, scheduling
+from buildkit.checks.e2e.image_checks import Deployment
 from buildkit.checks.e2e.manifests import Manifest
-from buildkit.checks.e2e.payloads import driver
 from buildkit.checks.e2e.stand_ins import StandIns
 from buildkit.checks.e2e.view import View
 from buildkit.matrix.testing import Request
 from buildkit.registry.reference import Reference
+from tests.support import servers
 from tests.support.own_manifests import JOB, SERVICE, with_deploy
+from tests.support.places import ThisMachine
 from tests.support.tools import ROOT, plan_of, program
 from tests.unit.kuberay.test_deploy import APP
 
@@ -113,44 +113,33 @@ def test_the_progress_line_names_the_pod_and_the_reason():
     pod = {"metadata": {"name": "w", "uid": "1"}, "spec": {}}
     event = {"involvedObject": {"uid": "1"}, "message": "untolerated taint"}
     assert (
-        waiting.describe(View({"kind": "RayCluster"}, [], [pod], [event])) == "a node for the Pod w (untolerated taint)"
+        diagnosis.awaited(View({"kind": "RayCluster"}, [], [pod], [event]))
+        == "a node for the Pod w (untolerated taint)"
     )
 
 
 @pytest.mark.parametrize(("second", "status"), [((404, "no page"), "passed"), ((500, "broken"), "failed")])
 @pytest.mark.parametrize("first", [(200, "a vector"), (404, "a vector"), (200, "nothing")])
-def test_every_application_is_called_and_a_wrong_answer_fails(first, second, status):
+def test_every_application_is_called_and_a_wrong_answer_fails(tmp_path, first, second, status):
     config = (
         "applications: [{name: a, import_path: a.a, route_prefix: /a}, {name: b, import_path: b.b, route_prefix: /b}]"
     )
     sent = {("/a/x", '"hi"'): first, ("/b", None): second}
-    kubectl = SimpleNamespace(
-        call=lambda *words: SimpleNamespace(code=0), require=lambda *words: '{"spec": {"ports": [{"port": 80}]}}'
-    )
-    service = SimpleNamespace(
-        kind="RayService", name="s", kubectl=kubectl, say=str, drive=lambda _, root, *request: sent.pop(request[:2])
-    )
-    request = Request(path="/a/x", body='"hi"', contains="vector")
-    verdict = answers.judge(service, {"spec": {"serveConfigV2": config}}, [request])
+
+    def answer(request):
+        status, text = sent.pop((request.path, request.body.decode() or None))
+        request.answer(status, text.encode())
+
+    with servers.Server(answer) as server:
+        host, _, port = server.host.partition(":")
+        service = json.dumps({"spec": {"ports": [{"port": int(port)}]}})
+        kubectl = SimpleNamespace(call=lambda *words: SimpleNamespace(code=0), require=lambda *words: service)
+        workload = SimpleNamespace(
+            kind="RayService", name="s", kubectl=kubectl, say=str, in_head=lambda: ThisMachine(tmp_path)
+        )
+        resource = {"spec": {"serveConfigV2": config, "serveService": {"metadata": {"name": host}}}}
+        verdict = answers.judge(workload, resource, [Request(path="/a/x", body='"hi"', contains="vector")])
     assert (verdict.status, sent) == (status if first == (200, "a vector") else "failed", {})
-
-
-class Redirecting(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response(200 if self.path == "/a/" else 307)
-        self.send_header("Location", "/a/" if self.path == "/a" else self.path)
-        self.end_headers()
-        self.wfile.write(body)
-
-
-def test_a_redirect_is_followed_with_the_body():
-    with HTTPServer(("127.0.0.1", 0), Redirecting) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"127.0.0.1:{server.server_port}"
-        sent = [driver.send(address, path, "é", follow) for path, follow in (("/a", True), ("/a", False), ("/b", True))]
-        server.shutdown()
-    assert sent == [(200, "é"), (307, "é"), (0, "it redirects without end")]
 
 
 def test_helm_values_get_stand_ins_and_labels_too():

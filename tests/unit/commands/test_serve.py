@@ -2,9 +2,7 @@
 
 import os
 import socket
-import subprocess
 import sys
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
@@ -16,6 +14,7 @@ from buildkit.state.project import Project
 from buildkit.util import tasks
 from tests.support import servers
 from tests.support.checkouts import PYPROJECT, Warnings, app_matrix, write
+from tests.support.places import ThisMachine
 from tests.support.tools import cli_json
 
 SERVED = "serve: 'shop:app'"
@@ -74,17 +73,10 @@ def watched(tmp_path):
     about = {"METADATA": "Name: demo\nVersion: 1.0\n", "RECORD": "".join(f"{name},,\n" for name in installed)}
     write(write(tmp_path / "site", installed) / "demo-1.0.dist-info", about)
 
-    @contextmanager
-    def feeding(_container, _python, _isolated, *words):
-        env = {"PYTHONPATH": str(tmp_path / "site"), "TMPDIR": str(tmp_path)}
-        with subprocess.Popen([sys.executable, *words], stdin=subprocess.PIPE, env=env) as process:
-            yield process.stdin
-        assert process.returncode == 0
-
     project = Project(tmp_path / "matrix.yaml", progress=Warnings())
     watcher = edits.Watcher(project, project.plan.images[0], None)
-    local = SimpleNamespace(engine=SimpleNamespace(feeding=feeding), container="")
-    return SimpleNamespace(look=lambda: watcher._copy_edits(local), said=project.progress.said)
+    place = ThisMachine(tmp_path, {"PYTHONPATH": str(tmp_path / "site"), "TMPDIR": str(tmp_path)})
+    return SimpleNamespace(look=lambda: watcher._copy_edits(place), said=project.progress.said)
 
 
 def test_an_edit_reaches_the_apps_folder_and_its_installed_package(watched, tmp_path):

@@ -4,17 +4,16 @@ import threading
 from dataclasses import dataclass, field
 from typing import Any
 
-from buildkit.checks.smoke.ray.driver import ask
-from buildkit.checks.smoke.ray.nodes import Cluster, Node
 from buildkit.kuberay import pods
 from buildkit.matrix.plan import environment
 from buildkit.results import Rejected
+from buildkit.runtime import payload
 from buildkit.runtime.lab import Lab, LoadedImage
+from buildkit.runtime.nodes import NO_IDLE_WORKERS, Cluster, RayNode
 
 CPUS = 4
 """The CPUs that Ray is told of. Ray Data needs several, and they need not be real."""
 _ROOM = ("--memory=8000000000", "--object-store-memory=400000000")
-_NO_IDLE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 
 
 @dataclass
@@ -24,26 +23,26 @@ class AppCluster:
     lab: Lab
     loaded: LoadedImage
     native: LoadedImage | None = None
-    nodes: list[Node] = field(default_factory=list)
-    _problem: str | None = None
+    nodes: list[RayNode] = field(default_factory=list)
+    _problem: Rejected | None = None
     _starting: threading.Lock = field(default_factory=threading.Lock)
 
     @property
-    def head(self) -> Node:
+    def head(self) -> RayNode:
         self._start()
         return self.nodes[0]
 
     @property
-    def node(self) -> Node:
+    def node(self) -> RayNode:
         """The node that runs the application."""
         self._start()
         return self.nodes[-1]
 
-    def drive(self, action: str, given: Any, seconds: float) -> Any:
-        """Call a function of payloads/driver/ on the head."""
+    def drive(self, function: str, timeout: float, **arguments: Any) -> Any:
+        """Call a function of payloads/ on the head."""
         head = self.head
         try:
-            return ask(head.container, "driver", action, given=given, timeout=self.loaded.patience(seconds))
+            return payload.call(head.container, function, self.loaded.patience(timeout), **arguments)
         except Rejected:
             self.node.container.require_running()
             raise
@@ -54,18 +53,18 @@ class AppCluster:
                 try:
                     self._start_nodes()
                 except Rejected as rejection:
-                    self._problem = str(rejection)
+                    self._problem = rejection
         if self._problem:
-            raise Rejected(self._problem)
+            raise self._problem
 
     def _start_nodes(self) -> None:
         cluster = Cluster(self.lab, patient=self.loaded.emulated)
-        env = _NO_IDLE_WORKERS | environment.resolve(self.loaded.scanned.source.expected.test)
+        env = NO_IDLE_WORKERS | environment.resolve(self.loaded.scanned.source.expected.test)
         if self.loaded.emulated and self.native:
             self._add(cluster.start(self.native, cpus=0, env=env))
         self._add(cluster.start(self.loaded, cpus=CPUS, flags=_ROOM, env=env))
 
-    def _add(self, node: Node) -> None:
+    def _add(self, node: RayNode) -> None:
         self.nodes.append(node)
         is_started = node.wait_until_started()
         if is_started and not node.is_head:

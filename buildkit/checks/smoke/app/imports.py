@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from buildkit.checks.audit import ImageSource
 from buildkit.checks.smoke.app import diagnosis
-from buildkit.checks.smoke.ray.driver import ask
 from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.errors import first_few
 from buildkit.kuberay.serve_config import Config
 from buildkit.results import Verdict, check, passed, skipped
+from buildkit.runtime import payload
 from buildkit.runtime.lab import LIFETIME
 
 SECONDS_FOR_EACH = 120
@@ -51,7 +51,7 @@ def _wanted(source: ImageSource) -> dict[str, object]:
 def imports(shell: Shell) -> Verdict:
     scanned = shell.loaded.scanned
     wanted = _wanted(scanned.source) | {"seconds": shell.loaded.patience(SECONDS_FOR_EACH)}
-    answer = ask(shell.container, "imports", given=wanted, timeout=LIFETIME)
+    answer = payload.call(shell.container, "imports.load", LIFETIME, wanted=wanted)
     for_gpu = [name for name, problem in answer["modules"].items() if diagnosis.needs_gpu_driver(problem)]
     broken = {name: problem for name, problem in answer["modules"].items() if problem and name not in for_gpu}
     broken |= {name: problem for name, problem in answer["files"].items() if problem}

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from buildkit.checks.smoke.app import diagnosis
 from buildkit.checks.smoke.app.cluster import CPUS, AppCluster
-from buildkit.checks.smoke.ray.driver import ask, payload
 from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.matrix.testing import Job
 from buildkit.results import Check, Verdict, failed, passed, skipped, warned
-from buildkit.runtime.lab import Container
+from buildkit.runtime import payload
 from buildkit.runtime.logs import last_words
+from buildkit.runtime.places import Container
 from buildkit.util.arch import MACHINE
 
 JOB_SECONDS = 240
@@ -24,7 +24,7 @@ def resolve(jobs: Mapping[str, Job]) -> Check[Shell]:
 
     def judge(shell: Shell) -> Verdict:
         given = {name: job.entrypoint for name, job in jobs.items()}
-        answers = ask(shell.container, "entrypoints", given=given, timeout=shell.loaded.patience(120))
+        answers = payload.call(shell.container, "entrypoints.resolve", shell.loaded.patience(120), entrypoints=given)
         if lacking := {name: answer["lacks"] for name, answer in answers.items() if answer.get("lacks")}:
             detail = "; ".join(f"{name} needs {what}, which the image lacks" for name, what in lacking.items())
             needs_uv = any(answers[name].get("program") in ("uv", "uvx") for name in lacking)
@@ -43,7 +43,7 @@ def resolve(jobs: Mapping[str, Job]) -> Check[Shell]:
 def _with_aids(node: Container, command: str) -> str:
     """Python loads a module `usercustomize` by itself, so the job's own driver finds its raylet under QEMU."""
     script = f"mkdir -p {_AIDS} && cat >{_AIDS}/usercustomize.py"
-    node.require(["/bin/bash", "-c", script], 60, "writing to /tmp", payload("usercustomize").encode())
+    node.require(["/bin/bash", "-c", script], 60, "writing to /tmp", payload.source("usercustomize").encode())
     return f"export PYTHONPATH={_AIDS}${{PYTHONPATH:+:$PYTHONPATH}}; {command}"
 
 
@@ -55,8 +55,9 @@ def _run(cluster: AppCluster, name: str, command: str) -> tuple[str, str]:
     if cluster.head.loaded.emulated:  # An emulated head cannot take a submission.
         outcome = node.execute(["env", "RAY_ADDRESS=auto", "/bin/bash", "-c", command], seconds)
         return {0: "SUCCEEDED", None: "RUNNING"}.get(outcome.code, "FAILED"), outcome.output
-    given = {"name": name, "command": command, "address": node.address, "seconds": seconds}
-    answer = cluster.drive("submit", given, JOB_SECONDS + 60)
+    answer = cluster.drive(
+        "cluster.submit", JOB_SECONDS + 60, name=name, command=command, address=node.address, seconds=seconds
+    )
     # An emulated agent cannot serve a job's log, so it is read from its file.
     log = shlex.quote(f"/tmp/ray/session_latest/logs/job-driver-{name}.log")
     output = node.execute(["/bin/bash", "-c", f"tail -n 200 {log} 2>/dev/null"], 60).output
@@ -80,4 +81,5 @@ def test_of(name: str, command: str) -> Check[AppCluster]:
             return skipped(f"`{command}` needs a GPU driver: {cause}")
         return diagnosis.failure(scanned, f"`{command}` failed: {cause}", output)
 
-    return Check(f"job-test-{name}", "Read the job's output in the kept logs. It had no network and no GPU.", judge)
+    remedy = "Read the job's output in the kept logs. It had no network and no GPU."
+    return Check(f"job-test-{name}", remedy, judge, version="2")

@@ -8,17 +8,19 @@ from dataclasses import replace
 from buildkit.checks.audit import ScannedImage
 from buildkit.checks.smoke.app import diagnosis
 from buildkit.checks.smoke.app.cluster import AppCluster
-from buildkit.checks.smoke.ray import emulation
 from buildkit.kuberay import serve_config
 from buildkit.kuberay.serve_config import Config
 from buildkit.matrix.plan import requests
 from buildkit.matrix.testing import Request
 from buildkit.results import Verdict, check, failed, passed, skipped
+from buildkit.runtime import emulator
 from buildkit.runtime.logs import plain_lines
+from buildkit.runtime.requests import send
 from buildkit.util.arch import MACHINE
 
 DEPLOY_SECONDS = 180
 REQUEST_SECONDS = 60
+_PROXY = "127.0.0.1:8000"
 # Serve takes these when it starts. Ray judges them, but the test's one proxy is on the head, at port 8000.
 _START_OPTIONS = ("proxy_location", "http_options", "grpc_options", "tracing_config")
 _REQUEST_REMEDY = (
@@ -41,7 +43,7 @@ def _on_node(config: Config, address: str) -> Config:
     here = {f"node:{address}": 0.001}
     for deployment in (each for application in config["applications"] for each in application.get("deployments", ())):
         deployment["ray_actor_options"] = {**deployment.get("ray_actor_options", {}), "resources": here}
-        deployment |= emulation.PATIENT_REPLICA
+        deployment |= emulator.PATIENT_REPLICA
         if "placement_group_bundles" in deployment:
             deployment["placement_group_bundles"] = [here]
     return config
@@ -66,27 +68,21 @@ def _last_traceback(cluster: AppCluster) -> str:
 
 
 def _send(cluster: AppCluster, planned: Sequence[requests.PlannedRequest]) -> Verdict:
-    seconds = cluster.loaded.patience(REQUEST_SECONDS)
-    sent = [{"path": each.path, "body": each.body, "redirects": each.follows_redirects} for each in planned]
-    answers = cluster.drive("send", {"requests": sent, "seconds": seconds}, REQUEST_SECONDS * (len(sent) + 1))
-    problems, said = [], []
-    for request, answer in zip(planned, answers, strict=True):
-        if answer["status"] is None:
-            problems.append(f"{request} got no answer: {answer['body']}")
-        elif problem := request.problem(answer["status"], answer["body"]):
-            problems.append(problem)
-        said.append(f"{request} with {answer['status']}: {requests.excerpt(answer['body'])}")
+    head, patience = cluster.head.container, cluster.loaded.patience
+    answers = [send(head, _PROXY, each, seconds=patience(REQUEST_SECONDS), lag=patience(5)) for each in planned]
+    problems = [answer.problem for answer in answers if answer.problem]
+    said = [f"{answer.request} with {answer.status}: {requests.excerpt(answer.text)}" for answer in answers]
     if not problems:
         return passed(f"answered {'; '.join(said)}" if said else "has no route to send a request to")
     # An answer of 500 says nothing of its cause, but the replica logs it.
-    crashed = any((answer["status"] or 0) >= 500 for answer in answers)
+    crashed = any(answer.status >= 500 for answer in answers)
     logged = _last_traceback(cluster) if crashed else ""
     problems += [f"a replica logged {diagnosis.cause_of(logged)}"] if logged else []
     verdict = diagnosis.failure(cluster.loaded.scanned, "; ".join(problems), logged)
     return replace(verdict, remedy=verdict.remedy or _REQUEST_REMEDY)
 
 
-@check("app-serves", "Read the logs of Serve in the kept logs. The test has no network and no GPU.")
+@check("app-serves", "Read the logs of Serve in the kept logs. The test has no network and no GPU.", version=2)
 def app_serves(cluster: AppCluster) -> Verdict:
     scanned = cluster.loaded.scanned
     config, stated = _subject(scanned)
@@ -94,7 +90,7 @@ def app_serves(cluster: AppCluster) -> Verdict:
         return skipped("the image names no Serve application of its own")
     seconds = cluster.loaded.patience(DEPLOY_SECONDS)
     usable = {key: value for key, value in config.items() if key not in _START_OPTIONS}
-    built = cluster.drive("build_apps", {"whole": config, "config": usable, "seconds": seconds}, DEPLOY_SECONDS + 60)
+    built = cluster.drive("applications.build", DEPLOY_SECONDS + 60, whole=config, config=usable, seconds=seconds)
     if "invalid" in built:
         detail = f"Ray {scanned.ray_version} refuses the Serve config: {' | '.join(plain_lines(built['invalid']))}"
         return replace(failed(detail[:900]), remedy="Correct these keys in the file that 'serve' names.")
@@ -104,7 +100,7 @@ def app_serves(cluster: AppCluster) -> Verdict:
     if len(for_gpu) == len(problems):
         kept = [each for each in scaled.config["applications"] if serve_config.name_of(each) not in for_gpu]
         placed = _on_node(scaled.config | {"applications": kept}, cluster.node.container.address)
-        problems = cluster.drive("run_apps", {"config": placed, "seconds": seconds}, DEPLOY_SECONDS + 60)
+        problems = cluster.drive("applications.run", DEPLOY_SECONDS + 60, config=placed, seconds=seconds)
         # A replica that asked for no GPU would not get one in production either.
         asked = [name for name in problems if _wants_gpu(built["deployments"][name])]
         for_gpu += [name for name in asked if diagnosis.needs_gpu_driver(problems[name])]

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from buildkit.checks.smoke.control_plane import ControlPlane, ControlPlanes, Unavailable
 from buildkit.checks.smoke.ray.scaled_cluster import CRD, ScaledCluster
 from buildkit.kuberay import pods
 from buildkit.results import Check, Result, Verdict, check, could_not_run, failed, failures, passed, skipped
+from buildkit.runtime.kubernetes import control_plane
+from buildkit.runtime.kubernetes.control_plane import ControlPlane
+from buildkit.runtime.kubernetes.helper_images import HelperImages, Unavailable
 from buildkit.runtime.lab import Lab, LoadedImage
 from buildkit.util import tasks
 
@@ -18,11 +20,17 @@ _IDLE_SECONDS = 5
 _V2_PROVIDER = "ray/autoscaler/v2/instance_manager/cloud_providers/kuberay"
 
 
-@check("scale-up", "Use a Ray release whose autoscaler counts from `replicas` (2.41.0 or newer), or autoscaler v1.")
+@check(
+    "scale-up",
+    "Use a Ray release whose autoscaler counts from `replicas` (2.41.0 or newer), or autoscaler v1.",
+    version=2,
+)
 def scale_up(cluster: ScaledCluster) -> Verdict:
     cluster.start()
     seen: list[int] = []
-    cluster.drive("create_actors", str(_ACTORS), "4", hold_pods=True, watch=lambda: seen.append(cluster.replicas))
+    cluster.drive(
+        "create_actors", count=_ACTORS, seconds_apart=4, hold_pods=True, watch=lambda: seen.append(cluster.replicas)
+    )
     readings = ", ".join(str(value) for value, _ in groupby(filter(None, seen))) or "0"
     while (count := len(cluster.workers)) < _ACTORS:
         if not cluster.until(lambda: len(cluster.workers) > count, _STALL_SECONDS):
@@ -31,12 +39,12 @@ def scale_up(cluster: ScaledCluster) -> Verdict:
                 f"the autoscaler stalled at {count} of {_ACTORS} workers. While Pods lagged, replicas read {readings}"
                 + (f": {why}" if count else "")
             )
-    alive = cluster.drive("live_actors", "120")
+    alive = len(cluster.drive("nodes_of_actors", seconds=120))
     if cluster.replicas > _ACTORS:  # v1 may ask twice for a slow node; the spare one must go once it is idle
         cluster.configure(idle_seconds=_IDLE_SECONDS)
         cluster.until(lambda: cluster.replicas == len(cluster.workers) == _ACTORS, 90)
         cluster.configure(idle_seconds=3600)
-        alive = cluster.drive("live_actors", "30")
+        alive = len(cluster.drive("nodes_of_actors", seconds=30))
     ended = f"{len(cluster.workers)} workers and {alive} live actors; while Pods lagged, replicas read {readings}"
     return (passed if alive == len(cluster.workers) == _ACTORS else failed)(ended)
 
@@ -74,10 +82,10 @@ def infeasible_request(cluster: ScaledCluster) -> Verdict:
     cluster.configure(idle_seconds=3600)
     before = len(cluster.workers)
     seen = [before]
-    placed = cluster.drive("impossible_group", "10", watch=lambda: seen.append(cluster.replicas))
+    placed = cluster.drive("impossible_group", seconds=10, watch=lambda: seen.append(cluster.replicas))
     if placed or max(seen) > before:
         return failed(f"a 4-CPU STRICT_PACK group on 1-CPU workers took replicas from {before} to {max(seen)}")
-    nodes = cluster.drive("occupy", str(before + 1))
+    nodes = cluster.drive("occupy", count=before + 1)
     detail = f"it added no worker, head and autoscaler lived, and tasks then ran on {nodes} workers, up from {before}"
     return (passed if nodes > before else failed)(detail)
 
@@ -108,8 +116,8 @@ def _run_version(lab: Lab, loaded: LoadedImage, plane: ControlPlane, version: st
     return results
 
 
-def _run_both(lab: Lab, loaded: LoadedImage, planes: ControlPlanes) -> list[Result]:
-    plane = planes.start(lab)
+def _run_both(lab: Lab, loaded: LoadedImage, helpers: HelperImages) -> list[Result]:
+    plane = control_plane.start(lab, helpers)
     plane.install(CRD)
     v1, v2 = tasks.each(lambda version: _run_version(lab, loaded, plane, version), ("v1", "v2"))
     if failures(v1 + v2):
@@ -117,7 +125,7 @@ def _run_both(lab: Lab, loaded: LoadedImage, planes: ControlPlanes) -> list[Resu
     return v1 + v2
 
 
-def run(lab: Lab, loaded: LoadedImage, planes: ControlPlanes, *, sound: bool) -> list[Result]:
+def run(lab: Lab, loaded: LoadedImage, helpers: HelperImages, *, sound: bool) -> list[Result]:
     """The clusters get a lab of their own, so that they go as soon as they are judged."""
     if loaded.emulated:
         return _skip(loaded, CHECKS, skipped("it needs a dozen nodes, too many to emulate; it runs natively alone"))
@@ -125,6 +133,6 @@ def run(lab: Lab, loaded: LoadedImage, planes: ControlPlanes, *, sound: bool) ->
         return _skip(loaded, CHECKS, could_not_run("not run, because an earlier check failed"))
     try:
         with Lab(lab.engine, lab.logs / "autoscaler") as own:
-            return _run_both(own, loaded, planes)
+            return _run_both(own, loaded, helpers)
     except Unavailable as reason:
-        return _skip(loaded, CHECKS, could_not_run(str(reason)))
+        return _skip(loaded, CHECKS, could_not_run(reason.cause))

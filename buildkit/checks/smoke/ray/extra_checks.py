@@ -14,7 +14,9 @@ _ANSWER = 42
 
 
 def _use(member: ClusterMember, name: str) -> Verdict:
-    answer = member.drive(f"use_{name}", member.node.container.address, seconds=150)
+    answer = member.drive(
+        "extras.use", 150, what=f"using the extra '{name}'", extra=name, address=member.node.container.address
+    )
     return passed(EXTRAS[name].does) if answer == _ANSWER else failed(f"it gave {answer!r:.200}, not {_ANSWER}")
 
 

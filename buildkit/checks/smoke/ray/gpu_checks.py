@@ -1,26 +1,18 @@
 """Checks of an image with CUDA that need no GPU: it finds the node's driver, and Triton finds its compiler."""
 
-import json
-import re
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from buildkit.checks.audit import ScannedImage
-from buildkit.checks.smoke.ray.driver import payload
+from buildkit.checks.smoke.ray.shell_checks import SHELLS
 from buildkit.lock import cuda
 from buildkit.recipes.ray import gpu
-from buildkit.results import Rejected, Verdict, check, failed, passed, skipped, warned
-from buildkit.runtime.lab import BACKGROUND, Container, Lab, LoadedImage
-from buildkit.runtime.logs import last_words
-
-_SHELLS = {
-    "with no shell": (),
-    "under bash -c": ("/bin/bash", "-c", 'exec "$@"', "bash"),
-    "under bash -lc": ("/bin/bash", "-lc", 'exec "$@"', "bash"),
-}
-"""The ways in which KubeRay starts a program."""
+from buildkit.results import Verdict, check, failed, passed, skipped, warned
+from buildkit.runtime import payload
+from buildkit.runtime.lab import Lab, LoadedImage
+from buildkit.runtime.places import Container
 
 
 @dataclass(frozen=True)
@@ -30,17 +22,11 @@ class Subject:
     lab: Lab
     loaded: LoadedImage
 
-    def idle(self, role: str, **options: Any) -> Container:
-        return self.lab.run(self.loaded, role, ["sleep", "infinity"], **BACKGROUND, **options)
-
-    def ask(self, container: Container, *arguments: str, shell: Sequence[str] = ()) -> dict[str, str]:
+    def ask(self, container: Container, function: str, shell: Sequence[str] = (), **arguments: Any) -> Any:
         """Call a function of payloads/gpu.py."""
-        command = [*shell, "python", "-c", payload("gpu"), *arguments]
-        output = container.require(command, self.loaded.patience(90), f"the {arguments[0]} test")
-        if not (found := re.search(r"^RESULT (.*)", output, re.M)):
-            raise Rejected(f"the {arguments[0]} test gave no answer: {last_words(output)}")
-        answer: dict[str, str] = json.loads(found[1])
-        return answer
+        return payload.call(
+            container, f"gpu.{function}", self.loaded.patience(90), python=[*shell, "python"], **arguments
+        )
 
 
 def _has_cuda(scanned: ScannedImage) -> bool:
@@ -55,9 +41,9 @@ def _objection(scanned: ScannedImage) -> Callable[[str], Verdict]:
 
 def _with_stand_in_driver(subject: Subject) -> Container:
     volume = subject.lab.volume(f"driver-{secrets.token_hex(3)}")
-    installer = subject.idle("driver installer", user="0:0", volumes=[(volume, "/stand-in")])
-    subject.ask(installer, "make_driver", "/stand-in")
-    return subject.idle("GPU pod", volumes=[(volume, gpu.DRIVER, "ro")])
+    installer = subject.lab.idle(subject.loaded, "driver installer", user="0:0", volumes=[(volume, "/stand-in")])
+    subject.ask(installer, "make_driver", folder="/stand-in")
+    return subject.lab.idle(subject.loaded, "GPU pod", volumes=[(volume, gpu.DRIVER, "ro")])
 
 
 @check(
@@ -71,7 +57,7 @@ def gpu_driver(subject: Subject) -> Verdict:
         return skipped("the image has no CUDA")
     pod = _with_stand_in_driver(subject)
     own_copies = []
-    for how, shell in _SHELLS.items():
+    for how, shell in SHELLS.items():
         for name, path in subject.ask(pod, "find_driver", shell=shell).items():
             if not path:
                 return _objection(scanned)(f"{name} of a driver at {gpu.DRIVER} is not found {how}")
@@ -95,7 +81,7 @@ def triton_compiler(subject: Subject) -> Verdict:
         return skipped("the image has no Triton")
     if "triton" in scanned.source.expected.test.skip_imports:
         return skipped("the matrix lists triton under test.skip_imports")
-    answer = subject.ask(subject.idle("compiler"), "compile_extension")
+    answer = subject.ask(subject.lab.idle(subject.loaded, "compiler"), "compile_extension")
     if "problem" in answer:
         return _objection(scanned)(f"Triton calls a C compiler at run time, but {answer['problem']}")
     return passed(f"{answer['compiler']} builds a Python extension, as Triton needs")

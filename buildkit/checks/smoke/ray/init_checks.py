@@ -6,7 +6,8 @@ import time
 from buildkit.checks.smoke.ray.node_checks import ClusterMember
 from buildkit.kuberay import pods
 from buildkit.results import Verdict, check, could_not_run, failed, passed, warned
-from buildkit.runtime.lab import BACKGROUND, LoadedImage, last_words
+from buildkit.runtime.lab import BACKGROUND, LoadedImage
+from buildkit.runtime.logs import last_words
 
 # The body of KubeRay's wait-gcs-ready loop, tried $2 times, and then the container's own memory figures.
 # That loop outlives a crash, and sound images have one now and then, so a crash earns up to three tries.
@@ -31,9 +32,9 @@ def _init_container(member: ClusterMember, address: str, *, live: bool) -> Verdi
         return could_not_run("this engine cannot limit a container's CPU; `ray-buildkit doctor` has the remedy")
     if loaded.emulated:
         # A fork can only spare the container below. Whatever goes wrong is judged there.
-        forked = re.search(rf"^{re.escape(address)} code=(\d+) peak=(\d+)", member.forked_health_checks, re.M)
-        if forked and forked[1] == ("0" if live else "1"):
-            return _init_figures(loaded, forked[2], time.monotonic() - started)
+        forked = member.forked_health_checks.get(address)
+        if forked and forked["code"] == (0 if live else 1):
+            return _init_figures(loaded, str(forked["peak_bytes"]), time.monotonic() - started)
     seconds = loaded.patience(120)
     command = ["/bin/bash", "-c", _INIT_LOOP, "init", address, "3" if live else "1", f"{seconds:.0f}"]
     limits = BACKGROUND if loaded.emulated else pods.INIT_LIMITS
@@ -75,7 +76,7 @@ def init_closed_port(member: ClusterMember) -> Verdict:
     return _init_container(member, member.closed_port, live=False)
 
 
-@check("init-live-head", _INIT_REMEDY)
+@check("init-live-head", _INIT_REMEDY, version=2)
 def init_live_head(member: ClusterMember) -> Verdict:
     member.head.container.require_running()
     return _init_container(member, member.cluster.address, live=True)

@@ -1,20 +1,23 @@
 """Checks of a running node."""
 
+import io
 import json
 import time
+import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from buildkit.checks.smoke.ray.driver import drive, payload, wheel
-from buildkit.checks.smoke.ray.nodes import Cluster, Node
 from buildkit.kuberay import pods
 from buildkit.results import Rejected, Verdict, check, failed, passed, skipped
-from buildkit.runtime.lab import BACKGROUND, LoadedImage
+from buildkit.runtime import payload
+from buildkit.runtime.lab import LoadedImage
+from buildkit.runtime.nodes import Cluster, RayNode, new_token
 from buildkit.util import tasks, versions
 from buildkit.util.arch import MACHINE
 
 SETTLE_SECONDS = 25
+_AGENT_TOKEN_FROM = "2.54.0"
 _SEE_LOGS = "Read the node's logs, which are kept. A missing library or an import error is the usual cause."
 
 
@@ -24,11 +27,11 @@ class ClusterMember:
 
     loaded: LoadedImage
     cluster: Cluster
-    node: Node
+    node: RayNode
     started: float = 0.0
 
     @property
-    def head(self) -> Node:
+    def head(self) -> RayNode:
         assert self.cluster.head
         return self.cluster.head
 
@@ -36,32 +39,35 @@ class ClusterMember:
     def machine(self) -> str:
         return MACHINE[self.loaded.scanned.arch]
 
-    def drive(self, action: str, *arguments: str, seconds: float = 90) -> Any:
+    def drive(self, function: str, seconds: float = 90, **arguments: Any) -> Any:
+        """Call a function of payloads/ on the head."""
         try:
-            return drive(self.head.container, action, *arguments, timeout=self.loaded.patience(seconds))
+            return payload.call(self.head.container, function, self.loaded.patience(seconds), **arguments)
         except Rejected:
             self.node.container.require_running()
             raise
 
     @cached_property
     def task(self) -> Any:
-        return self.drive("task", self.node.container.address)
+        return self.drive("cluster.task", address=self.node.container.address)
 
     @property
     def closed_port(self) -> str:
         return f"{self.head.container.address}:1"
 
     @cached_property
-    def forked_health_checks(self) -> str:
-        """What payloads/health_checks.py says of the closed port and the live head."""
-        command = ["python", "-c", payload("health_checks"), self.closed_port, self.cluster.address]
+    def forked_health_checks(self) -> dict[str, Any]:
+        """The status and peak memory of `ray health-check` for the closed port and the live head, if they ended."""
         env = self.cluster.env | {"RAY_py_gcs_connect_timeout_s": "5"}  # not 30, for the closed port
-        container = self.cluster.lab.run(self.loaded, "init container", command, env, **BACKGROUND)
-        container.finish(self.loaded.patience(60))
-        return container.logs()
+        container = self.cluster.lab.idle(self.loaded, "init container", env)
+        seconds, addresses = self.loaded.patience(60), [self.closed_port, self.cluster.address]
+        try:
+            return dict(payload.call(container, "installation.health_checks", seconds, addresses=addresses))
+        except Rejected:
+            return {}
 
 
-@check("node-start", _SEE_LOGS)
+@check("node-start", _SEE_LOGS, version=2)
 def node_start(member: ClusterMember) -> Verdict:
     if not member.node.wait_until_started():
         return failed(f"`ray start` never reported success: {member.node.container.cause()}")
@@ -69,7 +75,7 @@ def node_start(member: ClusterMember) -> Verdict:
     return passed(f"the {'head' if member.node.is_head else 'worker'} started with KubeRay's command line")
 
 
-def probed(node: Node, command: str) -> Verdict:
+def probed(node: RayNode, command: str) -> Verdict:
     """Time a probe against KubeRay's limit."""
     limit = pods.HEAD_PROBE_SECONDS if node.is_head else pods.WORKER_PROBE_SECONDS
     seconds = node.probe(command, node.loaded.patience(60))
@@ -123,6 +129,40 @@ def cross_arch(member: ClusterMember) -> Verdict:
     return passed(f"4 MiB went from {route}") if member.task["intact"] else failed(f"an object changed from {route}")
 
 
+def _lets_in(member: ClusterMember, door: str, token: str) -> str | None:
+    """Return the answer that a caller with this token gets, unless that is a refusal."""
+    address, seconds = member.node.container.address, member.loaded.patience(30)
+
+    def ask(function: str, **arguments: Any) -> Any:
+        return payload.call(member.head.container, function, 3 * seconds, token=token, seconds=seconds, **arguments)
+
+    if door == "GCS":
+        code = ask("requests.ask_gcs", address=member.cluster.address)
+        return None if code == "UNAUTHENTICATED" else str(code)
+    port, path = (8265, "/api/jobs/") if door == "dashboard" else (pods.AGENT_PORT, "/api/job_agent/jobs/")
+    status, text = ask("requests.send", address=f"{address}:{port}", path=path, body="{}")  # This names no job to run.
+    return None if status in (401, 403) else f"status {status}" if status else str(text)
+
+
+@check("token-auth", "Nothing in the image may change RAY_AUTH_MODE, or how Ray checks its token.")
+def token_auth(member: ClusterMember) -> Verdict:
+    """That a caller with the token gets in is shown by the other checks, which all use it."""
+    version = member.loaded.scanned.ray_version or ""
+    if not pods.has_token(version):
+        return skipped("this Ray has no token authentication")
+    is_agent_open = versions.is_newer(_AGENT_TOKEN_FROM, version)
+    doors = [*(["GCS", "dashboard"] if member.node.is_head else []), *([] if is_agent_open else ["job agent"])]
+    limit = f"before Ray {_AGENT_TOKEN_FROM}, a node's job agent asks for no token, so only the network protects it"
+    if not doors:
+        return skipped(limit)
+    callers = {"with no token": "", "with another token": new_token()}
+    answers = {(door, who): _lets_in(member, door, token) for door in doors for who, token in callers.items()}
+    if wrong := [f"the {door} answered a caller {who} with {said}" for (door, who), said in answers.items() if said]:
+        return failed("; ".join(wrong))
+    refused = f"a caller with no token, or with another, is refused by the {', the '.join(doors)}"
+    return passed(f"{refused}; {limit}" if is_agent_open else refused)
+
+
 @check("restricted", "Ray must need to write only under /tmp, and all of its files must be readable by anyone.")
 def restricted(member: ClusterMember) -> Verdict:
     if not member.loaded.emulated:  # an emulated node is started restricted, to spare a second one
@@ -156,7 +196,7 @@ def job(member: ClusterMember) -> Verdict:
     program = f"import platform; open('/tmp/{name}', 'w').write(platform.machine())"
     submit = ["ray", "job", "submit", "--address=http://127.0.0.1:8265", "--no-wait", f"--submission-id={name}"]
     head.require([*submit, f"--entrypoint-resources={place}", "--", "python", "-c", program], 180, "submitting the job")
-    member.drive("job", name)
+    member.drive("cluster.require_job", name=name)
     return _answered(member, member.node.container.require(["cat", f"/tmp/{name}"], 60, "the job"), "a submitted job")
 
 
@@ -165,7 +205,7 @@ def serve(member: ClusterMember) -> Verdict:
     if not member.loaded.scanned.has_serve:
         return skipped("the extra 'serve' is not installed")
     container, route = member.node.container, member.loaded.scanned.arch
-    member.drive("serve", container.address, route, seconds=120)
+    member.drive("applications.run_sample", 120, address=container.address, route=route)
     verdict = probed(member.node, pods.SERVE_PROBE)
     if verdict.status != "passed":
         return verdict
@@ -174,14 +214,25 @@ def serve(member: ClusterMember) -> Verdict:
     return _answered(member, container.require(fetch, 90, "the request").strip(), "a deployment, over HTTP,")
 
 
+def _probe_wheel() -> tuple[str, bytes]:
+    """The file name and content of a wheel whose module, smoke_probe, tells the machine type."""
+    buffer, info = io.BytesIO(), "smoke_probe-1.0.dist-info"
+    with zipfile.ZipFile(buffer, "w") as archive:
+        archive.writestr("smoke_probe.py", "from platform import machine\n")
+        archive.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: smoke-probe\nVersion: 1.0\n")
+        archive.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        archive.writestr(f"{info}/RECORD", "")
+    return "smoke_probe-1.0-py3-none-any.whl", buffer.getvalue()
+
+
 @check("runtime-env", "A runtime_env with pip needs pip and virtualenv in the image, and a writable /tmp.")
 def runtime_env(member: ClusterMember) -> Verdict:
-    container, (name, content) = member.node.container, wheel()
+    container, (name, content) = member.node.container, _probe_wheel()
     container.require(["/bin/bash", "-c", f"cat >/tmp/{name}"], 60, "writing a wheel to /tmp", content)
-    machine = member.drive("runtime_env", container.address, f"/tmp/{name}", seconds=120)
+    machine = member.drive("cluster.runtime_env", 120, address=container.address, wheel=f"/tmp/{name}")
     return _answered(member, machine, "a wheel that runtime_env installed offline")
 
 
 PROBES = (probe_raylet, probe_gcs, probe_http)
-TASKS = (task, cross_arch, restricted)
+TASKS = (task, cross_arch, token_auth, restricted)
 FULL = (job, serve, runtime_env)

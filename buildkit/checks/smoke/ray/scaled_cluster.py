@@ -5,13 +5,13 @@ import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from buildkit.checks.smoke.control_plane import PODS, RAYCLUSTERS, ControlPlane
-from buildkit.checks.smoke.ray.driver import drive
-from buildkit.checks.smoke.ray.emulation import QUIET
-from buildkit.checks.smoke.ray.nodes import Cluster, Node
 from buildkit.kuberay import pods
 from buildkit.results import Rejected
+from buildkit.runtime import payload
+from buildkit.runtime.emulator import QUIET
+from buildkit.runtime.kubernetes.control_plane import PODS, RAYCLUSTERS, ControlPlane
 from buildkit.runtime.lab import Lab, LoadedImage
+from buildkit.runtime.nodes import Cluster, RayNode
 from buildkit.util import tasks
 
 T = TypeVar("T")
@@ -61,7 +61,7 @@ class ScaledCluster:
     def __init__(self, lab: Lab, loaded: LoadedImage, plane: ControlPlane, version: str) -> None:
         self.loaded, self.plane, self.version = loaded, plane, version
         self.name = f"scale-{version}"
-        self.workers: dict[str, Node] = {}
+        self.workers: dict[str, RayNode] = {}
         self.removed: list[str] = []
         self.replicas = 0
         self._lab = lab
@@ -93,7 +93,7 @@ class ScaledCluster:
         ):
             raise Rejected("the autoscaler never read its RayCluster's Pods")
 
-    def _start_pod(self, name: str, kind: str, group: str, **options: Any) -> Node:
+    def _start_pod(self, name: str, kind: str, group: str, **options: Any) -> RayNode:
         """Returns once Ray is up. Ten nodes that start at once on a small machine miss Ray's own deadlines."""
         identity = {"RAY_CLOUD_INSTANCE_ID": name, "RAY_NODE_TYPE_NAME": group}
         node = self._cluster.start(self.loaded, env=identity, **options)
@@ -148,14 +148,14 @@ class ScaledCluster:
         return tasks.poll(attempt, seconds, 2)
 
     def drive(
-        self, action: str, *arguments: str, hold_pods: bool = False, watch: Callable[[], object] = lambda: None
+        self, function: str, *, hold_pods: bool = False, watch: Callable[[], object] = lambda: None, **arguments: Any
     ) -> Any:
-        """Run a driver on the head, and keep reconciling while it runs."""
+        """Call a function of payloads/scaling.py on the head, and keep reconciling while it runs."""
         ended: list[bool] = []
 
         def driver() -> Any:
             try:
-                return drive(self.head.container, action, *arguments, timeout=180)
+                return payload.call(self.head.container, f"scaling.{function}", 180, **arguments)
             finally:
                 ended.append(True)
 

@@ -1,17 +1,23 @@
 """Checks that need the image, but no running Ray."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from buildkit.checks.smoke.ray.driver import payload
 from buildkit.checks.smoke.ray.extras import compiled_modules
-from buildkit.docker.engine import Outcome
 from buildkit.matrix import model
-from buildkit.results import Check, Verdict, check, failed, passed
-from buildkit.runtime.lab import Container, LoadedImage
+from buildkit.results import Check, Rejected, Verdict, check, failed, passed
+from buildkit.runtime import payload
+from buildkit.runtime.lab import Lab, LoadedImage
+from buildkit.runtime.places import Container
 
 _DEFAULT_EXTRA = ("aiohttp", "aiohttp_cors", "grpc", "opencensus", "prometheus_client")
-_COMMANDS_LOADED = "The commands have loaded."  # as payloads/commands.py says it
+SHELLS = {
+    "with no shell": (),
+    "under bash -c": ("/bin/bash", "-c", 'exec "$@"', "bash"),
+    "under bash -lc": ("/bin/bash", "-lc", 'exec "$@"', "bash"),
+}
+"""The ways in which KubeRay starts a program."""
 
 
 @dataclass(frozen=True)
@@ -21,28 +27,41 @@ class Shell:
     loaded: LoadedImage
     container: Container
 
+    @classmethod
+    def open(cls, lab: Lab, loaded: LoadedImage, role: str, env: Mapping[str, str] | None = None) -> "Shell":
+        container = lab.idle(loaded, role, env)
+        loaded.require_emulator(container.execute(["/bin/bash", "-c", ":"], 60).output + container.logs())
+        return cls(loaded, container)
+
     def require(self, command: list[str], what: str) -> str:
         return self.container.require(command, self.loaded.patience(90), what)
 
+    def _load(self, compiled: list[str], what: str) -> None:
+        commands = ["ray.dashboard.modules.job.cli", *(["ray.serve.scripts"] if self.loaded.scanned.has_serve else [])]
+        seconds = self.loaded.patience(180)
+        payload.call(self.container, "installation.load", seconds, what=what, commands=commands, compiled=compiled)
+
     @cached_property
-    def _imports(self) -> Outcome:
-        """One process for two checks, since most modules are the same."""
-        scanned = self.loaded.scanned
-        commands = ["ray.dashboard.modules.job.cli", *(["ray.serve.scripts"] if scanned.has_serve else [])]
-        lists = (",".join(commands), ",".join(compiled_modules(scanned)))
-        return self.container.execute(["python", "-c", payload("commands"), *lists], self.loaded.patience(180))
+    def _failed_load(self) -> Rejected | None:
+        """One process serves two checks, since most modules are the same."""
+        try:
+            self._load(compiled_modules(self.loaded.scanned), "importing the extras' compiled modules")
+        except Rejected as rejection:
+            return rejection
+        return None
 
     def require_commands(self) -> None:
-        if _COMMANDS_LOADED not in self._imports.output:
-            self.container.require_success(self._imports, self.loaded.patience(180), "loading Ray's commands")
+        if self._failed_load:
+            self._load([], "loading Ray's commands")
 
     def require_compiled_modules(self) -> None:
-        what = "importing the extras' compiled modules"
-        self.container.require_success(self._imports, self.loaded.patience(180), what)
+        if self._failed_load:
+            raise self._failed_load
 
 
-def _resolves(shell: Shell, prefix: list[str], how: str) -> Verdict:
-    shell.require([*prefix, "python", "-c", payload("resolve")], f"python, {how},")
+def _resolves(shell: Shell, how: str) -> Verdict:
+    python, seconds = [*SHELLS[how], "python"], shell.loaded.patience(90)
+    payload.call(shell.container, "installation.resolve", seconds, python=python, what=f"python, {how},")
     return passed(f"ray and python resolve {how}")
 
 
@@ -50,17 +69,17 @@ def _resolves(shell: Shell, prefix: list[str], how: str) -> Verdict:
     "path-login-shell", "Also set PATH in /etc/profile.d: /etc/profile resets it, and KubeRay up to v1.3 uses bash -lc."
 )
 def path_login_shell(shell: Shell) -> Verdict:
-    return _resolves(shell, ["/bin/bash", "-lc", 'exec "$@"', "bash"], "under bash -lc")
+    return _resolves(shell, "under bash -lc")
 
 
 @check("path-shell", "Set PATH with ENV: KubeRay from v1.4 uses bash -c, which reads no profile.")
 def path_shell(shell: Shell) -> Verdict:
-    return _resolves(shell, ["/bin/bash", "-c", 'exec "$@"', "bash"], "under bash -c")
+    return _resolves(shell, "under bash -c")
 
 
 @check("path-exec", "Set PATH with ENV: some of KubeRay's sidecars start ray with no shell.")
 def path_exec(shell: Shell) -> Verdict:
-    return _resolves(shell, [], "with no shell")
+    return _resolves(shell, "with no shell")
 
 
 @check("wget", "Install wget and grep: KubeRay's probes are made of them.")
@@ -71,8 +90,7 @@ def wget(shell: Shell) -> Verdict:
 
 @check("default-extra", "Install ray[default]: without it nothing answers KubeRay's probes.")
 def default_extra(shell: Shell) -> Verdict:
-    program = "import sys, importlib.util as u; print('absent:', *(m for m in sys.argv[1:] if not u.find_spec(m)))"
-    absent = shell.require(["python", "-c", program, *_DEFAULT_EXTRA], "python").rpartition("absent:")[2].split()
+    absent = payload.call(shell.container, "installation.absent", shell.loaded.patience(90), modules=_DEFAULT_EXTRA)
     return failed(f"ray[default] is not installed: no {', '.join(absent)}") if absent else passed("installed")
 
 

@@ -1,1 +1,0 @@
-"""Programs that `serve` runs inside the container, with the image's Python."""
