@@ -55,7 +55,7 @@ def of_target(target: Target, content: Content, descriptor: Descriptor, lock: An
         content,
         descriptor,
         image.contents,
-        version=(image.ray or image).version,
+        version=image.ray.ray_version if image.ray else image.version,
         planned=image,
         lock=lock,
     )

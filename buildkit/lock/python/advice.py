@@ -74,7 +74,7 @@ def broken_constraints(
         for version in {choice.version for choice in packages.get(allowed.name, {}).values()}:
             if allowed.specifier.contains(version, prereleases=True):
                 continue
-            problem = f"but Ray {image.version} needs {constraint.allowed}: {constraint.reason}."
+            problem = f"but Ray {image.ray_version} needs {constraint.allowed}: {constraint.reason}."
             if reader := (locked_by or {}).get(allowed.name):
                 yield (
                     f"{reader.lock_file} has {allowed.name} {version}, {problem} Add {constraint.allowed} to the "

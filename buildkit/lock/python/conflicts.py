@@ -32,7 +32,7 @@ def require_rays_extras(image: RayImage, resolver: Resolver, projects: Projects)
             remedy = f"It is an extra of the project, so write:  project_extras: [{name}]\n{remedy}"
         elif projects.app and canonicalize_name(name) in projects.app.groups:
             remedy = f"It is a dependency group of the project, so write:  project_groups: [{name}]\n{remedy}"
-        raise BadInput(f"{image.id}: 'extras' names '{name}', but Ray {image.version} has no such extra.", remedy)
+        raise BadInput(f"{image.id}: 'extras' names '{name}', but Ray {image.ray_version} has no such extra.", remedy)
 
 
 def _extras_of_ray(image: RayImage, resolver: Resolver) -> Collection[str]:
@@ -40,7 +40,7 @@ def _extras_of_ray(image: RayImage, resolver: Resolver) -> Collection[str]:
     command = ["pip", "install", "--quiet", "--no-deps", "--target=ray", f"--python={resolver.interpreter}"]
     command += [f"--python-version={resolver.python}", f"--python-platform={platform}"]
     with tempfile.TemporaryDirectory() as scratch:
-        done = resolver.run([*command, f"ray=={versions.release_of(image.version)}"], Path(scratch), {})
+        done = resolver.run([*command, f"ray=={versions.release_of(image.ray_version)}"], Path(scratch), {})
         if done.code != 0:
             cause = f"{image.id}: cannot read which extras Ray has.\n{done.stderr.strip()}"
             raise NotReady(cause, "Check the network and indexes.python.")
@@ -76,13 +76,15 @@ def explained(
         with suppress(BadInput):
             try:
                 plain = replace(resolver, projects=(), selection=())
-                solve(plain, f"{extras}=={versions.release_of(image.version)}", list(map(str, projects.requirements)))
+                solve(
+                    plain, f"{extras}=={versions.release_of(image.ray_version)}", list(map(str, projects.requirements))
+                )
             except Unsolvable as plain_error:
                 explanation = plain_error.explanation
     other = projects.lock_names or ("the project's requirements" if projects.app else "the other requirements")
     remedy = f'ray: "{fitting}"' if projects.app else f'versions: ["{fitting}"]'
     return Unsolvable(
-        f"{image.id}: the matrix's 'ray', {image.version}, conflicts with {other}.\n{explanation}".strip(),
+        f"{image.id}: the matrix's 'ray', {image.ray_version}, conflicts with {other}.\n{explanation}".strip(),
         f"Ray {fitting} fits. Write:  {remedy}\nOr loosen the requirement that conflicts.",
         explanation,
     )

@@ -72,20 +72,20 @@ class RayIndex:
 
     def require(self, image: RayImage) -> None:
         """Refuse an image with a cell that has no wheel, and say how to mend the matrix."""
-        wanted, python = Version(versions.release_of(image.version)), tags.python_tag(image.python)
+        wanted, python = Version(versions.release_of(image.ray_version)), tags.python_tag(image.python)
         have = self._wheels.get(wanted, {})
         missing = [arch for arch in image.architectures if (python, arch) not in have]
         if not missing:
             return
         usable = self._with_wheels(_cells(image))
         nearest = [v for v in usable if v < wanted][-1:] + [v for v in usable if v > wanted][:1]
-        keys = [f'ray: "{image.version}"']
+        keys = [f'ray: "{image.ray_version}"']
         if have and any(arch in missing for _, arch in have):
             keys.append(f'python: "{versions.python_minor(image.python)}"')
         if len(missing) < len(image.architectures):
             keys.append(f"arch: {missing[0]}")
         otherwise = f"Or add under ray.exclude:  - {{{', '.join(keys)}}}"
-        if not image.tag_platforms:  # it lies under an app
+        if image.application or not image.tag_platforms:
             otherwise = "Or give the app another 'python', or other 'architectures'."
         raise BadInput(
             f"{', '.join(f'{image.id}-{arch}' for arch in missing)}: "
@@ -95,13 +95,13 @@ class RayIndex:
 
     def as_of(self, image: RayImage) -> date | None:
         """The day as of which Ray's dependencies resolve; None if the index keeps no dates."""
-        have = self._wheels[Version(versions.release_of(image.version))]
+        have = self._wheels[Version(versions.release_of(image.ray_version))]
         days = [day for cell in _cells(image) if (day := have[cell])]
         return max(days) + GRACE if days else None
 
     def newer(self, images: list[RayImage]) -> list[str]:
         """Releases above the matrix's highest that have a wheel for each of its cells."""
-        finals = [final for image in images if (final := versions.final(image.version))]
+        finals = [final for image in images if (final := versions.final(image.ray_version))]
         cells = {cell for image in images for cell in _cells(image)}
         return [str(version) for version in self._with_wheels(cells) if finals and version > max(finals)]
 

@@ -44,7 +44,7 @@ class Packages:
         self._wanted = sources.all_wanted(project.root, image, app, project.mirrors.python)
         self._projects = Projects(image, self._wanted, app, project.mirrors.python)
         self._sdists = Sdists(image.contents.compile, is_untried=self._projects.settings.needs_other_packages)
-        self._known = known_problems.constraints(image.version, image.extras)
+        self._known = known_problems.constraints(image.ray_version, image.extras)
         self._asked = [*map(Requirement, self._wanted.named), *self._projects.requirements]
 
     @property
@@ -83,9 +83,9 @@ class Packages:
         """`instead` is another requirement on Ray than the image's."""
         image = self._image
         name = f"ray[{','.join(image.extras)}]" if image.extras else "ray"
-        beside = ["pip", *known_problems.undeclared(image.version, image.extras)]
+        beside = ["pip", *known_problems.undeclared(image.ray_version, image.extras)]
         if not image.wheels:
-            ray = instead or f"{name}=={versions.release_of(image.version)}"
+            ray = instead or f"{name}=={versions.release_of(image.ray_version)}"
             return {arch: [*beside, ray] for arch in image.architectures}
         paths = {arch: self._project.root / wheel["path"] for arch, wheel in self._inputs["wheels"].items()}
         return {arch: [*beside, f"{name} @ {path.as_uri()}"] for arch, path in paths.items()}
@@ -132,7 +132,7 @@ class Packages:
             lines = {arch: [*listed, *own, *further] for arch, listed in self._ray_lines(ray).items()}
             # An override of Ray's version replaces the requirement, but not a constraint.
             if resolver.settings.get("override-dependencies") and not self._image.wheels:
-                pin = re.sub(r"\[.*\]", "", ray) or f"ray=={versions.release_of(self._image.version)}"
+                pin = re.sub(r"\[.*\]", "", ray) or f"ray=={versions.release_of(self._image.ray_version)}"
                 resolver = replace(resolver, constraints=[*resolver.constraints, pin])
             return self._sdists.solve(resolver, lines, prefer, None, prefer_binary=self._wanted.prefer_binary)
 

@@ -147,11 +147,11 @@ class Projects:
         """Refuses a lock that has another Ray than the image."""
         if package.name != "ray" or self._image.wheels:
             return package.name == "ray"
-        if package.version != versions.release_of(self._image.version):
+        if package.version != versions.release_of(self._image.ray_version):
             raise BadInput(
-                f"{self._image.id}: the matrix asks for Ray {self._image.version}, "
+                f"{self._image.id}: the matrix asks for Ray {self._image.ray_version}, "
                 f"but {reader.lock_file} has {package.version}.",
-                f"Ask for Ray {package.version} in the matrix, or move the project's lock to {self._image.version}.",
+                f"Ask for Ray {package.version} in the matrix, or move that lock to {self._image.ray_version}.",
             )
         return False
 
