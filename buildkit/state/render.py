@@ -1,9 +1,11 @@
 """Recipes -> dockerfiles/."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from buildkit import lock
+from buildkit.errors import BadInput
 from buildkit.matrix.plan.images import Image
 from buildkit.recipes.protocol import Recipe
 from buildkit.state import ownership
@@ -26,7 +28,7 @@ def rendered(project: Project, image: Image) -> dict[str, str]:
     return generated(recipe_of(project, image))
 
 
-def differences(folder: Path, wanted: dict[str, str]) -> dict[Path, str | None]:
+def differences(folder: Path, wanted: Mapping[str, str]) -> dict[Path, str | None]:
     """Each file that is not as wanted, with its right content; None for one that we wrote and no longer need."""
     wrong: dict[Path, str | None] = {}
     for name, text in wanted.items():
@@ -34,7 +36,7 @@ def differences(folder: Path, wanted: dict[str, str]) -> dict[Path, str | None]:
         if not path.is_file() or path.read_bytes() != text.encode():
             wrong[path] = text
     for name in ownership.rendered_files(folder):
-        if name not in wanted and (folder / name).exists():
+        if name not in wanted:
             wrong[folder / name] = None
     return wrong
 
@@ -47,16 +49,45 @@ def drift(project: Project, images: Sequence[Image]) -> dict[Path, str | None]:
     return wrong
 
 
+def _require_ours(folder: Path, wanted: Mapping[str, str]) -> None:
+    """Refuse to write through a link, or over a file that is not as we wrote it."""
+    for name in (ownership.MARKER, *wanted):
+        if link := ownership.link_to(folder, name):
+            raise BadInput(
+                f"{link} is a link, and ray-buildkit does not write through one.",
+                "Remove the link, or put a copy of what it points to in its place.",
+            )
+    ours = ownership.rendered_files(folder)
+    for name, text in wanted.items():
+        path = folder / name
+        if name in ours or not path.exists():
+            continue
+        if not path.is_file() or ownership.checksum(path.read_bytes()) != ownership.checksum(text.encode()):
+            raise BadInput(
+                f"{path} was written or edited by hand, so ray-buildkit does not overwrite it.",
+                "Move it elsewhere or delete it, and run the command again. "
+                "To change a generated Dockerfile, extend its template in templates/ beside the matrix.",
+            )
+
+
 def write(project: Project, images: Sequence[Image]) -> list[Path]:
-    """Bring the images' folders up to date; return the files that changed. A user's own files there stay."""
+    """Bring the images' folders up to date, and return the files that changed. After a refusal, none has."""
+    folders = [(project.folder(image), rendered(project, image), project.is_overridden(image)) for image in images]
+    for folder, wanted, _ in folders:
+        _require_ours(folder, wanted)
     changed: list[Path] = []
-    for image in images:
-        folder, wanted = project.folder(image), rendered(project, image)
+    for folder, wanted, is_overridden in folders:
         for path, text in differences(folder, wanted).items():
             if text is None:
-                path.unlink()
+                _remove(path)
             else:
                 files.write_atomic(path, text)
             changed.append(path)
-        ownership.claim(folder, project.file.path.name, wanted, overridden=project.is_overridden(image))
+        ownership.claim(folder, project.file.path.name, wanted, overridden=is_overridden)
     return changed
+
+
+def _remove(path: Path) -> None:
+    path.unlink()
+    with suppress(OSError):  # its folder holds other files
+        path.parent.rmdir()

@@ -2,13 +2,14 @@
 
 import json
 import re
+import shutil
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from buildkit.errors import BadInput
-from buildkit.state import render
+from buildkit.state import ownership, render
 from buildkit.state.project import Project
 from tests.support.tools import ROOT, cli, locked_project, plan_of
 
@@ -53,7 +54,7 @@ def test_every_run_is_on_the_build_platform():
 
 def test_drift_fails_the_checks_and_render_mends_it(tmp_path):
     path = locked_project(tmp_path)
-    (tmp_path / FOLDER / "Dockerfile").write_text("FROM scratch\n")
+    path.write_text(path.read_text() + "  env: {A: b}\n")
     assert "Dockerfile differs" in cli("render", "--check", "-f", path, status=1).stdout
     cli("render", "-f", path)
     cli("render", "--check", "-f", path)
@@ -61,6 +62,72 @@ def test_drift_fails_the_checks_and_render_mends_it(tmp_path):
     (tmp_path / FOLDER / "requirements-ray.txt").write_text("ray==1\n")
     assert "edited requirements-ray.txt" in cli("lock", "--check", "-f", path, status=1).stdout
     assert "Run `ray-buildkit lock`" in cli("render", "-f", path, status=2).stderr
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in (folder / "dockerfiles").rglob("*") if path.is_file()}
+
+
+def write_all(path):
+    project = Project(path)
+    return render.write(project, project.plan.images)
+
+
+OLD_MARKER = '{"format": 1, "matrices": ["matrix.yaml"], "overridden": false, "files": ["Dockerfile"]}'
+
+
+@pytest.mark.parametrize("marker", ["current", "old", "none"])
+def test_a_handwritten_dockerfile_is_never_overwritten(tmp_path, marker):
+    path = locked_project(tmp_path)
+    if marker == "none":
+        (tmp_path / FOLDER / "generated.json").unlink()
+    elif marker == "old":
+        (tmp_path / FOLDER / "generated.json").write_text(OLD_MARKER)
+    (tmp_path / FOLDER / "Dockerfile").write_text("FROM scratch\n")
+    before = contents(tmp_path)
+    assert "Dockerfile was written or edited by hand" in cli("render", "-f", path, status=2).stderr
+    assert contents(tmp_path) == before
+    (tmp_path / FOLDER / "Dockerfile").unlink()
+    assert tmp_path / FOLDER / "Dockerfile" in write_all(path)
+
+
+@pytest.mark.parametrize("name", ["Dockerfile", "seal.py"])
+def test_an_edit_after_rendering_stops_render_before_it_writes_anything(tmp_path, name):
+    path = locked_project(tmp_path, "  env: {A: b}\n")
+    write_all(path)
+    (edited,) = (tmp_path / "dockerfiles").rglob(name)
+    edited.write_text(edited.read_text() + "# mine\n")
+    path.write_text(path.read_text().replace("A: b", "A: c"))
+    before = contents(tmp_path)
+    with pytest.raises(BadInput, match=f"{name} was written or edited by hand"):
+        write_all(path)
+    assert contents(tmp_path) == before
+
+
+def test_line_endings_that_git_converted_are_no_edit(tmp_path):
+    path = locked_project(tmp_path, "  env: {A: b}\n")
+    generated = tmp_path / FOLDER / "Dockerfile"
+    generated.write_bytes(generated.read_bytes().replace(b"\n", b"\r\n"))
+    write_all(path)
+    assert generated.read_bytes() == dockerfile(path).encode()
+
+
+@pytest.mark.parametrize("name", [FOLDER, f"{FOLDER}/Dockerfile", f"{FOLDER}/generated.json"])
+def test_nothing_is_written_through_a_link(tmp_path, name):
+    path = locked_project(tmp_path, "  env: {A: b}\n")
+    (tmp_path / name).symlink_to((tmp_path / name).rename(tmp_path / "dockerfiles/elsewhere"))
+    before = contents(tmp_path)
+    with pytest.raises(BadInput, match=f"{name} is a link"):
+        write_all(path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("release", ["format-1-released", "released-9e0063e/project"])
+def test_what_an_old_release_rendered_is_known_as_ours(tmp_path, release):
+    folder = shutil.copytree(ROOT / "tests/data" / release / FOLDER, tmp_path / "folder")
+    (folder / "steps/mine.sh").write_text("mine")
+    found = {path.relative_to(folder).as_posix() for path in (folder / "Dockerfile", *folder.glob("steps/*"))}
+    assert set(ownership.rendered_files(folder)) == found - {"steps/mine.sh"}
 
 
 def test_a_changed_requirements_file_is_drift(tmp_path):
