@@ -1,8 +1,7 @@
-"""Run buildx on an image's Dockerfile, and get the result into a scratch folder of the store."""
+"""Run buildx on a Dockerfile, and get the image into a scratch folder of the store."""
 
 import secrets
 from dataclasses import replace
-from pathlib import Path
 
 from buildkit.docker.builds import run_logged
 from buildkit.docker.engine import BuildRequest, Engine
@@ -15,7 +14,7 @@ from buildkit.state.project import Project
 from buildkit.state.store import Store
 
 QUICK_ZSTD = {"compression": "zstd", "compression-level": "1"}
-"""For layers that we compress ourselves. This costs less than to store and send plain tars."""
+"""How layers leave the builder, before we compress them. This costs less than to store and send plain tars."""
 
 
 def require_exporter(project: Project, engine: Engine, request: BuildRequest) -> None:
@@ -27,41 +26,29 @@ def require_exporter(project: Project, engine: Engine, request: BuildRequest) ->
         )
 
 
-def _oci_output(project: Project, recipe: Recipe, folder: Path, *, is_packed_here: bool) -> dict[str, str]:
-    output = {"type": "oci", "tar": "false", "dest": str(folder), "oci-mediatypes": "true"}
-    output |= {"oci-artifact": "false", "compression": project.matrix.compression}
-    if is_packed_here:
-        output |= QUICK_ZSTD
-    else:  # or a layer from the builder's cache would keep whatever compression it first had
-        output["force-compression"] = "true"
-    if not recipe.sealed:
-        output["rewrite-timestamp"] = "true"
-    return output
-
-
 def export_image(
     project: Project,
     engine: Engine,
     target: Target,
     recipe: Recipe,
     request: BuildRequest,
-    folder: Path,
-    packer: Packer | None,
-) -> list[Descriptor]:
-    """Build the image into the OCI layout `folder`, and return its manifests. A `packer` will compress the layers."""
-    exported = Store(folder)
+    exported: Store,
+    packer: Packer,
+) -> tuple[Descriptor, Descriptor | None]:
+    """Build the image into the layout `exported`. Return its manifest, and that of its provenance if it has one."""
     if engine.exports_oci:
-        if packer:
-            packer.stub_known_blobs(folder)
-        output = _oci_output(project, recipe, folder, is_packed_here=packer is not None)
+        packer.stub_known_blobs(exported)
+        output = {"type": "oci", "tar": "false", "dest": str(exported.root), "oci-mediatypes": "true"}
+        output |= {"oci-artifact": "false", **QUICK_ZSTD, **({} if recipe.sealed else {"rewrite-timestamp": "true"})}
         request = replace(request, output=output, provenance=project.matrix.provenance)
         run_logged(engine, request, target.id, project.logs, project.progress)
-        found = exported.exported(folder)
+        found = exported.exported(exported.root)
     else:
         found = _through_classic_store(project, engine, target, request, exported)
-    if all(entry.is_attachment for entry in found):
+    image = next((entry for entry in found if not entry.is_attachment), None)
+    if image is None:
         raise Failure(f"buildx exported no image for {target.id}.", "Run `ray-buildkit doctor`.")
-    return found
+    return image, next((entry for entry in found if entry.is_attachment), None)
 
 
 def _through_classic_store(

@@ -2,23 +2,25 @@
 
 import time
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from buildkit.docker.builds import network_secrets
 from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import BadInput
 from buildkit.images.export import QUICK_ZSTD, export_image, require_exporter
 from buildkit.images.layer_plan import compression_for
-from buildkit.images.layered import Built, LayeredBuild
+from buildkit.images.layered import Built, LayeredBuild, write_files
 from buildkit.images.packing import Packer
 from buildkit.images.reuse import LayerFinder
 from buildkit.matrix.plan.images import Target
+from buildkit.recipes.dockerfile import STEPS
 from buildkit.recipes.protocol import Recipe
-from buildkit.registry.compression import Compression
 from buildkit.registry.manifests import Manifest
 from buildkit.registry.reference import Reference
 from buildkit.state.fingerprint import Inputs
 from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
+from buildkit.state.store import Store
 
 _EMPTY_LAYER_BYTES = 64  # WORKDIR leaves one
 
@@ -39,7 +41,7 @@ class Options:
     """Download those layers at once, because the image will be run. A damaged one is then built again."""
 
 
-def _caches(cache: str | None, target: Target, *, packed: bool) -> tuple[dict[str, str] | None, dict[str, str] | None]:
+def _caches(cache: str | None, target: Target) -> tuple[dict[str, str] | None, dict[str, str] | None]:
     if not cache:
         return None, None
     if cache == "gha":
@@ -52,7 +54,7 @@ def _caches(cache: str | None, target: Target, *, packed: bool) -> tuple[dict[st
     # A cache that cannot be written must not fail a release.
     export = {"mode": "max", "ignore-error": "true", "image-manifest": "true", "oci-mediatypes": "true"}
     # As the image is exported, so that no layer is compressed twice. The base's layers stay as they are.
-    return source, source | export | (QUICK_ZSTD if packed else {"compression": "gzip", "force-compression": "true"})
+    return source, source | export | QUICK_ZSTD
 
 
 def _layer_names(recipe: Recipe, count: int) -> list[str]:
@@ -62,43 +64,35 @@ def _layer_names(recipe: Recipe, count: int) -> list[str]:
     return ["base"] * (count - len(recipe.layers)) + list(recipe.layers)
 
 
-def _compression(project: Project, engine: Engine, recipe: Recipe) -> Compression | None:
-    """How we compress the layers of an image that is built whole. None leaves that to BuildKit or to the store."""
-    return compression_for(project.matrix.compression) if engine.exports_oci and recipe.layer_plan else None
-
-
 def _build_whole(
     project: Project, engine: Engine, target: Target, inputs: Inputs, request: BuildRequest, options: Options
 ) -> Built:
-    """Build the Dockerfile in one piece. This is for operators, and for a project's own template."""
-    store, packer = project.store, None
-    if compression := _compression(project, engine, inputs.recipe):
-        base_layers = project.bases.layer_count(inputs.base, target.arch)
-        packer = Packer(store, base_layers, afresh=options.afresh, compression=compression)
-    with store.scratch() as layout:
-        request = replace(request, contexts=inputs.contexts)
-        found = export_image(project, engine, target, inputs.recipe, request, layout, packer)
-        if packer:
-            found = packer.take_layout(layout)
-        else:
-            store.take_blobs(layout)
-    image = next(entry for entry in found if not entry.is_attachment)
+    """Build the Dockerfile in one piece, because a project's own template can change anything in it."""
+    store = project.store
+    packer = Packer(store, compression_for(project.matrix.compression), afresh=options.afresh)
+    base_layers = project.bases.layer_count(inputs.base, target.arch) if inputs.recipe.on_base else 0
+    with store.scratch() as scratch:
+        exported, steps = Store(scratch / "layout"), write_files(scratch / STEPS.name, inputs.recipe.steps)
+        request = replace(request, folder=inputs.folder, contexts={**inputs.contexts, STEPS.name: steps})
+        image, provenance = export_image(project, engine, target, inputs.recipe, request, exported, packer)
+        image = packer.take_image(exported, image, base_layers)
+        provenance = packer.take_provenance(exported, provenance, image) if provenance else None
     layers = [layer for layer in Manifest.read(store, image).layers if layer.size > _EMPTY_LAYER_BYTES]
     names = _layer_names(inputs.recipe, len(layers))
     return Built(
         image,
         tuple(replace(layer, annotations={"name": name}) for layer, name in zip(layers, names, strict=True)),
-        next((entry for entry in found if entry.is_attachment), None),
+        provenance,
     )
 
 
 def build(project: Project, engine: Engine, target: Target, inputs: Inputs, options: Options) -> Receipt:
     """Build one target from the snapshots in `inputs`, and save its receipt."""
     started, recipe = time.monotonic(), inputs.recipe
-    cache_from, cache_to = _caches(options.cache, target, packed=_compression(project, engine, recipe) is not None)
+    cache_from, cache_to = _caches(options.cache, target)
     with network_secrets(project.mirrors, recipe.secrets()) as secret_files:
         request = BuildRequest(
-            inputs.folder,
+            Path(),
             target.arch,
             output={},
             arguments=inputs.arguments,
@@ -108,10 +102,11 @@ def build(project: Project, engine: Engine, target: Target, inputs: Inputs, opti
             cache_to=cache_to,
         )
         require_exporter(project, engine, request)
-        if recipe.layer_plan and not recipe.customised:
+        if recipe.spec:
             finder = LayerFinder(project, target.image, in_registry=options.from_registry, download=options.download)
             may_reuse = not (options.afresh or options.no_cache)
-            built = LayeredBuild(project, engine, target, inputs, request, finder if may_reuse else None).run()
+            layered = LayeredBuild(project, engine, target, inputs, request, finder if may_reuse else None)
+            built = layered.run(recipe.spec)
         else:
             built = _build_whole(project, engine, target, inputs, request, options)
     receipt = Receipt(

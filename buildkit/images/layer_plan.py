@@ -4,12 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from buildkit.images.stages import Stages
-from buildkit.recipes.protocol import LayerSpec
-from buildkit.recipes.templating import EPOCH
+from buildkit.recipes.dockerfile import EPOCH, LayerSpec, Needs, Stage
 from buildkit.registry import compression
 from buildkit.registry.compression import Compression
-from buildkit.state import render
 from buildkit.state.fingerprint import Inputs
 from buildkit.util import files
 
@@ -22,10 +19,10 @@ class PlannedLayer:
     """A layer of one target."""
 
     layer: LayerSpec
-    instructions: Sequence[str]
-    """The instructions of the Dockerfile that make it."""
-    stages: frozenset[str]
-    """The other stages that it is made from. A named context is a stage too."""
+    stage: Stage
+    """The stage that makes it."""
+    built_on: Sequence[str]
+    """The layers that must lie below it while it is built."""
     compression: Compression
     fingerprint: str | None
     """None if the layer is built every time."""
@@ -42,38 +39,43 @@ def compression_for(setting: str, *, is_large: bool = False) -> Compression:
     return compression.QUICK_GZIP if is_large else compression.GZIP
 
 
-def _instructions(stages: Stages, layer: LayerSpec) -> Sequence[str]:
-    if not layer.runs_in_image:
-        return stages.named[layer.name]
-    run = next(index for index, instruction in enumerate(stages.last) if instruction.startswith("RUN "))
-    return stages.last[: run + 1]
+def _made_from(inputs: Inputs, stage: Stage) -> dict[str, object]:
+    needs, folder = Needs.of(stage), inputs.folder_files
+    return {
+        "stages": [each.lines for each in (*needs.stages.values(), stage)],
+        "files": {name: folder[name] for name in needs.files},
+        "steps": {name: inputs.recipe.steps[name] for name in needs.steps},
+        "contexts": {name: digest for name, digest in inputs.context_digests.items() if name in needs.stages},
+    }
 
 
 def plan_layers(inputs: Inputs, arch: str, setting: str, exporter: Exporter) -> list[PlannedLayer]:
-    """Plan every layer of the recipe, in the image's order. `setting` is the matrix's `compression`."""
-    recipe = inputs.recipe
-    stages = Stages(recipe.dockerfile, arch)
-    folder = {**render.generated(recipe), **inputs.lock.lists}
-    contexts = inputs.context_digests
+    """Plan the target's layers, in the image's order. `setting` is the matrix's `compression`.
+
+    An image that is built whole has none.
+    """
+    spec = inputs.recipe.spec
+    if spec is None:
+        return []
     base = inputs.base.root.digest if inputs.base.root else inputs.lock.resolved["base_digest"]
+    layers = [layer for layer in spec.layers if arch not in layer.absent_on]
 
     planned = []
-    for layer in recipe.layer_plan:
-        instructions = _instructions(stages, layer)
-        sources = stages.sources(instructions)
+    for index, layer in enumerate(layers):
+        if isinstance(layer.maker, Stage):
+            below, stage = [], layer.maker
+        else:
+            below, stage = layers[:index], spec.stage_with(layers[: index + 1], configured=False)
         packing = compression_for(setting, is_large=layer.is_large)
         given = {
-            "instructions": instructions,
-            "stages": sources.stages,
-            "files": {name: folder[name] for name in sources.files(folder)},
-            "contexts": {name: contexts[name] for name in sources.stages if name in contexts},
-            "arguments": {"SOURCE_DATE_EPOCH": EPOCH, **recipe.arguments},
+            **_made_from(inputs, stage),
+            "epoch": EPOCH,
             "target": None if layer.is_portable else [arch, base],
             # Each of these ways out of the builder writes the tar with code of its own.
-            "export": "tar" if layer.is_large else [exporter, recipe.sealed],
+            "export": "tar" if layer.is_large else [exporter, inputs.recipe.sealed],
             "compression": packing.name,
         }
-        is_decided = layer.is_reusable and (layer.is_portable or base is not None)
+        is_decided = all(each.is_reusable for each in (*below, layer)) and (layer.is_portable or base is not None)
         fingerprint = files.hash_value(given) if is_decided else None
-        planned.append(PlannedLayer(layer, instructions, frozenset(sources.stages), packing, fingerprint))
+        planned.append(PlannedLayer(layer, stage, [each.name for each in below], packing, fingerprint))
     return planned

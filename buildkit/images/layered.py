@@ -15,8 +15,10 @@ from buildkit.images.export import export_image
 from buildkit.images.layer_plan import Exporter, PlannedLayer, compression_for, plan_layers
 from buildkit.images.packing import PackedLayer, Packer, pack
 from buildkit.images.reuse import BUILT, LayerFinder, Obtained
-from buildkit.images.stages import command_of
 from buildkit.matrix.plan.images import Target
+from buildkit.project.snapshot import Snapshot
+from buildkit.recipes import dockerfile
+from buildkit.recipes.dockerfile import STEPS, Copy, ImageSpec, Needs, Run, Stage
 from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.state.fingerprint import Inputs
 from buildkit.state.project import Project
@@ -40,51 +42,61 @@ class Built:
     provenance: Descriptor | None
 
 
+def write_files(folder: Path, texts: Mapping[str, str]) -> Path:
+    """Make a build context of generated files."""
+    Snapshot(None, texts).copy_to(folder)
+    return folder
+
+
 @dataclass(frozen=True)
 class LayeredBuild:
-    """One build of a target whose recipe has a `layer_plan`."""
+    """One build of a target whose recipe states its layers."""
 
     project: Project
     engine: Engine
     target: Target
     inputs: Inputs
     request: BuildRequest
-    """With no contexts yet. Each call of buildx gets only those that it needs."""
+    """With no folder and no contexts yet. Each call of buildx gets only what its layers are made from."""
     finder: LayerFinder | None
     """None if nothing may be reused."""
 
-    def run(self) -> Built:
+    def run(self, spec: ImageSpec) -> Built:
         """Build what is missing, and put the image into the store."""
-        project, arch = self.project, self.target.arch
+        project = self.project
         exporter: Exporter = "oci" if self.engine.exports_oci else "docker"
-        everything = plan_layers(self.inputs, arch, project.matrix.compression, exporter)
-        wanted = [each for each in everything if arch not in each.layer.absent_on]
-        obtained = self._reused(wanted)
-        missing = [each for each in wanted if each.name not in obtained]
+        wanted = plan_layers(self.inputs, self.target.arch, project.matrix.compression, exporter)
+        resolved = self._reused(wanted)
+        missing = [each for each in wanted if each.name not in resolved]
         large = [each for each in missing if each.layer.is_large]
-        with_image = [each for each in missing if not each.layer.is_large]
-        # A step that compiles needs the real system and Python stages, so those get no placeholder.
-        real = {name for each in with_image for name in (each.name, *each.stages)}
-        replaced = [each for each in everything if each.name not in real]
+        needed = {name for each in missing if not each.layer.is_large for name in (each.name, *each.built_on)}
+        with_image = [each for each in wanted if each.name in needed]
 
         # Listing the builder's cache is quickest now, before the image's other layers are in it.
         space = BuilderSpace(self.engine, project.progress) if large else None
-        compression = compression_for(project.matrix.compression)
-        packer = Packer(project.store, None, afresh=self.finder is None, compression=compression)
-        with project.store.scratch() as layout, project.store.scratch() as placeholders:
-            contexts = self._contexts(with_image)
-            contexts |= {each.name: assembly.write_placeholder(placeholders, each.layer) for each in replaced}
-            request = replace(self.request, contexts=contexts)
-            found = export_image(project, self.engine, self.target, self.inputs.recipe, request, layout, packer)
-            image = next(entry for entry in found if not entry.is_attachment)
-            export = assembly.Export.read(Store(layout), image, [each.name for each in everything])
-            for each in replaced:
-                export.require_placeholder(each.name)
-            for each in with_image:
-                obtained[each.name] = self._exported_layer(packer, export, each)
+        packer = Packer(project.store, compression_for(project.matrix.compression), afresh=self.finder is None)
+        with project.store.scratch() as scratch:
+            stage, layout = spec.stage_with(each.layer for each in with_image), Store(scratch / "layout")
+            request = self._request_for(stage, scratch)
+            image, provenance = export_image(
+                project, self.engine, self.target, self.inputs.recipe, request, layout, packer
+            )
+            export = assembly.Export.read(layout, image, stage)
+            for each, exported in zip(with_image, export.added, strict=True):
+                if each.name not in resolved and not each.layer.is_large:
+                    blob = packer.take_new_layer(layout, exported.blob, exported.diff_id)
+                    resolved[each.name] = self._newly_built(each, PackedLayer(blob, exported.diff_id))
             if space:
-                obtained |= self._large_layers(large, space)
-            return self._assemble(packer, export, found, wanted, obtained)
+                resolved |= self._large_layers(large, space)
+
+            whole = spec.stage_with(each.layer for each in wanted)
+            layers = [resolved[each.name].layer for each in wanted]
+            image = assembly.assemble(project.store, packer, export, whole, layers, spec.workdir)
+            own = [_annotated(each, resolved[each.name]) for each in wanted]
+            account = {PROVENANCE_KEY: [{**layer.annotations, "digest": layer.digest} for layer in own]}
+            provenance = packer.take_provenance(layout, provenance, image, account) if provenance else None
+        base = Manifest.read(project.store, image).layers[: len(export.base)]
+        return Built(image, (*(replace(layer, annotations={"name": "base"}) for layer in base), *own), provenance)
 
     def _reused(self, wanted: Sequence[PlannedLayer]) -> dict[str, Obtained]:
         names = {each.fingerprint: each.name for each in wanted if each.fingerprint}
@@ -93,19 +105,21 @@ class LayeredBuild:
             self.project.progress.note(f"{self.target.id}: {len(found)} of {len(wanted)} layers are reused")
         return {names[fingerprint]: obtained for fingerprint, obtained in found.items()}
 
-    def _contexts(self, planned: Sequence[PlannedLayer]) -> dict[str, Path]:
-        needed = {stage for each in planned for stage in each.stages}
-        return {name: self.inputs.contexts[name] for name in self.inputs.contexts if name in needed}
+    def _request_for(self, stage: Stage, scratch: Path) -> BuildRequest:
+        """The builder gets only the files that the stage names, so it can read none that a fingerprint lacks."""
+        needs, inputs = Needs.of(stage), self.inputs
+        beside = {name: text for name, text in inputs.folder_files.items() if name in needs.files}
+        contexts = {name: inputs.contexts[name] for name in inputs.contexts if name in needs.stages}
+        if needs.steps:
+            steps = {name: inputs.recipe.steps[name] for name in needs.steps}
+            contexts[STEPS.name] = write_files(scratch / STEPS.name, steps)
+        folder = write_files(scratch / "recipe", {**beside, "Dockerfile": dockerfile.text_of(stage)})
+        return replace(self.request, folder=folder, contexts=contexts)
 
     def _newly_built(self, planned: PlannedLayer, layer: PackedLayer) -> Obtained:
         if planned.fingerprint:
             reuse.remember(self.project.store, planned.fingerprint, layer)
         return Obtained(layer, BUILT)
-
-    def _exported_layer(self, packer: Packer, export: assembly.Export, planned: PlannedLayer) -> Obtained:
-        exported = export.layers[planned.name]
-        blob = packer.take_new_layer(export.store, exported.blob, exported.diff_id)
-        return self._newly_built(planned, PackedLayer(blob, exported.diff_id))
 
     def _large_layers(self, large: Sequence[PlannedLayer], space: BuilderSpace) -> dict[str, Obtained]:
         """One more worker than there are slots, so that the next build starts while the last one is cleaned up.
@@ -122,55 +136,31 @@ class LayeredBuild:
         with _being_built.setdefault(planned.fingerprint, threading.Lock()):
             if self.finder and planned.fingerprint and (obtained := self.finder.in_store(planned.fingerprint)):
                 return obtained
+            copy = Copy(["/out/"], "/", planned.stage)
             with _large_slots:
-                obtained = self._stream_layer(planned)
-            commands = [command_of(each) for each in planned.instructions if each.startswith("RUN ")]
-            space.give_back([*commands, f"COPY --from={planned.name} /out/ /"])
+                obtained = self._stream_layer(planned, Stage(f"{planned.name}.files", instructions=[copy]))
+            commands = [each.command for each in planned.stage.instructions if isinstance(each, Run)]
+            space.give_back([*commands, str(copy)])
             return obtained
 
-    def _stream_layer(self, planned: PlannedLayer) -> Obtained:
+    def _stream_layer(self, planned: PlannedLayer, files: Stage) -> Obtained:
         """The tar goes from the builder straight into the compressor, and is never written to a disk."""
-        project, name = self.project, planned.name
-        request = replace(
-            self.request,
-            stage=f"{name}.files",
-            output={"type": "tar", "dest": "-"},
-            contexts=self._contexts([planned]),
-            # Under --no-cache, the stages below this one have just been built anew, with the rest of the image.
-            use_cache=True,
-            uncached_stage=None if self.request.use_cache else name,
-            cache_to=None,  # the registry keeps the layer itself
-        )
-        log_name = f"{self.target.id}.{name}"
+        project, log_name = self.project, f"{self.target.id}.{planned.name}"
 
         def build() -> Obtained:
-            with (
-                project.store.scratch() as scratch,
-                exported_stage(self.engine, request, log_name, project.logs, project.progress) as read,
-            ):
-                return self._newly_built(planned, pack(project.store, read, planned.compression, scratch))
+            with project.store.scratch() as scratch:
+                request = replace(
+                    self._request_for(files, scratch),
+                    output={"type": "tar", "dest": "-"},
+                    # Under --no-cache, the stages below this one have just been built anew, with the rest of the image.
+                    use_cache=True,
+                    uncached_stage=None if self.request.use_cache else planned.name,
+                    cache_to=None,  # the registry keeps the layer itself
+                )
+                with exported_stage(self.engine, request, log_name, project.logs, project.progress) as read:
+                    return self._newly_built(planned, pack(project.store, read, planned.compression, scratch))
 
         return despite_solver_faults(build, project.logs / f"{log_name}.build.log")
-
-    def _assemble(
-        self,
-        packer: Packer,
-        export: assembly.Export,
-        found: Sequence[Descriptor],
-        wanted: Sequence[PlannedLayer],
-        obtained: Mapping[str, Obtained],
-    ) -> Built:
-        store = self.project.store
-        image = assembly.assemble(store, packer, export, {each.name: obtained[each.name].layer for each in wanted})
-        base = Manifest.read(store, image).layers[: len(export.base)]
-        own = [_annotated(each, obtained[each.name]) for each in wanted]
-        account = {PROVENANCE_KEY: [{**layer.annotations, "digest": layer.digest} for layer in own]}
-        provenance = next((entry for entry in found if entry.is_attachment), None)
-        return Built(
-            image,
-            (*(replace(layer, annotations={"name": "base"}) for layer in base), *own),
-            packer.take_provenance(export.store, provenance, image, account) if provenance else None,
-        )
 
 
 def _annotated(planned: PlannedLayer, obtained: Obtained) -> Descriptor:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from buildkit.registry import layers, manifests
-from buildkit.registry.compression import GZIP, PIECE_BYTES, ZSTD_TYPE, Compression
+from buildkit.registry.compression import PIECE_BYTES, ZSTD_TYPE, Compression
 from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.state.store import Store
 from buildkit.util import files
@@ -43,11 +43,7 @@ def pack(store: Store, read: Callable[[int], bytes], compression: Compression, s
 class Packer:
     """Takes in an exported OCI layout. It remembers what each tar became, so a layer is sent and compressed once."""
 
-    def __init__(
-        self, store: Store, base_layers: int | None, *, afresh: bool = False, compression: Compression = GZIP
-    ) -> None:
-        """The base's layers stay as they are. If their number is not known, every gzip layer stays as it is."""
-        self._base_layers = base_layers
+    def __init__(self, store: Store, compression: Compression, *, afresh: bool = False) -> None:
         self._afresh = afresh
         self._store = store
         self._compression = compression
@@ -63,9 +59,9 @@ class Packer:
             return None
         return Descriptor(self._compression.media_type, packed, int(size)) if is_whole else None
 
-    def stub_known_blobs(self, layout: Path) -> None:
+    def stub_known_blobs(self, layout: Store) -> None:
         """buildx does not send a blob whose file is there already, so each known one gets an empty file."""
-        blobs = layout / "blobs" / "sha256"
+        blobs = layout.root / "blobs" / "sha256"
         blobs.mkdir(parents=True)
         for note in self._notes.glob("[!.]*"):
             if self._known(note.name):
@@ -94,28 +90,13 @@ class Packer:
         for blob in blobs:
             exported.path(blob.digest).replace(self._store.path(blob.digest))
 
-    def _is_new(self, index: int, layer: Descriptor) -> bool:
-        if self._base_layers is None:
-            return layer.media_type in (manifests.LAYER, ZSTD_TYPE)
-        return layer.media_type == manifests.LAYER or index >= self._base_layers
-
-    def take_layout(self, layout: Path) -> list[Descriptor]:
-        """Store a layout's images with their new layers compressed, and return them with their provenance."""
-        exported = Store(layout)
-        found = exported.exported(layout)
-        images = {entry.digest: self._image(exported, entry) for entry in found if not entry.is_attachment}
-        attachments = [
-            self.take_provenance(exported, entry, images[entry.annotations[manifests.REFERENCE_DIGEST]])
-            for entry in found
-            if entry.is_attachment
-        ]
-        return [*images.values(), *attachments]
-
-    def _image(self, exported: Store, image: Descriptor) -> Descriptor:
+    def take_image(self, exported: Store, image: Descriptor, base_layers: int | None) -> Descriptor:
+        """Store an image that was built whole. If its base's layers were not counted, each gzip layer stays as is."""
         manifest = Manifest.read(exported, image)
         diff_ids, packed, unchanged = manifest.read_config(exported)["rootfs"]["diff_ids"], [], set()
         for index, (layer, diff_id) in enumerate(zip(manifest.layers, diff_ids, strict=True)):
-            if self._is_new(index, layer):
+            is_new = layer.media_type == ZSTD_TYPE if base_layers is None else index >= base_layers
+            if is_new or layer.media_type == manifests.LAYER:
                 packed.append(self.take_new_layer(exported, layer, diff_id))
             else:
                 packed.append(layer)

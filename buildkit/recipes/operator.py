@@ -12,7 +12,9 @@ from buildkit.matrix.model import Contents
 from buildkit.matrix.plan import architectures_of
 from buildkit.matrix.plan.images import Image
 from buildkit.project.context import Context
+from buildkit.recipes.dockerfile import Copy, ImageSpec, LayerSpec, Mount, Run, Stage, pairs
 from buildkit.recipes.protocol import Recipe
+from buildkit.recipes.tools import TOOLS, online
 from buildkit.recipes.versioned import tagging
 from buildkit.util.redact import without_login
 
@@ -59,6 +61,39 @@ def operator_inputs(image: OperatorImage, source: "Source | None") -> OperatorIn
     if source is None:
         return {"source": without_login(image.source), "go": None, "main": image.main, "base": image.base}
     return {"source": "folder", "go": source.go, "main": image.main or source.find_main(), "base": image.base}
+
+
+_SOURCE = Stage("source", comment="Replaced by --build-context: the Go module.")
+_FINISH = """mkdir -p /out/etc/ssl/certs /out/tmp \\
+    && cp /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/ \\
+    && echo 'nonroot:x:65532:65532:nonroot:/:/sbin/nologin' >/out/etc/passwd \\
+    && echo 'nonroot:x:65532:' >/out/etc/group \\
+    && python3 /steps/seal.py"""
+
+
+def _go_build(main: str) -> Run:
+    """Modules are downloaded as the build needs them, once for all architectures, into the cache."""
+    package = main if main.startswith(".") else f"./{main}"
+    command = f"go build -trimpath -buildvcs=false -ldflags='-s -w' -o /out/manager {package}"
+    return online(f"env GOOS=linux GOARCH=$TARGETARCH {command}", Mount("/source", origin=_SOURCE), cached=True)
+
+
+def _layer(go_version: str, go_build: Run) -> LayerSpec:
+    """No lock pins the certificates in it, so it is never reused."""
+    install = f"python3 /steps/install_conda.py /lock/conda.txt $BUILDARCH /opt/go --or-solve go-nocgo=={go_version}"
+    variables = "PATH=/opt/go/bin:$PATH GOTOOLCHAIN=local CGO_ENABLED=0 GOMODCACHE=/cache/go/modules"
+    go = Stage(
+        "go",
+        TOOLS,
+        [
+            Copy([CONDA], "/lock/"),
+            "ARG BUILDARCH",
+            online(install, cached=True),
+            f"ENV {variables} GOCACHE=/cache/go/build",
+            "WORKDIR /source",
+        ],
+    )
+    return LayerSpec("manager", Stage("manager", go, ["ARG TARGETARCH", go_build, Run(_FINISH)]), is_reusable=False)
 
 
 class OperatorKind:
@@ -127,14 +162,13 @@ class OperatorKind:
             **image.contents.labels,
         }
         recipe = Recipe(
-            files=templating.steps(templating.COMMON_STEPS),
             contexts={"source": Context(module, ignore=("/.venv/", "__pycache__/"))},
-            layers=("manager",),
             on_base=False,
             crds=lambda: module() / "config" / "crd" / "bases",
             source=module,
         )
-        package = main if main.startswith(".") else f"./{main}"
-        return templating.with_dockerfile(
-            recipe, "operator.Dockerfile.j2", project, image, lock, main=package, labels=labels
-        )
+        go_build = _go_build(main)
+        layers = [_layer(lock.resolved["go"], go_build)]
+        spec = ImageSpec("scratch", layers, [pairs("LABEL", labels)], "65532:65532", 'ENTRYPOINT ["/manager"]')
+        values = {"go_build": go_build, "named_contexts": {"source": "the operator's Go module"}}
+        return templating.complete(recipe, spec, "operator.Dockerfile.j2", project.root, image, lock, values)

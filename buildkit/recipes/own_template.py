@@ -1,70 +1,109 @@
-"""What a project's own template adds to a recipe. Only its text can tell, so this is the one place that reads some.
+"""What a project's own template makes of a recipe. Only its text can tell, so this is the one place that reads some.
 
 A wrong guess cannot give a stale image: the builder gets the snapshot alone, and fails on a file that is not in it.
 """
 
-import json
+import csv
+import posixpath
 import re
 from collections import Counter
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from e2b_dockerfile_utils import DockerfileInstruction, DockerfileSyntaxError, parse_dockerfile_ast
+
+from buildkit.errors import BadInput
 from buildkit.project.context import Context
+from buildkit.recipes.dockerfile import ImageSpec
 from buildkit.recipes.protocol import Recipe
 
 PROJECT = "project"
 """The context that is the matrix's folder."""
 
 
-def _instructions(dockerfile: str) -> list[str]:
-    lines = re.sub(r"^\s*#.*\n", "", dockerfile, flags=re.M).replace("\\\n", " ").splitlines()
-    return [line.strip() for line in lines if line.strip()]
+@dataclass(frozen=True)
+class _ParsedStage:
+    start: DockerfileInstruction
+    instructions: list[DockerfileInstruction]
+
+    @property
+    def parent(self) -> str:
+        return self.start.args[0].lower() if self.start.args else ""
+
+    @property
+    def name(self) -> str:
+        return "".join(self.start.args[2:]).lower()
 
 
-def last_stage(dockerfile: str) -> list[str]:
-    """The instructions that make the image itself."""
-    return _instructions(re.split(r"^\s*FROM\s", dockerfile, flags=re.M | re.I)[-1])
-
-
-def _added(ours: list[str], theirs: list[str]) -> list[str]:
-    return list(Counter(theirs) - Counter(ours))
-
-
-def _layer_steps(dockerfile: str) -> list[str]:
-    return [line for line in last_stage(dockerfile) if re.match(r"(RUN|ADD|COPY)\s", line, re.I)]
-
-
-def _taken_from_project(instruction: str) -> list[str]:
-    """The paths that an instruction reads in the matrix's folder; all of it, unless they are plainly named."""
-    if not re.search(rf"""from=["']?{PROJECT}\b|^FROM\s+(--\S+\s+)*{PROJECT}\b""", instruction, re.I):
-        return []
-    copy = re.fullmatch(r"COPY(?:\s+--\S+)+\s+(.+)", instruction, re.I)
-    if copy is None or re.search(r"[$*?\\']|\.\.|.\[", copy[1]):
-        return ["."]
+def _parse(dockerfile: str, template: Path) -> list[_ParsedStage]:
     try:
-        words = json.loads(copy[1]) if copy[1].startswith("[") else copy[1].split()
-    except ValueError:
-        return ["."]
-    return [str(word).strip('"/') or "." for word in words[:-1]]
+        instructions = parse_dockerfile_ast(dockerfile).instructions
+    except DockerfileSyntaxError as error:
+        line = "".join(dockerfile.splitlines()[error.line - 1 : error.line]) if error.line else ""
+        cause = f"{template} does not give a valid Dockerfile. {error}" + (f"\n  {line}" if line else "")
+        raise BadInput(cause, "Correct the template.") from error
+    stages: list[_ParsedStage] = []
+    for instruction in instructions:
+        if instruction.name == "FROM":
+            stages.append(_ParsedStage(instruction, []))
+        elif stages:
+            stages[-1].instructions.append(instruction)
+    if not stages:
+        remedy = f'To change a block, start the file with: {{% extends "ray-buildkit/{template.name}" %}}'
+        raise BadInput(f"{template} gives a Dockerfile with no FROM.", remedy)
+    for name, count in Counter(stage.name for stage in stages if stage.name).items():
+        if count > 1:  # one would take the other's place in silence
+            raise BadInput(f"{template} gives two stages the name '{name}'.", "Give your own stage another name.")
+    return stages
 
 
-def amend(recipe: Recipe, dockerfile: str, root: Path) -> Recipe:
-    """The recipe with the Dockerfile that the project's templates give."""
-    if dockerfile == recipe.dockerfile:
-        return recipe
-    added = _added(_instructions(recipe.dockerfile), _instructions(dockerfile))
+def _taken_from_project(stages: Sequence[_ParsedStage], known: Collection[str]) -> Iterator[str]:
+    """Yield the further paths that are read in the matrix's folder. That is all of it, unless a COPY names them."""
+    for stage in stages:
+        if stage.parent == PROJECT:
+            yield "."
+        for instruction in stage.instructions:
+            flags = [flag.lower().removeprefix("--") for flag in instruction.flags]
+            mounts = csv.reader(flag.removeprefix("mount=") for flag in flags if flag.startswith("mount="))
+            if any(f"from={PROJECT}" in options for options in mounts):
+                yield "."
+            elif f"from={PROJECT}" in flags:
+                for path in (path for path in instruction.args[:-1] if path not in known):
+                    is_plain = not re.search(r"""[$*?\[\\'"]|\.\.""", path)
+                    yield posixpath.normpath(path.lstrip("/")) if is_plain else "."
+
+
+def _runs_on_target(stages: Sequence[_ParsedStage]) -> bool:
+    native = set()
+    for stage in stages:
+        if stage.parent in native or any("BUILDPLATFORM" in flag for flag in stage.start.flags):
+            native.add(stage.name)
+        elif any(instruction.name == "RUN" for instruction in stage.instructions):
+            return True
+    return False
+
+
+def _has_only_our_layers(last: _ParsedStage, spec: ImageSpec) -> bool:
+    theirs = [each.original.split() for each in last.instructions if each.name in ("RUN", "ADD", "COPY")]
+    ours = [str(layer.instruction).replace("\\\n", "").split() for layer in spec.layers]
+    return theirs == ours and last.parent in ("base", "scratch")
+
+
+def amend(recipe: Recipe, spec: ImageSpec, template: Path, root: Path) -> Recipe:
+    """Return the recipe as its Dockerfile has it, which the project's `template` has made from `spec`."""
+    stages = _parse(recipe.dockerfile, template)
     contexts = dict(recipe.contexts)
-    if paths := [path for instruction in added for path in _taken_from_project(instruction)]:
-        context = contexts.get(PROJECT) or Context(lambda: root, ())
+    context = contexts.get(PROJECT) or Context(lambda: root, ())
+    if paths := tuple(_taken_from_project(stages, context.paths)):
         contexts[PROJECT] = replace(context, paths=(*context.paths, *paths))
-    ours, theirs = _layer_steps(recipe.dockerfile), _layer_steps(dockerfile)
-    own_steps = _added(ours, theirs)
+    has_only_ours = _has_only_our_layers(stages[-1], spec)
     return replace(
         recipe,
-        dockerfile=dockerfile,
+        spec=None,
         contexts=contexts,
-        layers=recipe.layers if ours == theirs else (),
-        runs_on_target=recipe.runs_on_target or any(step.upper().startswith("RUN") for step in own_steps),
-        sealed=recipe.sealed and not own_steps,
+        layers=recipe.layers if has_only_ours else (),
+        runs_on_target=_runs_on_target(stages),
+        sealed=recipe.sealed and has_only_ours,
         customised=True,
     )

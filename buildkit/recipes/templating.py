@@ -1,54 +1,40 @@
-"""Dockerfiles from templates: ours, or a project's own."""
+"""Write a recipe's Dockerfile, from our template or from a project's own."""
 
-import json
-import re
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 
 from buildkit.errors import BadInput
 from buildkit.lock.files import AnyLock
 from buildkit.matrix.plan.images import Image
-from buildkit.recipes import own_template
+from buildkit.recipes import dockerfile, own_template, tools
+from buildkit.recipes.dockerfile import ImageSpec, Needs
 from buildkit.recipes.protocol import Recipe
 
-if TYPE_CHECKING:
-    from buildkit.lock.workspace import Workspace
-
-TEMPLATES = Path(__file__).parent.parent / "templates"
-EPOCH = 946684800  # the time of every file, as in templates/steps/seal.py
-COMMON_STEPS = ("online.sh", "tools.sh", "tools.txt", "install_conda.py", "seal.py")
-
-
-def quoted(text: str) -> str:
-    """A value for ENV or LABEL that Docker reads back exactly."""
-    return '"' + re.sub(r'([\\"$])', r"\\\1", text) + '"'
+_TEMPLATES = Path(__file__).with_name("templates")
 
 
 @cache
-def _environment(own: Path | None) -> jinja2.Environment:
+def _environment(own: Path) -> jinja2.Environment:
     """A project's templates win over ours, which they can extend as `ray-buildkit/NAME`."""
-    ours = jinja2.FileSystemLoader(TEMPLATES)
-    theirs = [jinja2.FileSystemLoader(own, encoding="utf-8-sig")] if own else []
+    ours, theirs = jinja2.FileSystemLoader(_TEMPLATES), jinja2.FileSystemLoader(own, encoding="utf-8-sig")
     environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PrefixLoader({"ray-buildkit": ours}), *theirs, ours]),
+        loader=jinja2.ChoiceLoader([jinja2.PrefixLoader({"ray-buildkit": ours}), theirs, ours]),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["quoted"] = quoted
-    environment.filters["arguments"] = lambda words: json.dumps(words, ensure_ascii=False)
+    environment.filters |= {"quoted": dockerfile.quoted, "arguments": dockerfile.arguments}
     return environment
 
 
-def template(name: str, values: Mapping[str, Any], own: Path | None = None) -> str:
-    """Render a template; one in the folder `own` wins."""
+def _render(name: str, values: Mapping[str, Any], own: Path) -> str:
     try:
         return _environment(own).get_template(name).render(values)
     except (jinja2.TemplateError, RecursionError, TypeError, ValueError) as error:
@@ -60,25 +46,48 @@ def template(name: str, values: Mapping[str, Any], own: Path | None = None) -> s
         ) from error
 
 
-def steps(names: Iterable[str]) -> dict[str, str]:
-    """The scripts that a Dockerfile runs, by their path beside it."""
-    return {f"steps/{name}": (TEMPLATES / "steps" / name).read_text("utf-8") for name in names}
-
-
-def with_dockerfile(
-    recipe: Recipe, name: str, project: "Workspace", image: Image, lock: AnyLock, **more: Any
+def complete(
+    recipe: Recipe,
+    spec: ImageSpec,
+    template: str,
+    root: Path,
+    image: Image,
+    lock: AnyLock,
+    values: Mapping[str, Any],
 ) -> Recipe:
-    """The recipe with the Dockerfile of the template `name`, and with what a project's own template adds to it."""
-    pin = lock.resolved["base_digest"]
+    """Return the recipe with all that follows from `spec`, its Dockerfile included. `root` is the matrix's folder."""
+    needs, pin = Needs.of(spec.stage_with(spec.layers)), lock.resolved["base_digest"]
     values = {
         "image": image,
         "lock": lock.resolved,
-        "lists": list(lock.lists),
+        "spec": spec,
+        "stages": list(needs.stages.values()),
         "base": f"{image.base}@{pin}" if pin and "@" not in image.base else image.base,
         "platforms": ",".join(f"linux/{arch}" for arch in image.architectures),
-        "epoch": EPOCH,
-        **more,
+        "epoch": dockerfile.EPOCH,
+        "uses_project": own_template.PROJECT in recipe.contexts,
+        **values,
     }
-    own = project.root / "templates"
-    recipe = replace(recipe, dockerfile=template(name, values))
-    return own_template.amend(recipe, template(name, values, own), project.root) if own.is_dir() else recipe
+    own = root / "templates" / template
+    recipe = replace(
+        recipe,
+        dockerfile=_render(template, values, own.parent),
+        spec=spec,
+        steps={name: tools.scripts()[name] for name in sorted(needs.steps)},
+        layers=tuple(layer.name for layer in spec.layers),
+    )
+    return own_template.amend(recipe, spec, own, root) if own.is_file() else recipe
+
+
+TEMPLATES = Path(__file__).parent.parent / "templates"
+COMMON_STEPS = ("online.sh", "tools.sh", "tools.txt", "install_conda.py", "seal.py")
+
+
+def template(name: str, values: Mapping[str, Any], own: Path = TEMPLATES) -> str:
+    """Render the Dockerfile of a helper image."""
+    return _render(name, values, own)
+
+
+def steps(names: tuple[str, ...]) -> dict[str, str]:
+    """The scripts that a helper image's Dockerfile runs, by their path beside it."""
+    return {f"steps/{name}": tools.scripts()[name] for name in names}

@@ -11,7 +11,7 @@ from buildkit.images.layer_plan import PlannedLayer, plan_layers
 from buildkit.images.layered import LARGE_AT_ONCE
 from buildkit.images.reuse import LayerFinder
 from buildkit.matrix.plan.images import Target
-from buildkit.recipes.protocol import LayerSpec
+from buildkit.recipes.dockerfile import LayerSpec
 from buildkit.state.current import Builds
 
 
@@ -67,8 +67,6 @@ class Estimator:
 
     def _planned(self, target: Target) -> list[PlannedLayer]:
         inputs, matrix = self.builds.inputs(target.image), self.builds.project.matrix
-        if inputs.recipe.customised:  # such a Dockerfile is built whole, and only our own can be read by stage
-            return []
         return plan_layers(inputs, target.arch, matrix.compression, "oci" if self.exports_oci else "docker")
 
     def _work(self, target: Target, *, is_run: bool) -> Iterator[tuple[str, Work]]:

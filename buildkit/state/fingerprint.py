@@ -13,8 +13,8 @@ from buildkit.matrix.plan.images import Image
 from buildkit.project.context import Context
 from buildkit.project.selection import Selection
 from buildkit.project.snapshot import Copies, Snapshot
+from buildkit.recipes.dockerfile import EPOCH
 from buildkit.recipes.protocol import Recipe
-from buildkit.recipes.templating import EPOCH
 from buildkit.state import never_copied, ownership, parts, render
 from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
@@ -43,8 +43,13 @@ class Inputs:
         return self.copy_recipe()
 
     @property
+    def folder_files(self) -> dict[str, str]:
+        """The lists that stand beside the Dockerfile."""
+        return {**self.recipe.files, **self.lock.lists}
+
+    @property
     def arguments(self) -> dict[str, str]:
-        return {"BASE": self.base.pinned, "SOURCE_DATE_EPOCH": str(EPOCH), **self.recipe.arguments}
+        return {"BASE": self.base.pinned, "SOURCE_DATE_EPOCH": str(EPOCH)}
 
     def fingerprint(self, arch: str) -> str:
         return files.hash_value([self.digest, arch])
@@ -64,7 +69,7 @@ def inputs_of(project: Project, image: Image) -> Inputs:
     """Hash the image's inputs. An image whose generated folder is not what the matrix says is refused."""
     locked = lock.current(project, image)
     recipe = project.kind(image).recipe(project, image, locked)
-    if stale := render.differences(project.folder(image), render.generated(recipe)):
+    if stale := render.differences(project.folder(image), render.generated(recipe)) | render.drift_of_steps(project):
         raise BadInput(f"{next(iter(stale))} is not what the matrix gives.", "Run `ray-buildkit render`.")
     return _snapshot(project, image, locked, recipe)
 
@@ -91,7 +96,8 @@ def _snapshot(project: Project, image: Image, locked: AnyLock, recipe: Recipe) -
     trees = {name: snapshot.tree for name, snapshot in contexts.items()}
     snapshots = {"recipe": generated.tree, **({"contexts": trees} if trees else {})}
     settings = {
-        "arguments": {"SOURCE_DATE_EPOCH": EPOCH, **recipe.arguments},
+        "arguments": {"SOURCE_DATE_EPOCH": EPOCH},
+        "steps": files.hash_value(recipe.steps),
         # By its content: the registry that it comes from differs between machines.
         "base": base.root.digest if base.root else pin or image.base,
         "export": [project.matrix.compression, project.matrix.provenance, recipe.sealed],

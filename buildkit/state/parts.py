@@ -10,6 +10,7 @@ _MOST_HASHES = 300
 _DIGITS = 10
 _SETTINGS = {
     "base": "the base image",
+    "steps": "a script of dockerfiles/steps",
     "arguments": "a build argument",
     "export": "an export setting, such as `compression`,",
 }

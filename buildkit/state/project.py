@@ -79,13 +79,19 @@ class Project(Lockable):
         """Whether the image is in the plan only because of an override."""
         return bool(self.overrides.keys() - {"registry"}) and image.id not in self._ids_as_written
 
+    @property
+    def steps_folder(self) -> Path:
+        """Where `render` puts the scripts that the Dockerfiles run."""
+        return self.dockerfiles / "steps"
+
     def generated_folders(self) -> list[Path]:
         """The folders under dockerfiles/ that hold a lock, of this matrix or another."""
         return sorted(lock.parent for lock in self.dockerfiles.glob("*/lock.json") if ownership.is_ours(lock.parent))
 
     def outputs_now(self) -> Outputs:
         """All that is ours in the user's folders."""
-        return self.outputs.beside([self.state, *self.generated_folders()])
+        steps = [self.steps_folder] if ownership.is_ours(self.steps_folder) else []
+        return self.outputs.beside([self.state, *steps, *self.generated_folders()])
 
     def new_scratch(self) -> Path:
         """An empty folder that goes with this object. During `exclusive` it is on the state's own disk."""

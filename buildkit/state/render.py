@@ -1,4 +1,4 @@
-"""Recipes -> dockerfiles/."""
+"""Write the recipes to dockerfiles/: a folder for each image, and one for the scripts that all of them run."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -7,6 +7,7 @@ from pathlib import Path
 from buildkit import lock
 from buildkit.errors import BadInput
 from buildkit.matrix.plan.images import Image
+from buildkit.recipes import tools
 from buildkit.recipes.protocol import Recipe
 from buildkit.state import ownership
 from buildkit.state.project import Project
@@ -41,9 +42,14 @@ def differences(folder: Path, wanted: Mapping[str, str]) -> dict[Path, str | Non
     return wrong
 
 
+def drift_of_steps(project: Project) -> dict[Path, str | None]:
+    """That folder holds every script, whichever are run, so that all matrices which share it write the same."""
+    return differences(project.steps_folder, tools.scripts())
+
+
 def drift(project: Project, images: Sequence[Image]) -> dict[Path, str | None]:
     """The `differences` of these images' folders."""
-    wrong: dict[Path, str | None] = {}
+    wrong = drift_of_steps(project)
     for image in images:
         wrong |= differences(project.folder(image), rendered(project, image))
     return wrong
@@ -73,6 +79,7 @@ def _require_ours(folder: Path, wanted: Mapping[str, str]) -> None:
 def write(project: Project, images: Sequence[Image]) -> list[Path]:
     """Bring the images' folders up to date, and return the files that changed. After a refusal, none has."""
     folders = [(project.folder(image), rendered(project, image), project.is_overridden(image)) for image in images]
+    folders.append((project.steps_folder, tools.scripts(), False))
     for folder, wanted, _ in folders:
         _require_ours(folder, wanted)
     changed: list[Path] = []

@@ -85,6 +85,7 @@ def crane_list(reference):
 def copy_lock(name, folder):
     """Copy one of the repository's own generated folders, at revision 0."""
     shutil.copytree(ROOT / "dockerfiles" / name, folder)
+    shutil.copytree(ROOT / "dockerfiles/steps", folder.parent / "steps", dirs_exist_ok=True)
     found, _ = files.read(folder)
     resolved = {key: value for key, value in found.resolved.items() if not key.startswith("revision")}
     files.write(folder, replace(found, resolved=resolved))

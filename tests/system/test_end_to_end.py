@@ -88,6 +88,7 @@ def test_a_generated_folder_builds_with_plain_buildx(released, engine, foreign, 
         "build",
         *build_options(engine),
         *arguments,
+        f"--build-context=steps={project.steps_folder}",
         "--output=type=cacheonly",
         project.dockerfiles / RAY,
     )

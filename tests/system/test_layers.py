@@ -1,6 +1,7 @@
 """Layers by package, with the real engine and registry: each is built once anywhere."""
 
 import os
+import re
 import secrets
 import shutil
 import tarfile
@@ -9,8 +10,7 @@ from dataclasses import replace
 import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from buildkit.docker.builds import network_secrets, run_logged
-from buildkit.docker.engine import BuildRequest, Engine
+from buildkit.docker.builds import network_secrets
 from buildkit.images import image
 from buildkit.images.layered import PROVENANCE_KEY
 from buildkit.lock import files as lock_files
@@ -21,8 +21,9 @@ from buildkit.state.fingerprint import inputs_of
 from buildkit.state.store import Store, write_archive
 from buildkit.util.arch import MACHINE
 from tests.support import apt, images, layered, servers
+from tests.support.hub import Hub
 from tests.support.layered import Checkout, files_of, paths_in
-from tests.support.packages import Index, put
+from tests.support.packages import Index, put, sdist
 from tests.support.tools import run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
@@ -116,22 +117,41 @@ def test_each_large_wheel_is_a_layer_of_one_gzip_member_and_the_builder_keeps_no
     assert [text for text in records.values() if "python_layer.py --lean" in text], "other records stay"
 
 
-def test_the_files_are_those_of_a_plain_build(first, target, native, tmp_path):
-    split = files_of(first.project.store, first.receipt(target).image)
-    assert "/opt/ray/lib/python3.12/site-packages/acme/kernels/__pycache__/__init__.cpython-312.pyc" in split
-
-    project = first.project
-    inputs, layout = inputs_of(project, project.plan.images[0]), tmp_path / "plain"
-    with network_secrets(project.mirrors) as secret_files:
-        output = {"type": "oci", "tar": "false", "dest": str(layout)}
-        request = BuildRequest(
-            first.folder / "dockerfiles/app-first", native, output, inputs.arguments, inputs.contexts, secret_files
-        )
-        run_logged(Engine(), request, "plain", tmp_path, project.progress)
+def assert_plain_buildx_gives_the_same(checkout, target, engine, layout):
+    """Run the command at the Dockerfile's head, with this machine's base, network and secrets."""
+    project = checkout.project
+    (planned,) = project.plan.images
+    inputs, folder = inputs_of(project, planned), project.folder(planned)
+    head = (folder / "Dockerfile").read_text().partition("ARG BASE")[0]
+    command = " ".join(re.findall(r"^#   +(.*?)[ \\]*$", head, re.M)).split()
+    command += [f"--build-context={name}={inputs.contexts[name]}" for name in re.findall(r"(\S+)=FOLDER", head)]
+    command += [f"--build-arg=BASE={inputs.base.pinned}", f"--output=type=oci,tar=false,dest={layout}"]
+    with network_secrets(project.mirrors, inputs.recipe.secrets()) as secret_files:
+        command += [f"--secret=id={name},src={path}" for name, path in secret_files.items()]
+        run(*command, "--provenance=false", *([] if engine.has_bridge else ["--network=host"]), cwd=folder)
     (plain,) = Store(layout).exported(layout)
-    assert files_of(Store(layout), plain) == split
-    ours = Manifest.read(project.store, first.receipt(target).image).read_config(project.store)
-    assert Manifest.read(Store(layout), plain).read_config(Store(layout))["config"] == ours["config"]
+    ours = checkout.receipt(target).image
+    assert files_of(Store(layout), plain) == files_of(project.store, ours)
+    config = Manifest.read(project.store, ours).read_config(project.store)
+    assert Manifest.read(Store(layout), plain).read_config(Store(layout))["config"] == config["config"]
+
+
+def test_the_files_are_those_of_a_plain_build(same_machine, target, engine, index, tmp_path):
+    put(same_machine.folder, {"conf/shop.ini": "[shop]\n"})
+    same_machine.edit("first/pyproject.toml", '"tiny"', '"tiny", "homemade"')
+    with Hub({}) as storage, pytest.MonkeyPatch.context() as patch:
+        storage.plain["ranker.bin"] = secrets.token_bytes(1000)
+        patch.setattr(index, "files", index.files | sdist("homemade", "1.0"))
+        more = f'files: {{conf: /etc/shop}}, models: {{/opt/ranker.bin: {{url: "{storage.url}/files/ranker.bin"}}}}'
+        same_machine.edit("matrix.yaml", '"3.12"}', f'"3.12", {more}}}')
+        for command in ("lock", "render", "build"):
+            same_machine.run(command)
+        assert same_machine.built(target) == ["source", "model-ranker-bin", "files", "app"]
+        assert_plain_buildx_gives_the_same(same_machine, target, engine, tmp_path / "plain")
+    found = files_of(same_machine.project.store, same_machine.receipt(target).image)
+    site = "/opt/ray/lib/python3.12/site-packages"
+    bytecode = f"{site}/acme/kernels/__pycache__/__init__.cpython-312.pyc"
+    assert {bytecode, f"{site}/homemade.py", "/etc/shop/shop.ini", "/opt/ranker.bin"} <= found.keys()
 
 
 def test_another_machine_builds_and_sends_only_the_app_and_gets_a_cold_builds_digest(other_machine, target, proxy):
@@ -209,7 +229,7 @@ def test_apt_packages_are_reused_too_and_a_zstd_image_runs(first, tmp_path, targ
     try:
         with engine.loading() as archive:
             write_archive(checkout.project.store, cold.image, name, archive)
-        script = "tree --version && python -c 'from acme.tensors import *; print(NAME)' && ! ls /placeholder-*"
+        script = "tree --version && python -c 'from acme.tensors import *; print(NAME)'"
         assert "\ntensors\n" in run("docker", "run", "--rm", "--network=none", name, "sh", "-c", script).stdout
     finally:
         engine.remove_image(name)

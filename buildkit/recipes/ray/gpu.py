@@ -13,13 +13,13 @@ LABEL = "io.ray-buildkit.gpu-driver"
 """An image with this label promises to find the driver, and the smoke test holds it to that."""
 
 
-def env_instruction(lock: AnyLock) -> str:
-    """The Dockerfile's lines, or "" without CUDA. They follow the matrix's `env`, which may set the same variables."""
+def instructions(lock: AnyLock) -> list[str]:
+    """The ENV and LABEL of an image with CUDA. They follow the matrix's `env`, which may set the same variables."""
     if not lock.resolved.get("nvidia_driver"):
-        return ""
+        return []
     # An empty entry in LD_LIBRARY_PATH would mean the working folder, so the ':' comes only after a value.
     libraries = "${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}" + LIBRARIES
-    return f'ENV PATH="$PATH:{PROGRAMS}" LD_LIBRARY_PATH="{libraries}"\nLABEL {LABEL}={DRIVER}'
+    return [f'ENV PATH="$PATH:{PROGRAMS}" LD_LIBRARY_PATH="{libraries}"', f"LABEL {LABEL}={DRIVER}"]
 
 
 def profile(lock: AnyLock) -> str:

@@ -3,26 +3,26 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from buildkit.errors import BadInput
 from buildkit.lock import model_access, model_pins
 from buildkit.lock.files import AnyLock
 from buildkit.matrix.plan.images import Image
-from buildkit.recipes import templating
+from buildkit.recipes.dockerfile import LayerSpec, Mount, Stage
+from buildkit.recipes.tools import TOOLS, online, steps
 from buildkit.util import files
+from buildkit.util.arch import ARCHITECTURES
 
 _HOME = "/home/ray"
-_DOWNLOAD_MODULE = Path(model_pins.__file__).with_name("download.py")
 # The first four are links in the base, which a layer's folder would replace. The runtime mounts over the others.
 _SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib64", "dev", "proc", "sys")
 
 
 @dataclass(frozen=True)
 class ModelLayer:
-    """One model's stage in the Dockerfile."""
+    """One entry under `models`."""
 
     name: str
     size: int
@@ -36,6 +36,13 @@ class ModelLayer:
     def listing(self) -> str:
         """The path of that text, beside the Dockerfile."""
         return f"models/{self.name}.json"
+
+    def layer(self) -> LayerSpec:
+        """Its stage does not depend on the target, so both architectures share it."""
+        listing = Mount("/lock/model.json", self.listing)
+        download = online("python3 /steps/model_layer.py /lock/model.json", listing, secrets=self.secrets)
+        stage = Stage(self.name, TOOLS, [steps("download.py", "model_layer.py"), download])
+        return LayerSpec(self.name, stage, dict.fromkeys(ARCHITECTURES, self.size), is_large=True, is_portable=True)
 
 
 def _short_name(path: str) -> str:
@@ -66,14 +73,6 @@ def layers_of(image: Image, lock: AnyLock) -> list[ModelLayer]:
         secrets = (_url_secret(pin.url),) if pin.url else ("HF_ENDPOINT", "HF_TOKEN")
         layers.append(ModelLayer(name, pin.size, json.dumps(listing, indent=2, sort_keys=True) + "\n", secrets))
     return layers
-
-
-def files_of(layers: Sequence[ModelLayer]) -> dict[str, str]:
-    """The files that these layers need beside the Dockerfile."""
-    if not layers:
-        return {}
-    steps = templating.steps(["model_layer.py"]) | {"steps/download.py": _DOWNLOAD_MODULE.read_text("utf-8")}
-    return steps | {layer.listing: layer.listing_text for layer in layers}
 
 
 def secrets_of(image: Image) -> dict[str, str]:

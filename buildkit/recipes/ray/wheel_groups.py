@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from buildkit.lock import entries, files
 from buildkit.lock.entries import Entry
 from buildkit.lock.files import AnyLock
-from buildkit.recipes.protocol import LayerSpec
+from buildkit.recipes.dockerfile import LayerSpec, Stage
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 
 # These three decide the layers of every lock, and so its digests.
@@ -33,14 +33,14 @@ class WheelGroup:
     def listing(self) -> str:
         return entries.listing(self.entries)
 
-    def layer(self, lock: AnyLock) -> LayerSpec:
+    def layer(self, lock: AnyLock, stage: Stage) -> LayerSpec:
         """Its layer, which an architecture leaves out if it gets none of the wheels."""
         sizes = {}
         for arch in ARCHITECTURES:
             known = lock.wheel_sizes(arch)
             if names := [entry.name for entry in self.entries if entry.applies_to(MACHINE[arch])]:
                 sizes[arch] = sum(known.get(name, 0) for name in names)
-        return LayerSpec(self.name, sizes, frozenset(ARCHITECTURES).difference(sizes), self.is_large)
+        return LayerSpec(self.name, stage, sizes, frozenset(ARCHITECTURES).difference(sizes), self.is_large)
 
 
 def _large_wheels(lock: AnyLock) -> list[str]:

@@ -18,6 +18,8 @@ def path(tmp_path, monkeypatch):
     for name in (OTHER, "operator-v0.1.0"):
         shutil.copytree(ROOT / "dockerfiles" / name, tmp_path / "dockerfiles" / name)
         (tmp_path / "dockerfiles" / name / "generated.json").unlink()
+        old = ROOT / "tests/data/format-1-released/dockerfiles/operator-v0.1.0/Dockerfile"
+        shutil.copy(old, tmp_path / "dockerfiles" / name)  # as the release that wrote no marker left a folder
     shutil.copytree(ROOT / "examples/operator", tmp_path / "src")
     (tmp_path / "matrix.schema.json").write_text('{"$defs": {}}')
     return locked_project(tmp_path)
@@ -36,6 +38,7 @@ def everything(folder):
 def test_a_users_files_stay(path, tmp_path):
     mine = [tmp_path / "dockerfiles" / name for name in (f"{RAY}/steps/mine.sh", f"{OTHER}/steps/mine.sh", "notes.md")]
     for each in mine:
+        each.parent.mkdir(exist_ok=True)
         each.write_text("mine")
     cli("render")
     assert cli_json("prune")["removed"] == [str(tmp_path / "dockerfiles" / OTHER)]

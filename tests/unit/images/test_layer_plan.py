@@ -5,12 +5,13 @@ import shutil
 from dataclasses import replace
 
 import pytest
+from e2b_dockerfile_utils import parse_dockerfile_ast
 
 from buildkit import lock
 from buildkit.images.layer_plan import plan_layers
-from buildkit.images.stages import Stages
 from buildkit.lock import files
 from buildkit.lock.base import Base, Bases
+from buildkit.recipes.dockerfile import Needs
 from buildkit.registry.manifests import Descriptor
 from buildkit.registry.reference import Reference
 from buildkit.state.fingerprint import take
@@ -49,6 +50,9 @@ def with_edited(inputs, name, edit=lambda text: text + "\n"):
     if name in inputs.lock.lists:
         lists = {**inputs.lock.lists, name: edit(inputs.lock.lists[name])}
         return replace(inputs, lock=replace(inputs.lock, lists=lists))
+    if name in inputs.recipe.steps:
+        steps = {**inputs.recipe.steps, name: edit(inputs.recipe.steps[name])}
+        return replace(inputs, recipe=replace(inputs.recipe, steps=steps))
     generated = {**inputs.recipe.files, name: edit(inputs.recipe.files[name])}
     return replace(inputs, recipe=replace(inputs.recipe, files=generated))
 
@@ -70,14 +74,14 @@ def test_each_file_decides_the_layers_that_read_it(folder):
     before = fingerprints(inputs)
     decides = {
         name: changed(before, fingerprints(with_edited(inputs, name)))
-        for name in (*inputs.recipe.files, *inputs.lock.lists)
+        for name in (*inputs.folder_files, *inputs.recipe.steps)
     }
     with_python = before.keys() - {"system", "apt", "settings", "files"}
     assert decides["requirements-wheel-torch.txt"] == {"wheel-torch"}
-    assert decides["apt.txt"] == decides["steps/apt_layer.sh"] == {"apt"}
+    assert decides["apt.txt"] == decides["apt_layer.sh"] == {"apt"}
     assert decides["system.txt"] == {"system", "apt"}
-    assert decides["conda.txt"] == decides["steps/bytecode.py"] == decides["steps/wheel_layer.py"] == with_python
-    assert decides["steps/seal.py"] == decides["steps/tools.txt"] == before.keys()
+    assert decides["conda.txt"] == decides["bytecode.py"] == decides["wheel_layer.py"] == with_python
+    assert decides["seal.py"] == decides["tools.txt"] == before.keys()
     # No stage reads these two. They decide which lists the stages get.
     assert {name for name, layers in decides.items() if not layers} == {files.EXTRA, files.SIZES}
 
@@ -86,10 +90,8 @@ def test_the_base_the_architecture_and_the_export_decide_layers(folder):
     inputs = inputs_in(folder)
     before = fingerprints(inputs)
     other_base = replace(inputs, base=replace(BASE, root=Descriptor.of("list", b"other")))
-    with_argument = replace(inputs, recipe=replace(inputs.recipe, arguments={"A": "b"}))
     for after in (
         fingerprints(other_base),
-        fingerprints(with_argument),
         fingerprints(inputs, arch="arm64"),
         fingerprints(inputs, compression="zstd"),
     ):
@@ -112,44 +114,84 @@ def test_nothing_is_reused_on_a_base_whose_digest_is_unknown(folder):
     assert set(fingerprints(inputs).values()) == {None}
 
 
-@pytest.mark.parametrize(
-    "instruction", ["COPY . /a", "COPY *.txt /a", "COPY $NAME /a", "RUN --mount=target=/a true", 'ADD ["./", "/a"]']
-)
-def test_a_step_that_names_no_plain_path_reads_the_whole_folder(instruction):
-    stages = Stages(f"FROM scratch AS one\n{instruction}\n", "amd64")
-    assert stages.sources(stages.named["one"]).files(["b.txt", "steps/a"]) == ["b.txt", "steps/a"]
+def read_by(dockerfile):
+    """For each layer, the stages and the files that an independent parser finds it to be made from."""
+    stages = {}
+    for instruction in parse_dockerfile_ast(dockerfile).instructions[1:]:
+        if instruction.name == "FROM":
+            current = stages.setdefault("".join(instruction.args[2:]), [])
+        current.append(instruction)
+
+    def origins(instruction):
+        if instruction.name == "FROM":
+            return [(instruction.args[0], [])]
+        flags = dict(flag[2:].partition("=")[::2] for flag in instruction.flags)
+        if instruction.name == "COPY":
+            return [(flags.get("from"), instruction.args[:-1])]
+        mounts = [dict(each.partition("=")[::2] for each in flag[8:].split(",")) for flag in instruction.flags]
+        return [(mount.get("from"), [mount.get("source")]) for mount in mounts if "type" not in mount]
+
+    def follow(instructions):
+        found = set()
+        for origin, paths in (pair for instruction in instructions for pair in origins(instruction)):
+            found |= set(paths) if origin in (None, "steps") else set()
+            found |= {f"stage {origin}", *follow(stages[origin])} if origin in stages else set()
+        return found
+
+    last = stages[""]
+    return [
+        follow([each] if each.name == "COPY" else last[: index + 1])
+        for index, each in enumerate(last)
+        if each.name in ("COPY", "RUN")
+    ]
 
 
-def test_a_stage_is_followed_through_its_parent_its_copies_and_its_mounts():
-    stages = Stages(
-        "FROM scratch AS wheel-amd64\nCOPY amd64.txt /\nFROM scratch AS wheel-arm64\nCOPY arm64.txt /\n"
-        "FROM wheel-$TARGETARCH AS wheel\nFROM ${BASE} AS tools\nCOPY steps /steps/\nFROM scratch AS code\n"
-        "FROM tools AS layer\nCOPY --from=code / /\n# A comment.\nRUN --mount=type=secret,id=ca \\\n"
-        "    --mount=from=wheel,source=/other.txt,target=/w true\n",
-        "arm64",
-    )
-    sources = stages.sources(stages.named["layer"])
-    assert sources.stages.keys() == {"tools", "code", "wheel", "wheel-arm64"}
-    assert sources.files(["amd64.txt", "arm64.txt", "other.txt", "steps/a", "steps.txt"]) == ["arm64.txt", "steps/a"]
+def test_a_fingerprint_covers_exactly_what_the_rendered_dockerfile_reads(with_everything):
+    inputs = with_everything
+    before = fingerprints(inputs)
+    reads = dict(zip(before, read_by(inputs.recipe.dockerfile), strict=True))
+    for name in (*inputs.folder_files, *inputs.recipe.steps):
+        readers = {layer for layer in reads if name in reads[layer]}
+        assert changed(before, fingerprints(with_edited(inputs, name))) == readers, name
+    for stage in Needs.of(inputs.recipe.spec.stage_with(inputs.recipe.spec.layers)).stages.values():
+        assert str(stage) in inputs.recipe.dockerfile
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setitem(vars(stage), "instructions", [*stage.instructions, "ENV EDITED=1"])
+            readers = {layer for layer in reads if f"stage {stage.name}" in reads[layer]}
+            assert changed(before, fingerprints(inputs)) == readers != set(), stage.name
 
 
-def test_a_model_is_the_same_everywhere_and_a_compiled_package_is_made_from_the_layers_below(folder):
+def test_images_that_differ_in_python_or_in_ray_share_the_layers_that_they_can(monkeypatch):
+    monkeypatch.setattr(Bases, "find", lambda *arguments: BASE)
+    project = Project(ROOT / "matrix.yaml")
+    found = {image.id: fingerprints(take(project, image)) for image in project.plan.images}
+    first = found["ray-2.61.0-py312-cpu"]
+    assert changed(first, found["ray-2.61.0-py311-cpu"]) == {"python", "dependencies", "ray"}
+    assert {"ray"} <= changed(first, found["ray-2.58.2-py312-cpu"]) <= {"dependencies", "ray"}
+    assert found["operator-v0.1.0"] == {"manager": None}
+
+
+@pytest.fixture
+def with_everything(folder):
+    """The inputs of that image with a model, a pure source package and a compiled one."""
     project = Project(folder / "matrix.yaml")
     (image,) = project.plan.images
     locked = lock.current(project, image)
     pin = {"files": [{"name": "w.bin", "size": 1, "sha256": "a" * 64}], "huggingface": "a/b", "commit": "c" * 40}
     more = {files.MODELS: json.dumps({"/opt/tiny": pin}), files.SOURCE: "pure==1\n", files.COMPILED: "native==1\n"}
     locked = replace(locked, lists={**locked.lists, **more})
-    inputs = replace(inputs_in(folder), lock=locked, recipe=project.kind(image).recipe(project, image, locked))
+    return replace(inputs_in(folder), lock=locked, recipe=project.kind(image).recipe(project, image, locked))
+
+
+def test_a_model_is_the_same_everywhere_and_a_compiled_package_is_made_from_the_layers_below(with_everything):
+    inputs = with_everything
     before = fingerprints(inputs)
 
     def decided_by(name):
         return changed(before, fingerprints(with_edited(inputs, name)))
 
-    assert decided_by("models/model-tiny.json") == decided_by("steps/model_layer.py") == {"model-tiny"}
+    assert decided_by("models/model-tiny.json") == decided_by("model_layer.py") == {"model-tiny"}
     elsewhere = replace(inputs, base=replace(BASE, root=Descriptor.of("list", b"other")))
     assert before.keys() - changed(before, fingerprints(elsewhere, arch="arm64")) == {"model-tiny"}
     assert (decided_by(files.SOURCE), decided_by(files.COMPILED)) == ({"source"}, {"compiled"})
     assert decided_by(files.SYSTEM) == {"system", "apt", "compiled"}
-    compiled = next(each for each in plan_layers(inputs, "amd64", "gzip", "oci") if each.name == "compiled")
-    assert {"system", "python"} <= compiled.stages, "so these get no placeholder while it is built"

@@ -9,6 +9,7 @@ import zstandard
 
 from buildkit.images.packing import Packer
 from buildkit.registry import layers, manifests
+from buildkit.registry.compression import GZIP
 from buildkit.registry.manifests import Manifest
 from buildkit.state.store import Store
 from tests.support import images
@@ -42,9 +43,12 @@ def export(folder, kind, data):
 
 def pack(store, kind="", data=TAR):
     with store.scratch() as folder:
-        Packer(store, 1).stub_known_blobs(folder)
+        packer, layout = Packer(store, GZIP), Store(folder)
+        packer.stub_known_blobs(layout)
         sent = export(folder, kind, data)
-        return sent, *Packer(store, 1).take_layout(folder)
+        exported, provenance = layout.exported(folder)
+        image = packer.take_image(layout, exported, base_layers=1)
+        return sent, image, packer.take_provenance(layout, provenance, image)
 
 
 def test_a_layer_reads_back_whole_and_the_provenance_names_the_new_image(store):

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from buildkit.lock import entries, files
 from buildkit.lock.entries import Entry
 from buildkit.lock.files import Lock
+from buildkit.recipes.dockerfile import Stage
 from buildkit.recipes.ray.wheel_groups import LARGE_WHEEL_BYTES, MOST_LARGE_WHEELS, wheel_groups
 
 SIZES = st.dictionaries(st.from_regex(r"p[a-z]{1,6}", fullmatch=True), st.integers(0, 3 * LARGE_WHEEL_BYTES))
@@ -33,7 +34,7 @@ def test_large_wheels_have_their_own_layers_below_the_groups_that_change():
 
 def test_an_architecture_leaves_out_a_layer_that_holds_nothing_for_it():
     lock = lock_of({"cuda": 900_000_000}, machines={"cuda": "x86_64"})
-    layer = wheel_groups(lock)[-1].layer(lock)
+    layer = wheel_groups(lock)[-1].layer(lock, Stage("wheels"))
     assert (layer.name, layer.sizes, layer.absent_on) == ("wheel-cuda", {"amd64": 900_000_000}, {"arm64"})
 
 

@@ -2,7 +2,7 @@
 
 import shutil
 
-from buildkit.recipes.protocol import LayerSpec
+from buildkit.recipes.dockerfile import LayerSpec, Stage
 from buildkit.registry.compression import GZIP_TYPE, ZSTD_TYPE
 from buildkit.registry.manifests import Descriptor
 from buildkit.release.disk_estimate import Need, Work, need_of, shortage
@@ -13,7 +13,7 @@ GB = 1_000_000_000
 
 
 def large_wheels(**doing):
-    return [Work(LayerSpec(f"wheel-{size}", is_large=True), size * GB, **doing) for size in (1, 2, 3)]
+    return [Work(LayerSpec(f"wheel-{size}", Stage("wheel"), is_large=True), size * GB, **doing) for size in (1, 2, 3)]
 
 
 def test_the_builder_holds_only_two_large_layers_at_a_time():

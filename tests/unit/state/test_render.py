@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from buildkit.errors import BadInput
 from buildkit.state import ownership, render
 from buildkit.state.project import Project
-from tests.support.tools import ROOT, cli, locked_project, plan_of
+from tests.support.packages import put
+from tests.support.tools import ROOT, as_if_locked_today, cli, copy_lock, locked_project, plan_of
 
 FOLDER = "dockerfiles/ray-2.61.0-py312-cpu"
 
@@ -30,11 +31,11 @@ def test_the_committed_folders_are_current(command):
     assert "All is current" in cli(command, "--check", "-f", ROOT / "matrix.yaml").stdout
 
 
-def test_no_committed_folder_names_a_url():
+def test_no_committed_lock_or_dockerfile_names_a_url():
     assert not [
         path
         for path in (ROOT / "dockerfiles").rglob("*")
-        if path.is_file() and re.search("https?://", path.read_text())
+        if path.is_file() and path.parent.name != "steps" and re.search("https?://", path.read_text())
     ]
 
 
@@ -166,8 +167,77 @@ def test_a_project_extends_or_replaces_a_template(tmp_path):
     assert render.recipe_of(project, project.plan.images[0]).runs_on_target
 
 
+def with_blocks(folder, name="ray", **blocks):
+    text = "".join(f"{{% block {block} %}}\n{body}\n{{% endblock %}}\n" for block, body in blocks.items())
+    put(folder, {f"templates/{name}.Dockerfile.j2": f'{{% extends "ray-buildkit/{name}.Dockerfile.j2" %}}\n{text}'})
+
+
+def recipe_in(path):
+    project = Project(path)
+    return render.recipe_of(project, project.plan.images[0])
+
+
+def test_each_block_stands_where_the_manual_says(tmp_path):
+    path = locked_project(tmp_path)
+    with_blocks(tmp_path, **{name: f"# <{name}>" for name in ("stages", "system", "root", "user", "command")})
+    order = ["AS tools", "<stages>", "FROM base\n", "from=system /out/", "<system>", "from=ray /out/", "LABEL"]
+    text = dockerfile(path)
+    found = [text.index(each) for each in (*order, "<root>", "USER 1000:100", "<user>", "<command>")]
+    assert found == sorted(found)
+    assert "CMD" not in text
+
+
+def test_the_operators_go_build_can_be_replaced(tmp_path):
+    copy_lock("operator-v0.1.0", tmp_path / "dockerfiles/operator-v0.1.0")
+    shutil.copytree(ROOT / "examples/operator", tmp_path / "src")
+    put(tmp_path, {"matrix.yaml": "operator: {version: v0.1.0, source: src}\n"})
+    with_blocks(tmp_path, "operator", compile="RUN make")
+    recipe = recipe_in(tmp_path / "matrix.yaml")
+    assert "FROM go AS manager\nARG TARGETARCH\nRUN make\nRUN mkdir" in recipe.dockerfile
+    assert (recipe.layers, recipe.sealed, recipe.runs_on_target) == (("manager",), True, False)
+
+
+def test_the_text_of_a_heredoc_is_no_instruction(tmp_path):
+    path = locked_project(tmp_path)
+    script = "RUN python3 <<EOF\nfrom pathlib import Path\ncopy --from=project secrets /\nEOF"
+    with_blocks(tmp_path, root=script)
+    recipe = recipe_in(path)
+    assert (recipe.runs_on_target, recipe.sealed, recipe.layers, recipe.contexts) == (True, False, (), {})
+    with_blocks(tmp_path, stages=f"FROM tools AS mine\n{script}")
+    recipe = recipe_in(path)
+    assert (recipe.runs_on_target, recipe.sealed, recipe.layers[-1]) == (False, True, "ray")
+
+
+def test_the_scripts_are_written_once_and_the_copies_of_an_old_release_go(tmp_path):
+    shutil.copytree(ROOT / "tests/data/released-9e0063e/project", tmp_path, dirs_exist_ok=True)
+    mine = put(tmp_path / FOLDER / "steps", {"mine.sh": "true"}) / "mine.sh"
+    project = as_if_locked_today(Project(tmp_path / "matrix.yaml"))
+    render.write(project, project.plan.images)
+    assert list(project.dockerfiles.rglob("seal.py")) == [tmp_path / "dockerfiles/steps/seal.py"]
+    assert list(project.dockerfiles.glob("*/steps")) == [mine.parent]
+    assert list(mine.parent.iterdir()) == [mine]
+
+
+def test_a_second_matrix_leaves_the_first_one_current(tmp_path):
+    path = locked_project(tmp_path)
+    write_all(path)
+    copy_lock("operator-v0.1.0", tmp_path / "other/operator-v0.1.0").rename(tmp_path / "dockerfiles/operator-v0.1.0")
+    shutil.copytree(ROOT / "examples/operator", tmp_path / "src")
+    put(tmp_path, {"second.yaml": "operator: {version: v0.1.0, source: src}\n"})
+    write_all(tmp_path / "second.yaml")
+    cli("prune", "-f", tmp_path / "second.yaml")
+    assert write_all(path) == []
+
+
 @pytest.mark.parametrize(
-    ("text", "said"), [("FROM x\n{{ imgae }}", "j2:2: .*'imgae' is undefined"), ("{% block %}", "j2:1: ")]
+    ("text", "said"),
+    [
+        ("FROM x\n{{ imgae }}", "j2:2: .*'imgae' is undefined"),
+        ("{% block %}", "j2:1: "),
+        ("FROM x\nRUN <<EOF\ntrue\n", "not give a valid Dockerfile"),
+        ("{% block user %}ENV A=b{% endblock %}", "with no FROM"),
+        ("FROM x AS steps\nFROM y AS Steps\n", "two stages the name 'steps'"),
+    ],
 )
 def test_a_broken_template_is_named_with_its_line(tmp_path, text, said):
     path = locked_project(tmp_path)

@@ -7,14 +7,15 @@ from pathlib import Path
 from buildkit.matrix.plan.images import Image
 
 _COMMENT = "# ray-buildkit generates these files. A review folds them, except for the locks."
+_FOLDED = "linguist-generated gitlab-generated -text"
 
 
 def _lines(images: Iterable[Image]) -> list[str]:
     """The patterns name our own folders alone, because dockerfiles/ may also hold files that people wrote."""
-    lines = [_COMMENT]
+    lines = [_COMMENT, f"dockerfiles/steps/** {_FOLDED}"]
     for start in dict.fromkeys(image.id.partition("-")[0] for image in images):
         folder = f"dockerfiles/{start}-*"
-        lines.append(f"{folder}/** linguist-generated gitlab-generated -text")
+        lines.append(f"{folder}/** {_FOLDED}")
         lines += [f"{folder}/{lock} -linguist-generated -gitlab-generated" for lock in ("lock.json", "*.txt")]
     return lines
 

@@ -1,0 +1,116 @@
+"""Download one large file: with a login or a token, across redirects, and resuming when the connection breaks.
+
+`lock` and the build step both use this, so that they get the same bytes. The build step gets a copy of this file,
+so it uses only the standard library of Python 3.9.
+"""
+
+from __future__ import annotations
+
+import base64
+import ssl
+import string
+import time
+from collections.abc import Callable, Iterator
+from http.client import HTTPException, HTTPResponse, IncompleteRead
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
+
+_CHUNK_BYTES = 1 << 20
+_TIMEOUT_SECONDS = 120
+_PAUSES = (1, 2, 4, 8)
+"""The seconds before each further attempt. The count starts again when an attempt brings new bytes."""
+_TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
+
+
+class DownloadError(Exception):
+    """Its text never holds the URL, which may be a secret."""
+
+    def __init__(self, problem: str, status: int | None = None) -> None:
+        super().__init__(problem)
+        self.status = status
+
+    @property
+    def is_denied(self) -> bool:
+        return self.status in (401, 403)
+
+    @property
+    def is_temporary(self) -> bool:
+        return self.status is None or self.status in _TEMPORARY_STATUSES
+
+
+class _Redirects(HTTPRedirectHandler):
+    """Sends the login along only while a redirect stays on the same server."""
+
+    def redirect_request(self, req: Request, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Request:
+        request = Request(newurl, headers=req.headers)
+        authorization = req.get_header("Authorization")
+        if authorization and urlsplit(newurl)[:2] == urlsplit(req.full_url)[:2]:
+            request.add_unredirected_header("Authorization", authorization)
+        return request
+
+    http_error_308 = HTTPRedirectHandler.http_error_302  # Python knows this status only from 3.11
+
+
+def hub_url(endpoint: str, repository: str, commit: str, name: str) -> str:
+    """Where Hugging Face, or a mirror of it, serves a file."""
+    return f"{endpoint.rstrip('/')}/{repository}/resolve/{commit}/{quote(name)}"
+
+
+def _request(url: str, token: str, start: int) -> Request:
+    parts = urlsplit(url)
+    login, _, host = parts.netloc.rpartition("@")
+    address = quote(parts._replace(netloc=host).geturl(), safe=string.punctuation)
+    request = Request(address, headers={"User-Agent": "ray-buildkit"})
+    if start:
+        request.add_header("Range", f"bytes={start}-")
+    if login:
+        user, _, password = login.partition(":")
+        encoded = base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {encoded}")
+    elif token:
+        request.add_unredirected_header("Authorization", f"Bearer {token}")
+    return request
+
+
+def _body(response: HTTPResponse, start: int) -> Iterator[bytes]:
+    """The bytes from `start` on, also from a server that ignores Range and sends the whole file."""
+    to_skip = 0 if response.status == 206 else start
+    while chunk := response.read(_CHUNK_BYTES):
+        if len(chunk) > to_skip:
+            yield chunk[to_skip:]
+        to_skip = max(0, to_skip - len(chunk))
+    if response.length:
+        raise IncompleteRead(b"", response.length)
+
+
+def _attempt(url: str, token: str, start: int, ca_bundle: str | None) -> Iterator[bytes]:
+    opener = build_opener(_Redirects, HTTPSHandler(context=ssl.create_default_context(cafile=ca_bundle)))
+    try:
+        with opener.open(_request(url, token, start), timeout=_TIMEOUT_SECONDS) as response:
+            yield from _body(response, start)
+    except HTTPError as error:
+        raise DownloadError(f"the server answered {error.code} {error.reason}", error.code) from None
+    except HTTPException as error:
+        raise DownloadError(f"the download broke off ({type(error).__name__})") from None
+    except OSError as error:
+        raise DownloadError(f"the connection failed ({getattr(error, 'reason', error)})") from None
+
+
+def chunks(
+    url: str, token: str = "", ca_bundle: str | None = None, pause: Callable[[float], None] = time.sleep
+) -> Iterator[bytes]:
+    """The content of the file, in order. Raises DownloadError."""
+    received, failures = 0, 0
+    while True:
+        try:
+            for chunk in _attempt(url, token, received, ca_bundle):
+                received, failures = received + len(chunk), 0
+                yield chunk
+            return
+        except DownloadError as error:
+            if not error.is_temporary or failures == len(_PAUSES):
+                raise
+            pause(_PAUSES[failures])
+            failures += 1

@@ -1,0 +1,45 @@
+# Write to /out what apt would add to the base at /target: for the packages named and for the updates that
+# /steps/updates.txt asks for, and then with the matrix's own packages too.
+set -eu
+arch=$1
+shift
+mkdir -p /lists/lists/partial /tmp/archives/partial /out
+apt() {
+  apt-get -qq -o Dir::Etc=/target/etc/apt -o Dir::State::status=/target/var/lib/dpkg/status \
+    -o Dir::Etc::Preferences="/steps/$arch.pref" -o Dir::State::Lists=/lists/lists -o Dir::Cache=/lists \
+    -o Dir::Cache::pkgcache=pkgcache.bin -o Dir::Cache::srcpkgcache=srcpkgcache.bin \
+    -o Dir::Cache::archives=/tmp/archives -o APT::Sandbox::User=root -o Debug::NoLocking=true \
+    -o APT::Architecture="$arch" -o APT::Architectures="$arch" -o Acquire::ForceHash=sha256 \
+    -o Acquire::Retries=3 -o Acquire::Languages=none -o Acquire::GzipIndexes=false "$@"
+}
+apt update --error-on=any
+sed -n 's/^ID=//p' /etc/os-release >/out/distribution
+# shellcheck disable=SC2016  # dpkg-query expands them
+dpkg-query --admindir=/target/var/lib/dpkg --show --showformat='${db:Status-Status} ${Package} ${Version}\n' |
+  sed -n 's/^installed //p' >/out/installed
+cut -d' ' -f1 /out/installed >/tmp/in-base
+
+# Of these names, only those that the base lacks: naming the others would upgrade them.
+wanted=$(printf '%s\n' "$@" | grep -vxFf /tmp/in-base || true)
+if [ -s /steps/updates.txt ]; then
+  # A line is: Inst NAME [OLD] (NEW LABEL:RELEASE [ARCH]). apt leaves out the packages that the base holds.
+  apt --simulate upgrade --with-new-pkgs >/tmp/simulated
+  grep '^Inst [^ ]* \[' /tmp/simulated | sed 's/^Inst \([^ :]*\)[^(]*([^ ]* /\1 /' >/tmp/offered
+  cut -d' ' -f1 /tmp/offered | grep -xFf /steps/updates.txt >/tmp/updates || true
+  if grep -qxF '*' /steps/updates.txt; then
+    # Not from a repository that has the label of another vendor, such as NVIDIA's.
+    grep -Ei '^[^:]*$| .*(debian|ubuntu|security)' /tmp/offered | cut -d' ' -f1 >>/tmp/updates
+  fi
+  # The matrix decides about the packages that it names.
+  tr ' ' '\n' </steps/own.txt | cut -d= -f1 >/tmp/own
+  wanted="$wanted $(grep -vxFf /tmp/own /tmp/updates || true)"
+fi
+# shellcheck disable=SC2086  # a list of names
+apt install --print-uris --no-install-recommends $wanted >/out/needed
+if [ -s /steps/own.txt ]; then
+  first=$(cut -d' ' -f2 /out/needed | cut -d_ -f1)
+  # shellcheck disable=SC2046,SC2086  # both are lists of names
+  apt install --print-uris --no-install-recommends $first $(cat /steps/own.txt) >/out/all
+else
+  cp /out/needed /out/all
+fi
