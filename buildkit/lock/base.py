@@ -6,7 +6,7 @@ import threading
 from dataclasses import dataclass, replace
 from typing import IO
 
-from buildkit.errors import BadInput
+from buildkit.errors import BadInput, NotReady
 from buildkit.registry import layers
 from buildkit.registry.manifests import Descriptor, Manifest, images_of
 from buildkit.registry.reference import HUB, Reference
@@ -15,14 +15,6 @@ from buildkit.registry.transport import QUICK, RegistryError
 from buildkit.util import settings
 from buildkit.util.progress import Progress
 
-# For a base that cannot be reached at lock time.
-_GLIBC_BY_NAME = {
-    r"trixie|debian:13": "2.41",
-    r"bookworm|debian:12": "2.36",
-    r"noble|ubuntu:?24\.04": "2.39",
-    r"jammy|ubuntu:?22\.04": "2.35",
-    r"bullseye|debian:11|focal|ubuntu:?20\.04": "2.31",
-}
 OLDEST_GLIBC = "2.35"
 
 
@@ -41,6 +33,18 @@ class Base:
     @property
     def pinned(self) -> str:
         return str(replace(self.reference, digest=self.root.digest) if self.root else self.reference)
+
+    def require_root(self) -> Descriptor:
+        """Return `root`. A lock must not guess a base's digest, its glibc, or whether it has CUDA."""
+        if self.root:
+            return self.root
+        if self.stand_in:
+            raise BadInput(self.problem, "Push that base to RAY_BUILDKIT_BASE_MIRROR, or unset it.")
+        raise NotReady(
+            f"the base {self.reference} cannot be locked, because its registry does not give it: {self.problem}",
+            "Check its name, the network and `docker login`. A base that only this engine has must be pushed to a "
+            "registry. For a mirror of Docker Hub, set RAY_BUILDKIT_BASE_MIRROR.",
+        )
 
 
 class Bases:
@@ -75,12 +79,8 @@ class Bases:
             return self._found[reference]
 
     def require(self, base: Base, architectures: set[str]) -> None:
-        """Refuse a base that is known to lack an architecture."""
-        if base.root is None:
-            if base.stand_in:
-                raise BadInput(base.problem, "Push that base to RAY_BUILDKIT_BASE_MIRROR, or unset it.")
-            return
-        offered = images_of(self._registries.repository(base.reference), base.root)
+        """Refuse a base that cannot be looked up, or that lacks an architecture."""
+        offered = images_of(self._registries.repository(base.reference), base.require_root())
         if missing := sorted(architectures - offered.keys()):
             raise BadInput(
                 f"the base image {base.reference} has no linux/{missing[0]} (it has {', '.join(offered)}).",
@@ -96,8 +96,7 @@ class Bases:
     def glibc(self, name: str) -> str:
         base = self.find(name)
         if base.reference not in self._glibc:
-            guess = next((glibc for pattern, glibc in _GLIBC_BY_NAME.items() if re.search(pattern, name)), None)
-            self._glibc[base.reference] = self._read_glibc(base, base.root) if base.root else guess or OLDEST_GLIBC
+            self._glibc[base.reference] = self._read_glibc(base, base.require_root())
         return self._glibc[base.reference]
 
     def _read_glibc(self, base: Base, root: Descriptor) -> str:

@@ -40,10 +40,10 @@ def _is_cuda_base(bases: Bases, name: str, pin: str | None) -> bool:
     if _CUDA_BASE_NAME.search(name):
         return True
     base = bases.find(name, pin)
-    if base.root is None:  # the user was warned that it cannot be looked up
+    if base.stand_in and base.root is None:  # nothing can be built on it, and the user was warned
         return False
     repository = Registries(QUICK).repository(base.reference)
-    for descriptor in list(images_of(repository, base.root).values())[:1]:
+    for descriptor in list(images_of(repository, base.require_root()).values())[:1]:
         settings = Manifest.read(repository, descriptor).read_config(repository).get("config") or {}
         return any(variable.startswith("CUDA_VERSION=") for variable in settings.get("Env") or ())
     return False

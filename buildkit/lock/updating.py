@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from buildkit.errors import BadInput, BuildkitError, NotReady, suggest
+from buildkit.errors import BadInput, BuildkitError, NotReady, first_few, suggest
 from buildkit.lock import files, moves, revisions, system_list
 from buildkit.lock import upgrade as migration
 from buildkit.lock.files import AnyLock
@@ -56,17 +56,22 @@ def _locker(project: "Lockable", upgrading: Sequence[Image], moving: Moves = mov
     return Locker(project, [image.id for image in upgrading], moving)
 
 
-def _warn_if_partly_ignored(project: "Lockable", image: Image, lock: AnyLock) -> None:
-    """A rule such as `*.json` keeps a part of a lock out of a commit. To ignore the whole of it is a choice."""
-    folder, names = project.folder(image), [files.LOCK, *lock.lists]
+def _refuse_partly_ignored(project: "Lockable", images: Sequence[Image]) -> None:
+    """A rule such as `*.json` keeps a part of a lock out of a commit, and a clone would then lose its pins.
+
+    To ignore the whole of a lock is a choice.
+    """
+    locks = {image.id: lock for image in images if (lock := files.read(project.folder(image))[0])}
+    paths = [[f"dockerfiles/{image}/{name}" for name in (files.LOCK, *lock.lists)] for image, lock in locks.items()]
     try:
-        ignored = git.ignored_among(folder, names)
+        ignored = set(git.ignored_among(project.root, [path for own in paths for path in own]))
     except NotReady:  # git refuses this checkout, and locking does not need it
         return
-    if 0 < len(ignored) < len(names):
-        command = shlex.join(["git", "-C", str(folder), "add", "--force", *ignored])
-        project.progress.warn(
-            f"{image.id}: git ignores {', '.join(ignored)}, so a commit would not hold the whole lock. Run `{command}`."
+    if lost := [path for own in paths if not ignored.issuperset(own) for path in own if path in ignored]:
+        command = shlex.join(["git", "-C", str(project.root), "add", "--force", *lost])
+        raise BadInput(
+            f"git ignores {first_few(lost, 3)}, so a commit would not hold the whole lock.",
+            f"Run `{command}`, and then this command again.",
         )
 
 
@@ -82,16 +87,19 @@ def _migrated(project: "Lockable", image: Image, old: AnyLock, new: AnyLock) -> 
 def update(project: "Lockable", images: Sequence[Image], *, upgrade: bool = False) -> Update:
     """Lock what is not current, or with `upgrade` everything, from scratch."""
     work = [(image, state) for image in images if (state := inspect(project, image)).drift or upgrade]
-    outcome = Update()
-    if not work:
-        return outcome
+    outcome = _relock(project, work, upgrade=upgrade) if work else Update()
+    _refuse_partly_ignored(project, images)
+    return outcome
+
+
+def _relock(project: "Lockable", work: Sequence[tuple[Image, State]], *, upgrade: bool) -> Update:
+    images, outcome = [image for image, _ in work], Update()
     locker = _locker(project, images if upgrade else (), Moves(base_packages=upgrade))
     for image, state, lock in _resolved(project, locker, work, afresh=upgrade):
         if state.lock and state.lock.generation < files.GENERATION:
             lock = _migrated(project, image, state.lock, lock if upgrade else migration.with_old_pins(state.lock, lock))
             outcome.revisions[image.id] = revisions.of(lock, image)
         files.write(project.folder(image), lock)
-        _warn_if_partly_ignored(project, image, lock)
         outcome.moved[image.id] = _moved(state.lock, lock)
     if outcome.revisions:
         project.replan()

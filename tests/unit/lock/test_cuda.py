@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from buildkit.errors import NotReady
 from buildkit.lock import cuda, files, moves
 from buildkit.lock.base import Bases
 from buildkit.lock.files import Lock
@@ -14,8 +15,9 @@ from buildkit.lock.python.solution import Choice
 from buildkit.recipes.ray import gpu
 from buildkit.state.store import Store
 from buildkit.util.progress import Progress
-from tests.support import images
-from tests.support.tools import plan_of, run
+from tests.support import images, servers
+from tests.support.builds import tiny_operator
+from tests.support.tools import cli, plan_of, run
 
 TORCH = "torch==2.7.0\nnvidia-cublas-cu12==12.6\nnvidia-cudnn-cu12==9.5\ntriton==3.3.0\n"
 NO_CUDA = "torch==2.7.0+cpu\nnvidia-ml-py==12.0\n"
@@ -59,6 +61,15 @@ def test_a_base_of_any_name_has_cuda_if_it_says_so(tmp_path, prefix, env, has_cu
     assert needs_driver(lock, lock_of(TORCH, base, nvidia_driver=True)) == has_cuda
     assert needs_driver(lock, lock_of(NO_CUDA)) == has_cuda
     assert not needs_driver(lock, lock)
+
+
+def test_a_base_that_cannot_be_looked_up_is_not_guessed_at(tmp_path):
+    base = f"127.0.0.1:{servers.free_port()}/debian:trixie"
+    with pytest.raises(NotReady, match="cannot be locked"):
+        needs_driver(lock_of(NO_CUDA, base))
+    matrix = tiny_operator(tmp_path, "localhost:5000", more=f"base: {base}\n")
+    assert "cannot be locked" in cli("lock", "-f", matrix, status=3).stderr
+    assert not (tmp_path / "dockerfiles").exists()
 
 
 @pytest.mark.parametrize(("before", "after"), [("", ""), ("/my lib", "/my lib:")])
