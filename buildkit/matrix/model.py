@@ -42,7 +42,7 @@ class Contents(Section):
     pip: Many[v.PipEntry] = Field((), description="Further Python requirements.")
     requirements: Many[v.Line] = Field((), description="Files of further Python requirements.")
     apt: Many[v.AptEntry] = Field((), description="Further system packages.")
-    env: dict[v.Variable, v.Value] = Field({}, description="Environment variables, taken literally.")
+    env: dict[v.Variable, v.EnvValue] = Field({}, description="Environment variables. $$ is a dollar sign.")
     labels: dict[v.LabelKey, v.Value] = Field({}, description="Image labels, taken literally.")
     files: dict[v.CopySource, v.CopyDestination] = Field({}, description="Files or folders to copy in.")
     checks: Many[Check] = Field((), description="Smoke checks of your own.")

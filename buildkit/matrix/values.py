@@ -110,6 +110,17 @@ def _reason(text: str) -> str:
     return _one_line(" ".join(text.split()))
 
 
+def _env_value(text: str) -> str:
+    """Nothing expands a variable here, so one that is named is a mistake. `$$` is a dollar sign."""
+    parts = text.split("$$")
+    for part in parts:
+        if found := re.search(r"\$(?:[{(]\w*[})]?|[A-Za-z_]\w*)", part):
+            is_path = found[0].strip("${}()") == "PATH"
+            instead = "List the folders under 'path'" if is_path else "Spell the value out"
+            raise ValueError(f"{found[0]} would not be expanded. {instead}, or write $$ for a dollar sign.")
+    return "$".join(parts)
+
+
 def _day(value: Any) -> Any:
     """pydantic would take a number for seconds since 1970."""
     if isinstance(value, str) and not re.fullmatch(r"\d{4}-\d\d-\d\d", value):
@@ -123,6 +134,7 @@ _AnyScalar = WithJsonSchema({"type": ["string", "number", "boolean", "null"]})
 Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 Line = Annotated[str, AfterValidator(_one_line)]
 Value = Annotated[Line, BeforeValidator(lambda value: "" if value is None else value), _AnyScalar]
+EnvValue = Annotated[Value, AfterValidator(_env_value)]
 Arch = Annotated[str, AfterValidator(arch.normalize)]
 RayVersion = Annotated[str, AfterValidator(versions.normalize_ray), _Scalar]
 PythonVersion = Annotated[str, AfterValidator(versions.normalize_python), _Scalar]

@@ -35,7 +35,7 @@ def customised(folder, registry, arch, flavor):
         "python": "3.12",
         "extras": ["default", "serve"],
         "resolve_as_of": "2026-12-12",
-        "env": {"AWKWARD": AWKWARD},
+        "env": {"AWKWARD": AWKWARD.replace("$", "$$")},
         "flavors": {
             "own": {
                 "requirements": "extra.txt",

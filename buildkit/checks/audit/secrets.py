@@ -6,7 +6,7 @@ from buildkit.images.scanned import ScannedImage
 from buildkit.project import credentials
 from buildkit.registry import filesystem
 from buildkit.registry.filesystem import PROJECT_MARK, File
-from buildkit.results import Verdict, check, failed, passed, skipped, warned
+from buildkit.results import Verdict, check, failed, passed, skipped
 
 _RAY_UID = 1000
 
@@ -50,4 +50,5 @@ def secrets(scanned: ScannedImage) -> Verdict:
     if not found:
         return passed(f"none among {len(own)} files of your own")
     # Without the matrix, nothing says whether the file was named.
-    return (failed if scanned.source.version else warned)(f"anyone who can pull it can read {', '.join(sorted(found))}")
+    unless = "" if scanned.source.version else ". If the matrix names it, audit the image by its id"
+    return failed(f"anyone who can pull it can read {', '.join(sorted(found))}{unless}")

@@ -46,7 +46,7 @@ def _declared(project: PythonProject, *, is_locked: bool) -> dict[str, object]:
         "tables": {key: project.document.get(key) for key in ("dependency-groups", "build-system")},
         "tools": {name: dig(project.document, "tool", name, default={}) for name in ("uv", "poetry", "pdm")},
         "is_package": project.is_package,
-        "files": {path.name: textfile.read(path) for path in read_by_backend if path.is_file()},
+        "files": {path.name: textfile.read(path, or_utf16=True) for path in read_by_backend if path.is_file()},
     }
 
 

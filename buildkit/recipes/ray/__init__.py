@@ -1,6 +1,5 @@
 """Ray on one Python, with what a flavor adds."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -34,12 +33,6 @@ class RayKind:
                     yield f"in Ray {version}, {problem.detail}. {problem.remedy}"
         if any(not _WITH_DEFAULT & set(image.extras) for image in images):
             yield "without the extra 'default', nothing answers KubeRay's probes, and the smoke test will fail."
-        for name, value in sorted({pair for image in images for pair in image.contents.env.items()}):
-            if variable := re.search(r"\$\{?[A-Za-z_]\w*\}?", value):
-                instead = (
-                    "This replaces the whole PATH: list its folders under 'path'" if name == "PATH" else "Spell it out"
-                )
-                yield f"env.{name} is taken literally, so {variable[0]} is not expanded. {instead}."
 
     def lock_inputs(self, project: "Workspace", image: RayImage) -> RayInputs:
         return ray_inputs(project.root, image)

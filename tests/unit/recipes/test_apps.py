@@ -1,6 +1,7 @@
 """Application images, offline: what an entry leaves to its project, and what is copied of it."""
 
 import json
+import re
 
 import pytest
 
@@ -115,10 +116,23 @@ def test_tag_replaces_the_tags_of_apps_alone(app):
     assert "--tag is for apps" in cli("plan", "--tag", "main", "ray-*", status=2).stderr
 
 
-def test_a_variable_in_env_is_warned_of(app):
-    app("env: {PATH: '/opt/tool/bin:$PATH', PRICE: $5}")
-    (warning,) = cli_json("plan")["warnings"]
-    assert all(part in warning for part in ("$PATH is not expanded", "replaces the whole PATH", "'path'"))
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [
+        ("/opt/tool/bin:$PATH", "$PATH would not be expanded. List the folders under 'path'"),
+        ("src:${PYTHONPATH}", "${PYTHONPATH} would not be expanded. Spell the value out"),
+        ("$(HOME)/x", "$(HOME) would not"),
+        ("$$$HOME", "$HOME would not"),
+    ],
+)
+def test_a_variable_in_env_is_an_error(app, value, said):
+    with pytest.raises(BadInput, match=re.escape(said)):
+        app(f"env: {{A: '{value}'}}")
+
+
+def test_two_dollar_signs_in_env_are_one(app):
+    image = app("env: {A: $$HOME, B: $5, C: '^a$', D: $$$$}")
+    assert image.contents.env == {"A": "$HOME", "B": "$5", "C": "^a$", "D": "$$"}
 
 
 def test_an_app_follows_every_ignore_file(app, tmp_path):
@@ -156,6 +170,9 @@ def audited(store, layers, files=None, labels=None):
         ("conf/.env.production", "A=b", None, True),
         ("deploy", KEY, None, True),
         ("account.json", json.dumps({"pad": "x" * 9000, "private_key": KEY}), None, True),
+        (".aws/credentials", "[default]", None, True),
+        (".pypirc", "[corp]\npassword = abc", None, True),
+        (".pypirc", "[corp]\nusername = ci", None, False),
         (".env.example", "A=", None, False),
         ("check.py", repr(KEY.partition("\n")[0]), None, False),
         (".env", "A=b", {"fraud/.env": "/app/.env"}, False),

@@ -263,7 +263,8 @@ def test_a_label_or_variable_stays_text(plain, text):
     path, start = plain
 
     def with_value(value):
-        path.write_text(f"{start}  env: {{A: {json.dumps(value)}}}\n  labels: {{b: {json.dumps(value)}}}\n")
+        variable = json.dumps(value.replace("$", "$$"))
+        path.write_text(f"{start}  env: {{A: {variable}}}\n  labels: {{b: {json.dumps(value)}}}\n")
         return dockerfile(path)
 
     if "\n" in text or "\r" in text:
