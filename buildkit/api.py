@@ -34,7 +34,7 @@ _CLASSES = {
     "Receipt": "state.receipts.Receipt",
     "Released": "release.steps.Released",
     "Serving": "commands.serve.Serving",
-    "Signer": "release.publish.supply.Signer",
+    "Signer": "release.publish.signing.Signer",
     "Taken": "images.listing.Taken",
     "Target": "matrix.plan.images.Target",
     "Update": "lock.Update",
@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from buildkit.matrix.plan.images import Image, Target
     from buildkit.release.pipeline import Options, Pipeline
     from buildkit.release.publish import Outcome
-    from buildkit.release.publish.supply import Signer
+    from buildkit.release.publish.signing import Signer
     from buildkit.release.steps import Built, Policy, Released
     from buildkit.state.current import Builds
     from buildkit.state.project import Project
@@ -210,6 +210,7 @@ def lock(
     `revision` goes to each selected image, or with `upgrade_packages` to those in which something moved.
     """
     from buildkit import lock as locks
+    from buildkit.state import own_source
 
     with project.exclusive():
         update = locks.update(project, plan(project, globs, arch=arch), upgrade=upgrade)
@@ -218,7 +219,7 @@ def lock(
             update.moved |= locks.upgrade_packages(project, images, upgrade_packages).moved
             images = [image for image in images if update.moved.get(image.id) and image.revision is not None]
         if revision is not None and images:
-            update.revisions |= locks.revise(project, images, None if revision == "next" else revision)
+            update.revisions |= own_source.revise(project, images, None if revision == "next" else revision)
         return update
 
 
@@ -231,10 +232,10 @@ def stale_locks(project: Project, globs: Sequence[str] = (), *, arch: str | None
 
 def revise(project: Project, globs: Sequence[str] = (), *, number: int | None = None) -> dict[str, int]:
     """Give the locks this revision, or each its next one, as `lock --revision` does. Return the revisions by image."""
-    from buildkit import lock as locks
+    from buildkit.state import own_source
 
     with project.exclusive():
-        return locks.revise(project, plan(project, globs), number)
+        return own_source.revise(project, plan(project, globs), number)
 
 
 def outdated(project: Project, globs: Sequence[str] = (), *, arch: str | None = None) -> Update:
@@ -508,9 +509,9 @@ def diff(before: str, after: str, project: Project | None = None, *, arch: str |
 
 def diff_published(project: Project, globs: Sequence[str] = (), *, arch: str | None = None) -> dict[str, Diff | None]:
     """Compare each built image with what is published. An image that has nothing to compare with gets None."""
-    from buildkit.release import published
+    from buildkit.release import comparing
 
-    return published.diff_published(project, project.plan.select(globs, arch))
+    return comparing.diff_published(project, project.plan.select(globs, arch))
 
 
 def check(paths: Sequence[Path | str], *, arch: str | None = None, offline: bool = False) -> list[Result]:

@@ -17,7 +17,7 @@ from buildkit.registry import manifests
 from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.registry.reference import DIGEST
 from buildkit.registry.registry import Repository
-from buildkit.state import published
+from buildkit.state import attestations, published
 from buildkit.state.receipts import Receipt
 from buildkit.state.store import Store
 from buildkit.util import files
@@ -27,7 +27,6 @@ KIND = "layers"
 FINGERPRINT = "fingerprint"
 """The annotation of a receipt's layer that holds its fingerprint."""
 _PREDICATE = "urn:ray-buildkit:layer:1"
-_STATEMENT = "application/vnd.in-toto+json"
 _FINGERPRINT = "io.ray-buildkit.layer.fingerprint"
 _DIGEST = "io.ray-buildkit.layer.digest"
 _AUDIT_NOTES = "scanned"
@@ -41,6 +40,8 @@ class Offer:
     fingerprint: str
     layer_digest: str
     statement: Descriptor
+    listed_in: str
+    """The published list that it is attached to, as REPOSITORY@DIGEST."""
 
 
 def _statement(store: Store, layer: Descriptor, diff_id: str) -> Descriptor:
@@ -48,14 +49,8 @@ def _statement(store: Store, layer: Descriptor, diff_id: str) -> Descriptor:
     predicate = {"fingerprint": fingerprint, "layer": replace(layer, annotations={}).to_json(), "diff_id": diff_id}
     if note.exists():
         predicate["audit"] = base64.b64encode(zlib.compress(note.read_bytes())).decode()
-    statement = {
-        "_type": "https://in-toto.io/Statement/v0.1",
-        "predicateType": _PREDICATE,
-        "subject": [{"name": layer.annotations["name"], "digest": {"sha256": layer.digest.removeprefix("sha256:")}}],
-        "predicate": predicate,
-    }
-    annotations = {"in-toto.io/predicate-type": _PREDICATE, _FINGERPRINT: fingerprint, _DIGEST: layer.digest}
-    return replace(store.add(_STATEMENT, manifests.encode(statement)), annotations=annotations)
+    statement = attestations.statement(store, layer.annotations["name"], layer.digest, _PREDICATE, predicate)
+    return replace(statement, annotations={**statement.annotations, _FINGERPRINT: fingerprint, _DIGEST: layer.digest})
 
 
 def attach(store: Store, receipt: Receipt) -> Receipt:
@@ -66,37 +61,23 @@ def attach(store: Store, receipt: Receipt) -> Receipt:
     image = Manifest.read(store, receipt.image)
     diff_ids = dict(zip(image.layers, image.read_config(store)["rootfs"]["diff_ids"], strict=True))
     statements = [_statement(store, layer, diff_ids[layer]) for layer in recorded]
-
-    nowhere = {"architecture": "unknown", "os": "unknown"}
-    config = {**nowhere, "config": {}, "rootfs": {"type": "layers", "diff_ids": [each.digest for each in statements]}}
-    manifest = manifests.make_manifest(store.add(manifests.CONFIG, manifests.encode(config)), statements)
-    about = {manifests.REFERENCE_TYPE: "attestation-manifest", manifests.REFERENCE_DIGEST: receipt.image.digest}
-    entry = replace(store.add(manifests.MANIFEST, manifest), platform=nowhere, annotations=about)
+    entry = attestations.attest(store, receipt.image, statements)
     return replace(receipt, attachments={**receipt.attachments, KIND: entry})
 
 
-def _lists(repository: Repository, planned_tags: Sequence[str]) -> Iterator[Descriptor]:
-    seen: set[Descriptor] = set()
-    for tag in published.tags_to_search(repository, planned_tags):
-        root = repository.resolve(tag)
-        if root and root.is_list and root not in seen:
-            seen.add(root)
-            yield root
-
-
-def _offers_in(repository: Repository, attachment: Descriptor) -> Iterator[Offer]:
+def _offers_in(repository: Repository, attachment: Descriptor, listed_in: str = "") -> Iterator[Offer]:
     for statement in Manifest.read(repository, attachment).layers:
         said = statement.annotations
-        if said.get("in-toto.io/predicate-type") == _PREDICATE and DIGEST.fullmatch(said.get(_DIGEST, "")):
-            yield Offer(repository, said.get(_FINGERPRINT, ""), said[_DIGEST], statement)
+        if said.get(attestations.PREDICATE_TYPE) == _PREDICATE and DIGEST.fullmatch(said.get(_DIGEST, "")):
+            yield Offer(repository, said.get(_FINGERPRINT, ""), said[_DIGEST], statement, listed_in)
 
 
 def offers(repository: Repository, planned_tags: Sequence[str]) -> Iterator[Offer]:
     """The records in a repository, the likeliest first. Requests are made only as the caller reads on."""
-    for root in _lists(repository, planned_tags):
-        for entry in manifests.entries(repository.manifest(root)):
+    for listed in published.earlier_lists(repository, planned_tags):
+        for entry in listed.entries:
             if entry.annotations.get(published.ATTACHMENT) == KIND:
-                yield from _offers_in(repository, entry)
+                yield from _offers_in(repository, entry, listed.reference)
 
 
 def take(store: Store, offer: Offer) -> PackedLayer:

@@ -17,7 +17,8 @@ from buildkit.util import files
 
 BUILT = "built"
 STORE = "store"
-_FORMAT = 1
+_FORMAT = 2
+"""A note of format 1 may have come from any published list, so it is not used."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class LayerFinder:
 
     def _take(self, offer: Offer) -> Obtained | None:
         store, name = self._project.store, offer.repository.name
+        self._project.receipts.note_sources(offer.layer_digest, [offer.listed_in])
         try:
             layer = layer_records.take(store, offer)
         except Failure as error:

@@ -1,6 +1,6 @@
 """One repository of a registry, by the distribution spec."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -33,7 +33,8 @@ class _Upload(ChunkReader):
 class Repository:
     """Reads and writes manifests and blobs."""
 
-    def __init__(self, transport: Transport, path: str) -> None:
+    def __init__(self, transport: Transport, path: str, trusts: Callable[[str], bool] = lambda reference: True) -> None:
+        self.trusts = trusts
         self.transport = transport
         self.path = path
         self.name = f"{transport.host}/{path}"
@@ -232,11 +233,17 @@ class Registries:
         self._retries = retries or Retries()
         self._transports: dict[str, Transport] = {}
         self._repositories: dict[str, Repository] = {}
+        self.is_signed: Callable[[str], bool] | None = None
+        """In a run that signs, this says whether the signer has signed REPOSITORY@DIGEST."""
+
+    def trusts(self, reference: str) -> bool:
+        """Whether this run may believe what a published list says of its images and their layers."""
+        return self.is_signed is None or self.is_signed(reference)
 
     def repository(self, name: str | Reference) -> Repository:
         reference = Reference.parse(name) if isinstance(name, str) else name
         transport = self.transport(reference.host)
-        return self._repositories.setdefault(reference.repository, Repository(transport, reference.path))
+        return self._repositories.setdefault(reference.repository, Repository(transport, reference.path, self.trusts))
 
     def transport(self, host: str) -> Transport:
         return self._transports.get(host) or self._transports.setdefault(host, Transport(host, self._retries))

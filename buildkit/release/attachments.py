@@ -1,25 +1,57 @@
 """The statements that are published beside an image: its SBOM, its provenance and its layers' records."""
 
+import json
+from dataclasses import replace
+from typing import Any
+
 from buildkit.images import layer_records
 from buildkit.matrix.plan.images import Target
-from buildkit.release.publish import supply
+from buildkit.registry import manifests
+from buildkit.registry.manifests import Manifest
+from buildkit.release.publish import sbom
+from buildkit.state import attestations
 from buildkit.state.current import Builds
 from buildkit.state.receipts import Receipt
+from buildkit.state.store import Store
+
+_EVENT = "github_event_payload"
+
+
+def _without_github_event(store: Store, receipt: Receipt) -> Receipt:
+    """From buildx 0.30, a builder on GitHub copies the event, with its e-mail addresses, into provenance."""
+    provenance = receipt.attachments.get("provenance")
+    if provenance is None or not store.holds(provenance):
+        return receipt
+    statements = {layer: store.manifest(layer) for layer in Manifest.read(store, provenance).layers}
+    if not any(f'"{_EVENT}"'.encode() in data for data in statements.values()):
+        return receipt
+
+    def drop_event(part: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in part.items() if key != _EVENT}
+
+    cleaned = []
+    for layer, data in statements.items():
+        stored = store.add(layer.media_type, manifests.encode(json.loads(data, object_hook=drop_event)))
+        cleaned.append(replace(stored, annotations=layer.annotations))
+    entry = attestations.attest(store, receipt.image, cleaned)
+    return replace(receipt, attachments={**receipt.attachments, "provenance": entry})
 
 
 class Attachments:
-    """Adds SBOMs if they are wanted, and looks at each provenance once."""
+    """Makes a receipt's attachments ready to be published."""
 
     def __init__(self, builds: Builds, *, sbom: bool) -> None:
         self._builds = builds
         self._project = builds.project
         self._sbom = sbom
-        self._reviewed: set[str] = set()
 
     def complete(self, target: Target, receipt: Receipt) -> Receipt:
         """Return the receipt with every attachment that is to be published. Call this after the audit."""
-        recorded = layer_records.attach(self._project.store, receipt) if self._project.matrix.provenance else receipt
-        return self.with_sbom(target, receipt if recorded is receipt else self._project.save(recorded))
+        store = self._project.store
+        ready = _without_github_event(store, receipt)
+        if self._project.matrix.provenance:
+            ready = layer_records.attach(store, ready)
+        return self.with_sbom(target, receipt if ready is receipt else self._project.save(ready))
 
     def with_sbom(self, target: Target, receipt: Receipt) -> Receipt:
         """Return the receipt, with an SBOM if one is wanted."""
@@ -27,16 +59,4 @@ class Attachments:
             return receipt
         content = self._builds.holder(target.image, receipt.image) or self._builds.repository(target.image)
         with self._project.progress.step(f"sbom {target.id}"):
-            return self._project.save(supply.with_sbom(self._project.store, content, receipt))
-
-    def review(self, receipt: Receipt) -> None:
-        """Warn of provenance that would publish more than the build."""
-        provenance, store = receipt.attachments.get("provenance"), self._project.store
-        if provenance is None or provenance.digest in self._reviewed or not store.holds(provenance):
-            return
-        self._reviewed.add(provenance.digest)
-        if supply.holds_github_event(store, provenance):
-            self._project.progress.warn(
-                f"the provenance of {receipt.target} holds the whole GitHub event, with its e-mail addresses and "
-                f"inputs, for anyone who can pull the image. {supply.WITHOUT_EVENT} Then build with --force."
-            )
+            return self._project.save(sbom.with_sbom(self._project.store, content, receipt))

@@ -1,16 +1,20 @@
-"""Find the two images of a diff: those that the user names, or a new image and what its tag held."""
+"""Find the two images of a diff: those that the user names, or a new image and the published one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 from buildkit.checks import diff
 from buildkit.checks.audit import lookup
 from buildkit.checks.diff import Diff, Side
 from buildkit.errors import BadInput, BuildkitError, Failure, suggest
-from buildkit.registry.manifests import images_of
+from buildkit.matrix.plan import by_image, tags
+from buildkit.matrix.plan.images import Image, Target
+from buildkit.registry.manifests import Descriptor, images_of
 from buildkit.registry.registry import Registries
+from buildkit.release import local_registry
 from buildkit.release.any_image import built_as
-from buildkit.release.publish import Outcome
-from buildkit.release.publish.changes import Change
+from buildkit.release.publish import Outcome, same_source
+from buildkit.state import own_source
 from buildkit.state.current import Builds
 from buildkit.state.project import Project
 from buildkit.util.arch import ARCHITECTURES
@@ -44,18 +48,60 @@ def diff_images(before: str, after: str, project: Project | None = None, *, arch
     return diff.compare(old, new, project)
 
 
-def _against_tag(builds: Builds, outcome: Outcome, change: Change) -> Diff:
-    project, repository = builds.project, builds.repository(outcome.image)
-    held = repository.resolve(str(change.before))
-    if held is None:
-        raise Failure(f"the registry no longer has {change.before}.")
-    old = {arch: (repository, image) for arch, image in images_of(repository, held).items() if arch in ARCHITECTURES}
-    new = {}
-    for arch in outcome.image.tag_platforms.get(change.tag, outcome.image.architectures):
-        image = outcome.receipts[arch].image
-        new[arch] = (builds.holder(outcome.image, image) or repository, image)
-    name = f"{outcome.image.repository}:{change.tag}"
-    return diff.compare(Side(f"{name}@{change.before}", old), Side(f"{name}@{change.digest}", new), project)
+def _published(image: Image, held: Callable[[str], Descriptor | None]) -> tuple[str, Descriptor] | None:
+    """Choose the tag to compare with. Its own tags come first, and a new version is compared with `latest`."""
+    plain, aarch64 = tags.split(["latest"], image.architectures)
+    candidates = dict.fromkeys([*image.tags, *plain, *image.aarch64_tags, *aarch64])
+    return next(((tag, root) for tag in candidates if (root := held(tag))), None)
+
+
+def _compare(builds: Builds, image: Image, built: Side, name: str, root: Descriptor, archs: Collection[str]) -> Diff:
+    repository = builds.repository(image)
+    held = {arch: (repository, each) for arch, each in images_of(repository, root).items() if arch in archs}
+    return diff.compare(Side(name, held), built, builds.project)
+
+
+def _against_registry(builds: Builds, image: Image, targets: Sequence[Target]) -> Diff | None:
+    current = builds.require_any(targets)
+    built = Side(image.id, {build.target.arch: (build.content, build.receipt.image) for build in current})
+    repository = builds.repository(image)
+    if local_registry.is_vacant(local_registry.host_of(repository.name)):
+        return None
+
+    def held(tag: str) -> Descriptor | None:
+        root = repository.resolve(tag)
+        return root if root and images_of(repository, root).keys() & built.images.keys() else None
+
+    if (chosen := _published(image, held)) is None:
+        return None
+    tag, root = chosen
+    found = _compare(builds, image, built, f"{repository.name}:{tag}", root, built.images)
+    source = own_source.of(builds.project, image, builds.inputs(image))
+    if source and (why := same_source.objection(source, repository, root, built.images)):
+        note = f"This revision will not be published as {image.version}, because {why}. {same_source.remedy(source)}"
+        return replace(found, notes=[note])
+    return found
+
+
+def diff_published(project: Project, targets: Sequence[Target]) -> dict[str, Diff | None]:
+    """Return each image's diff by its id, or None if nothing is published to compare it with. This only reads."""
+    local_registry.locate(project)
+    builds = Builds(project)
+    return {image.id: _against_registry(builds, image, own) for image, own in by_image(targets)}
+
+
+def _against_replaced(builds: Builds, outcome: Outcome) -> Diff | None:
+    image, repository = outcome.image, builds.repository(outcome.image)
+    moving = {change.tag: change for change in outcome.changes if change.action == "moving"}
+    chosen = _published(image, lambda tag: repository.resolve(str(moving[tag].before)) if tag in moving else None)
+    if chosen is None:
+        raise Failure("the registry no longer has that image.")
+    tag, root = chosen
+    entries = {arch: outcome.receipts[arch].image for arch in image.tag_platforms[tag]}
+    new = {arch: (builds.holder(image, entry) or repository, entry) for arch, entry in entries.items()}
+    name = f"{repository.name}:{tag}"
+    built = Side(f"{name}@{moving[tag].digest}", new)
+    return _compare(builds, image, built, f"{name}@{root.digest}", root, ARCHITECTURES)
 
 
 def add_diffs(project: Project, outcomes: Sequence[Outcome]) -> None:
@@ -66,7 +112,7 @@ def add_diffs(project: Project, outcomes: Sequence[Outcome]) -> None:
             continue
         try:
             with project.progress.step(f"compare {outcome.image.id} with what {change.tag} held"):
-                outcome.diff = _against_tag(Builds(project), outcome, change)
+                outcome.diff = _against_replaced(Builds(project), outcome)
         except Exception as error:  # anyone may have written what the tag held, and the tags have moved by now
             cause = error.cause if isinstance(error, BuildkitError) else f"{type(error).__name__}: {error}"
             project.progress.warn(f"the report has no diff of {outcome.image.id} against {change.tag}: {cause}")

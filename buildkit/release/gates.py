@@ -17,7 +17,7 @@ from buildkit.matrix.plan.images import Target
 from buildkit.matrix.values import SEVERITIES
 from buildkit.release import local_registry
 from buildkit.release.outcomes import NO_TAG_MOVED, with_results
-from buildkit.release.publish import Outcome, supply
+from buildkit.release.publish import Outcome, sbom
 from buildkit.results import Result, failures, not_run
 from buildkit.state.current import Builds, NotBuilt
 from buildkit.state.project import Project
@@ -77,8 +77,8 @@ def _sbom_of(builds: Builds, target: Target) -> Sbom:
         raise Failure(error.cause, error.remedy) from None
     attached = build.receipt.attachments.get("sbom")
     if attached and (content := builds.holder(target.image, attached)):
-        return supply.read_sbom(content, attached)
-    return supply.make_sbom(builds.project.store, build.content, build.receipt)
+        return sbom.read_sbom(content, attached)
+    return sbom.make_sbom(builds.project.store, build.content, build.receipt)
 
 
 def scan_targets(builds: Builds, targets: Sequence[Target], fail_on: str | None = None) -> list[Result]:

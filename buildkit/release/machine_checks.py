@@ -7,7 +7,7 @@ from packaging.version import InvalidVersion, Version
 from buildkit.checks.smoke import pressure
 from buildkit.docker.engine import Engine
 from buildkit.kuberay.pods import ARBITRARY_UID
-from buildkit.release.publish import cosign, supply
+from buildkit.release.publish import signing as cosign
 from buildkit.results import Verdict, check, failed, passed, skipped, warned
 from buildkit.runtime.lab import MAPPED_UID
 from buildkit.util import settings, trust
@@ -58,7 +58,7 @@ def limits(engine: Engine) -> Verdict:
     return passed("the engine limits memory and CPU")
 
 
-@check("provenance", supply.WITHOUT_EVENT)
+@check("provenance", "Create the builder with `--driver-opt provenance-add-gha=false`.")
 def provenance(engine: Engine) -> Verdict:
     if not (os.environ.get("GITHUB_ACTIONS") and engine.driver == "docker-container"):
         return skipped("only a docker-container builder in GitHub Actions adds the workflow's event")
@@ -68,7 +68,7 @@ def provenance(engine: Engine) -> Verdict:
         adds = True
     adds = adds or engine.buildx_version.startswith(NO_VERSION)
     if adds and engine.driver_options.get("provenance-add-gha") != "false":
-        return warned("this builder puts the workflow's event, with its e-mail addresses and inputs, into provenance")
+        return warned("this builder puts the workflow's event, with its e-mail addresses, into the local provenance")
     return passed("the workflow's event stays out of it")
 
 

@@ -7,6 +7,7 @@ from buildkit.checks.smoke.suite import checks_of
 from buildkit.matrix.plan.images import Image, Target
 from buildkit.release.publish import Outcome
 from buildkit.results import Result, failures, not_run
+from buildkit.state import own_source
 from buildkit.state.current import Builds
 from buildkit.state.receipts import Receipt
 
@@ -37,6 +38,7 @@ def outcome_of(builds: Builds, image: Image, targets: Sequence[Target], level: s
         else:
             unbuilt.append(builds.why_no_receipt(target))
     outcome.ray_version = builds.inputs(image).lock.resolved.get("ray")
+    outcome.source = own_source.of(builds.project, image, builds.inputs(image))
     outcome.problem = "; ".join([*unbuilt, *objections(outcome, level, alone=True)]) or None
     suite = checks_of(image)
     shown = [result for receipt in outcome.receipts.values() for result in suite.shown(receipt.evidence, level)]

@@ -71,7 +71,7 @@ class Pipeline:
         """Give a build that only the registry knew of a receipt here, so that its evidence counts."""
         target, receipt = build.target, build.receipt
         if receipt.smoke and receipt != self.builds.receipt(target):
-            local = self.project.receipts.evidence(target.id, receipt.image.digest)
+            local = self.project.receipts.evidence(receipt.image.digest)
             self.project.save(replace(receipt, smoke=checks_of(target.image).inherit(local, receipt.smoke)))
 
     def is_tested(self, target: Target) -> bool:
@@ -154,7 +154,6 @@ class Pipeline:
         for target in filter(self.is_tested, targets):
             receipt = self.builds.receipt(target)
             assert receipt
-            self.attachments.review(receipt)
             receipt = self.attachments.complete(target, receipt)
             with self.project.progress.step(f"upload {target.id}"):
                 self.uploader.ensure(self.repository(image), (receipt.image, *receipt.attachments.values()))

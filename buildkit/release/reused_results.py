@@ -22,7 +22,7 @@ from buildkit.results import Result, failures
 from buildkit.state import published
 from buildkit.state.current import Build, Builds
 from buildkit.state.evidence import Required, settled
-from buildkit.state.receipts import Smoke
+from buildkit.state.receipts import Evidence
 
 _VERSION_LABEL = "org.opencontainers.image.version"
 
@@ -32,22 +32,22 @@ class _Earlier(NamedTuple):
 
     content: Content
     image: Descriptor
-    evidence: Smoke
+    evidence: Evidence
 
 
 def _earlier_images(builds: Builds, target: Target) -> Iterator[_Earlier]:
     """Look in the store first, and then in the image's repository."""
     store, receipts = builds.project.store, builds.project.receipts
     for digest in receipts.tested_digests():
-        if (path := store.path(digest)).exists() and (evidence := receipts.evidence(target.id, digest)):
+        if (path := store.path(digest)).exists() and (evidence := receipts.evidence(digest)):
             yield _Earlier(store, Descriptor(manifests.MANIFEST, digest, path.stat().st_size), evidence)
     repository = builds.repository(target.image)
     own_tags = list(dict.fromkeys([*target.image.home_tags, "latest", f"latest{tags.AARCH64}"]))
-    for tag in published.tags_to_search(repository, own_tags):
-        receipt = published.receipt_under(repository, tag, target)
+    for listed in published.earlier_lists(repository, own_tags):
+        receipt = published.receipt_in(listed, target)
         if receipt and receipt.smoke:
             # A failure that this machine has seen counts for more than what the list says.
-            seen_here = receipts.evidence(target.id, receipt.image.digest)
+            seen_here = receipts.evidence(receipt.image.digest)
             yield _Earlier(repository, receipt.image, checks_of(target.image).inherit(seen_here, receipt.smoke))
 
 
@@ -66,11 +66,13 @@ def _carried_over(target: Target, checks: Sequence[Required], earlier: _Earlier)
     results = []
     for check in checks:
         if result := known.get(check.name):
-            detail = result.detail if result.detail.startswith("not run again") else f"{why}: {result.detail}"
-            results.append(replace(result, target=target.id, seconds=0.0, detail=detail))
+            if not result.reused_from:
+                result = replace(result, detail=f"{why}: {result.detail}", reused_from=earlier.image.digest)
+            results.append(replace(result, target=target.id, seconds=0.0))
         else:  # a published list says that a check was settled, and not how
             detail = f"{why}, which was published with this check settled"
-            results.append(Result(target.id, check.name, "skipped", "static", 0.0, detail, reason="settled before"))
+            result = Result(target.id, check.name, "skipped", "static", 0.0, detail, reason="settled before")
+            results.append(replace(result, reused_from=earlier.image.digest))
     return results
 
 
@@ -118,7 +120,10 @@ def _for_one(builds: Builds, build: Build, checks: Sequence[Required]) -> list[R
         earlier = _earlier_that_serves(builds, build, checks)
     except Failure:  # the registry cannot be asked, or has lost that image; running the checks is always right
         return None
-    return _carried_over(build.target, checks, earlier) if earlier else None
+    if earlier is None:
+        return None
+    builds.project.receipts.note_sources(build.receipt.image.digest, earlier.evidence.relies_on)
+    return _carried_over(build.target, checks, earlier)
 
 
 def results_that_stand(builds: Builds, current: Sequence[Build], level: str) -> list[Result]:

@@ -20,12 +20,13 @@ from buildkit.release import (
     pinning,
     preflight,
     record,
+    tag_guards,
 )
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.outcomes import NO_TAG_MOVED, outcome_of
 from buildkit.release.pipeline import Pipeline
-from buildkit.release.publish import Outcome, Publisher, origin, supply
-from buildkit.release.publish.supply import Signer
+from buildkit.release.publish import Outcome, Publisher, origin, programs
+from buildkit.release.publish.signing import Signer
 from buildkit.release.verifying import verify_image
 from buildkit.results import Result, failures
 from buildkit.state import published, receipts, render
@@ -105,11 +106,16 @@ def publisher(pipeline: Pipeline, policy: Policy) -> Publisher:
 def _with_signer_ready(pipeline: Pipeline, policy: Policy) -> Policy:
     """Find out first what syft and cosign lack, while the user is still there to give a password."""
     if pipeline.options.sbom:
-        supply.require("syft")
-    if policy.signer is None or policy.stage:
+        programs.require("syft")
+    if policy.signer is None:
         return policy
-    supply.require("cosign")
-    return policy if policy.dry_run else replace(policy, signer=policy.signer.prepared(pipeline.project.progress))
+    if pipeline.options.cache not in (None, "gha"):
+        raise BadInput(
+            "--cache names a repository that anyone who may push can write to, and this run signs what it builds.",
+            "Leave --cache out. The layers of signed images are reused without it.",
+        )
+    signs = not (policy.stage or policy.dry_run)
+    return replace(policy, signer=policy.signer.prepared(pipeline.project.progress, signs=signs))
 
 
 def _at_a_registry(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Target]:
@@ -120,6 +126,7 @@ def _at_a_registry(pipeline: Pipeline, targets: Sequence[Target], policy: Policy
     placed = project.plan.again(targets)
     for target in placed:
         pipeline.repository(target.image).access.intent = "rehearse" if policy.dry_run else "push"
+    tag_guards.trust_only(project, policy.signer)
     if policy.pin:
         pinning.require_pinnable([image for image, _ in by_image(placed)])
     return placed
@@ -133,6 +140,7 @@ def _prepared(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> 
         )
     if policy.pin and (policy.stage or policy.dry_run):
         raise BadInput("--pin writes the published digest, and this run writes no tag.", "Leave --pin out.")
+    tag_guards.require_committed(pipeline.project, [image for image, _ in by_image(targets)])
     for option, path in (("--summary", policy.summary), ("--outputs", policy.outputs)):
         if path:
             files.require_writable(path, option)
@@ -154,8 +162,6 @@ def _outcomes(
         outcome = outcome_of(builds, image, own if policy.stage else image.targets, pipeline.options.level)
         outcome.problem = problems.get(image.id) or (outcome.problem and f"{outcome.problem}. {NO_TAG_MOVED}")
         outcomes.append(outcome)
-        for receipt in outcome.receipts.values():
-            pipeline.attachments.review(receipt)
     return outcomes
 
 
@@ -284,6 +290,7 @@ def publish(
     """Publish what has passed. `given` holds other machines' receipts, to use instead of the project's."""
     policy, builds = _prepared(pipeline, targets, policy), pipeline.builds.with_receipts(given)
     targets = _at_a_registry(pipeline, targets, policy)
+    tag_guards.require_trusted(pipeline.project, (given or {}).values())
     staged = targets if policy.stage and not policy.dry_run else ()
     outcomes = _outcomes(pipeline, builds, targets, pipeline.run(staged, (pipeline.stage, staged)), policy)
     if not policy.stage:

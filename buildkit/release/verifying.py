@@ -23,7 +23,7 @@ def _tested_digest(builds: Builds, target: Target) -> str | None:
             receipt = builds.published(target)
     if not (receipt and receipt.evidence and receipt.evidence.passed):
         return None
-    seen_here = builds.project.receipts.evidence(target.id, receipt.image.digest)
+    seen_here = builds.project.receipts.evidence(receipt.image.digest)
     return None if checks_of(target.image).standing_failures(seen_here) else receipt.image.digest
 
 

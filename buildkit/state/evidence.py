@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from buildkit.results import LEVELS, Result, covers, failures
-from buildkit.state import format1
-from buildkit.state.receipts import Smoke
+from buildkit.state.receipts import Evidence
 from buildkit.util import files
 
 UNPROVED = "none"
@@ -24,18 +23,12 @@ class Required:
     pair: bool = False
     """It compares the architectures, so it may wait until all of them are built."""
 
-    @property
-    def first_version(self) -> str:
-        _, dash, setting = self.version.partition("-")
-        return f"1{dash}{setting}"
-
 
 @dataclass(frozen=True)
 class Suite:
     """The checks of one image, at every level."""
 
     checks: tuple[Required, ...]
-    format1_id: str
 
     @cached_property
     def id(self) -> str:
@@ -44,53 +37,37 @@ class Suite:
     def at(self, level: str) -> list[Required]:
         return [check for check in self.checks if covers(level, check.level)]
 
-    def _current(self, smoke: Smoke) -> Smoke:
-        """Evidence of format 1 names its suite, and not each check's version."""
-        if smoke.versions is not None:
-            return smoke
-        if smoke.suite == self.id:
-            return replace(smoke, versions={check.name: check.version for check in self.checks})
-        if smoke.suite != self.format1_id or smoke.level not in LEVELS:
-            return replace(smoke, versions={})
-        inherited = {}
-        if any(result.check == "published" for result in smoke.results):
-            implied = (c for c in self.at(smoke.level) if c.name in format1.CHECKS or c.name.startswith("own-"))
-            inherited = {check.name: check.first_version for check in implied}
-        results = tuple(_with_reason(result) for result in smoke.results if result.check != "published")
-        versions = {check.name: check.first_version for check in self.checks}
-        return replace(smoke, results=results, versions=versions, inherited=inherited)
-
-    def standing_failures(self, smoke: Smoke | None) -> list[Result]:
+    def standing_failures(self, evidence: Evidence | None) -> list[Result]:
         """A failure stands, whatever its level and version, until its check passes or leaves the matrix."""
         names = {check.name for check in self.checks}
-        return [result for result in failures(smoke.results if smoke else ()) if result.check in names]
+        return [result for result in failures(evidence.results if evidence else ()) if result.check in names]
 
-    def unsettled(self, smoke: Smoke | None, level: str) -> list[Required]:
+    def unsettled(self, evidence: Evidence | None, level: str) -> list[Required]:
         """The checks of a level that have failed, or have no result in today's version."""
-        known = settled(self._current(smoke)) if smoke else {}
+        known = settled(evidence) if evidence else {}
         return [check for check in self.at(level) if known.get(check.name) != check.version]
 
-    def shown(self, smoke: Smoke | None, level: str) -> list[Result]:
+    def shown(self, evidence: Evidence | None, level: str) -> list[Result]:
         """The results of a level, and the failures that stand at others."""
-        names = {check.name for check in self.at(level)} | {result.check for result in self.standing_failures(smoke)}
-        return [result for result in (self._current(smoke).results if smoke else ()) if result.check in names]
+        names = {check.name for check in self.at(level)} | {result.check for result in self.standing_failures(evidence)}
+        return [result for result in (evidence.results if evidence else ()) if result.check in names]
 
-    def objection(self, smoke: Smoke | None, level: str, *, alone: bool = False) -> str | None:
+    def objection(self, evidence: Evidence | None, level: str, *, alone: bool = False) -> str | None:
         """Why this does not prove a pass at `level`; None if it does. `alone` lets the pair checks wait."""
-        if smoke is None or not (smoke.results or smoke.inherited):
+        if evidence is None or not (evidence.results or evidence.inherited):
             return "is untested"
-        if broken := self.standing_failures(smoke):
+        if broken := self.standing_failures(evidence):
             names, needed = ", ".join(result.check for result in broken), self._level_of(broken)
             rerun = "" if covers(level, needed) else f", which stands until `smoke --level {needed}` passes it"
             return f"failed {names}{rerun}"
-        missing = [check for check in self.unsettled(smoke, level) if not (alone and check.pair)]
+        missing = [check for check in self.unsettled(evidence, level) if not (alone and check.pair)]
         if not missing:
             return None
-        result = next((result for result in self._current(smoke).results if result.check == missing[0].name), None)
+        result = next((result for result in evidence.results if result.check == missing[0].name), None)
         if result and result.reason and not result.settles:
             return f"has no verdict on {result.check} ({result.reason}: {result.detail})"
-        proved = self._proved(smoke)
-        if result is None and proved != UNPROVED and not covers(proved, level) and smoke.level == proved:
+        proved = self._proved(evidence)
+        if result is None and proved != UNPROVED and not covers(proved, level) and evidence.level == proved:
             return f"was tested only at level {proved}"
         return f"was tested with other checks: it has no result of today's {missing[0].name}"
 
@@ -98,21 +75,21 @@ class Suite:
         names = {result.check for result in results}
         return max((check.level for check in self.checks if check.name in names), key=LEVELS.index)
 
-    def _proved(self, smoke: Smoke) -> str:
+    def _proved(self, evidence: Evidence) -> str:
         """A level that adds no check to the one below is not claimed."""
         proved = UNPROVED
         for level in LEVELS:
-            if not all(check.pair for check in self.unsettled(smoke, level)):
+            if not all(check.pair for check in self.unsettled(evidence, level)):
                 break
             if any(check.level == level for check in self.checks):
                 proved = level
         return proved
 
-    def add(self, smoke: Smoke | None, digest: str, results: Iterable[Result], seconds: float = 0.0) -> Smoke:
+    def add(self, evidence: Evidence | None, digest: str, results: Iterable[Result], seconds: float = 0.0) -> Evidence:
         """The evidence with a run's results. A skip replaces no verdict of the same version."""
-        before = self._current(smoke) if smoke else Smoke(digest, UNPROVED, self.id, (), versions={})
+        before = evidence or Evidence(digest, UNPROVED, self.id, ())
         today = {check.name: check.version for check in self.checks}
-        kept, versions = {result.check: result for result in before.results}, dict(before.versions or {})
+        kept, versions = {result.check: result for result in before.results}, dict(before.versions)
         for result in results:
             old, is_same = kept.get(result.check), versions.get(result.check) == today.get(result.check)
             if result.check in today and (old is None or _replaces(result, old, is_same=is_same)):
@@ -128,21 +105,24 @@ class Suite:
         broken = self.standing_failures(after)
         return replace(after, level=self._level_of(broken) if broken else self._proved(after))
 
-    def inherit(self, smoke: Smoke | None, published: Smoke) -> Smoke:
+    def inherit(self, evidence: Evidence | None, published: Evidence) -> Evidence:
         """The evidence with what a published list says of the same digest. A failure seen here still stands."""
-        local = self.add(smoke, published.digest, ())
-        inherited = {**local.inherited, **self._current(published).inherited}
-        return self.add(replace(local, inherited=inherited), published.digest, ())
+        local = self.add(evidence, published.digest, ())
+        inherited = {**local.inherited, **published.inherited}
+        relies_on = (*local.relies_on, *published.relies_on)
+        return self.add(replace(local, inherited=inherited, relies_on=relies_on), published.digest, ())
 
 
-def settled(smoke: Smoke) -> dict[str, str]:
+def settled(evidence: Evidence) -> dict[str, str]:
     """Each check that has no more to say against the digest, with its version."""
-    versions = smoke.versions or {}
+    versions = evidence.versions
     own = {
-        result.check: versions[result.check] for result in smoke.results if result.settles and result.check in versions
+        result.check: versions[result.check]
+        for result in evidence.results
+        if result.settles and result.check in versions
     }
-    broken = {result.check for result in failures(smoke.results)}
-    return {name: version for name, version in {**smoke.inherited, **own}.items() if name not in broken}
+    broken = {result.check for result in failures(evidence.results)}
+    return {name: version for name, version in {**evidence.inherited, **own}.items() if name not in broken}
 
 
 def _replaces(new: Result, old: Result, *, is_same: bool) -> bool:
@@ -151,10 +131,3 @@ def _replaces(new: Result, old: Result, *, is_same: bool) -> bool:
     if new.settles:
         return not is_same or old.status == "skipped"
     return old.status != "failed" and not (is_same and old.settles)
-
-
-def _with_reason(result: Result) -> Result:
-    if result.status != "skipped" or result.reason:
-        return result
-    applies = result.check not in format1.MAY_NOT_APPLY or result.detail.startswith("not run")
-    return replace(result, reason="cannot tell" if applies else "does not apply")

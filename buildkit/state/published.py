@@ -1,16 +1,19 @@
-"""Read receipts back from the annotations of a published list. `publish/lists.py` writes them."""
+"""Read receipts back from the annotations of a published list. `publish/lists.py` writes them.
+
+All work that is reused from a registry is found here, and only in the lists that the run trusts.
+"""
 
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from buildkit.matrix.plan.images import Target
 from buildkit.registry import manifests
-from buildkit.registry.manifests import Manifest
+from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.registry.registry import Repository
 from buildkit.registry.transport import RegistryError
 from buildkit.results import LEVELS, Result
-from buildkit.state.receipts import Receipt, Smoke
+from buildkit.state.receipts import Evidence, Receipt
 
 FINGERPRINT = "io.ray-buildkit.fingerprint"
 SUITE = "io.ray-buildkit.smoke.suite"
@@ -18,6 +21,16 @@ LEVEL = "io.ray-buildkit.smoke.level"
 CHECKS = "io.ray-buildkit.smoke.checks"
 ATTACHMENT = "io.ray-buildkit.attachment"
 _MOST_OTHER_TAGS = 8
+
+
+@dataclass(frozen=True)
+class PublishedList:
+    """A manifest list that this run may believe."""
+
+    repository: Repository
+    reference: str
+    """As REPOSITORY@DIGEST."""
+    entries: Sequence[Descriptor]
 
 
 def proof_tag(fingerprint: str) -> str:
@@ -30,7 +43,7 @@ def _as_version(tag: str) -> tuple[bool, list[int]]:
     return bool(re.match(r"v?\d+\.\d", tag)), [int(number) for number in re.findall(r"\d+", tag)]
 
 
-def tags_to_search(repository: Repository, planned_tags: Sequence[str]) -> list[str]:
+def _tags_to_search(repository: Repository, planned_tags: Sequence[str]) -> list[str]:
     """Return where to look for work to reuse: the planned tags, the highest versions, and the tags listed last."""
     listed = [tag for tag in repository.tags() if not tag.startswith(("sha256-", "proof-"))]
     others = [tag for tag in listed if tag not in planned_tags and not tag.endswith("-aarch64")]
@@ -39,27 +52,43 @@ def tags_to_search(repository: Repository, planned_tags: Sequence[str]) -> list[
     return [*(tag for tag in planned_tags if tag in listed), *highest, *last]
 
 
+def _lists_under(repository: Repository, tags: Sequence[str]) -> Iterator[PublishedList]:
+    seen: set[Descriptor] = set()
+    for root in filter(None, map(repository.resolve, tags)):
+        reference = f"{repository.name}@{root.digest}"
+        if root.is_list and root not in seen and repository.trusts(reference):
+            yield PublishedList(repository, reference, manifests.entries(repository.manifest(root)))
+        seen.add(root)
+
+
+def earlier_lists(repository: Repository, planned_tags: Sequence[str]) -> Iterator[PublishedList]:
+    """Yield the lists that may hold work to reuse, the likeliest first. Requests are made as the caller reads on."""
+    yield from _lists_under(repository, _tags_to_search(repository, planned_tags))
+
+
 def published_receipt(repository: Repository, target: Target, fingerprint: str) -> Receipt | None:
     """A receipt for a target that is published already, from these very inputs."""
-    at_home = (receipt_under(repository, tag, target, fingerprint) for tag in target.image.home_tags)
-    home = next(filter(None, at_home), None)
-    aside = receipt_under(repository, proof_tag(fingerprint), target, fingerprint)
+
+    def first_under(tags: Sequence[str]) -> Receipt | None:
+        receipts = (receipt_in(each, target, fingerprint) for each in _lists_under(repository, tags))
+        return next(filter(None, receipts), None)
+
+    home, aside = first_under(target.image.home_tags), first_under([proof_tag(fingerprint)])
     # Of two digests from the same inputs, the one that the tag holds counts.
     return aside if home is None or (aside and aside.image == home.image) else home
 
 
-def receipt_under(repository: Repository, tag: str, target: Target, fingerprint: str | None = None) -> Receipt | None:
-    """Return the receipt in a tag's list for these inputs, or with no fingerprint for whichever inputs it has."""
-    root = repository.resolve(tag)
-    listed = manifests.entries(repository.manifest(root)) if root else []
+def receipt_in(published: PublishedList, target: Target, fingerprint: str | None = None) -> Receipt | None:
+    """Return the receipt in a list for these inputs, or with no fingerprint for whichever inputs it has."""
+    repository, listed, relies_on = published.repository, published.entries, (published.reference,)
     ours = (entry for entry in listed if entry.arch == target.arch and FINGERPRINT in entry.annotations)
     entry = next((entry for entry in ours if fingerprint in (None, entry.annotations[FINGERPRINT])), None)
     if entry is None or (level := entry.annotations.get(LEVEL)) not in LEVELS:
         return None
-    smoke = Smoke(entry.digest, str(level), entry.annotations.get(SUITE, ""), (note(target.id, str(level)),))
-    if checks := entry.annotations.get(CHECKS):
-        inherited = dict(pair.partition("=")[::2] for pair in checks.split(","))
-        smoke = replace(smoke, versions={}, inherited=inherited)
+    # A list of the first release names no checks, so it settles none.
+    checks = dict(pair.partition("=")[::2] for pair in entry.annotations.get(CHECKS, "").split(",") if pair)
+    suite, results = entry.annotations.get(SUITE, ""), (note(target.id, str(level)),)
+    evidence = Evidence(entry.digest, str(level), suite, results, inherited=checks, relies_on=relies_on)
     attachments = {
         other.annotations[ATTACHMENT]: other
         for other in listed
@@ -72,7 +101,9 @@ def receipt_under(repository: Repository, tag: str, target: Target, fingerprint:
             raise
         return None  # the registry has lost the image that the list names
     image = replace(entry, annotations={})
-    return Receipt(target.id, entry.annotations[FINGERPRINT], image, layers, attachments, smoke=smoke)
+    return Receipt(
+        target.id, entry.annotations[FINGERPRINT], image, layers, attachments, smoke=evidence, relies_on=relies_on
+    )
 
 
 def note(target: str, level: str) -> Result:

@@ -1,7 +1,14 @@
-"""A receipt ties one target's inputs to the digest that was built, and that digest to its evidence."""
+"""A receipt ties one target's inputs to the digest that was built, and that digest to its evidence.
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+Evidence is kept by digest. A receipt's file has a copy of it, so that the file alone can be handed to another job.
+
+Some work is taken from a registry, on the word of a published list. `relies_on` names those lists, as
+REPOSITORY@DIGEST, so that a later run that signs can tell which of this machine's records it may believe.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,14 +20,18 @@ from buildkit.registry.manifests import Descriptor
 from buildkit.results import Result, failures
 from buildkit.util import files
 
-FORMAT = 2
+FORMAT = 3
+UNKNOWN_ORIGIN = "an earlier release of ray-buildkit"
+"""What a record relies on if its format did not say."""
 _REMEDY = "Delete it, and run `ray-buildkit release` again."
+
+_noting = threading.Lock()
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Smoke:
+class Evidence:
     """All that is known of one digest: the result that stands for each check. `evidence.Suite` judges it."""
 
     digest: str
@@ -30,10 +41,11 @@ class Smoke:
     """A hash of the checks that were asked for: ours, and the matrix's."""
     results: tuple[Result, ...]
     seconds: float = 0.0
-    versions: Mapping[str, str] | None = None
-    """The version of the check behind each result. None in format 1."""
+    versions: Mapping[str, str] = field(default_factory=dict)
+    """The version of the check behind each result."""
     inherited: Mapping[str, str] = field(default_factory=dict)
     """The checks, with their versions, that a published list says were settled."""
+    relies_on: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def passed(self) -> bool:
@@ -41,10 +53,7 @@ class Smoke:
         return bool(self.results or self.inherited) and not failures(self.results)
 
     def to_json(self) -> dict[str, Any]:
-        document = vars(self) | {"results": [result.to_json() for result in self.results]}
-        if self.versions is None:
-            del document["versions"], document["inherited"]
-        return document
+        return vars(self) | {"results": [result.to_json() for result in self.results]}
 
 
 @dataclass(frozen=True)
@@ -58,23 +67,23 @@ class Receipt:
     attachments: Mapping[str, Descriptor] = field(default_factory=dict)
     """Statements about the image, by kind: provenance, sbom."""
     build_seconds: float = 0.0
-    smoke: Smoke | None = None
+    smoke: Evidence | None = None
     parts: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """Short hashes of what it was built from, which `parts.changes` reads. Older receipts have none."""
+    relies_on: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def size(self) -> int:
         return sum(layer.size for layer in self.layers)
 
     @property
-    def evidence(self) -> Smoke | None:
+    def evidence(self) -> Evidence | None:
         """Its smoke results, if they are of its digest."""
         return self.smoke if self.smoke and self.smoke.digest == self.image.digest else None
 
     def to_json(self) -> dict[str, Any]:
-        """What was read as format 1 stays so, until a run adds to it."""
         return {
-            "format": 1 if self.smoke and self.smoke.versions is None else FORMAT,
+            "format": FORMAT,
             "target": self.target,
             "fingerprint": self.fingerprint,
             "image": self.image.to_json(),
@@ -82,8 +91,13 @@ class Receipt:
             "attachments": {kind: entry.to_json() for kind, entry in self.attachments.items()},
             "build_seconds": self.build_seconds,
             "smoke": self.smoke and self.smoke.to_json(),
-            **({"parts": self.parts} if self.parts else {}),
+            "parts": self.parts,
+            "relies_on": self.relies_on,
         }
+
+
+def _union(*groups: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set().union(*groups)))
 
 
 @cache
@@ -99,9 +113,19 @@ def _checked(shape: type[T], value: object, path: Path) -> T:
     return checked
 
 
+def _read_converted(path: Path) -> dict[str, Any]:
+    """Read a receipt or evidence of any format. Results of format 1 name no check's version, so they settle nothing."""
+    data = files.read_versioned(path, FORMAT, _REMEDY)
+    if data["format"] < FORMAT:
+        for record in (data, data.get("smoke")):
+            if isinstance(record, dict):
+                record["relies_on"] = [UNKNOWN_ORIGIN]
+    return data
+
+
 def read(path: Path) -> Receipt:
     """Refuses a file that is damaged, or of a newer format."""
-    data = files.read_versioned(path, FORMAT, _REMEDY)
+    data = _read_converted(path)
     try:
         described = {
             "image": Descriptor.from_json(data["image"]),
@@ -123,11 +147,18 @@ class Receipts:
         return self.folder / f"{target}.json"
 
     def get(self, target: str) -> Receipt | None:
-        return read(self.path(target)) if self.path(target).exists() else None
+        if not self.path(target).exists():
+            return None
+        receipt = read(self.path(target))
+        return replace(receipt, smoke=self.evidence(receipt.image.digest) or receipt.smoke)
 
     def put(self, receipt: Receipt) -> None:
-        if smoke := receipt.evidence:
-            files.write_json(self._evidence_path(smoke.digest), {"format": FORMAT, **smoke.to_json()})
+        noted = (self._sources_in(self._sources_path(blob.digest)) for blob in (receipt.image, *receipt.layers))
+        receipt = replace(receipt, relies_on=_union(receipt.relies_on, *noted))
+        if evidence := receipt.evidence:
+            evidence = replace(evidence, relies_on=_union(evidence.relies_on, receipt.relies_on))
+            receipt = replace(receipt, smoke=evidence)
+            self._put_evidence(evidence)
         files.write_json(self.path(receipt.target), receipt.to_json())
 
     def remove(self, target: str) -> None:
@@ -149,12 +180,13 @@ class Receipts:
     def _evidence_path(self, digest: str) -> Path:
         return self.folder.with_name("evidence") / f"{digest.removeprefix('sha256:')}.json"
 
-    def evidence(self, target: str, digest: str) -> Smoke | None:
-        """What is known here of a digest, also if the target has since been built as another."""
-        receipt, path = self.get(target), self._evidence_path(digest)
-        if receipt and receipt.evidence and receipt.image.digest == digest:
-            return receipt.evidence
-        return _checked(Smoke, files.read_versioned(path, FORMAT, _REMEDY), path) if path.exists() else None
+    def _put_evidence(self, evidence: Evidence) -> None:
+        files.write_json(self._evidence_path(evidence.digest), {"format": FORMAT, **evidence.to_json()})
+
+    def evidence(self, digest: str, old: str = "") -> Evidence | None:
+        """What is known here of a digest, also if its target has since been built as another."""
+        path = self._evidence_path(old or digest)
+        return _checked(Evidence, _read_converted(path), path) if path.exists() else None
 
     def tested_digests(self) -> list[str]:
         """Return the digests that have evidence here, the most recently tested first."""
@@ -166,3 +198,37 @@ class Receipts:
         for path in self.folder.with_name("evidence").glob("*.json"):
             if f"sha256:{path.stem}" not in keep and b'"status": "failed"' not in path.read_bytes():
                 path.unlink()
+
+    def _sources_path(self, digest: str) -> Path:
+        return self.folder.with_name("sources") / digest.removeprefix("sha256:")
+
+    @staticmethod
+    def _sources_in(path: Path) -> list[str]:
+        return path.read_text("utf-8", "replace").splitlines() if path.exists() else []
+
+    def note_sources(self, digest: str, references: Iterable[str]) -> None:
+        """Note that something about a layer or an image is about to be taken from these lists."""
+        path = self._sources_path(digest)
+        with _noting:
+            if known := _union(self._sources_in(path), references):
+                files.write_atomic(path, "\n".join(known))
+
+    def forget_untrusted(self, trusts: Callable[[str], bool], forget_blob: Callable[[str], None]) -> list[str]:
+        """Remove all that relies on a list that is not trusted, and return the targets that lose their receipts.
+
+        `forget_blob` removes what the store knows of a digest. Failures stay, since nobody gains by forging one.
+        """
+        lost = []
+        for receipt in self.survey()[0]:
+            if not all(map(trusts, receipt.relies_on)):
+                self.remove(receipt.target)
+                lost.append(receipt.target)
+        for evidence in filter(None, map(self.evidence, self.tested_digests())):
+            if not all(map(trusts, evidence.relies_on)):
+                failed = tuple(failures(evidence.results))
+                self._put_evidence(replace(evidence, results=failed, inherited={}, relies_on=()))
+        for path in sorted(self.folder.with_name("sources").glob("[!.]*")):
+            if not all(map(trusts, self._sources_in(path))):
+                forget_blob(f"sha256:{path.name}")
+                path.unlink()
+        return lost

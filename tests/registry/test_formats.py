@@ -29,10 +29,16 @@ def project(tmp_path):
     return Project(tmp_path / "matrix.yaml")
 
 
+def assert_converted_whole(project, receipt):
+    stored, converted = json.loads(project.receipts.path(receipt.target).read_text()), receipt.to_json()
+    assert converted["smoke"].items() >= stored.pop("smoke").items()
+    assert converted.items() >= (stored | {"format": 3}).items()
+
+
 def test_format_1_opens_whole(project):
     with project.exclusive():
         receipt = project.receipts.get(TARGET)
-    assert receipt.to_json() == json.loads((project.receipts.folder / f"{TARGET}.json").read_text())
+    assert_converted_whole(project, receipt)
     assert project.store.holds(receipt.image)
     assert lock.inspect(project, project.plan.images[0]).lock.pins()["ray"] == "2.61.0"
 
@@ -195,15 +201,14 @@ def test_a_lock_of_a_later_generation_is_refused_and_kept(tmp_path):
     assert stored.read_text() == before
 
 
-def test_earlier_results_still_count_for_the_checks_that_have_not_changed(released_earlier):
+def test_results_of_format_1_open_whole_and_settle_nothing(released_earlier):
     for target in released_earlier.plan.select(["ray-*"]):
         suite, own = checks_of(target.image), released_earlier.receipts.get(target.id)
+        stored = json.loads(released_earlier.receipts.path(target.id).read_text())["smoke"]["results"]
+        assert [result.detail for result in own.evidence.results] == [result["detail"] for result in stored]
         repository = released_earlier.registries.repository(target.image.repository)
-        published = lists.published_receipt(repository, target, own.fingerprint)
-        for receipt in (own, published):
-            still_open = {check.name for check in suite.unsettled(receipt.evidence, "standard")}
-            assert "entrypoint" in still_open
-            assert not still_open & {"bytecode", "task", "probe-gcs", "init-live-head", "size-budget"}
+        for receipt in (own, lists.published_receipt(repository, target, own.fingerprint)):
+            assert suite.unsettled(receipt.evidence, "standard") == suite.at("standard")
 
 
 def test_format_2_opens_whole(tmp_path):
@@ -211,7 +216,7 @@ def test_format_2_opens_whole(tmp_path):
     (tmp_path / "state").rename(tmp_path / ".ray-buildkit")
     project, target = Project(tmp_path / "matrix.yaml"), "app-greeter-arm64"
     receipt, (image,) = project.receipts.get(target), project.plan.images
-    assert receipt.to_json() == json.loads(project.receipts.path(target).read_text())
+    assert_converted_whole(project, receipt)
     assert "task" not in {check.name for check in checks_of(image).unsettled(receipt.evidence, "standard")}
     assert [entry.origin for entry in lock.inspect(project, image).lock.entries() if entry.origin] == [{"folder": "."}]
     assert ownership.read(project.folder(image)).matrices == ["matrix.yaml"]

@@ -18,6 +18,7 @@ from buildkit.registry.transport import Retries
 from buildkit.release.publish import Outcome, Publisher
 from buildkit.release.publish.upload import Uploader
 from buildkit.results import Result
+from buildkit.state.current import Builds
 from buildkit.state.fingerprint import inputs_of
 from buildkit.state.receipts import Receipt
 from buildkit.util.progress import Progress
@@ -166,3 +167,18 @@ def ray_layer(arch, python="3.12.13", ray="2.61.0", click="8.2.1"):
         f"{SITE}/ray-{ray}.dist-info/METADATA": "",
         f"{SITE}/click-{click}.dist-info/METADATA": "",
     }
+
+
+def app_builds(project, code, level=None, click="8.2.1", env=(), **statuses):
+    """Make the app's builds, with evidence if a level is given."""
+    builds, targets = Builds(project), project.plan.select(["app-*"])
+    for target in targets:
+        below, last = (
+            ray_layer(target.arch, click=click),
+            code | {f"{SITE}/ray-buildkit-project.pth": "/home/ray/app\n"},
+        )
+        image = make(project.store, target.arch, below, last, WorkingDir="/home/ray/app", Env=["HOME=/home/ray", *env])
+        tested = level and evidence(target, image.digest, level, **statuses)
+        layers = Manifest.read(project.store, image).layers
+        project.save(Receipt(target.id, builds.fingerprint(target), image, layers, smoke=tested))
+    return builds, [builds.require(target) for target in targets]

@@ -1,6 +1,6 @@
 """What differs between two images. `Diff.to_json` is the document that every form is made from."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 
@@ -55,6 +55,8 @@ class Diff:
     only_before: list[str]
     """The architectures that the second image lacks."""
     only_after: list[str]
+    notes: list[str] = field(default_factory=list)
+    """What a reviewer should know beside the differences."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

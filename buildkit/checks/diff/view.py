@@ -38,11 +38,12 @@ def _sentence(platform: Document) -> str:
 
 
 def sentences(diff: Document) -> list[str]:
-    """One for each architecture."""
+    """One for each architecture, and then the notes."""
     return [
         *map(_sentence, diff["platforms"]),
         *(f"{arch}: only before." for arch in diff["only_before"]),
         *(f"{arch}: only after." for arch in diff["only_after"]),
+        *map(printable, diff.get("notes", ())),
     ]
 
 

@@ -15,7 +15,6 @@ from buildkit.matrix.plan.images import Image
 from buildkit.results import Check, Result
 from buildkit.runtime.kubernetes.helper_images import HelperImages
 from buildkit.runtime.lab import Lab, LoadedImage
-from buildkit.state import format1
 from buildkit.state.evidence import Required, Suite
 from buildkit.util import files, tasks
 
@@ -106,7 +105,7 @@ def checks_of(image: Image) -> Suite:
         *required(definition.of_app(image), "standard"),
         *required(definition.full, "full"),
     )
-    return Suite(checks, format1.suite(image.contents))
+    return Suite(checks)
 
 
 def checks_of_ray(image: Image) -> frozenset[str]:

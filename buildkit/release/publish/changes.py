@@ -34,6 +34,8 @@ class Change:
     needs --overwrite."""
     is_earlier: bool = False
     """Whether `data` is what a tag held before, which this one is to keep."""
+    is_unsigned: bool = False
+    """Whether the tag holds the same images, in a list that a run that signs cannot vouch for."""
     is_conflict: bool = False
     """Whether the tag would have to move and may not, which holds its whole image back."""
 
@@ -104,10 +106,12 @@ def _changes(
     image: Image,
     receipts: Mapping[str, Receipt],
     platforms: Mapping[str, tuple[str, ...]],
-    origin: Mapping[str, str] | None,
+    annotations: Mapping[str, str] | None,
 ) -> list[Change]:
     held = dict(zip(platforms, tasks.each(repository.resolve, platforms, limit=4), strict=True))
-    wanted = {archs: lists.make(image, [receipts[arch] for arch in archs], origin) for archs in set(platforms.values())}
+    wanted = {
+        archs: lists.make(image, [receipts[arch] for arch in archs], annotations) for archs in set(platforms.values())
+    }
 
     def is_unchanged(tag: str, root: Descriptor) -> bool:
         data = wanted[platforms[tag]]
@@ -118,6 +122,13 @@ def _changes(
         return holds_same(repository, root, data)
 
     same = {tag: repository.manifest(root) for tag, root in held.items() if root and is_unchanged(tag, root)}
+    unsigned = {
+        tag
+        for tag, data in same.items()
+        if not lists.says_no_more(data, wanted[platforms[tag]])
+        and not repository.trusts(f"{repository.name}@{manifests.digest_of(data)}")
+    }
+    same = {tag: data for tag, data in same.items() if tag not in unsigned}
     # A new spelling joins the list that its siblings hold, so that all of them share one digest.
     settled = dict(wanted)
     for tag, data in reversed(same.items()):
@@ -129,7 +140,7 @@ def _changes(
         if action != "unchanged" and holds_newer(repository, image, tag, root):
             action = "kept"
         data, rule = same.get(tag) or settled[platforms[tag]], _rule(repository, image, tag, root)
-        changes.append(Change(tag, action, root.digest if root else None, data, rule))
+        changes.append(Change(tag, action, root.digest if root else None, data, rule, is_unsigned=tag in unsigned))
     return changes
 
 
@@ -142,15 +153,15 @@ def _keeping(repository: Repository, image: Image, change: Change) -> Change | N
 
 
 def plan_changes(
-    repository: Repository, image: Image, receipts: Mapping[str, Receipt], origin: Mapping[str, str] | None = None
+    repository: Repository, image: Image, receipts: Mapping[str, Receipt], annotations: Mapping[str, str] | None = None
 ) -> list[Change]:
     """A change for each of the image's tags, the most exact first, and then those that keep revision 0."""
     platforms = image.tag_platforms
-    changes = _changes(repository, image, receipts, platforms, origin)
+    changes = _changes(repository, image, receipts, platforms, annotations)
     if image.revision == 0:  # in a checkout that later revisions have overtaken, the image's own tags are -r0
         overtaken = [change.tag for change in changes if change.action == "kept" and change.rule == "exact"]
         own = {tags.revised(tag, 0): platforms[tag] for tag in overtaken}
-        return _changes(repository, image, receipts, own, origin) + changes
+        return _changes(repository, image, receipts, own, annotations) + changes
     following = [change for change in changes if change.writes and change.rule == "follows"]
     return changes + [kept for change in following if (kept := _keeping(repository, image, change))]
 
@@ -190,9 +201,12 @@ def refuse_conflicts(image: Image, changes: Sequence[Change]) -> None:
         return
     shown = fixed or conflicts
     names = first_few([f"{image.repository}:{change.tag}" for change in shown])
+    what = "other content"
+    if shown[0].is_unsigned:
+        what = "the same images, but with statements about them that this signer has neither made nor signed"
     reason = ", and a revision never changes" if fixed else ""
     raise Failure(
-        f"{names}: published already, with other content{reason}. No tag of this image moves.",
+        f"{names}: published already, with {what}{reason}. No tag of this image moves.",
         _remedy(image, shown[0]),
     )
 

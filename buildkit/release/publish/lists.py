@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from buildkit.matrix.plan.images import Image, Target
 from buildkit.registry import manifests
-from buildkit.registry.manifests import Descriptor, Manifest
+from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.registry.registry import Repository
+from buildkit.release.publish import origin
 from buildkit.state.evidence import settled
 from buildkit.state.published import ATTACHMENT, CHECKS, FINGERPRINT, LEVEL, SUITE, published_receipt
 from buildkit.state.receipts import Receipt
@@ -14,9 +15,10 @@ from buildkit.state.receipts import Receipt
 _VERSION = "org.opencontainers.image.version"
 _REVISION = "io.ray-buildkit.revision"
 _IMAGE = "io.ray-buildkit.image"
+OWN_SOURCE = "io.ray-buildkit.source"
 
 
-def make(image: Image, receipts: Sequence[Receipt], origin: Mapping[str, str] | None = None) -> bytes:
+def make(image: Image, receipts: Sequence[Receipt], annotations: Mapping[str, str] | None = None) -> bytes:
     """Each entry carries its fingerprint and its settled checks, so that the registry alone shows what is current."""
     images, attachments = [], []
     for receipt in receipts:
@@ -28,7 +30,7 @@ def make(image: Image, receipts: Sequence[Receipt], origin: Mapping[str, str] | 
         for kind, entry in sorted(receipt.attachments.items()):
             attachments.append(replace(entry, annotations={**entry.annotations, ATTACHMENT: kind}))
     revision = {_REVISION: str(image.revision), _IMAGE: image.id} if image.revision else {}
-    return manifests.make_list(images + attachments, {_VERSION: image.version, **revision, **(origin or {})})
+    return manifests.make_list(images + attachments, {_VERSION: image.version, **revision, **(annotations or {})})
 
 
 def _stated(data: bytes) -> Mapping[str, str]:
@@ -45,9 +47,15 @@ def is_ours(data: bytes) -> bool:
     return any(FINGERPRINT in entry.annotations for entry in manifests.entries(data))
 
 
-def _labels(repository: Repository, root: Descriptor) -> Mapping[str, str]:
-    for child in manifests.images_of(repository, root).values():
-        return (Manifest.read(repository, child).read_config(repository).get("config") or {}).get("Labels") or {}
+def source_in(data: bytes) -> str | None:
+    """Return the hash of the source that a list's app or operator was built from, if the list states it."""
+    return _stated(data).get(OWN_SOURCE)
+
+
+def labels_of(content: Content, root: Descriptor) -> Mapping[str, str]:
+    """Return the labels of an image, or of the first image in a list."""
+    for child in manifests.images_of(content, root).values():
+        return (Manifest.read(content, child).read_config(content).get("config") or {}).get("Labels") or {}
     return {}
 
 
@@ -60,7 +68,7 @@ def revision_of(repository: Repository, root: Descriptor | None, image: Image) -
     if not is_ours(data) or stated.get(_VERSION) != image.version:
         return None
     # A short spelling passes to another image when the matrix changes its default Python.
-    owner = stated.get(_IMAGE) or _labels(repository, root).get(_IMAGE, image.id)
+    owner = stated.get(_IMAGE) or labels_of(repository, root).get(_IMAGE, image.id)
     return _revision_in(data) if owner == image.id else None
 
 
@@ -78,6 +86,22 @@ def serves_as(published: bytes, wanted: bytes) -> bool:
     """The same images, with every kind of attachment. Provenance differs from build to build; that is no change."""
     is_whole = children(published) == children(wanted) and _attached(published) >= _attached(wanted)
     return is_whole and _revision_in(published) >= _revision_in(wanted)
+
+
+def says_no_more(published: bytes, wanted: bytes) -> bool:
+    """Whether a published list has and says only what `wanted` does, apart from its commit."""
+
+    def claims(data: bytes) -> set[bytes]:
+        found: list[object] = [
+            item for item in _stated(data).items() if item[0] not in (origin.SOURCE, origin.REVISION)
+        ]
+        for entry in manifests.entries(data):
+            notes = {key: value for key, value in entry.annotations.items() if key not in (SUITE, LEVEL, CHECKS)}
+            found.append(replace(entry, annotations=notes).to_json())
+            found += [(entry.digest, check) for check in entry.annotations.get(CHECKS, "").split(",") if check]
+        return set(map(manifests.encode, found))
+
+    return claims(published) <= claims(wanted)
 
 
 def has_lost_attachment(repository: Repository, published: bytes, wanted: bytes) -> bool:
@@ -98,7 +122,7 @@ def version_of(repository: Repository, root: Descriptor) -> str | None:
     stated = _stated(repository.manifest(root))
     if _VERSION in stated and is_ours(repository.manifest(root)):
         return stated[_VERSION]
-    labels = _labels(repository, root)
+    labels = labels_of(repository, root)
     inherited = labels.get("org.opencontainers.image.ref.name") == "ubuntu"  # which has a version label of its own
     return labels.get("io.ray.ray-version") or (None if inherited else labels.get(_VERSION))
 

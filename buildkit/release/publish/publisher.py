@@ -10,7 +10,7 @@ from buildkit.matrix.plan.images import Image
 from buildkit.registry import manifests
 from buildkit.registry.registry import Registries, Repository
 from buildkit.registry.transport import RegistryError, is_transient
-from buildkit.release.publish import claims, lists
+from buildkit.release.publish import claims, lists, same_source
 from buildkit.release.publish.changes import (
     Change,
     Rule,
@@ -22,9 +22,10 @@ from buildkit.release.publish.changes import (
     refuse_conflicts,
     taken_by_another,
 )
-from buildkit.release.publish.supply import Signer
+from buildkit.release.publish.signing import Signer
 from buildkit.release.publish.upload import Uploader
 from buildkit.results import Result
+from buildkit.state.own_source import OwnSource
 from buildkit.state.published import proof_tag
 from buildkit.state.receipts import Receipt
 from buildkit.util import tasks
@@ -51,6 +52,8 @@ class Outcome:
     scan: list[Result] = field(default_factory=list)
     diff: Diff | None = None
     """Against what its tag held."""
+    source: OwnSource | None = None
+    """The source that its version stands for, if it is an app or the operator."""
 
     @property
     def digest(self) -> str | None:
@@ -104,11 +107,36 @@ class Publisher:
         tasks.each(attempt, [outcome for outcome in outcomes if not outcome.problem], limit=2)
 
     def _plan(self, outcome: Outcome, repository: Repository) -> None:
+        annotations = {**self.origin, **({lists.OWN_SOURCE: outcome.source.digest} if outcome.source else {})}
         outcome.changes = [
             replace(change, is_conflict=change.action == "moving" and self._is_protected(change))
-            for change in plan_changes(repository, outcome.image, outcome.receipts, self.origin)
+            for change in plan_changes(repository, outcome.image, outcome.receipts, annotations)
         ]
         refuse_conflicts(outcome.image, outcome.changes)
+        self._refuse_other_source(outcome, repository)
+
+    def _refuse_other_source(self, outcome: Outcome, repository: Repository) -> None:
+        """Not even -rN is written, because deploy files name that tag, and it would say that this is the version."""
+        if outcome.source is None:
+            return
+        image, store = outcome.image, self.uploader.store
+        built = {
+            arch: (store if store.holds(receipt.image) else repository, receipt.image)
+            for arch, receipt in outcome.receipts.items()
+        }
+        moving = [change for change in outcome.changes if change.action == "moving"]
+        first_tags: dict[str | None, str] = {}
+        for change in moving:
+            first_tags.setdefault(change.before, change.tag)
+        for before, tag in first_tags.items():
+            root = repository.resolve(str(before))
+            if root and (why := same_source.objection(outcome.source, repository, root, built)):
+                outcome.changes = [replace(change, is_conflict=change in moving) for change in outcome.changes]
+                raise Failure(
+                    f"{repository.name}:{tag} holds {image.version}, whose revisions may change only its "
+                    f"dependencies, but {why}. No tag of this image moves.",
+                    same_source.remedy(outcome.source),
+                )
 
     def _is_protected(self, change: Change) -> bool:
         return is_protected(change, self.overwrite)
@@ -125,13 +153,17 @@ class Publisher:
         }
         with self.progress.step(f"upload {outcome.image.id}"):
             self.uploader.ensure(repository, [entry for data in wanted.values() for entry in manifests.entries(data)])
-            if self.signer is None:
-                return
-            for digest, data in wanted.items():
-                if not repository.resolve(digest):
-                    repository.push_manifest(data, manifests.INDEX)
-                    repository.wait_for(digest)  # cosign reads it back
-                self.signer.sign(repository, digest, self.progress)
+            for data in wanted.values():
+                self._sign(repository, data)
+
+    def _sign(self, repository: Repository, data: bytes) -> None:
+        if self.signer is None:
+            return
+        digest = manifests.digest_of(data)
+        if not repository.resolve(digest):
+            repository.push_manifest(data, manifests.INDEX)
+            repository.wait_for(digest)  # cosign reads it back
+        self.signer.sign(repository, digest, self.progress)
 
     def _refuse_rivals(self, outcome: Outcome, repository: Repository) -> None:
         """The upload took time, in which another publisher may have taken a version tag."""
@@ -207,9 +239,10 @@ class Publisher:
             receipt = outcome.receipts[target.arch]
             if lists.is_recorded(repository, target, receipt):
                 continue
-            tag, proof = proof_tag(receipt.fingerprint), replace(receipt, attachments={})
+            proof = lists.make(outcome.image, [replace(receipt, attachments={})])
             try:
-                repository.push_manifest(lists.make(outcome.image, [proof]), manifests.INDEX, tag)
+                self._sign(repository, proof)
+                repository.push_manifest(proof, manifests.INDEX, proof_tag(receipt.fingerprint))
             except RegistryError as error:
                 if is_transient(error):
                     raise

@@ -18,7 +18,7 @@ class Uploader:
     """Sends each blob once a run, and asks for push rights before a repository's first write."""
 
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self.store = store
         self._homes: dict[str, list[Repository]] = defaultdict(list)
         self._locks: dict[str, threading.Lock] = {}
         self._writable: set[Repository] = set()
@@ -31,9 +31,9 @@ class Uploader:
     def ensure(self, repository: Repository, entries: Iterable[Descriptor]) -> None:
         """Blobs go first, so that a manifest in the registry is always whole."""
         for entry in dict.fromkeys(entries):
-            is_local = self._store.holds(entry)
+            is_local = self.store.holds(entry)
             if is_local:
-                blobs = Manifest.read(self._store, entry).blobs
+                blobs = Manifest.read(self.store, entry).blobs
                 tasks.each(lambda blob: self._blob(repository, blob), blobs, _PARALLEL_UPLOADS)
             if repository.resolve(entry.digest):
                 continue
@@ -42,24 +42,24 @@ class Uploader:
                     f"{entry.digest} is neither in {repository.name} nor in the local store.",
                     "Stage it again with `ray-buildkit release --stage`; some registries soon collect untagged images.",
                 )
-            repository.push_manifest(self._store.manifest(entry), entry.media_type)
+            repository.push_manifest(self.store.manifest(entry), entry.media_type)
 
     def _blob(self, repository: Repository, blob: Descriptor) -> None:
         with self._locks.setdefault(blob.digest, threading.Lock()):
             homes = self._homes[blob.digest]
             if repository not in homes:
-                if self._store.suspects.name(blob.digest):
+                if self.store.suspects.name(blob.digest):
                     self._replace(repository, blob)
                 else:
                     neighbour = next((home.path for home in homes if home.transport is repository.transport), None)
-                    repository.push_blob(self._store, blob, neighbour or self._earlier_home(repository, blob))
+                    repository.push_blob(self.store, blob, neighbour or self._earlier_home(repository, blob))
                 homes.append(repository)
                 if blob.media_type.startswith(manifests.LAYER):
-                    self._store.copies.add(blob.digest, repository.name)
+                    self.store.copies.add(blob.digest, repository.name)
 
     def _replace(self, repository: Repository, blob: Descriptor) -> None:
         """Send a blob that the registry could not give back, and read it again. Some keep their damaged copy."""
-        repository.push_blob(self._store, blob, again=True)
+        repository.push_blob(self.store, blob, again=True)
         try:
             for _ in repository.blob(blob):
                 pass
@@ -68,11 +68,11 @@ class Uploader:
                 f"{repository.name} cannot give back a layer that was just uploaded again: {error.cause}",
                 "Have the registry's administrator delete that blob from its storage. Then run the command again.",
             ) from error
-        self._store.suspects.remove(blob.digest)
+        self.store.suspects.remove(blob.digest)
 
     def _earlier_home(self, repository: Repository, blob: Descriptor) -> str | None:
         """Another repository of the same registry that had the blob before this run."""
-        for known in (self._store.references, self._store.copies):
+        for known in (self.store.references, self.store.copies):
             host, _, path = (known.name(blob.digest) or "").partition("/")
             if host == repository.transport.host and path != repository.path:
                 return path

@@ -15,7 +15,7 @@ from buildkit.checks.scan.grype import Finding
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock.project_locks import ProjectUpdate
 from buildkit.matrix.read import loads
-from buildkit.release.publish import supply
+from buildkit.release.publish import sbom as sboms
 from buildkit.state.project import Project
 from tests.support import advisories
 from tests.support.advisories import Advisory
@@ -78,7 +78,7 @@ def described(tmp_path_factory, registry):
         patch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
         project = rebuild(Project(locked_project(tmp_path_factory.mktemp("described"))), SYSTEM, PYTHON)
     for receipt in project.receipts.all():
-        project.save(supply.with_sbom(project.store, project.store, receipt))
+        project.save(sboms.with_sbom(project.store, project.store, receipt))
     return project.state
 
 

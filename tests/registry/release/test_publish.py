@@ -158,7 +158,7 @@ def _failing(receipt):
             lambda r: replace(r, smoke=replace(r.smoke, versions=r.smoke.versions | {"task": "0"})),
             "was tested with other checks",
         ),
-        (lambda r: replace(r, smoke=replace(r.smoke, suite="older", versions=None)), "was tested with other checks"),
+        (lambda r: replace(r, smoke=replace(r.smoke, suite="older", versions={})), "was tested with other checks"),
         (lambda r: replace(r, fingerprint="other"), "was built from other inputs"),
         (lambda r: None, "is not built"),
     ],
@@ -166,6 +166,7 @@ def _failing(receipt):
 )
 def test_an_unproven_architecture_moves_no_tag_even_when_not_selected(project, prefix, spoil, said):
     spoilt = spoil(project.receipts.get(ARM))
+    project.receipts.forget_passes(set())
     project.save(spoilt) if spoilt else project.receipts.remove(ARM)
     assert f"{ARM} {said}" in cli("publish", "--arch", "amd64", status=1).stderr
     assert Registries().repository(f"{prefix}/ray").tags() == []

@@ -5,32 +5,14 @@ import shutil
 import pytest
 
 from buildkit.checks.smoke.suite import checks_of_ray
-from buildkit.registry.manifests import Manifest
 from buildkit.registry.registry import Repository
 from buildkit.release.reused_results import results_that_stand
-from buildkit.state.current import Builds
-from buildkit.state.receipts import Receipt
-from tests.support import images
+from tests.support.images import app_builds as build
 from tests.support.tools import cli
 
 pytestmark = pytest.mark.services
 CODE = {"home/ray/app/main.py": "first"}
 EDITED = {"home/ray/app/main.py": "second"}
-OF_EVERY_BUILD = {f"{images.SITE}/ray-buildkit-project.pth": "/home/ray/app\n"}
-
-
-def build(project, code, level=None, click="8.2.1", env=(), **statuses):
-    """Make the app's builds, with evidence if a level is given."""
-    builds, targets = Builds(project), project.plan.select(["app-*"])
-    for target in targets:
-        below, last = images.ray_layer(target.arch, click=click), code | OF_EVERY_BUILD
-        image = images.make(
-            project.store, target.arch, below, last, WorkingDir="/home/ray/app", Env=["HOME=/home/ray", *env]
-        )
-        evidence = level and images.evidence(target, image.digest, level, **statuses)
-        layers = Manifest.read(project.store, image).layers
-        project.save(Receipt(target.id, builds.fingerprint(target), image, layers, smoke=evidence))
-    return builds, [builds.require(target) for target in targets]
 
 
 @pytest.mark.parametrize("state", ["kept", "lost", "lost, with only a commit's tag published"])

@@ -1,4 +1,4 @@
-"""What cosign needs is found out before the work, and provenance is looked at before it is published."""
+"""What cosign needs is found out before the work, and provenance is cleaned before it is published."""
 
 import json
 import os
@@ -101,8 +101,8 @@ def test_keyless_signing_shows_the_link_and_needs_a_jobs_identity(project, prefi
     assert "id-token: write" in cli("publish", "--sign", status=3).stderr
 
 
-@pytest.mark.parametrize("options", [["--dry-run"], ["--stage"]])
-def test_provenance_that_holds_the_github_event_is_warned_of(project, options):
+@pytest.mark.parametrize("options", [[], ["--stage"]])
+def test_the_github_event_is_taken_out_of_provenance_before_it_is_uploaded(project, prefix, options):
     store, (leaky, clean) = project.store, project.receipts.all()
     for receipt, environment in ((leaky, {"github_event_payload": {"pusher": {"email": "a@b.example"}}}), (clean, {})):
         statement = json.dumps({"predicate": {"invocation": {"environment": environment}}}).encode()
@@ -111,5 +111,11 @@ def test_provenance_that_holds_the_github_event_is_warned_of(project, options):
         about = {manifests.REFERENCE_TYPE: "attestation-manifest", manifests.REFERENCE_DIGEST: receipt.image.digest}
         entry = replace(store.add(manifests.MANIFEST, manifest), annotations=about)
         project.save(replace(receipt, attachments={"provenance": entry}))
-    said = cli("publish", *options).stderr
-    assert (said.count("provenance-add-gha=false"), leaky.target in said) == (1, True)
+    uploaded = Registries().repository(f"{prefix}/ray")
+    with_event, untouched = (receipt.attachments["provenance"] for receipt in project.receipts.all())
+    cli("publish", *options)
+    assert uploaded.resolve(with_event.digest) is None
+    for receipt in project.receipts.all():
+        (statement,) = manifests.Manifest.read(uploaded, receipt.attachments["provenance"]).layers
+        assert json.loads(b"".join(uploaded.blob(statement))) == {"predicate": {"invocation": {"environment": {}}}}
+    assert uploaded.resolve(untouched.digest)

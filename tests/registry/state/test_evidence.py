@@ -68,7 +68,7 @@ def test_a_failure_outlives_other_builds_of_the_target_and_a_published_pass(stor
     receipts.forget_passes(set())
     published = replace(first.smoke, results=(), inherited=first.smoke.versions)
     assert SUITE.objection(SUITE.inherit(None, published), "standard") is None
-    assert SUITE.objection(SUITE.inherit(receipts.evidence(TARGET.id, digest), published), "standard") == "failed task"
+    assert SUITE.objection(SUITE.inherit(receipts.evidence(digest), published), "standard") == "failed task"
 
 
 def auditable(project, target, python="3.12.13"):
