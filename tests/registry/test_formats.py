@@ -145,6 +145,7 @@ def test_what_was_published_stays_under_r0(release, request):
     for command in ("lock", "render"):
         cli(command)
     images.fill(Project(before.file.path, before.overrides))
+    cli("lock", "--revision", "1")  # the stand-in for the operator has no program that could show its source
     cli("publish", *ids)
     for image in chosen:
         plain, old, new = (repositories[image.id].resolve(image.home_tag + end).digest for end in ("", "-r0", "-r1"))
