@@ -10,7 +10,7 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from buildkit.util import files, redact
+from buildkit.util import files, logins, redact
 
 _FORM = re.compile(
     r"(?:(?P<name>[\w.-]+)\s*(?P<extras>\[[^\]]*\])?\s*@\s*)?(?P<place>.+?)(?P<late_extras>\[[\w, .-]*\])?"
@@ -36,9 +36,7 @@ def requirement(text: str) -> str:
 def usable(url: str) -> str:
     """A URL as a client needs it: with ${VARIABLES} filled in, as pip does, and its login escaped and kept secret."""
     filled = redact.with_escaped_login(re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], name[0]), url))
-    parts = urlsplit(filled)
-    if parts.scheme.endswith(("http", "https")):
-        redact.remember(unquote(parts.password or parts.username or ""))
+    logins.remember_in(filled)
     return filled
 
 
@@ -50,17 +48,15 @@ def split_git(url: str) -> tuple[str, str, str]:
     return f"{parts.scheme}://{parts.netloc}{path}", unquote(ref), subfolder
 
 
+def file_name(url: str) -> str:
+    """Return the last part of a URL's path."""
+    return unquote(urlsplit(url).path.rpartition("/")[2])
+
+
 def key(url: str) -> str:
     """What a lock holds instead of a URL. It is the same with any login."""
     plain = unquote(redact.without_login(url).partition("#")[0])
     return files.hash_value(plain.rstrip("/").removesuffix(".git"))[:16]
-
-
-def is_default_index(url: str) -> bool:
-    """Whether a URL is that of the public index, for which any mirror may stand."""
-    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import
-
-    return key(url) == key(PYPI_SIMPLE_ENDPOINT)
 
 
 @dataclass(frozen=True)

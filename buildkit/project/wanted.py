@@ -6,12 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from buildkit.errors import BadInput
 from buildkit.project import locations
 from buildkit.project.locations import Location, is_location, requirement
-from buildkit.util import textfile
+from buildkit.util import settings, textfile
+from buildkit.util.pip_config import PipConfig
 
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-f": "--find-links", "-i": "--index-url"}
+_HASH = re.compile(r"\s--hash(?:=|\s+)(\S+)")
 _WITHOUT_EFFECT = ("--require-hashes",)  # every package is locked by its hash
 
 
@@ -24,6 +29,19 @@ class ExtraIndex:
     """Patterns of the names that come from it alone."""
 
 
+@dataclass(frozen=True)
+class Hashes:
+    """The files that one line of a requirements file allows."""
+
+    name: str
+    """Empty for a URL or path that does not say its package."""
+    marker: str
+    location: Location | None
+    sha256: frozenset[str]
+    line: str
+    """The file and the number of the line."""
+
+
 @dataclass
 class Wanted:
     """Gathered offline."""
@@ -34,7 +52,14 @@ class Wanted:
     indexes: dict[str, ExtraIndex] = field(default_factory=dict)
     links: list[str | Path] = field(default_factory=list)
     """Pages and folders that list files."""
+    searched: list[str | Path] = field(default_factory=list)
+    """Those of `find-links`, whose files a resolver adds to those of the indexes."""
+    hashes: list[Hashes] = field(default_factory=list)
     prefer_binary: bool = False
+    pip: PipConfig = field(default_factory=PipConfig)
+    """pip's settings on this machine, if they count for the image."""
+    of_machine: set[str] = field(default_factory=set)
+    """The keys of the indexes, pages and folders that only this machine's settings name."""
     urls: list[str] = field(default_factory=list, repr=False)
     """Those of git repositories and files that only a project's own files name."""
     explicit: set[str] = field(default_factory=set)
@@ -48,6 +73,11 @@ class Wanted:
             self.located.append(Location.parse(text, folder))
         else:
             self.named.append(requirement(text))
+
+    def knows(self, place: str) -> bool:
+        """Whether an index, page or folder has been added."""
+        places = [*(index.url for index in self.indexes.values()), *self.links, *self.searched]
+        return any(locations.key(str(each)) == locations.key(place) for each in places)
 
     def add_index(self, url: str, name: str | None = None) -> str:
         """The name of the index at a URL, which is added unless it is known."""
@@ -66,7 +96,8 @@ class Wanted:
             if line.endswith("\\"):
                 pending = line[:-1] + " "
                 continue
-            pending, line = "", re.sub(r"\s--hash[= ]\S+", "", line).strip()
+            hashes = _HASH.findall(line)
+            pending, line = "", _HASH.sub("", line).strip()
             try:
                 if line.startswith("-"):
                     self._option(line, path.parent, (*parents, path.resolve()), constrains=constrains)
@@ -74,6 +105,8 @@ class Wanted:
                     self.constraints.append(_constraint(line))
                 elif line:
                     self.add(line, path.parent)
+                if hashes:
+                    self.hashes.append(_hashes(line, hashes, path, number))
             except ValueError as error:
                 raise BadInput(f"{path}:{number}: {error}") from None
 
@@ -81,6 +114,7 @@ class Wanted:
         parts = re.fullmatch(r"(--[\w-]+|-.?)[\s=]*(.*)", line)
         assert parts
         option, value = _SHORT.get(parts[1], parts[1]), parts[2].strip("'\"")
+        locations.usable(value)  # this notes its login, even if the option is refused
         if option == "--prefer-binary":
             self.prefer_binary = True
         elif option in ("--requirement", "--constraint"):
@@ -89,9 +123,10 @@ class Wanted:
             self.located.append(Location.parse(value, folder))
         elif option == "--find-links":
             self.links.append(locations.usable(value) if re.match("https?://", value) else self._local(value, folder))
+            self.searched.append(self.links[-1])
         elif option == "--extra-index-url" and re.match("https?://", value):
             self.add_index(value)
-        elif option == "--index-url" and not locations.is_default_index(value):
+        elif option == "--index-url" and not settings.is_public_index(value):
             raise ValueError(
                 "the option --index-url cannot be locked. Remove it, and put that URL under indexes.python in the "
                 "matrix. If it has only some packages, write --extra-index-url instead."
@@ -104,6 +139,17 @@ class Wanted:
         if "://" in value or not value or not (folder / value).exists():
             raise ValueError(f"{value!r} is not on this machine. Keep it in the project, and give its path.")
         return folder / value
+
+
+def _hashes(line: str, listed: Sequence[str], path: Path, number: int) -> Hashes:
+    sha256 = frozenset(each.removeprefix("sha256:").lower() for each in listed if each.startswith("sha256:"))
+    if not sha256 or line.startswith("-"):
+        raise ValueError("only a requirement's sha256 hashes can be checked. Write them like --hash=sha256:HEX.")
+    if is_location(line):
+        location = Location.parse(line, path.parent)
+        return Hashes(location.name, location.marker, location, sha256, f"{path}:{number}")
+    asked = Requirement(line)
+    return Hashes(canonicalize_name(asked.name), str(asked.marker or ""), None, sha256, f"{path}:{number}")
 
 
 def _constraint(line: str) -> str:

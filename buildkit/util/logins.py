@@ -15,6 +15,12 @@ def variable(name: str, what: str, prefix: str = "UV_INDEX") -> str:
     return f"{prefix}_{re.sub(r'[^A-Z0-9]', '_', name.upper() or 'DEFAULT')}_{what}"
 
 
+def remember_in(url: str) -> None:
+    """Note the login that a URL holds, so that no message shows it and no image holds it."""
+    if login := re.match(r"(?:git\+)?https?://([^/@:]*):?([^/@]*)@", redact.with_escaped_login(url)):
+        redact.remember_login(unquote(login[1]), unquote(login[2]))
+
+
 def _from_variables(name: str) -> tuple[str, str]:
     for prefix in ("UV_INDEX", "POETRY_HTTP_BASIC"):
         user, password = (os.environ.get(variable(name, what, prefix), "") for what in ("USERNAME", "PASSWORD"))
@@ -42,6 +48,7 @@ def with_login(url: str, name: str = "", *, keyring: bool = False) -> str:
     """Return the URL with its login. The variables count only for an index that has a `name`."""
     from requests.utils import get_netrc_auth  # slow to import
 
+    remember_in(url)  # also where a variable takes its place
     parts = urlsplit(redact.with_escaped_login(url))
     host = parts.netloc.rpartition("@")[2]
     user, password = _from_variables(name) if name else ("", "")

@@ -4,11 +4,12 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
 from buildkit.errors import NotReady
-from buildkit.util import trust
+from buildkit.util import logins, pip_config, trust
 from buildkit.util.redact import without_login
 from buildkit.util.uv_config import UvConfig, from_variable
 
@@ -71,16 +72,35 @@ class _Named(Protocol):
     def apt_snapshot(self) -> str | None: ...
 
 
-def _python_mirror(own: str | None, folders: Sequence[Path]) -> str | None:
+def is_public_index(url: str) -> bool:
+    """Whether a URL is that of the public Python index, for which any mirror may stand."""
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT  # slow to import
+
+    return _is_same(url, PYPI_SIMPLE_ENDPOINT)
+
+
+def _is_same(one: str, other: str) -> bool:
+    return without_login(one).rstrip("/") == without_login(other).rstrip("/")
+
+
+def python_mirror(own: str | None, folders: Sequence[Path]) -> str | None:
     """The URL of the default index, with its login. uv's settings may give that index a name, for its variables."""
-    configs = [UvConfig(folder) for folder in folders or [Path.cwd()]]
+    folders = folders or [Path.cwd()]
+    configs = [UvConfig(folder) for folder in folders]
     listed = [(config, index) for config in configs for index in config.indexes if "://" in index.url]
-    if variable := _first("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL"):
+    if variable := _first("UV_DEFAULT_INDEX", "UV_INDEX_URL"):
         listed.insert(0, (configs[0], from_variable(variable, default=True)))
     defaults = (index.url for _, index in listed if index.default and not (index.flat or index.explicit))
-    if not (url := own or next(defaults, None)):
+    url = own or next(defaults, None)
+    if not url or (_first("PIP_INDEX_URL") and not (own or variable)):
+        for pip in map(pip_config.read, folders):
+            # Beside the public index, pip's main one is no mirror but a private one.
+            if pip.listed("index-url") and not any(map(is_public_index, pip.listed("extra-index-url"))):
+                url = pip.with_login(pip.indexes[0])
+                break
+    if not url:
         return None
-    same = [pair for pair in listed if without_login(pair[1].url).rstrip("/") == without_login(url).rstrip("/")]
+    same = [(config, index) for config, index in listed if _is_same(index.url, url)]
     name = next((index.name for _, index in same if index.name), "default")
     return (same[0][0] if same else configs[0]).with_login(url, name)
 
@@ -89,23 +109,31 @@ def _python_mirror(own: str | None, folders: Sequence[Path]) -> str | None:
 class Mirrors:
     """None is the client's own default. A URL may hold a password, so none is ever shown or stored."""
 
-    python: str | None = field(default=None, repr=False)
+    own_python: str | None = field(default=None, repr=False)
+    """The Python index that our own variable or the matrix names."""
     conda: str | None = field(default=None, repr=False)
     go: str | None = field(default=None, repr=False)
     apt_snapshot: str | None = field(default=None, repr=False)
+    folders: Sequence[Path] = ()
+    """Those of the matrix and of its projects, where the settings of uv and pip are looked for."""
 
     @classmethod
     def choose(cls, indexes: _Named, folders: Sequence[Path] = ()) -> "Mirrors":
-        """Our own variables win over the matrix, the matrix over the clients' variables, and those over uv's files.
-
-        `folders` are those of the matrix and of its projects, where uv's files are looked for.
-        """
+        """Our own variables win over the matrix, the matrix over the clients' variables, and those over their files."""
+        own_python = _first("RAY_BUILDKIT_PYTHON_INDEX") or indexes.python
+        logins.remember_in(own_python or "")
         return cls(
-            _python_mirror(_first("RAY_BUILDKIT_PYTHON_INDEX") or indexes.python, folders),
+            own_python,
             _first("RAY_BUILDKIT_CONDA_CHANNEL") or indexes.conda,
             _first("RAY_BUILDKIT_GO_PROXY") or indexes.go or _first("GOPROXY"),
             _first("RAY_BUILDKIT_APT_SNAPSHOT") or indexes.apt_snapshot,
+            tuple(folders),
         )
+
+    @cached_property
+    def python(self) -> str | None:
+        """The default Python index. It is found when it is first needed, since that may run pip and a keyring."""
+        return python_mirror(self.own_python, self.folders)
 
     def variables(self) -> dict[str, str]:
         """The environment of a step that downloads."""

@@ -3,11 +3,12 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from buildkit.errors import BadInput
 from buildkit.util import logins, tomlfile
 from buildkit.util.tomlfile import dig, tables, texts
 
@@ -29,6 +30,11 @@ class NamedIndex:
     """Whether it is given as `find-links`. Its files then add to those of the indexes."""
     table: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
     """Its [[index]] table, which may have further keys."""
+    is_of_machine: bool = False
+    """Whether a variable or the user's settings name it, and not a file of the project."""
+
+    def __post_init__(self) -> None:
+        logins.remember_in(self.url)
 
 
 def from_variable(text: str, *, default: bool = False) -> NamedIndex:
@@ -84,8 +90,21 @@ class UvConfig:
     def indexes(self) -> list[NamedIndex]:
         """Every index, in the order in which uv asks them. UV_DEFAULT_INDEX is left to `Mirrors`."""
         listed = " ".join(os.environ.get(name, "") for name in ("UV_INDEX", "UV_EXTRA_INDEX_URL"))
-        from_files = (index for folder, table in self._all for index in indexes_in(table, folder))
-        return [*map(from_variable, listed.split()), *from_files]
+        links = {"find-links": list(filter(None, os.environ.get("UV_FIND_LINKS", "").split(",")))}
+        from_variables = [*map(from_variable, listed.split()), *indexes_in(links, Path.cwd())]
+        own, *of_user = ([*indexes_in(table, folder)] for folder, table in self._all)
+        return [
+            *(replace(index, is_of_machine=True) for index in from_variables),
+            *own,
+            *(replace(index, is_of_machine=True) for each in of_user for index in each),
+        ]
+
+    def require_index_allowed(self) -> None:
+        """Refuse `no-index` in the user's and the system's settings."""
+        for folder, table in self._all[1:]:
+            if table.get("no-index") or dig(table, "pip", "no-index", default=False):
+                cause = f"uv's setting 'no-index' in {folder} cannot be followed."
+                raise BadInput(f"{cause} Ray and the tools of a build come from an index.", "Remove it.")
 
     def with_login(self, url: str, name: str = "") -> str:
         """Return the URL with its login, for which the keyring is asked if these settings say so."""

@@ -67,6 +67,8 @@ class Router:
         self.fixed = dict(fixed)
         self.refusals: dict[str, int] = {}
         """The status with which each index refused to say whether it has a package."""
+        self.never_default: set[str] = set()
+        """The names that the default index must not serve."""
         self._cafile = cafile
         self._asks_only_tied = False
 
@@ -127,8 +129,12 @@ class Router:
             def do_GET(self) -> None:
                 package = re.sub(r"[-_.]+", "-", self.path.strip("/")).lower()
                 index = router.route(package)
-                self.send_response(307 if index else 424)
-                if index:
+                if index is None:
+                    self.send_response(424)
+                elif index.name == DEFAULT and package in router.never_default:
+                    self.send_response(404)
+                else:
+                    self.send_response(307)
                     self.send_header("Location", f"{index.plain_url}/{package}/")
                 self.send_header("Content-Length", "0")
                 self.end_headers()

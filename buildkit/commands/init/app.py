@@ -20,7 +20,7 @@ from buildkit.project.readers.locked import requirements_in
 from buildkit.project.readers.protocol import Reader
 from buildkit.project.wanted import Wanted
 from buildkit.recipes.app.defaults import only_ray
-from buildkit.util import versions
+from buildkit.util import logins, redact, versions
 
 if TYPE_CHECKING:
     from buildkit.lock.python.index import RayIndex
@@ -115,6 +115,7 @@ class AppEntry:
         if conda := self._conda:
             pip += conda.pip
             self.say(f"Python and the pip part of {conda.path.name} are copied to the matrix. It is not read again.")
+            yield from self._indexes(conda)
             if conda.left_out:
                 self.say(f"Left out of {conda.path.name}: {', '.join(conda.left_out)}. Add them under 'pip' or 'apt'.")
         if pip := [line for line in pip if not only_ray(requirements_in([line]))]:
@@ -128,6 +129,15 @@ class AppEntry:
         used = (self.reader.lock_file, *self._requirement_files)
         if unread := [path.name for path in seen if path.is_file() and path not in used]:
             self.say(f"Not read: {', '.join(unread)}. To install a requirements file, name it under 'requirements'.")
+
+    def _indexes(self, conda: init_conda.CondaEnvironment) -> Iterator[str]:
+        """A login stays out of the matrix."""
+        yield from ["    extra_indexes:\n"] if conda.indexes else []
+        for number, url in enumerate(dict.fromkeys(map(redact.without_login, conda.indexes)), 1):
+            name = f"private{number}"
+            variables = " and ".join(logins.variable(name, what) for what in ("USERNAME", "PASSWORD"))
+            self.say(f"Its index {url} is asked before the default one. If it needs a login, set {variables}.")
+            yield f"      {name}: {json.dumps({'url': url})}\n"
 
     def _version(self) -> Iterator[str]:
         if self.reader.version:

@@ -1,12 +1,17 @@
-"""What `init` can carry over from an environment.yml or a pixi manifest: Python and the pip part."""
+"""What `init` can carry over from an environment.yml or a pixi manifest: Python, and the pip part with its indexes."""
 
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from buildkit.util import tomlfile, yamlfile
+from buildkit.errors import BadInput
+from buildkit.util import settings, tomlfile, yamlfile
+from buildkit.util.redact import without_login
 from buildkit.util.tomlfile import dig, tables, texts
+
+_INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url")
+_HARMLESS_OPTIONS = ("--trusted-host", "--prefer-binary", "--no-cache-dir", "--require-hashes", "--no-build-isolation")
 
 
 @dataclass
@@ -19,6 +24,20 @@ class CondaEnvironment:
     pip: list[str] = field(default_factory=list)
     requirements: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)
+    indexes: list[str] = field(default_factory=list, repr=False)
+    """The URLs of its Python indexes, other than the public one."""
+
+    def add_option(self, option: str, value: str) -> None:
+        """Carry over one of pip's options. Without it, the public package of a private name could be locked."""
+        if option in _INDEX_OPTIONS and re.match(r"https?://", value) and "$" not in without_login(value):
+            self.indexes += [] if settings.is_public_index(value) else [value]
+        elif option in _HARMLESS_OPTIONS:
+            self.left_out.append(f"pip's option {option}")
+        else:
+            raise BadInput(
+                f"{self.path}: the option {option} cannot be carried over to the matrix.",
+                "Move it into a requirements file, and write `-r FILE` in its place. Or remove it.",
+            )
 
     def add_conda(self, name: str, bounds: str) -> None:
         """Ray's conda packages are its extras on the Python index, so they are carried over too."""
@@ -35,7 +54,8 @@ class CondaEnvironment:
         if included := re.fullmatch(r"(?:-r|--requirement)[\s=]*(?:file:)?(.+)", line):
             self.requirements.append(included[1])
         elif (entry := re.sub(r"^(-e|--editable)[\s=]+", "", line)).startswith("-"):
-            self.left_out.append(f"pip's option {line.split()[0]}")
+            for option, value in re.findall(r"(?<!\S)(--[\w-]+|-\w)[\s=]*((?!-)\S*)", entry):
+                self.add_option(option, value.strip("'\""))
         elif entry != ".":  # the project itself is the app
             self.pip.append(entry)
 
@@ -63,6 +83,12 @@ def _from_pixi(path: Path, manifest: dict[str, Any]) -> CondaEnvironment:
             continue
         extras, bounds = ",".join(texts(table.get("extras"))), str(table.get("version", "*"))
         found.add_pip(name + (f"[{extras}]" if extras else "") + ("" if bounds == "*" else bounds))
+    options = dig(manifest, "pypi-options", default={})
+    for url in (*texts(options.get("index-url")), *texts(options.get("extra-index-urls"))):
+        found.add_option("--extra-index-url", url)
+    if options.get("find-links"):
+        remedy = "Write matrix.yaml by hand, with `--find-links` in a file under 'requirements'."
+        raise BadInput(f"{path}: find-links cannot be carried over to the matrix.", remedy)
     for key in ("feature", "target"):
         found.left_out += [f"all of [{key}.{name}]" for name in dig(manifest, key, default={})]
     return found

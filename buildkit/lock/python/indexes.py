@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
@@ -23,13 +24,23 @@ def with_login(url: str, name: str = "") -> str:
     return logins.with_login(locations.usable(url), name)
 
 
+def link_for_uv(place: str | Path) -> str:
+    """Return a page or folder of `find-links` as uv takes it."""
+    return with_login(place) if isinstance(place, str) else str(place)
+
+
+def default_url(mirror: str | None) -> str:
+    """Return the URL of the default index, with its login."""
+    return with_login(mirror or PYPI_SIMPLE_ENDPOINT)
+
+
 def router(wanted: Wanted, mirror: str | None) -> Router:
     """Decides which index serves each name."""
     listed = [
         Index(name, with_login(index.url, name), index.packages, name in wanted.explicit)
         for name, index in wanted.indexes.items()
     ]
-    default, bundle = Index(DEFAULT, with_login(mirror or PYPI_SIMPLE_ENDPOINT)), settings.ca_bundle()
+    default, bundle = Index(DEFAULT, default_url(mirror)), settings.ca_bundle()
     return Router([*listed, default], {}, str(bundle) if bundle else None)
 
 

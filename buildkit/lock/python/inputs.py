@@ -79,6 +79,8 @@ def ray_inputs(root: Path, image: RayImage, app: PythonProject | None = None) ->
         inputs["extra_indexes"] = [[name, *index.packages] for name, index in asked.indexes.items()]
     if asked.links:
         inputs["find_links"] = [_link(link, root) for link in asked.links]
+    for listed in asked.hashes:
+        inputs.setdefault("hashes", {}).setdefault(listed.name, []).append(files.hash_value(sorted(listed.sha256))[:16])
     if asked.prefer_binary:
         inputs["prefer_binary"] = True
     if image.contents.compile:

@@ -1,19 +1,18 @@
 """What a project's own lock installs on each architecture: its versions, its files and its indexes, as they are."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import requests
 from packaging import tags
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from pypi_simple import NoSuchProjectError
 
 from buildkit.errors import BadInput
 from buildkit.lock.python import index as python_index
 from buildkit.lock.python import indexes, sources
 from buildkit.lock.python.indexes import Source
-from buildkit.lock.python.solution import Choice
+from buildkit.lock.python.solution import Choice, fits, wheel_tags
 from buildkit.lock.python.uv_settings import UvSettings
 from buildkit.lock.python.wheels import Resolver, Unsolvable
 from buildkit.project import locations
@@ -21,26 +20,7 @@ from buildkit.project.locations import Location
 from buildkit.project.readers.locked import Locked
 from buildkit.project.readers.protocol import Reader
 from buildkit.project.wanted import Wanted
-from buildkit.util import http
-from buildkit.util.arch import MACHINE
-
-
-def wheel_tags(python: str, arch: str, glibc: str) -> frozenset[tags.Tag]:
-    """Return the tags of the wheels that run in an image."""
-    version = tuple(int(part) for part in python.split(".")[:2])
-    kinds = [f"manylinux_2_{minor}" for minor in range(5, int(glibc.split(".")[1]) + 1)]
-    platforms = [
-        f"{kind}_{MACHINE[arch]}" for kind in (*kinds, "manylinux1", "manylinux2010", "manylinux2014", "linux")
-    ]
-    name = f"cp{version[0]}{version[1]}"
-    return frozenset([*tags.cpython_tags(version, [name], platforms), *tags.compatible_tags(version, name, platforms)])
-
-
-def _fits(file_name: str, usable: frozenset[tags.Tag]) -> bool:
-    try:
-        return not usable.isdisjoint(parse_wheel_filename(file_name)[3])
-    except InvalidWheelFilename:
-        return False
+from buildkit.util import http, tasks
 
 
 def line_of(package: Locked) -> str:
@@ -70,6 +50,33 @@ class Installer:
     wanted: Wanted
     mirror: str | None
     settings: UvSettings
+    _answers: dict[tuple[Source, str, str], bool] = field(default_factory=dict)
+
+    def _has_files(self, source: Source, package: Locked) -> bool:
+        if (key := (source, package.name, package.version)) not in self._answers:
+            self._answers[key] = _has_files(source, package)
+        return self._answers[key]
+
+    def placed(self, arch: str, packages: Sequence[Locked]) -> list[Locked]:
+        """Give a place to each package of which the lock has only the URLs of its files."""
+        known = [*(index.url for index in self.wanted.indexes.values()), ""]
+        candidates = {url: sources.source_of(self.wanted, url, self.mirror) for url in known}
+        usable = wheel_tags(self.resolver.python, arch, self.resolver.glibc)
+
+        def place(package: Locked) -> Locked:
+            """An index will do only if it has the very same files. Otherwise the URL itself is locked."""
+            if not package.urls or (self.resolver.router and self.resolver.router.tied(package.name)):
+                return package
+            for url, source in candidates.items() if all(package.files.values()) else ():
+                if self._has_files(source, package):
+                    return replace(package, indexes=[url])
+            if self._needs_sdist(package, arch, usable):
+                names = [name for name in package.urls if not name.endswith(".whl")]
+            else:  # a wheel for this CPU comes before one for every platform
+                names = sorted((name for name in package.urls if fits(name, usable)), key=lambda n: "-any." in n)
+            return replace(package, location=Location(package.name, url=locations.usable(package.urls[names[0]])))
+
+        return tasks.each(place, packages, limit=8)
 
     def source_of(self, package: Locked) -> Source | None:
         """The index that a package is taken from. One that the matrix ties it to wins, if it has the same files."""
@@ -78,7 +85,7 @@ class Installer:
         if self.resolver.router and (tied := self.resolver.router.tied(package.name)):
             return Source(tied.name, tied.url)
         candidates = [sources.source_of(self.wanted, url, self.mirror) for url in package.indexes or [""]]
-        return next((each for each in candidates[:-1] if _has_files(each, package)), candidates[-1])
+        return next((each for each in candidates[:-1] if self._has_files(each, package)), candidates[-1])
 
     def choices(self, arch: str, packages: Sequence[Locked]) -> dict[str, Choice]:
         found: dict[str, Choice] = {}
@@ -101,7 +108,7 @@ class Installer:
 
     def _needs_sdist(self, package: Locked, arch: str, usable: frozenset[tags.Tag]) -> bool:
         """Refuses a package of which the lock has no file that the image can use."""
-        has_wheel = not package.files or any(_fits(name, usable) for name in package.files)
+        has_wheel = not package.files or any(fits(name, usable) for name in package.files)
         if has_wheel and package.name not in self.settings.names("no-binary-package"):
             return False
         may_build = not (self.settings.is_set("no-build") or package.name in self.settings.names("no-build-package"))

@@ -1,30 +1,38 @@
 """An image's Python packages: Ray's own as of its release, then the user's, sorted into a list for each layer."""
 
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from buildkit.errors import BadInput, first_few
 from buildkit.kuberay import known_problems
 from buildkit.lock import files
 from buildkit.lock.inputs import RayInputs, RayLock
 from buildkit.lock.moves import NOTHING, Moves
-from buildkit.lock.python import advice, conflicts, indexes, layers, sources
+from buildkit.lock.python import advice, conflicts, indexes, layers, private_names, sources
+from buildkit.lock.python.private_names import PrivateNames
 from buildkit.lock.python.projects import Projects
 from buildkit.lock.python.router import DEFAULT
 from buildkit.lock.python.sdists import NeedsCompiler, Sdists
-from buildkit.lock.python.solution import Solution, by_package
+from buildkit.lock.python.solution import Choice, Solution, by_package
 from buildkit.lock.python.wheels import Resolver, Unsolvable
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project import locations, wanted
 from buildkit.project.locations import Location
 from buildkit.project.pyproject import PythonProject
-from buildkit.util import versions
+from buildkit.project.readers.locked import applies
+from buildkit.project.wanted import Hashes, Wanted
+from buildkit.util import pip_config, versions
+from buildkit.util.arch import marker_environment
+from buildkit.util.uv_config import UvConfig
 
 
 class Packages:
@@ -45,7 +53,23 @@ class Packages:
         self._projects = Projects(image, self._wanted, app, project.mirrors.python)
         self._sdists = Sdists(image.contents.compile, is_untried=self._projects.settings.needs_other_packages)
         self._known = known_problems.constraints(image.ray_version, image.extras)
+        self._add_settings_of_machine()
+        default = indexes.default_url(project.mirrors.python)
+        self._private = PrivateNames(self._wanted, default, old.entries() if old else ())
         self._asked = [*map(Requirement, self._wanted.named), *self._projects.requirements]
+
+    def _add_settings_of_machine(self) -> None:
+        """Follow those that only matter to resolving, and refuse those that cannot be followed."""
+        pip = self._wanted.pip
+        pip.require_followed()
+        self._wanted.prefer_binary |= pip.is_on("prefer-binary")
+        for name in pip.listed("constraint"):
+            if not Path(name).is_file():
+                cause = f"pip's setting 'constraint' names {name}, which is no file on this machine."
+                raise BadInput(cause, pip_config.how_to_remove("constraint"))
+            self._wanted.read(Path(name), constrains=True)
+        if self.has_own and not self._projects.locked:
+            UvConfig(self._project.root).require_index_allowed()
 
     @property
     def has_own(self) -> bool:
@@ -59,8 +83,15 @@ class Packages:
             resolver = self._projects.install(self._projects.configured(plain), self._sdists)
             core = solution = self._solve_ray(plain, as_of)
             if self.has_own:
-                solution = self._solve_all(resolver, core)
-            whole = self._projects.completed(solution, resolver.python)
+                with tempfile.TemporaryDirectory() as scratch:
+                    solution = self._solve_all(self._with_private_names(resolver, core, Path(scratch)), core)
+                    solution = self._private.placed(solution)
+            whole = _held_to_hashes(self._projects.completed(solution, resolver.python), self._wanted, resolver.python)
+            if names := private_names.set_by_machine(whole):
+                self._project.progress.note(
+                    f"{self._image.id}: only this machine's settings for pip or uv say where {first_few(names)} can be "
+                    "had. Give CI the same settings, or name the index under 'extra_indexes'."
+                )
             self._note_additions(whole)
             for warning in self._warnings(resolver, whole):
                 self._project.progress.warn(f"{self._image.id}: {warning}")
@@ -70,14 +101,22 @@ class Packages:
     def _with_sources(self, resolver: Resolver) -> Iterator[Resolver]:
         """A project's own flat indexes are left out here: they serve only what the project takes from them."""
         own = wanted.of(self._project.root, self._image.contents).links
-        links = [indexes.with_login(link) if isinstance(link, str) else str(link) for link in own]
-        resolver = replace(resolver, settings={"find-links": links})
-        if not self._wanted.indexes:
+        only_binary = [name for each in self._wanted.pip.listed("only-binary") for name in each.split(",")]
+        resolver = replace(resolver, settings={"find-links": [*map(indexes.link_for_uv, own)]}, never_built=only_binary)
+        if not (self._wanted.indexes or self._private.may_have_any):
             yield resolver
             return
         router = indexes.router(self._wanted, self._project.mirrors.python)
         with router.listening() as option:
             yield replace(resolver, options=[option], router=router)
+
+    def _with_private_names(self, resolver: Resolver, core: Solution, scratch: Path) -> Resolver:
+        if not resolver.router:
+            return resolver
+        self._private.decide({*by_package(core), *by_package(self._projects.installed)})
+        resolver.router.never_default = self._private.names
+        links = [*resolver.settings["find-links"], *self._private.places_of_machine(scratch)]
+        return replace(resolver, settings={**resolver.settings, "find-links": links})
 
     def _ray_lines(self, instead: str = "") -> dict[str, list[str]]:
         """`instead` is another requirement on Ray than the image's."""
@@ -144,7 +183,8 @@ class Packages:
         except NeedsCompiler:
             raise
         except Unsolvable as error:
-            raise conflicts.explained(error, self._image, resolver, self._projects, solve) from None
+            refusal = self._private.refusal(self._image.id, error.explanation)
+            raise refusal or conflicts.explained(error, self._image, resolver, self._projects, solve) from None
 
     def _line(self, location: Location) -> str:
         """A git requirement that has not changed keeps its commit."""
@@ -186,3 +226,28 @@ class Packages:
         yield from advice.broken_constraints(self._image, self._known, solution, self._projects.locked_by)
         yield from advice.unasked_differences(solution, self._marked())
         yield from advice.arm64_without_cuda(self._image, solution)
+
+
+def _is_meant(listed: Hashes, name: str, choice: Choice) -> bool:
+    if listed.name or not listed.location:
+        return listed.name == name
+    path = listed.location.path
+    places = {choice.origin.get(key) for key in ("file", "folder", "url", "git")}
+    return (str(path.resolve()) if path else locations.key(listed.location.download)) in places
+
+
+def _held_to_hashes(solution: Solution, asked: Wanted, python: str) -> Solution:
+    """Keep only the files that the requirements files allow. The builder then takes no other."""
+    held = {arch: dict(own) for arch, own in solution.items()}
+    for arch, own in held.items():
+        environment = marker_environment(arch, python)
+        for listed in (each for each in asked.hashes if applies(each.marker, environment)):
+            for name, choice in [each for each in own.items() if _is_meant(listed, *each)]:
+                if not (allowed := [digest for digest in choice.hashes if digest in listed.sha256]):
+                    raise BadInput(
+                        f"{listed.line}: no file of {name} {choice.version} for {arch} has a hash that is listed here.",
+                        f"Check where {name} comes from. If that is right, add the hash of its file for {arch}: "
+                        "`uv pip compile --generate-hashes` lists those of every platform.",
+                    )
+                own[name] = replace(choice, hashes=allowed)
+    return held

@@ -15,7 +15,7 @@ from buildkit.lock.python.solution import Choice, Solution
 from buildkit.lock.python.uv_settings import UvSettings
 from buildkit.lock.python.wheels import ALL, Resolver
 from buildkit.matrix.plan.images import RayImage
-from buildkit.project import dependency_groups, readers
+from buildkit.project import dependency_groups, locations, readers
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers import pylock
 from buildkit.project.readers.locked import Environment, Locked, applies
@@ -78,7 +78,8 @@ class Projects:
                 raise BadInput(f"{self._image.id}: {cause}.", remedy)
         self._require_nothing_lost()
         direct = sources.asked_by_uv(self._wanted, self._unlocked, self._mirror)
-        links = [source.url for source, table in direct if source.flat and not table]
+        listed = (source.url for source, table in direct if source.flat and not table)
+        links = [url for url in listed if locations.key(url) not in self._wanted.of_machine]
         settings = self.settings.for_uv(self._image.extras, resolves_a_project=self.app in self._unlocked)
         resolver = replace(
             resolver,
@@ -86,6 +87,7 @@ class Projects:
             direct=direct,
             no_binary=self.settings.names("no-binary-package"),
             never_built=(
+                *resolver.never_built,
                 *self.settings.names("no-build-package"),
                 *([ALL] if self.settings.is_set("no-build") else []),
             ),
@@ -105,6 +107,14 @@ class Projects:
         return replace(resolver, projects=[path], selection=options)
 
     def _require_nothing_lost(self) -> None:
+        if self.app and (listed := self.app.project.folder / "requirements.txt").is_file():
+            project, from_matrix = self.app.project, self._wanted.named or self._image.contents.requirements
+            is_stated = self.requirements or len(self.app.entries) > 1 or project.requirement_files or from_matrix
+            if not (is_stated or project.has_dynamic_dependencies):
+                raise BadInput(
+                    f"{self._image.id}: the project names no dependency, and {listed} is not read.",
+                    "Name that file under 'requirements', or move its lines to `dependencies` in pyproject.toml.",
+                )
         named = {canonicalize_name(Requirement(line).name) for line in self._wanted.named} | {"ray"}
         hidden = dependency_groups.hidden_by_pyproject(self.app) if self.app else []
         if self.app and (lost := [each.name for each in hidden if canonicalize_name(each.name) not in named]):
@@ -125,6 +135,7 @@ class Projects:
             solution: Solution = {}
             for arch, packages in reader.export(Tools(resolver.interpreter, resolver.environment), own).items():
                 packages = [each for each in packages if not self._is_ray_from_wheels(reader, each)]
+                packages = installer.placed(arch, packages)
                 # A name that the lock has from a private index is never asked of another, selected or not.
                 others = (entries[0] for entries in reader.entries_for(own[arch]).values())
                 for package in (*(each for each in others if len(each.indexes) == 1), *packages):
@@ -188,10 +199,6 @@ class Projects:
             for key, name in dependency_groups.holders_of_ray(self.app)[:1]:
                 what = "extra" if key == "project_extras" else "dependency group"
                 yield f"Ray is asked for only in the {what} '{name}', which is left out. Add:  {key}: [{name}]"
-        listed = project.folder / "requirements.txt"
-        is_silent = not (self.requirements or len(self.app.entries) > 1 or project.requirement_files)
-        if listed.is_file() and is_silent:
-            yield f"{listed} is not read. If it has the app's dependencies, name it under 'requirements'."
         for line in texts(dig(project.document, "build-system", "requires", default=[])):
             if (plugin := canonicalize_name(re.split(r"[^\w.-]", line)[0])) in _CANNOT_BE_TOLD:
                 yield (

@@ -11,6 +11,8 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import requests
+from packaging import tags
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from buildkit.errors import NotReady
 from buildkit.lock import download
@@ -18,6 +20,7 @@ from buildkit.lock.python import indexes
 from buildkit.lock.python.router import Router
 from buildkit.project import locations
 from buildkit.util import files, http, settings, tasks
+from buildkit.util.arch import MACHINE
 
 _sizes: dict[str, int] = {}
 """The size of each file that a server was asked about, since one lock resolves several times."""
@@ -46,6 +49,25 @@ def by_package(solution: Solution) -> dict[str, dict[str, Choice]]:
     """Package -> architecture -> what it gets."""
     names = sorted({name for packages in solution.values() for name in packages})
     return {name: {arch: own[name] for arch, own in solution.items() if name in own} for name in names}
+
+
+def wheel_tags(python: str, arch: str, glibc: str) -> frozenset[tags.Tag]:
+    """Return the tags of the wheels that run in an image."""
+    version = tuple(int(part) for part in python.split(".")[:2])
+    kinds = [f"manylinux_2_{minor}" for minor in range(5, int(glibc.split(".")[1]) + 1)]
+    platforms = [
+        f"{kind}_{MACHINE[arch]}" for kind in (*kinds, "manylinux1", "manylinux2010", "manylinux2014", "linux")
+    ]
+    name = f"cp{version[0]}{version[1]}"
+    return frozenset([*tags.cpython_tags(version, [name], platforms), *tags.compatible_tags(version, name, platforms)])
+
+
+def fits(file_name: str, usable: frozenset[tags.Tag]) -> bool:
+    """Whether a file is a wheel with one of these tags."""
+    try:
+        return not usable.isdisjoint(parse_wheel_filename(file_name)[3])
+    except InvalidWheelFilename:
+        return False
 
 
 def _local(item: Mapping[str, Any], folder: Path) -> Path | None:

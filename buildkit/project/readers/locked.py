@@ -35,6 +35,8 @@ class Locked:
     location: Location | None = None
     """Where it is, if it comes from no index."""
     requires: Sequence[Requirement] = ()
+    urls: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The URL of each file, if the lock names no index."""
 
     def __post_init__(self) -> None:
         """Raises ValueError. The name and the version end up in a Dockerfile and in lists of requirements."""

@@ -1,12 +1,14 @@
 """A PDM project. PDM's own export says what its pdm.lock installs."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 from shutil import which
 from typing import Any
+from urllib.parse import quote
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -20,13 +22,33 @@ from buildkit.project.readers import locked
 from buildkit.project.readers.locked import Environment, Locked
 from buildkit.project.readers.protocol import Groups, Reader, groups_in
 from buildkit.project.readers.tools import Tools, last_lines
-from buildkit.util import processes, tomlfile
+from buildkit.util import processes, redact, settings, tomlfile
 from buildkit.util.tomlfile import dig, tables, texts
 from buildkit.util.uv_config import NamedIndex
 
 
+def _stored_sources(folder: Path) -> list[dict[str, Any]]:
+    """Read the sources of `pdm config`. A build needs their URLs too, and PDM need not be installed for that."""
+    of_user = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    of_system = Path("/etc/xdg")
+    if sys.platform == "darwin":
+        of_user, of_system = (top / "Library/Application Support" for top in (Path.home(), Path("/")))
+    paths = [of_system / "pdm/config.toml", Path(os.environ.get("PDM_CONFIG_FILE") or of_user / "pdm/config.toml")]
+    found: dict[str, dict[str, Any]] = {"pypi": {}}
+    for path in (*paths, folder / "pdm.toml"):
+        for key, value in dig(tomlfile.read(path), "pypi", default={}).items():
+            if isinstance(value, dict):
+                found.setdefault(key, {}).update(value)
+            else:
+                found["pypi"][key] = value
+    for key in ("url", "username", "password"):
+        if value := os.environ.get(f"PDM_PYPI_{key.upper()}"):
+            found["pypi"][key] = value
+    return [{**table, "name": name} for name, table in found.items()]
+
+
 class PdmReader(Reader):
-    """See `Reader`."""
+    """PDM takes sources from pyproject.toml, and from what `pdm config` has stored."""
 
     kind = "a PDM project"
     lock_name = "pdm.lock"
@@ -39,13 +61,29 @@ class PdmReader(Reader):
     def _document(self) -> dict[str, Any]:
         return tomlfile.read(self.project.folder / self.lock_name, tomlfile.LARGEST_LOCK)
 
-    @property
+    @cached_property
+    def _stored(self) -> dict[str, dict[str, Any]]:
+        return {each["name"]: each for each in _stored_sources(self.project.folder)}
+
+    @cached_property
     def _sources(self) -> list[dict[str, Any]]:
-        return [each for each in tables(self._setting("source", default=[])) if "url" in each]
+        """Those of pyproject.toml. A stored source of the same name gives what one lacks, such as its login."""
+        listed = tables(self._setting("source", default=[]))
+        merged = (self._stored.get(str(each.get("name")), {}) | each for each in listed)
+        return [each for each in merged if "url" in each]
+
+    @cached_property
+    def _further_sources(self) -> list[dict[str, Any]]:
+        """Those that only `pdm config` has."""
+        named = [each.get("name") for each in self._sources]
+        further = (each for name, each in self._stored.items() if name not in named and "url" in each)
+        return [each for each in further if not settings.is_public_index(str(each["url"]))]
 
     def recognises(self) -> bool:
         """Other settings under [tool.pdm] are those of its build backend, which any tool can use."""
-        return bool({"source", "resolution", "dev-dependencies"} & self._setting(default={}).keys())
+        has_tables = {"source", "resolution", "dev-dependencies"} & self._setting(default={}).keys()
+        has_files = any((self.project.folder / name).is_file() for name in ("pdm.toml", ".pdm-python"))
+        return bool(has_tables or (has_files and self._further_sources))
 
     @property
     def groups(self) -> Groups:
@@ -56,20 +94,32 @@ class PdmReader(Reader):
         if not self.lock_file:
             return super().indexes
         return [
-            NamedIndex(self._url(each), str(each.get("name", "")), explicit=True, flat=each.get("type") == "find_links")
-            for each in self._sources
+            NamedIndex(
+                self._url(each),
+                str(each.get("name", "")),
+                flat=each.get("type") == "find_links",
+                is_of_machine=each in self._further_sources,
+            )
+            for each in (*self._sources, *self._further_sources)
         ]
 
     def _url(self, table: Mapping[str, Any]) -> str:
-        return locations.usable(str(table["url"]).replace("file:///${PROJECT_ROOT}", str(self.project.folder)))
+        url = str(table["url"]).replace("file:///${PROJECT_ROOT}", str(self.project.folder))
+        if table.get("username") and url == redact.without_login(url):
+            login = (os.path.expandvars(str(table.get(key, ""))) for key in ("username", "password"))
+            url = url.replace("://", f"://{':'.join(quote(part, safe='${}') for part in login)}@", 1)
+        return locations.usable(url)
 
     def require_resolvable(self) -> None:
-        if self._sources or self._setting("resolution", default={}):
+        if self._sources or self._further_sources or self._setting("resolution", default={}):
             raise self.needs_lock("only PDM can follow its sources and its [tool.pdm.resolution]")
         super().require_resolvable()
 
     def _candidates(self, name: str) -> list[str]:
-        """A pdm.lock does not say which source a package is from. The default index is the last that it may be."""
+        """A pdm.lock does not say which source a package is from. The first that has its files counts.
+
+        The stored sources come last, so that our lock depends on them only for what no other has.
+        """
 
         def matches(source: Mapping[str, Any], key: str) -> bool:
             return any(fnmatchcase(name, canonicalize_name(pattern)) for pattern in texts(source.get(key)))
@@ -78,7 +128,8 @@ class PdmReader(Reader):
             return tied
         urls = [self._url(each) for each in self._sources if not matches(each, "exclude_packages")]
         replaces_default = any(each.get("name") == "pypi" for each in self._sources)
-        return urls if replaces_default or not urls else [*urls, ""]
+        further = [self._url(each) for each in self._further_sources]
+        return [*urls, *([] if replaces_default else [""]), *further]
 
     def read_entries(self) -> Iterator[Locked]:
         """A package has a further entry for each set of its extras, which lists only what those need."""
@@ -152,4 +203,8 @@ class PdmReader(Reader):
         """The extra `locked` holds the dependencies that this release of PDM was tested with."""
         program = ["pdm"] if which("pdm") else tools.fetched("pdm", "pdm[locked]>=2.20,<3")
         variables = {"PDM_PYTHON": tools.interpreter, "PDM_CHECK_UPDATE": "false", "PDM_NON_INTERACTIVE": "1"}
+        mirror = tools.environment.get("UV_DEFAULT_INDEX")
+        has_urls = "static_urls" in texts(dig(self._document, "metadata", "strategy", default=[]))
+        if mirror and not has_urls and "url" not in self._stored["pypi"]:
+            variables["PDM_PYPI_URL"] = mirror
         return tools.run([*program, *arguments], self.project.folder, variables)

@@ -49,7 +49,7 @@ def _requirements(table: Mapping[str, Any], *, optional: bool = False) -> list[R
 
 
 class PoetryReader(Reader):
-    """See `Reader`."""
+    """Poetry takes sources from pyproject.toml alone. Its own configuration holds only their logins."""
 
     kind = "a Poetry project"
     lock_name = "poetry.lock"
@@ -118,11 +118,14 @@ class PoetryReader(Reader):
 
     @property
     def indexes(self) -> list[NamedIndex]:
-        """The lock says where each package is from, so no source is asked for other names."""
+        """The lock says where its packages are from. What the matrix adds may be private too."""
         if not self.lock_file:
             return super().indexes
         sources = (each for each in tables(self._setting("source", default=[])) if "url" in each)
-        return [NamedIndex(str(each["url"]), str(each.get("name", "")), explicit=True) for each in sources]
+        return [
+            NamedIndex(str(each["url"]), str(each.get("name", "")), explicit=each.get("priority") == "explicit")
+            for each in sources
+        ]
 
     def require_resolvable(self) -> None:
         pinned = tables(list(self._setting("dependencies", default={}).values()))

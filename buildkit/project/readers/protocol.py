@@ -101,6 +101,11 @@ class Reader(ABC):
         """The indexes that its tool is set to use, in order."""
         return self.project.uv_indexes
 
+    @property
+    def follows_pip(self) -> bool:
+        """Whether pip may be what installs it, so that pip's settings count."""
+        return not (self.lock_file or self.project.uv_settings)
+
     def require_resolvable(self) -> None:
         """For a project with no lock: refuse it if only its own tool can resolve it."""
         if self.project.groups and not dig(self.project.document, "dependency-groups", default={}):
@@ -177,8 +182,8 @@ class Reader(ABC):
         """Run the project's tool."""
         raise BadInput(f"no tool is known that moves the lock of {self.project.folder}.", "Move it with your own.")
 
-    def upgrade(self, names: Sequence[str], tools: Tools) -> None:
-        """Run `upgrade_command`. This reader does not see the new lock."""
+    def upgrade(self, names: Sequence[str], tools: Tools, *, is_preview: bool = False) -> None:
+        """Run `upgrade_command`. This reader does not see the new lock. Of a preview, only the versions are read."""
         command = self.upgrade_command(names)
         done = self.run_tool(command[1:], tools)
         if done.code != 0:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from packaging.markers import Marker
 from packaging.requirements import Requirement
@@ -14,6 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput
+from buildkit.project import locations
 from buildkit.project.locations import Location
 from buildkit.project.readers.locked import Environment, Locked, applies, git_location, reading
 from buildkit.project.readers.protocol import Groups, Reader
@@ -23,7 +23,7 @@ from buildkit.util.tomlfile import texts
 
 
 def _file_name(file: Mapping[str, Any]) -> str:
-    return str(file.get("name") or unquote(urlsplit(file.get("url") or file["path"]).path).rpartition("/")[2])
+    return str(file.get("name") or locations.file_name(file.get("url") or file["path"]))
 
 
 def _location(name: str, place: Mapping[str, Any], folder: Path) -> Location:
@@ -37,6 +37,7 @@ def entry_of(package: Mapping[str, Any], folder: Path) -> Locked:
     name, location = canonicalize_name(package["name"]), None
     files = [*package.get("wheels", ()), *(package[key] for key in ("sdist", "archive") if key in package)]
     indexes = [package["index"]] if package.get("index") else []
+    urls = {}
     if vcs := package.get("vcs"):
         location = git_location(name, vcs["url"], vcs["commit-id"], vcs.get("subdirectory"))
     elif place := package.get("directory") or package.get("archive"):
@@ -46,8 +47,10 @@ def entry_of(package: Mapping[str, Any], folder: Path) -> Locked:
         location = _location(name, place, folder)
     elif not indexes and (path := _location(name, files[0], folder).path):
         indexes = [str(path.parent)]
+    elif not indexes:
+        urls = {_file_name(file): file["url"] for file in files}
     hashes = {_file_name(file): file.get("hashes", {}).get("sha256", "") for file in files}
-    return Locked(name, package.get("version", ""), package.get("marker", ""), indexes, hashes, location)
+    return Locked(name, package.get("version", ""), package.get("marker", ""), indexes, hashes, location, urls=urls)
 
 
 def select(
@@ -67,6 +70,9 @@ def select(
     found: dict[str, Locked] = {}
     for package in document.get("packages", ()):
         if "marker" not in package or Marker(package["marker"]).evaluate(values, context="lock_file"):
+            if python not in SpecifierSet(package.get("requires-python", "")):
+                cause = f"{path} has {package['name']} for Python {package['requires-python']}, not {python}."
+                raise BadInput(cause, "Give the app a 'python' that the lock allows.")
             entry = replace(entry_of(package, path.parent), marker="")
             if found.setdefault(entry.name, entry) != entry:
                 raise BadInput(f"{path} selects {entry.name} twice on {machine}.", "Make the lock again.")
@@ -84,7 +90,7 @@ def require_environment(markers: Collection[str], environment: Environment, path
 
 
 class PylockReader(Reader):
-    """See `Reader`."""
+    """Reads the lock itself, since no one tool owns the format."""
 
     kind = "a project with a pylock.toml"
     lock_name = "pylock.toml"
@@ -92,6 +98,11 @@ class PylockReader(Reader):
 
     def recognises(self) -> bool:
         return False
+
+    @property
+    def follows_pip(self) -> bool:
+        """The format belongs to no tool, and pip writes it too."""
+        return True
 
     @cached_property
     def _document(self) -> dict[str, Any]:

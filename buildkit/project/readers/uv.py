@@ -2,13 +2,16 @@
 
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
 
-from buildkit.errors import BadInput
+from buildkit.errors import BadInput, first_few
+from buildkit.project import locations
 from buildkit.project.readers import pylock
 from buildkit.project.readers.locked import Environment, Locked, reading, requirements_in
 from buildkit.project.readers.protocol import Groups, Reader
@@ -21,7 +24,7 @@ _ERROR = 2
 
 
 class UvReader(Reader):
-    """See `Reader`."""
+    """uv itself checks, exports and moves the lock."""
 
     kind = "a project with a pyproject.toml"
     lock_name = "uv.lock"
@@ -118,4 +121,63 @@ class UvReader(Reader):
         return ["uv", "lock", *options] if self.lock_file else []
 
     def run_tool(self, arguments: Sequence[str], tools: Tools) -> processes.Finished:
-        return tools.run([*self._program(tools), *arguments, f"--python={tools.interpreter}"], self.project.folder, {})
+        command = [*self._program(tools), *arguments, f"--python={tools.interpreter}"]
+        return tools.run(command, self.project.folder, tools.environment)
+
+    def upgrade(self, names: Sequence[str], tools: Tools, *, is_preview: bool = False) -> None:
+        """The mirror says which versions there are, and each package keeps the index that the lock names for it.
+
+        uv writes the URLs of the index that it has asked. So if the lock was made with another index than the mirror,
+        that one is then asked for the versions that the mirror gave.
+        """
+        mirror = tools.environment.get("UV_DEFAULT_INDEX", "")
+        own, before = self._default_index_of_lock() or mirror, self.project.uv_lock.read_bytes()
+        sources = _registries(self.entries)
+        if mirror and locations.key(mirror) != locations.key(own):
+            self._upgrade_with(mirror, names, tools)
+            if is_preview:
+                return
+            offered = self._read_again().entries
+            self.project.uv_lock.write_bytes(before)
+            names = [_at_most_offered(name, offered) for name in names]
+            mirror = ""
+        self._upgrade_with(mirror or own, names, tools)
+        known = {locations.key(index.url) for index in self.indexes}.union(*sources.values())
+        after = _registries(self._read_again().entries)
+        if moved := [name for name, places in after.items() if not places <= sources.get(name, known)]:
+            self.project.uv_lock.write_bytes(before)
+            raise BadInput(
+                f"uv would take {first_few(moved)} from another index than {self.project.uv_lock} names.",
+                "Give uv the indexes that the lock was made with. If the change is right, run `uv lock` yourself.",
+            )
+
+    def _read_again(self) -> "UvReader":
+        return UvReader(replace(self.project))
+
+    def _default_index_of_lock(self) -> str:
+        """The lock's one index that uv's settings do not name, else their default one. Empty if there is neither."""
+        named = {locations.key(index.url) for index in self.indexes if not index.default}
+        urls = (url for entry in self.entries for url in entry.indexes if url.startswith("http"))
+        others = {url for url in urls if locations.key(url) not in named}
+        return others.pop() if len(others) == 1 else next((each.url for each in self.indexes if each.default), "")
+
+    def _upgrade_with(self, default: str, names: Sequence[str], tools: Tools) -> None:
+        """A default index that the settings name is left to them, since they may say more of it than its URL."""
+        stated = next((index.url for index in self.indexes if index.default), "")
+        is_stated = not default or locations.key(default) == locations.key(stated)
+        url = "" if is_stated else self.project.uv_config.with_login(default)
+        environment = {**tools.environment, "UV_DEFAULT_INDEX": url, "UV_INDEX_URL": ""}
+        super().upgrade(names, replace(tools, environment=environment))
+
+
+def _registries(entries: Sequence[Locked]) -> dict[str, set[str]]:
+    """Return, for each package, the keys of the remote indexes that a lock has it from."""
+    found: dict[str, set[str]] = {}
+    for entry in entries:
+        found.setdefault(entry.name, set()).update(locations.key(url) for url in entry.indexes if "://" in url)
+    return found
+
+
+def _at_most_offered(name: str, offered: Sequence[Locked]) -> str:
+    versions = [Version(entry.version) for entry in offered if entry.name == name and entry.version]
+    return f"{name}<={max(versions).public}" if versions else name
