@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from buildkit import matrix, recipes
+from buildkit import matrix
 from buildkit.errors import BadInput
+from buildkit.matrix.planner import make_plan
 from buildkit.state import ownership
 from buildkit.state.project import Project
 
@@ -52,7 +53,7 @@ class _Owners:
             if path.name == self.name or path.suffix not in (".yaml", ".yml", ".json") or not path.is_file():
                 continue
             try:
-                found[path.name] = {image.id for image in recipes.make_plan(matrix.load(path)).images}
+                found[path.name] = {image.id for image in make_plan(matrix.load(path)).images}
             except BadInput:
                 if _may_be_a_matrix(path):
                     found[path.name] = None

@@ -4,6 +4,7 @@ The lists are separate files so that a build step depends on its own list alone.
 """
 
 import hashlib
+import json
 import re
 import shlex
 from collections import defaultdict
@@ -11,14 +12,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, Generic, NotRequired, TypeVar
+from typing import Annotated, Any, Generic, NotRequired, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from buildkit.errors import BadInput
-from buildkit.lock import model_pins
 from buildkit.lock.entries import Entry, parse
+from buildkit.lock.moves import MODEL
 from buildkit.util import files
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 from buildkit.util.redact import without_login
@@ -38,7 +39,7 @@ PYTHON_LISTS = (DEPENDENCIES, RAY, EXTRA, SOURCE, COMPILED, PROJECT)
 SYSTEM = "system.txt"
 APT = "apt.txt"
 SIZES = "sizes.txt"
-MODELS = model_pins.LIST
+MODELS = "models.json"
 LISTS = (CONDA, SYSTEM, APT, SIZES, MODELS, *PYTHON_LISTS)
 _CONFLICT = re.compile(rb"^<{7} .*^>{7} ", re.M | re.S)
 
@@ -54,6 +55,7 @@ class BaseResolved(TypedDict):
 
     base_digest: str | None
     glibc: str
+    revision: NotRequired[Annotated[int, Field(ge=0, strict=True)]]
     revision_of: NotRequired[str]
     """The version that the lock's `revision` counts for. Another version starts again at revision 0."""
     source_consent: NotRequired[str]
@@ -123,6 +125,11 @@ class Lock(Generic[Asked, Found]):
                 found[f"conda:{name}"][arch] = f"{version} {build}"
         return {name: " / ".join(dict.fromkeys(each[arch] for arch in sorted(each))) for name, each in found.items()}
 
+    def _model_versions(self) -> dict[str, str]:
+        """Each model's commit, or the hash of its one file."""
+        pins = json.loads(self.lists.get(MODELS, "{}"))
+        return {MODEL + path: pin.get("commit") or f"sha256:{pin['files'][0]['sha256']}" for path, pin in pins.items()}
+
     def versions(self) -> dict[str, str]:
         """Everything that an upgrade can move."""
         tools = {key: self.resolved.get(key) for key in ("python", "go", "commit", "base_digest")}
@@ -131,7 +138,7 @@ class Lock(Generic[Asked, Found]):
             each.name: f"{each.version} at {each.origin['commit']}" for each in self.entries() if "git" in each.origin
         }
         pinned = {key: value for key, value in tools.items() if value}
-        return pinned | self._native_versions() | self.pins() | apart | commits | model_pins.versions(self.lists)
+        return pinned | self._native_versions() | self.pins() | apart | commits | self._model_versions()
 
 
 AnyLock = Lock[Mapping[str, Any], Mapping[str, Any]]

@@ -1,8 +1,7 @@
-"""The keys of lock.json for an image with Ray: what was asked for, and what was resolved."""
+"""The keys of lock.json for each kind of image: what was asked for, and what was resolved."""
 
-from typing import Annotated, NotRequired
+from typing import NotRequired
 
-from pydantic import Field
 from typing_extensions import TypedDict
 
 from buildkit.lock.files import BaseInputs, BaseResolved, Lock
@@ -55,7 +54,25 @@ class RayResolved(BaseResolved):
     """The matrix's entries that the system packages were resolved for. Absent if those are not locked."""
     nvidia_driver: NotRequired[bool]
     """Whether the image has CUDA, and so searches the folders where a node mounts the driver."""
-    revision: NotRequired[Annotated[int, Field(ge=0, strict=True)]]
 
 
 RayLock = Lock[RayInputs, RayResolved]
+
+
+class OperatorInputs(BaseInputs):
+    """What the operator's lock depends on."""
+
+    source: str
+    go: str | None
+    main: str | None
+
+
+class OperatorResolved(BaseResolved):
+    """What it pins."""
+
+    go: str
+    main: str
+    commit: str | None
+
+
+OperatorLock = Lock[OperatorInputs, OperatorResolved]

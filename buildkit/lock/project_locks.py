@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 from buildkit.errors import BadInput
 from buildkit.lock import files
@@ -23,12 +22,6 @@ from buildkit.util import versions
 from buildkit.util.arch import marker_environment
 
 _FIXED_ORIGINS = {"git", "url", "file", "folder"}
-
-
-@runtime_checkable
-class _HasProject(Protocol):
-    @property
-    def project(self) -> PythonProject: ...
 
 
 @dataclass(frozen=True)
@@ -62,10 +55,10 @@ class ProjectLock:
     @classmethod
     def of(cls, workspace: Workspace, image: Image) -> "ProjectLock | None":
         """Return None for an image that has no project, or whose project has no lock."""
-        if not (image.ray and isinstance(image, _HasProject)):
+        if not (image.ray and (project := image.ray.project)):
             return None
-        path = readers.of(image.project).lock_file
-        return cls(workspace, image.ray, image.project, path) if path else None
+        path = readers.of(project).lock_file
+        return cls(workspace, image.ray, project, path) if path else None
 
     def _versions(self, reader: Reader) -> dict[str, str]:
         found: dict[str, list[str]] = {}
@@ -151,7 +144,8 @@ def upgraded(workspace: Workspace, images: Sequence[Image]) -> Iterator[dict[str
         raise
     changed = {path for path, data in original.items() if path.read_bytes() != data}
     for image in workspace.plan.images if changed else ():
-        if image.id not in locks and isinstance(image, _HasProject) and readers.of(image.project).lock_file in changed:
+        project = image.ray.project if image.ray else None
+        if image.id not in locks and project and readers.of(project).lock_file in changed:
             workspace.progress.warn(
                 f"{image.id} was not selected, but shares a lock that has moved. "
                 f"Run `ray-buildkit lock --revision next {image.id}`."

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
+from typing import Any
 
 from packaging.version import Version
 
@@ -12,8 +13,8 @@ from buildkit.errors import BadInput, NotReady
 from buildkit.lock import cuda, entries, files, moves
 from buildkit.lock.base import OLDEST_GLIBC
 from buildkit.lock.conda import Conda, listing
-from buildkit.lock.files import BaseInputs, BaseResolved, Lock
-from buildkit.lock.inputs import RayInputs, RayLock, RayResolved
+from buildkit.lock.files import AnyLock, BaseInputs, BaseResolved, Lock
+from buildkit.lock.inputs import OperatorInputs, OperatorLock, OperatorResolved, RayInputs, RayLock, RayResolved
 from buildkit.lock.models import ModelLocker
 from buildkit.lock.moves import NOTHING, Moves
 from buildkit.lock.python import advice
@@ -24,8 +25,7 @@ from buildkit.lock.python.wheels import Resolver
 from buildkit.lock.system import SystemPackages
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan import architectures_of
-from buildkit.matrix.plan.images import Image, RayImage
-from buildkit.project.pyproject import PythonProject
+from buildkit.matrix.plan.images import Image, OperatorImage, RayImage
 from buildkit.util import versions
 
 
@@ -63,6 +63,13 @@ class Locker:
         rays = [image.ray for image in self.project.plan.images if image.ray]
         return self.index.newer(rays) if rays else []
 
+    def resolve(self, image: Image, inputs: Any, old: Any) -> AnyLock:
+        """Make the lock of either kind of image. `inputs` and `old` are those that `status.inspect` found."""
+        if isinstance(image, OperatorImage):
+            return self.operator(image, inputs, old)
+        assert image.ray
+        return self.ray(image.ray, inputs, old)
+
     def base(self, image: Image, old: Lock[BaseInputs, BaseResolved] | None) -> BaseResolved:
         """Pin the image's base."""
         bases = self.project.bases
@@ -87,8 +94,8 @@ class Locker:
             raise NotReady(f"cannot tell whether the base {image.base} has moved: {found.problem}", remedy)
         return not found.stand_in
 
-    def ray(self, image: RayImage, inputs: RayInputs, old: RayLock | None, app: PythonProject | None = None) -> RayLock:
-        """Pin Python and all Python packages, with those of an `app` if there is one."""
+    def ray(self, image: RayImage, inputs: RayInputs, old: RayLock | None) -> RayLock:
+        """Pin Python and all Python packages, with those of an app's project."""
         models = self._models.lists_of(image, old, self.moves)
         base = self.base(image, old)
         python, python_list = self._python(image, inputs, old, base["glibc"])
@@ -100,7 +107,7 @@ class Locker:
         # A patch keeps to a date that the matrix itself has set. A package that is named passes that one too.
         is_unlimited = bool(self.moves.wheels) or (self.moves.everything and not image.resolve_as_of)
 
-        packages = Packages(self.project, image, inputs, kept, app, self.moves)
+        packages = Packages(self.project, image, inputs, kept, image.project, self.moves)
         resolver = Resolver(image.id, python, base["glibc"], self.project.mirrors.variables())
         resolver = replace(resolver, undated=undated, upgraded=self.moves.wheels)
         if packages.has_own:
@@ -127,6 +134,22 @@ class Locker:
         self.upgrading.discard(image.id)
         self._patches[image.id] = python
         return lock
+
+    def operator(self, image: OperatorImage, inputs: OperatorInputs, old: OperatorLock | None) -> OperatorLock:
+        """Pin Go, and the commit of a source in git."""
+        kept = old if old and old.inputs["source"] == inputs["source"] else None
+        source = self.project.sources.get(image, kept.resolved["commit"] if kept else None)
+        base = self.base(image, old)
+        if old and files.CONDA in old.lists and source.builds_with(old.resolved["go"]) and not self.moves.has(moves.GO):
+            go, packages = old.resolved["go"], old.lists[files.CONDA]
+        else:
+            go, solution = self.conda.go(source.go, base["glibc"])
+            packages = listing(solution)
+        main = image.main or source.find_main()
+        resolved = OperatorResolved(
+            base_digest=base["base_digest"], glibc=base["glibc"], go=go, main=main, commit=source.commit
+        )
+        return Lock(inputs, resolved, {files.CONDA: packages})
 
     def _python(self, image: RayImage, inputs: RayInputs, old: RayLock | None, glibc: str) -> tuple[str, str]:
         """The patch and its list. Images of one Ray and Python get the same, since their nodes join one cluster."""
@@ -180,4 +203,6 @@ class Locker:
 
 
 def _may_join(one: RayImage, other: RayImage) -> bool:
-    return one.version == other.version and versions.python_minor(one.python) == versions.python_minor(other.python)
+    return one.ray_version == other.ray_version and versions.python_minor(one.python) == versions.python_minor(
+        other.python
+    )

@@ -11,12 +11,12 @@ from buildkit.lock import upgrade as migration
 from buildkit.lock.files import AnyLock
 from buildkit.lock.moves import Moves
 from buildkit.lock.status import State, current, inspect
+from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import Image
 from buildkit.project import git
 
 if TYPE_CHECKING:
     from buildkit.lock.project_locks import ProjectUpdate
-    from buildkit.lock.protocol import Lockable
     from buildkit.lock.resolve import Locker
 
 
@@ -40,23 +40,23 @@ def _moved(before: AnyLock | None, after: AnyLock) -> dict[str, tuple[str | None
 
 
 def _resolved(
-    project: "Lockable", locker: "Locker", work: Sequence[tuple[Image, State]], *, afresh: bool = False
+    project: Workspace, locker: "Locker", work: Sequence[tuple[Image, State]], *, afresh: bool = False
 ) -> Iterator[tuple[Image, State, AnyLock]]:
     """Each image's new lock, at the revision that it had."""
     locker.require_wheels([image for image, _ in work])
     for image, state in work:
         with project.progress.step(f"lock {image.id}"):
-            lock = project.kind(image).resolve(locker, image, state.inputs, None if afresh else state.lock)
+            lock = locker.resolve(image, state.inputs, None if afresh else state.lock)
         yield image, state, revisions.with_number(lock, image, revisions.of(state.lock, image))
 
 
-def _locker(project: "Lockable", upgrading: Sequence[Image], moving: Moves = moves.NOTHING) -> "Locker":
+def _locker(project: Workspace, upgrading: Sequence[Image], moving: Moves = moves.NOTHING) -> "Locker":
     from buildkit.lock.resolve import Locker  # the solvers take half a second to import
 
     return Locker(project, [image.id for image in upgrading], moving)
 
 
-def _refuse_partly_ignored(project: "Lockable", images: Sequence[Image]) -> None:
+def _refuse_partly_ignored(project: Workspace, images: Sequence[Image]) -> None:
     """A rule such as `*.json` keeps a part of a lock out of a commit, and a clone would then lose its pins.
 
     To ignore the whole of a lock is a choice.
@@ -75,7 +75,7 @@ def _refuse_partly_ignored(project: "Lockable", images: Sequence[Image]) -> None
         )
 
 
-def _migrated(project: "Lockable", image: Image, old: AnyLock, new: AnyLock) -> AnyLock:
+def _migrated(project: Workspace, image: Image, old: AnyLock, new: AnyLock) -> AnyLock:
     lock = migration.at_next_revision(old, new, image)
     project.progress.note(
         f"{image.id} was locked by an earlier release, which built it in another way, so it is now at revision "
@@ -84,7 +84,7 @@ def _migrated(project: "Lockable", image: Image, old: AnyLock, new: AnyLock) -> 
     return lock
 
 
-def update(project: "Lockable", images: Sequence[Image], *, upgrade: bool = False) -> Update:
+def update(project: Workspace, images: Sequence[Image], *, upgrade: bool = False) -> Update:
     """Lock what is not current, or with `upgrade` everything, from scratch."""
     work = [(image, state) for image in images if (state := inspect(project, image)).drift or upgrade]
     outcome = _relock(project, work, upgrade=upgrade) if work else Update()
@@ -92,7 +92,7 @@ def update(project: "Lockable", images: Sequence[Image], *, upgrade: bool = Fals
     return outcome
 
 
-def _relock(project: "Lockable", work: Sequence[tuple[Image, State]], *, upgrade: bool) -> Update:
+def _relock(project: Workspace, work: Sequence[tuple[Image, State]], *, upgrade: bool) -> Update:
     images, outcome = [image for image, _ in work], Update()
     locker = _locker(project, images if upgrade else (), Moves(base_packages=upgrade))
     for image, state, lock in _resolved(project, locker, work, afresh=upgrade):
@@ -101,8 +101,6 @@ def _relock(project: "Lockable", work: Sequence[tuple[Image, State]], *, upgrade
             outcome.revisions[image.id] = revisions.of(lock, image)
         files.write(project.folder(image), lock)
         outcome.moved[image.id] = _moved(state.lock, lock)
-    if outcome.revisions:
-        project.replan()
     if upgrade:
         outcome.newer_ray = locker.newer_ray()
     return outcome
@@ -113,7 +111,7 @@ def _require_known(names: Set[str], known: Set[str]) -> None:
         raise BadInput(f"no selected lock has a package '{name}'.", suggest(name, sorted(known)))
 
 
-def upgrade_packages(project: "Lockable", images: Sequence[Image], names: Sequence[str]) -> Update:
+def upgrade_packages(project: Workspace, images: Sequence[Image], names: Sequence[str]) -> Update:
     """Move these pins past the date limit, and only what they force. An image that has none of them is left alone."""
     from buildkit.lock import project_locks  # the readers are slow to import
 
@@ -141,7 +139,7 @@ def upgrade_packages(project: "Lockable", images: Sequence[Image], names: Sequen
     return outcome
 
 
-def _patched(project: "Lockable", images: Sequence[Image]) -> tuple[Update, dict[str, AnyLock]]:
+def _patched(project: Workspace, images: Sequence[Image]) -> tuple[Update, dict[str, AnyLock]]:
     """Return what a patch would move, and the locks that it would write."""
     locker, outcome, locks = _locker(project, images, moves.EVERYTHING), Update(), {}
     for image, state, lock in _resolved(project, locker, [(image, inspect(project, image)) for image in images]):
@@ -155,7 +153,7 @@ def _patched(project: "Lockable", images: Sequence[Image]) -> tuple[Update, dict
     return outcome, locks
 
 
-def outdated(project: "Lockable", images: Sequence[Image]) -> Update:
+def outdated(project: Workspace, images: Sequence[Image]) -> Update:
     """Return what `patch` would move, and what `patch --project` would move in the apps' own locks."""
     from buildkit.lock import project_locks
 
@@ -164,7 +162,7 @@ def outdated(project: "Lockable", images: Sequence[Image]) -> Update:
     return replace(_patched(project, images)[0], project=project_locks.preview(project, images))
 
 
-def patch(project: "Lockable", images: Sequence[Image], *, project_locks: bool = False) -> Update:
+def patch(project: Workspace, images: Sequence[Image], *, project_locks: bool = False) -> Update:
     """Move every pin as far as Ray, the matrix and the known problems allow, and raise the revisions.
 
     With `project_locks`, the apps' own locks move first. Without it, the result only says what they hold back.
@@ -179,7 +177,6 @@ def patch(project: "Lockable", images: Sequence[Image], *, project_locks: bool =
     for image in images:
         if image.id in locks:
             files.write(project.folder(image), locks[image.id])
-    project.replan()
     if project_locks:
         return replace(outcome, project=moved)
     try:
@@ -189,7 +186,7 @@ def patch(project: "Lockable", images: Sequence[Image], *, project_locks: bool =
         return outcome
 
 
-def revise(project: "Lockable", images: Sequence[Image], number: int | None = None) -> dict[str, int]:
+def revise(project: Workspace, images: Sequence[Image], number: int | None = None) -> dict[str, int]:
     """Give the locks this revision, or each its next one, and move no pin."""
     locks = [(image, current(project, image)) for image in images if image.revision is not None]
     if not locks:
@@ -197,5 +194,4 @@ def revise(project: "Lockable", images: Sequence[Image], number: int | None = No
     given = {image.id: revisions.of(lock, image) + 1 if number is None else number for image, lock in locks}
     for image, lock in locks:
         files.write(project.folder(image), revisions.with_number(lock, image, given[image.id]))
-    project.replan()
     return given

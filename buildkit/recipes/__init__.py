@@ -1,45 +1,48 @@
-"""The kinds of image, in one table. No other part of the package asks which kind an image is."""
+"""How each kind of image is built: one with Ray, which may hold an app's project, and the operator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-from buildkit.matrix import MatrixFile
-from buildkit.matrix.plan import Plan, assemble
-from buildkit.matrix.plan.images import Image
-from buildkit.recipes.app import AppKind
-from buildkit.recipes.operator import OperatorKind
-from buildkit.recipes.protocol import Kind
-from buildkit.recipes.ray import RayKind
-from buildkit.recipes.ray.cells import MAX_TARGETS
+from buildkit.kuberay import known_problems
+from buildkit.lock import revisions
+from buildkit.matrix import MatrixFile, planner
+from buildkit.matrix.plan import Plan
+from buildkit.matrix.plan.images import Image, OperatorImage, RayImage
 
-KINDS: dict[str, Kind] = {"ray": RayKind(), "app": AppKind(), "operator": OperatorKind()}
-"""By `Image.kind`, in the order of a plan."""
+if TYPE_CHECKING:
+    from buildkit.lock.workspace import Workspace
+    from buildkit.recipes.protocol import Recipe
 
-
-def of(image: Image) -> Kind:
-    """The image's kind."""
-    return KINDS[image.kind]
+_WITH_DEFAULT = {"default", "serve", "serve-grpc", "all", "llm"}
 
 
-def _refuse_too_many(file: MatrixFile) -> None:
-    """Count before anything is planned, since each app's project has to be read for that."""
-    matrix, ray = file.matrix, file.matrix.ray
-    cells = len(ray.versions) * len(ray.python) * len(ray.flavors) if ray else 0
-    count = cells * len(set(matrix.architectures))
-    count += sum(len(set(app.architectures or matrix.architectures)) for app in matrix.apps.values())
-    if count > MAX_TARGETS:
-        key = ("ray",) if cells > len(matrix.apps) else ("apps",)
-        raise file.error(key, f"{count} targets are more than the limit of {MAX_TARGETS}", "Split the matrix.")
+def recipe_of(project: "Workspace", image: Image, lock: Any) -> "Recipe":
+    """Return how an image is built from its lock. This needs no network."""
+    from buildkit.recipes.operator import (
+        operator_recipe,
+    )  # `plan` needs only the warnings, and these are slow to import
+    from buildkit.recipes.ray.recipe import ray_recipe
+
+    if isinstance(image, OperatorImage):
+        return operator_recipe(project, image, lock)
+    assert image.ray
+    return ray_recipe(project, image.ray, lock)
 
 
-def make_plan(file: MatrixFile) -> Plan:
-    """The images of every kind in a matrix."""
-    _refuse_too_many(file)
-    return assemble(file, [image for kind in KINDS.values() for image in kind.plan(file)])
+def _ray_warnings(images: Sequence[RayImage]) -> Iterator[str]:
+    for version in dict.fromkeys(image.ray_version for image in images):
+        for problem in known_problems.of(version):
+            if problem.plan:
+                yield f"in Ray {version}, {problem.detail}. {problem.remedy}"
+    if any(not _WITH_DEFAULT & set(image.extras) for image in images):
+        yield "without the extra 'default', nothing answers KubeRay's probes, and the smoke test will fail."
 
 
 def warnings(images: Sequence[Image]) -> list[str]:
     """What a user should know of these images before they are built."""
-    found: list[str] = []
-    for name, kind in KINDS.items():
-        found += kind.warnings([image for image in images if image.kind == name])
-    return list(dict.fromkeys(found))
+    return list(dict.fromkeys(_ray_warnings([image.ray for image in images if image.ray])))
+
+
+def make_plan(file: MatrixFile) -> Plan:
+    """Return the plan of a matrix, at the revisions of its locks."""
+    return revisions.applied(file, planner.make_plan(file))

@@ -1,18 +1,11 @@
-"""What a kind of image is: how it is planned and locked, and the recipe that it gives the builder."""
+"""What the builder is given for an image."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
 
-from buildkit.lock.protocol import Locking
-from buildkit.matrix import MatrixFile
-from buildkit.matrix.plan.images import Image
 from buildkit.project.context import Context
 from buildkit.recipes.dockerfile import ImageSpec
-
-if TYPE_CHECKING:
-    from buildkit.lock.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -43,16 +36,3 @@ class Recipe:
     """For an operator: the folder of its Go module, in or beside which `e2e` looks for Helm charts."""
     spec: ImageSpec | None = None
     """What the Dockerfile was written from. Without it, as under a project's own template, the image is built whole."""
-
-
-class Kind(Locking, Protocol):
-    """A kind of image. Its methods take its own subclass of Image, and a Lock of its own `lock_types`."""
-
-    def plan(self, file: MatrixFile, /) -> Iterable[Image]:
-        """Its images in a matrix, found offline."""
-
-    def warnings(self, images: Sequence[Any], /) -> Iterable[str]:
-        """What a user should know of these images before they are built."""
-
-    def recipe(self, project: "Workspace", image: Any, lock: Any, /) -> Recipe:
-        """How the image is built, found offline."""

@@ -21,7 +21,7 @@ def operator_values(chart: str, repository: str, tag: str, digest: str) -> str:
 def files_of(image: Image, digest: str, ray_version: str | None) -> dict[str, str]:
     """The text of each file, by its name. An image that neither holds Ray nor is an operator has none."""
     if image.ray:
-        return deploy.files(deployable(image, digest, ray_version or versions.release_of(image.ray.version)))
+        return deploy.files(deployable(image, digest, ray_version or versions.release_of(image.ray.ray_version)))
     if image.operator_chart:
         values = operator_values(image.operator_chart, image.repository, image.home_tag, digest)
         return {f"values-{image.id}.yaml": values}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from buildkit import lock
+from buildkit import lock, recipes
 from buildkit.errors import BadInput, first_few
 from buildkit.lock.base import Base
 from buildkit.lock.files import AnyLock
@@ -68,7 +68,7 @@ class Inputs:
 def inputs_of(project: Project, image: Image) -> Inputs:
     """Hash the image's inputs. An image whose generated folder is not what the matrix says is refused."""
     locked = lock.current(project, image)
-    recipe = project.kind(image).recipe(project, image, locked)
+    recipe = recipes.recipe_of(project, image, locked)
     if stale := render.differences(project.folder(image), render.generated(recipe)) | render.drift_of_steps(project):
         raise BadInput(f"{next(iter(stale))} is not what the matrix gives.", "Run `ray-buildkit render`.")
     return _snapshot(project, image, locked, recipe)
@@ -77,7 +77,7 @@ def inputs_of(project: Project, image: Image) -> Inputs:
 def take(project: Project, image: Image) -> Inputs:
     """Hash the image's recipe, whatever the generated folder holds."""
     locked = lock.current(project, image)
-    return _snapshot(project, image, locked, project.kind(image).recipe(project, image, locked))
+    return _snapshot(project, image, locked, recipes.recipe_of(project, image, locked))
 
 
 def _snapshot(project: Project, image: Image, locked: AnyLock, recipe: Recipe) -> Inputs:

@@ -1,5 +1,6 @@
 """One matrix file, and the folders around it."""
 
+import os
 import tempfile
 import threading
 import weakref
@@ -12,34 +13,51 @@ from shutil import rmtree
 
 from filelock import FileLock, Timeout
 
-from buildkit import matrix, recipes
+from buildkit import matrix
 from buildkit.errors import BadInput
-from buildkit.lock.protocol import Lockable
+from buildkit.lock import files as lock_files
+from buildkit.lock import revisions
+from buildkit.lock.base import Bases
+from buildkit.lock.source import Sources
+from buildkit.matrix.plan import Plan
 from buildkit.matrix.plan.images import Image
+from buildkit.matrix.planner import make_plan
 from buildkit.project.outputs import Outputs
-from buildkit.recipes.protocol import Kind
 from buildkit.registry.registry import Registries
 from buildkit.state import ownership
 from buildkit.state.receipts import Receipt, Receipts
 from buildkit.state.store import Store
 from buildkit.util import files, settings
 from buildkit.util.progress import Progress
+from buildkit.util.settings import Mirrors
 
 STATE_FORMAT = 1
 
 
-class Project(Lockable):
+class Project:
     """A matrix with its locks, store and receipts. `overrides` replaces values by dotted key, like `registry`."""
 
     def __init__(
         self, path: Path, overrides: Mapping[str, str] | None = None, progress: Progress | None = None
     ) -> None:
         self.file = matrix.load(path, overrides)
-        super().__init__(self.file, recipes.make_plan(self.file), progress or Progress())
-        settings.export_ca_bundle()
-        self.overrides = dict(overrides or {})
+        self.matrix = self.file.matrix
         self.named_registry = self.matrix.registry
         """The registry as the user named it, even after `move_registry`."""
+        self.progress = progress or Progress()
+        self._planned = make_plan(self.file)
+        self.root = path.absolute().parent
+        self.dockerfiles = self.root / "dockerfiles"
+        self.state = Path(os.environ.get("RAY_BUILDKIT_STATE") or self.root / ".ray-buildkit").absolute()
+        projects = [(self.root / app.project).resolve() for app in self.matrix.apps.values()]
+        self.mirrors = Mirrors.choose(self.matrix.indexes, [self.root, *projects])
+        self.builder = os.environ.get("RAY_BUILDKIT_BUILDER") or None
+        """The buildx builder that resolves system packages."""
+        self.bases = Bases(self.progress)
+        self.sources = Sources(self.root, self.state / "sources")
+        self._last_plan = (self._plan_key(), self._placed_plan())
+        settings.export_ca_bundle()
+        self.overrides = dict(overrides or {})
         self.logs = self.state / "logs"
         self.store = Store(self.state / "store")
         self.receipts = Receipts(self.state / "receipts")
@@ -48,19 +66,30 @@ class Project(Lockable):
         self._saving = threading.Lock()
         self._snapshots: Path | None = None
 
-    def kind(self, image: Image) -> Kind:
-        return recipes.of(image)
+    def folder(self, image: Image) -> Path:
+        """Where an image's lock and Dockerfile are."""
+        return self.dockerfiles / image.id
+
+    @property
+    def plan(self) -> Plan:
+        """The matrix's images, at the revisions that their locks have now, in the registry that they go to."""
+        if (key := self._plan_key()) != self._last_plan[0]:
+            self._last_plan = (key, self._placed_plan())
+        return self._last_plan[1]
+
+    def _plan_key(self) -> list[object]:
+        """What the plan depends on beside the matrix. To compare this costs less than to parse every lock."""
+        locks = (self.folder(image) / lock_files.LOCK for image in self._planned.images)
+        return [self.matrix.registry, *(path.is_file() and path.read_bytes() for path in locks)]
+
+    def _placed_plan(self) -> Plan:
+        images = tuple(map(self.at_destination, self._planned.images))
+        return revisions.applied(self.file, replace(self._planned, images=images))
 
     def move_registry(self, host: str) -> None:
         """Publish to the same repositories on another host."""
         _, slash, path = self.named_registry.partition("/")
         self.matrix = self.matrix.model_copy(update={"registry": host + slash + path})
-        images = tuple(map(self.at_destination, self.plan.images))
-        self.plan = replace(self.plan, images=images, default=self.at_destination(self.plan.default))
-
-    def replan(self) -> None:
-        self.plan = recipes.make_plan(self.file)
-        self.move_registry(self.matrix.registry.partition("/")[0])
 
     def at_destination(self, image: Image) -> Image:
         """An image that was planned before `move_registry`, as it is planned now."""
@@ -71,7 +100,7 @@ class Project(Lockable):
     @cached_property
     def _ids_as_written(self) -> set[str]:
         try:
-            return {image.id for image in recipes.make_plan(matrix.load(self.file.path)).images}
+            return {image.id for image in make_plan(matrix.load(self.file.path)).images}
         except BadInput:  # the file may be whole only with the overrides
             return set()
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from buildkit import lock
+from buildkit import lock, recipes
 from buildkit.errors import BadInput
 from buildkit.matrix.plan.images import Image
 from buildkit.recipes import tools
@@ -16,7 +16,7 @@ from buildkit.util import files
 
 def recipe_of(project: Project, image: Image) -> Recipe:
     """Refuses an image whose lock is not current."""
-    return project.kind(image).recipe(project, image, lock.current(project, image))
+    return recipes.recipe_of(project, image, lock.current(project, image))
 
 
 def generated(recipe: Recipe) -> dict[str, str]:

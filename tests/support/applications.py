@@ -1,8 +1,9 @@
 """Apps that are a layer of files on a Ray image, so that testing one needs no build."""
 
-from buildkit import matrix, recipes
+from buildkit import matrix
 from buildkit.checks.audit import ImageSource
 from buildkit.lock.files import PROJECT, Lock
+from buildkit.matrix.planner import make_plan
 from tests.support import images
 from tests.support.packages import put
 
@@ -14,7 +15,7 @@ def planned(folder, entry, files=None):
     """The image of an app `shop`, whose entry in the matrix has these lines."""
     lines = "".join(f"    {line}\n" for line in entry.splitlines())
     put(folder, {"matrix.yaml": f"apps:\n  shop:\n{lines}", "pyproject.toml": PYPROJECT, **(files or {})})
-    return recipes.make_plan(matrix.load(folder / "matrix.yaml")).select(["app-*"])[0].image
+    return make_plan(matrix.load(folder / "matrix.yaml")).select(["app-*"])[0].image
 
 
 def installed(name, files, requires=(), scripts=""):

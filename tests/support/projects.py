@@ -12,6 +12,7 @@ import tomli_w
 from buildkit.lock import files
 from buildkit.lock.python.packages import Packages
 from buildkit.lock.python.wheels import Resolver
+from buildkit.lock.status import inputs_of
 from buildkit.state.project import Project
 from buildkit.util.arch import MACHINE
 from buildkit.util.progress import Progress
@@ -97,7 +98,7 @@ def plan(folder, top=None, **entry):
 def lock_packages(folder, old=None, **entry):
     """The lock of an app's Python packages. What was said is in `lock_packages.said`."""
     project, image = plan(folder, **entry)
-    inputs = project.kind(image).lock_inputs(project, image)
+    inputs = inputs_of(project, image)
     resolver = Resolver(image.id, platform.python_version(), "2.36", project.mirrors.variables())
     lists = Packages(project, image.ray, inputs, old, image.project).lists(resolver, None)
     lock_packages.said = "\n".join(project.progress.lines)

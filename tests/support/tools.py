@@ -15,8 +15,8 @@ from click.testing import CliRunner
 from buildkit import lock
 from buildkit.cli import main
 from buildkit.lock import files
+from buildkit.matrix.planner import make_plan
 from buildkit.matrix.read import loads
-from buildkit.recipes import make_plan
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "buildkit"]

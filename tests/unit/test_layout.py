@@ -37,10 +37,10 @@ def test_the_modules_of_lock_import_each_other_in_no_circle():
     graphlib.TopologicalSorter(needs).prepare()
 
 
-def test_nothing_outside_recipes_asks_which_kind_an_image_is():
-    asking = re.compile(r"isinstance\([^()]*, [^()]*(Ray|Operator|App)Image|image\.kind (==|!=|in|not in) ")
+def test_only_the_locks_and_the_recipes_ask_which_kind_an_image_is():
+    asking = re.compile(r"isinstance\([^()]*, [^()]*(Ray|Operator)Image|image\.kind (==|!=|in|not in) ")
     assert asking.search("isinstance(target.image, RayImage)")
-    outside = {path: ast.unparse(tree) for path, tree in SOURCES.items() if not path.startswith("recipes/")}
+    outside = {path: ast.unparse(tree) for path, tree in SOURCES.items() if not path.startswith(("lock/", "recipes/"))}
     assert [path for path, text in outside.items() if asking.search(text)] == []
 
 

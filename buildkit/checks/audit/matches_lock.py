@@ -1,14 +1,13 @@
 """Compare the packages in an app's image with its project's own lock. No network is needed."""
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 
 from buildkit.errors import BadInput, first_few
 from buildkit.images.scanned import ScannedImage
-from buildkit.matrix.plan.images import Image
-from buildkit.recipes.app.image import AppImage
+from buildkit.matrix.plan.images import Image, RayImage
 from buildkit.results import Verdict, cannot_tell, check, could_not_run, failed, passed, skipped, warned
 from buildkit.util import files, versions
 from buildkit.util.arch import marker_environment
@@ -17,16 +16,17 @@ if TYPE_CHECKING:
     from buildkit.project.readers.protocol import Reader
 
 
-def _reader(image: AppImage) -> "Reader":
+def _reader(image: Image) -> "Reader":
     from buildkit.project import dependency_groups, readers, wanted
 
-    project, *_ = dependency_groups.projects_of(wanted.of(image.root, image.contents), image.project)
+    assert image.ray
+    project, *_ = dependency_groups.projects_of(wanted.of(image.ray.root, image.contents), image.ray.project)
     return readers.of(project)
 
 
 def key_of(image: Image) -> str:
     """Return a hash of what the check compares with. When it changes, the check must run again."""
-    reader = _reader(cast(AppImage, image))
+    reader = _reader(image)
     paths = [reader.lock_file] if reader.lock_file else []
     chosen = [reader.project.extras, reader.project.groups, list(map(str, reader.requirements))]
     return files.hash_value([*map(files.hash_file, paths), chosen])[:16]
@@ -54,12 +54,12 @@ def matches_lock(scanned: ScannedImage) -> Verdict:
     image = scanned.source.planned
     if image is None:
         return cannot_tell("it is not an image of the matrix, so its project is not at hand")
-    if image.application is None:
+    if not (image.ray and image.application):
         return skipped("it holds no project")
-    return _compare(scanned, cast(AppImage, image))
+    return _compare(scanned, image.ray)
 
 
-def _compare(scanned: ScannedImage, image: AppImage) -> Verdict:
+def _compare(scanned: ScannedImage, image: RayImage) -> Verdict:
     environment = marker_environment(scanned.arch, scanned.python_version or image.python)
     try:
         reader = _reader(image)
@@ -70,13 +70,13 @@ def _compare(scanned: ScannedImage, image: AppImage) -> Verdict:
     if not (reader.lock_file or expected):
         return skipped("its project has no lock")
     name = reader.lock_file.name if reader.lock_file else "its requirements"
-    if image.ray.wheels:  # the matrix replaces Ray with a wheel of its own
+    if image.wheels:  # the matrix replaces Ray with a wheel of its own
         expected.pop("ray", None)
     if wrong := _differences(scanned.packages, expected, is_pin=not reader.lock_file):
         return failed(f"{len(wrong)} of {len(expected)} packages differ from {name}: {first_few(wrong, 5)}")
 
     # Ray's extras may need packages that the lock has only for an extra or a group that is left out.
-    further = (scanned.packages.keys() & entries.keys()) - expected.keys() - {image.project.name}
+    further = (scanned.packages.keys() & entries.keys()) - expected.keys() - {reader.project.name}
     others = {each: {entry.version for entry in entries[each] if entry.version} for each in further}
     if moved := _differences(scanned.packages, others):
         return warned(f"{len(moved)} packages differ from the parts of {name} that are left out: {first_few(moved, 5)}")

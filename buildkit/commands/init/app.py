@@ -16,10 +16,10 @@ from buildkit.commands.init import versions as init_versions
 from buildkit.errors import first_few
 from buildkit.project import dependency_groups
 from buildkit.project.git import Checkout
+from buildkit.project.ray_and_python import only_ray
 from buildkit.project.readers.locked import requirements_in
 from buildkit.project.readers.protocol import Reader
 from buildkit.project.wanted import Wanted
-from buildkit.recipes.app.defaults import only_ray
 from buildkit.util import logins, redact, versions
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from buildkit.errors import BadInput, first_few
 from buildkit.kuberay import serve_config
 from buildkit.project import dependency_groups, readers
 from buildkit.project.pyproject import PythonProject
+from buildkit.project.ray_and_python import only_ray
 from buildkit.project.readers.protocol import Reader
-from buildkit.recipes.app.defaults import only_ray
 from buildkit.util import yamlfile
 
 _DEEPEST = 4

@@ -9,8 +9,8 @@ from packaging.specifiers import SpecifierSet
 
 from buildkit.commands.init.conda import CondaEnvironment
 from buildkit.errors import BadInput, NotReady
+from buildkit.project import ray_and_python
 from buildkit.project.readers.protocol import Reader
-from buildkit.recipes.app import defaults
 from buildkit.util.arch import marker_environment
 
 if TYPE_CHECKING:
@@ -32,9 +32,9 @@ class Chosen:
 
 def _pythons(reader: Reader, conda: CondaEnvironment | None) -> tuple[list[str], str]:
     """Return the Pythons that will do, the best first, and the reason."""
-    pinned = defaults.pinned_python(reader.project)
+    pinned = ray_and_python.pinned_python(reader.project)
     try:
-        allowed = list(filter(reader.allows_python, defaults.PYTHONS))
+        allowed = list(filter(reader.allows_python, ray_and_python.PYTHONS))
         if conda and conda.python:
             bounds = SpecifierSet(conda.python)
             fitting = [each for each in allowed if any(f"{each}.{patch}" in bounds for patch in range(40))]
@@ -51,7 +51,7 @@ def _pythons(reader: Reader, conda: CondaEnvironment | None) -> tuple[list[str],
 
 def _newest(bounds: SpecifierSet, python: str, architectures: Sequence[str], index: "RayIndex") -> str | None:
     """The newest Ray within the bounds that has wheels. One that this release was tested with comes first."""
-    if _TESTED[0] in bounds and python == defaults.PYTHONS[0]:
+    if _TESTED[0] in bounds and python == ray_and_python.PYTHONS[0]:
         return _TESTED[0]
     fitting = list(bounds.filter(index.releases_for(python, architectures)))
     tested = list(SpecifierSet(f"<={_TESTED[0]}").filter(fitting))
@@ -61,12 +61,12 @@ def _newest(bounds: SpecifierSet, python: str, architectures: Sequence[str], ind
 def _ray(reader: Reader, asked: list[Requirement], python: str, arch: str) -> tuple[SpecifierSet, str, bool]:
     """Return the bounds on Ray, where they are from, and whether the plan would find that version by itself."""
     environment = marker_environment(arch, python)
-    if (locked := defaults.locked_rays(reader, environment)) and reader.lock_file:
+    if (locked := ray_and_python.locked_rays(reader, environment)) and reader.lock_file:
         return SpecifierSet(f"=={locked[0]}"), f"{reader.lock_file.name} has it", True
-    bounds = defaults.bounds_of(asked, environment)
-    if defaults.pin_in(bounds):
-        own = defaults.bounds_of(defaults.only_ray(reader.requirements), environment)
-        return bounds, "the project pins it", defaults.pin_in(own) is not None
+    bounds = ray_and_python.bounds_of(asked, environment)
+    if ray_and_python.pin_in(bounds):
+        own = ray_and_python.bounds_of(ray_and_python.only_ray(reader.requirements), environment)
+        return bounds, "the project pins it", ray_and_python.pin_in(own) is not None
     within = f" within {bounds}" if bounds else ""
     return bounds, f"the project pins none, and it is the newest{within} with wheels for Python {python}", False
 
@@ -83,7 +83,7 @@ def choose(
     if not pythons:
         cause = f"{reader.project.folder}: {why_python}, and images need Python 3.9 or newer."
         raise BadInput(cause, "Allow a newer Python in the project.")
-    usual = defaults.pinned_python(reader.project) or next(filter(reader.allows_python, defaults.PYTHONS))
+    usual = ray_and_python.pinned_python(reader.project) or next(filter(reader.allows_python, ray_and_python.PYTHONS))
     problem = f"no such Ray has wheels for {' and '.join(architectures)}, so `lock` will say what to change"
     try:
         for python in pythons:
@@ -94,7 +94,7 @@ def choose(
     except NotReady:
         problem = "the package index did not answer, so its wheels were not checked"
     bounds, why_ray, is_implied = _ray(reader, asked, pythons[0], architectures[0])
-    pin = defaults.pin_in(bounds)
+    pin = ray_and_python.pin_in(bounds)
     guess = Chosen(
         pin or next(bounds.filter(_TESTED), _TESTED[0]), f"{why_ray if pin else 'a guess'}; {problem}", is_implied
     )

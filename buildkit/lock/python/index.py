@@ -85,7 +85,7 @@ class RayIndex:
         if len(missing) < len(image.architectures):
             keys.append(f"arch: {missing[0]}")
         otherwise = f"Or add under ray.exclude:  - {{{', '.join(keys)}}}"
-        if image.application or not image.tag_platforms:
+        if image.application:
             otherwise = "Or give the app another 'python', or other 'architectures'."
         raise BadInput(
             f"{', '.join(f'{image.id}-{arch}' for arch in missing)}: "

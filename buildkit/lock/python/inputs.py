@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from buildkit.errors import BadInput
-from buildkit.lock import model_pins
+from buildkit.lock import models
 from buildkit.lock.inputs import LocalWheel, RayInputs
 from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import RayImage
@@ -64,7 +64,7 @@ def ray_inputs(root: Path, image: RayImage, app: PythonProject | None = None) ->
     """
     asked = wanted.of(root, image.contents)
     inputs: RayInputs = {
-        "ray": image.version,
+        "ray": image.ray_version,
         "python": image.python,
         "architectures": list(image.architectures),
         "base": image.base,
@@ -91,7 +91,7 @@ def ray_inputs(root: Path, image: RayImage, app: PythonProject | None = None) ->
     if app and (app.extras or app.groups):
         inputs["project_selection"] = {"extras": list(app.extras), "groups": list(app.groups)}
     if image.contents.models:
-        inputs["models"] = model_pins.inputs_of(image.contents.models)
+        inputs["models"] = models.inputs_of(image.contents.models)
     return inputs
 
 

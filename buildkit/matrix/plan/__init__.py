@@ -1,4 +1,4 @@
-"""Matrix -> images, targets and tags. No I/O."""
+"""The images, targets and tags of a matrix. `matrix.planner` finds them."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -57,7 +57,7 @@ def architectures_of(named: Collection[str]) -> tuple[str, ...]:
 
 
 def assemble(file: MatrixFile, images: Sequence[Image]) -> Plan:
-    """The plan of the images that the kinds found in a matrix."""
+    """Return the plan of these images, and refuse a tag that two of them would share."""
     if not images:
         raise file.error(("ray",), "the matrix holds no image", "Add 'ray', 'apps' or 'operator', or exclude less.")
     _refuse_shared_tags(file, images)

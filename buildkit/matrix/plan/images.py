@@ -1,22 +1,25 @@
 """An image is one cell of the matrix; a target is an image on one architecture."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
-from typing import ClassVar
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
 
 from buildkit.matrix.model import Contents
 from buildkit.matrix.plan.application import Application
-from buildkit.matrix.plan.tags import is_moving, revised
+from buildkit.matrix.plan.tags import is_moving, revised, split
+
+if TYPE_CHECKING:
+    from buildkit.project.pyproject import PythonProject
 
 _REVISIONS_SEARCHED = 20
 
 
 @dataclass(frozen=True)
 class Image:
-    """What every kind of image has. A kind adds its own fields, and overrides the defaults here."""
+    """What both kinds of image have: those with Ray, and the operator."""
 
-    kind: ClassVar[str]
-    """Its key in `kinds.KINDS`."""
     suite: ClassVar[str] = "audit"
     """Which checks it must pass: a key of `smoke.suite.SUITES`."""
     operator_chart: ClassVar[str | None] = None
@@ -30,8 +33,10 @@ class Image:
     tags: tuple[str, ...]
     aarch64_tags: tuple[str, ...]
     contents: Contents
-    revision: int | None = field(default=None, kw_only=True)
-    """The revision in its lock. None if its tags have no revisions, as under --tag."""
+    kind: str = field(kw_only=True)
+    """What the release record calls it: ray, app or operator."""
+    revision: int | None = field(default=0, kw_only=True)
+    """The revision that its tags name. None if they have no revisions, as under --tag."""
     application: Application | None = field(default=None, kw_only=True, compare=False)
     """What it is meant to run, if it holds a team's project."""
 
@@ -68,6 +73,16 @@ class Image:
         number = self.revision
         return number is not None and any(tag == revised(plain, number) for plain in (*self.tags, *self.aarch64_tags))
 
+    def at_revision(self, number: int) -> "Image":
+        """Return an image of revision 0 at another one. Each exact tag then also comes with -rN, and first."""
+        if not number or self.revision is None:
+            return self
+
+        def spelt(plain: tuple[str, ...]) -> tuple[str, ...]:
+            return (*(revised(tag, number) for tag in plain if not self.is_moving(tag)), *plain)
+
+        return replace(self, revision=number, tags=spelt(self.tags), aarch64_tags=spelt(self.aarch64_tags))
+
     @property
     def key(self) -> tuple[str, ...]:
         """Where the matrix decides its tags, for the line of an error."""
@@ -75,7 +90,7 @@ class Image:
 
     @property
     def ray(self) -> "RayImage | None":
-        """The Ray that it holds, if any."""
+        """Itself, if it holds Ray."""
         return None
 
     @property
@@ -86,26 +101,37 @@ class Image:
 
 @dataclass(frozen=True)
 class RayImage(Image):
-    """Ray on one Python. An application's image is made on top of one."""
+    """Ray on one Python. With a project it is an app, and `version` is then the app's."""
 
-    kind = "ray"
     suite = "ray"
 
+    ray_version: str
+    """Ray's version, as the matrix spells it."""
     python: str
     flavor: str
     extras: tuple[str, ...]
     java: bool
     wheels: tuple[str, ...]
     resolve_as_of: date | None
+    selection: "PythonProject | None" = field(default=None, kw_only=True, compare=False)
+    """An app's project, with the extras and groups that its entry selects."""
+    root: Path = field(default=Path(), kw_only=True, compare=False)
+    """The folder of the matrix."""
 
     @property
-    def ray_version(self) -> str:
-        """Ray's version, as the matrix spells it."""
-        return self.version
+    def project(self) -> "PythonProject | None":
+        """An app's project, read anew each time."""
+        return self.selection and replace(self.selection)
+
+    @property
+    def home_tags(self) -> tuple[str, ...]:
+        """Under --tag too, an app's version may hold this very build."""
+        own = [next(chain(*split([self.version], self.architectures)))] if self.application else []
+        return tuple(dict.fromkeys([*super().home_tags, *own]))
 
     @property
     def key(self) -> tuple[str, ...]:
-        return ("ray", "flavors", self.flavor)
+        return ("apps", self.application.name) if self.application else ("ray", "flavors", self.flavor)
 
     @property
     def ray(self) -> "RayImage":
@@ -113,7 +139,22 @@ class RayImage(Image):
 
     @property
     def facts(self) -> dict[str, str]:
-        return {"python": self.python, "flavor": self.flavor, "extras": ",".join(self.extras)}
+        extras = ",".join(self.extras)
+        if self.application is None:
+            return {"python": self.python, "flavor": self.flavor, "extras": extras}
+        serve = self.application.import_path
+        return {"python": self.python, "extras": extras, **({"serve": serve} if serve else {})}
+
+
+@dataclass(frozen=True)
+class OperatorImage(Image):
+    """The image of the matrix's `operator`."""
+
+    suite = "operator"
+    operator_chart = "kuberay-operator"
+
+    source: str
+    main: str | None
 
 
 @dataclass(frozen=True)

@@ -64,9 +64,3 @@ def revised(tag: str, revision: int) -> str:
     """An exact tag with -rN, which stands before -aarch64."""
     plain = tag.removesuffix(AARCH64)
     return f"{plain}-r{revision}{tag.removeprefix(plain)}"
-
-
-def with_revision(spellings: Sequence[str], revision: int, *, of_ray: bool) -> tuple[str, ...]:
-    """From revision 1 on, each exact spelling comes with -rN too, and those are the most exact."""
-    exact = [tag for tag in spellings if not is_moving(tag, of_ray=of_ray)]
-    return (*(revised(tag, revision) for tag in exact if revision), *spellings)

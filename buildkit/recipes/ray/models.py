@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from buildkit.errors import BadInput
-from buildkit.lock import model_access, model_pins
+from buildkit.lock import models
 from buildkit.lock.files import AnyLock
 from buildkit.matrix.plan.images import Image
 from buildkit.recipes.dockerfile import LayerSpec, Mount, Stage
@@ -60,7 +60,7 @@ def _owned_folder(path: str, workdir: str | None) -> str:
 
 def layers_of(image: Image, lock: AnyLock) -> list[ModelLayer]:
     """A layer for each model of the lock."""
-    pins = model_pins.read(lock.lists)
+    pins = models.pins_in(lock.lists)
     uses = Counter(map(_short_name, pins))
     layers = []
     for path, pin in pins.items():
@@ -77,11 +77,11 @@ def layers_of(image: Image, lock: AnyLock) -> list[ModelLayer]:
 
 def secrets_of(image: Image) -> dict[str, str]:
     """The URLs and the token that this machine has. A missing one is no error, since the layer may be reused."""
-    models = image.contents.models.values()
+    entries = image.contents.models.values()
     secrets = {}
-    for url in (model.url for model in models if model.url):
-        if not model_access.unset_variables(url):
-            secrets[_url_secret(model_pins.url_key(url))] = model_access.filled_url(url)
-    if any(model.huggingface for model in models):
-        secrets |= {"HF_ENDPOINT": model_access.hub_endpoint(), "HF_TOKEN": model_access.hub_token()}
+    for url in (model.url for model in entries if model.url):
+        if not models.unset_variables(url):
+            secrets[_url_secret(models.url_key(url))] = models.filled_url(url)
+    if any(model.huggingface for model in entries):
+        secrets |= {"HF_ENDPOINT": models.hub_endpoint(), "HF_TOKEN": models.hub_token()}
     return {name: value for name, value in secrets.items() if value}

@@ -12,7 +12,6 @@ from buildkit.lock.inputs import RayLock
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import Image, RayImage
 from buildkit.project.context import Context
-from buildkit.project.pyproject import PythonProject
 from buildkit.recipes import templating
 from buildkit.recipes.dockerfile import BASE, ImageSpec, Run, arguments, pairs, quoted
 from buildkit.recipes.own_template import PROJECT
@@ -23,7 +22,7 @@ from buildkit.recipes.ray.sources import Sources
 from buildkit.recipes.ray.wheel_groups import wheel_groups
 
 
-def _labels(image: Image, ray: RayImage, lock: RayLock) -> dict[str, str]:
+def _labels(image: RayImage, lock: RayLock) -> dict[str, str]:
     apart = ",".join(f"{name}={'/'.join(both)}" for name, both in lock.differences().items())
     return {
         "org.opencontainers.image.title": "Ray",
@@ -32,7 +31,7 @@ def _labels(image: Image, ray: RayImage, lock: RayLock) -> dict[str, str]:
         "io.ray.ray-version": lock.resolved["ray"],
         "io.ray-buildkit.image": image.id,
         "io.ray-buildkit.python": lock.resolved["python"],
-        "io.ray-buildkit.extras": ",".join(ray.extras),
+        "io.ray-buildkit.extras": ",".join(image.extras),
         **({"io.ray-buildkit.differences": apart} if apart else {}),
     }
 
@@ -48,17 +47,10 @@ def _settings(image: Image, lock: RayLock, labels: Mapping[str, str]) -> list[st
     ]
 
 
-def ray_recipe(
-    project: Workspace,
-    ray: RayImage,
-    lock: RayLock,
-    *,
-    under: Image | None = None,
-    app: PythonProject | None = None,
-    labels: Mapping[str, str] | None = None,
-) -> Recipe:
-    """Make the recipe of a Ray image. For an app, `under` is the app's image and `app` is its Python project."""
-    image, contents, sources = under or ray, ray.contents, Sources(project, ray, app)
+def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
+    """Make the recipe of a Ray image, or of an app."""
+    contents, app = image.contents, image.project
+    sources = Sources(project, image, app)
     own = None
     if app:
         own = Entry(app.name, origin={"folder": Path(os.path.relpath(app.folder, project.root.resolve())).as_posix()})
@@ -68,12 +60,12 @@ def ray_recipe(
     if copied := (*wheels.values(), *contents.files):
         contexts[PROJECT] = Context(lambda: project.root, copied, contents.ignore)
 
-    layers = RayLayers(image, lock, own, ray.java)
+    layers = RayLayers(image, lock, own, image.java)
     system, settings, upper = [*layers.of_the_system()], [*layers.of_the_settings()], [*layers.from_python_upwards()]
     spec = ImageSpec(
         BASE,
         [*system, *settings, *upper],
-        _settings(image, lock, {**_labels(image, ray, lock), **(labels or {}), **contents.labels}),
+        _settings(image, lock, {**_labels(image, lock), **contents.labels}),
         user="1000:100",
         command=f"CMD {arguments(contents.command or ['/bin/bash'])}",
         workdir=posixpath.normpath(contents.workdir or HOME),

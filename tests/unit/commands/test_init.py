@@ -89,7 +89,7 @@ PIXI = '[dependencies]\npython = "3.10.*"\nffmpeg = "*"\n[pypi-dependencies]\nra
 )
 def test_each_kind_of_project_becomes_an_app_with_its_ray_and_python(init, tree, expected, said):
     (image,) = init(tree)
-    assert (image.kind, f"{image.ray.version} {image.python}", image.extras) == ("app", expected, ("default", "serve"))
+    assert (image.kind, f"{image.ray_version} {image.python}", image.extras) == ("app", expected, ("default", "serve"))
     assert said in init.said
 
 
@@ -100,7 +100,7 @@ def test_the_pip_part_of_a_conda_environment_is_carried_over(init):
 
 def test_dependencies_that_an_empty_project_table_hides_are_carried_over(init):
     (image,) = init({"setup.py": SETUP_PY, "pyproject.toml": project("dependencies = []")})
-    assert (image.ray.version, image.contents.pip) == ("2.54.0", ("six",))
+    assert (image.ray_version, image.contents.pip) == ("2.54.0", ("six",))
 
 
 def test_in_a_monorepo_the_members_that_use_ray_become_apps(init):
@@ -111,14 +111,14 @@ def test_in_a_monorepo_the_members_that_use_ray_become_apps(init):
         "jobs/batch/requirements.txt": "ray",
         ".venv/lib/pyproject.toml": project('dependencies = ["ray"]', "installed"),
     }
-    assert [(image.id, image.folder.name) for image in init(tree)] == [("app-api", "api")]
+    assert [(image.id, image.application.folder.name) for image in init(tree)] == [("app-api", "api")]
     assert "left out: jobs/batch." in init.said
 
 
 def test_a_serve_config_is_named_and_an_import_path_is_suggested(init, tmp_path):
     tree = {"requirements.txt": "ray", "src/api/main.py": "from ray import serve\napp = Model.bind()\n"}
     (image,) = init(tree)
-    assert (image.serve, "Found: api.main:app." in init.said) == (None, True)
+    assert (image.application.import_path, "Found: api.main:app." in init.said) == (None, True)
     (tmp_path / "My App/matrix.yaml").unlink()
     (image,) = init({"deploy/my serve.yaml": "applications:\n- {name: a, import_path: 'api.main:app'}\n"})
     assert "api.main:app" in image.application.serve_config
@@ -134,7 +134,7 @@ def test_an_index_that_is_away_is_named(init, monkeypatch):
     with Index({}) as empty:
         monkeypatch.setenv("RAY_BUILDKIT_PYTHON_INDEX", empty.url)
         (image,) = init({"pyproject.toml": project('dependencies = ["ray<2.60"]')})
-    assert (image.ray.version, "its wheels were not checked" in init.said) == ("2.58.2", True)
+    assert (image.ray_version, "its wheels were not checked" in init.said) == ("2.58.2", True)
 
 
 def test_a_matrix_that_exists_is_kept(init, tmp_path):

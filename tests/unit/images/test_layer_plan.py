@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from e2b_dockerfile_utils import parse_dockerfile_ast
 
-from buildkit import lock
+from buildkit import lock, recipes
 from buildkit.images.layer_plan import plan_layers
 from buildkit.lock import files
 from buildkit.lock.base import Base, Bases
@@ -62,7 +62,7 @@ def test_large_wheels_have_layers_of_their_own(folder):
     (image,) = project.plan.images
     locked = lock.current(project, image)
     assert locked.wheel_sizes("amd64")["torch"] == 547194962
-    layers = project.kind(image).recipe(project, image, locked).layers
+    layers = recipes.recipe_of(project, image, locked).layers
     assert (layers[:6], layers[-7:-1]) == (
         ("system", "apt", "settings", "python", "dependencies", "ray"),
         ("wheel-torch", "wheel-triton", "extra-1", "extra-2", "extra-3", "extra-4"),
@@ -180,7 +180,7 @@ def with_everything(folder):
     pin = {"files": [{"name": "w.bin", "size": 1, "sha256": "a" * 64}], "huggingface": "a/b", "commit": "c" * 40}
     more = {files.MODELS: json.dumps({"/opt/tiny": pin}), files.SOURCE: "pure==1\n", files.COMPILED: "native==1\n"}
     locked = replace(locked, lists={**locked.lists, **more})
-    return replace(inputs_in(folder), lock=locked, recipe=project.kind(image).recipe(project, image, locked))
+    return replace(inputs_in(folder), lock=locked, recipe=recipes.recipe_of(project, image, locked))
 
 
 def test_a_model_is_the_same_everywhere_and_a_compiled_package_is_made_from_the_layers_below(with_everything):

@@ -7,10 +7,9 @@ import json
 import pytest
 
 from buildkit.errors import BadInput, NotReady
-from buildkit.lock import download, model_pins, moves
+from buildkit.lock import download, moves
 from buildkit.lock.files import Lock
-from buildkit.lock.model_pins import PinnedFile
-from buildkit.lock.models import MAX_MODELS, ModelLocker
+from buildkit.lock.models import MAX_MODELS, ModelLocker, PinnedFile, inputs_of, pins_in
 from buildkit.lock.moves import Moves
 from buildkit.recipes.ray import models as model_layers
 from buildkit.util.progress import Progress
@@ -39,11 +38,11 @@ def image_with(models, **keys):
 def locked(models, old=None, moving=moves.NOTHING, locker=None):
     image = image_with(models)
     lists = (locker or ModelLocker(Progress())).lists_of(image, old, moving)
-    return Lock({"models": model_pins.inputs_of(image.contents.models)}, {}, lists)
+    return Lock({"models": inputs_of(image.contents.models)}, {}, lists)
 
 
 def pins(lock):
-    return model_pins.read(lock.lists)
+    return pins_in(lock.lists)
 
 
 def pinned_file(name, content):
@@ -75,7 +74,7 @@ def test_a_pin_moves_only_when_its_entry_changes_or_it_is_named(hub):
     named = locked(both, old, Moves.of([f"model:{PATH}"]))
     changed = locked({**both, PATH: {"huggingface": REPOSITORY, "include": "*.json"}}, old)
     for lock in (named, changed):
-        assert model_pins.versions(lock.lists) == {f"model:{PATH}": second, "model:/opt/other": first}
+        assert lock.versions() == {f"model:{PATH}": second, "model:/opt/other": first}
     assert locked({}, old).lists == {}
 
 

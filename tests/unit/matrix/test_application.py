@@ -4,12 +4,13 @@ import json
 
 import pytest
 
-from buildkit import matrix, recipes
+from buildkit import matrix
 from buildkit.errors import BadInput
 from buildkit.kuberay import serve_config
 from buildkit.matrix import testing
 from buildkit.matrix.plan import environment
 from buildkit.matrix.plan.requests import PlannedRequest, application_at, requests_for
+from buildkit.matrix.planner import make_plan
 from buildkit.util import redact, yamlfile
 from tests.support.packages import put
 
@@ -28,7 +29,7 @@ def app(tmp_path):
         project = '[project]\nname = "shop"\nversion = "1"\ndependencies = ["ray==2.61.0"]\n'
         put(tmp_path, {"matrix.yaml": f"apps:\n  shop:\n    {entry}\n", "pyproject.toml": project})
         (tmp_path / "serve.yaml").write_bytes(config if isinstance(config, bytes) else config.encode())
-        return recipes.make_plan(matrix.load(tmp_path / "matrix.yaml")).select(["app-*"])[0].image
+        return make_plan(matrix.load(tmp_path / "matrix.yaml")).select(["app-*"])[0].image
 
     return app
 

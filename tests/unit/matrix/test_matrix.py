@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 
 from buildkit import matrix
 from buildkit.errors import BadInput
-from buildkit.recipes import make_plan
+from buildkit.matrix.planner import make_plan
 from tests.support.tools import ROOT, plan_of
 
 CLEAN = """\

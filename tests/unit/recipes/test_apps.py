@@ -5,11 +5,12 @@ import re
 
 import pytest
 
-from buildkit import matrix, recipes
+from buildkit import matrix
 from buildkit.checks import audit
 from buildkit.checks.audit import ImageSource
 from buildkit.errors import BadInput
 from buildkit.matrix.model import Contents
+from buildkit.matrix.planner import make_plan
 from buildkit.recipes.ray.sources import Sources
 from buildkit.state.project import Project
 from tests.support import images
@@ -36,7 +37,7 @@ def app(tmp_path, monkeypatch):
     def app(entry="", top=RAY, **tree):
         put(tmp_path, {"matrix.yaml": f"{top}apps:\n  fraud: {{project: fraud, {entry}}}\n"})
         put(tmp_path / "fraud", {"pyproject.toml": pyproject(), **tree.get("files", {})})
-        return recipes.make_plan(matrix.load(tmp_path / "matrix.yaml")).select(["app-*"])[0].image
+        return make_plan(matrix.load(tmp_path / "matrix.yaml")).select(["app-*"])[0].image
 
     return app
 
@@ -45,7 +46,7 @@ def test_the_defaults_come_from_the_project_and_the_matrix(app):
     image = app("flavor: big, env: {C: own}, serve: 'fraud.api:app'")
     assert (image.id, image.repository, image.base) == ("app-fraud", "localhost:5000/fraud", "big:1")
     assert (image.tags, image.aarch64_tags) == (("1.4.2", "latest"), ("1.4.2-aarch64", "latest-aarch64"))
-    assert (image.ray.version, image.ray.python, image.ray.extras) == ("2.61.0", "3.11", ("default", "serve"))
+    assert (image.ray_version, image.python, image.extras) == ("2.61.0", "3.11", ("default", "serve"))
     assert (image.contents.env, image.contents.workdir) == ({"A": "ray", "B": "big", "C": "own"}, "/home/ray/app")
 
 
@@ -76,7 +77,7 @@ resolution-markers = ["python_full_version >= '3.12'"]
 )
 def test_a_project_says_its_own_ray_and_python(app, files, top, expected):
     image = app(top=top, files=files)
-    assert (image.ray.version, image.ray.python) == expected
+    assert (image.ray_version, image.python) == expected
 
 
 @pytest.mark.parametrize(
@@ -143,7 +144,7 @@ def test_an_app_follows_every_ignore_file(app, tmp_path):
     git(tmp_path, "init")
     put(tmp_path, {".gitignore": ".env\n", ".dockerignore": "fraud/secret.txt"})
     project = Project(tmp_path / "matrix.yaml")
-    context = Sources(project, image.ray, image.project).of_folder(image.folder)
+    context = Sources(project, image.ray, image.project).of_folder(image.application.folder)
     copy = copy_context(context, project.new_scratch())
     assert sorted(path.relative_to(copy).as_posix() for path in copy.rglob("*") if path.is_file()) == sorted(kept)
 

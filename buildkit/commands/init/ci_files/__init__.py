@@ -4,10 +4,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from buildkit import matrix, recipes
+from buildkit import matrix
 from buildkit.commands.init.ci_files import attributes, needs, registries, toolkit
 from buildkit.commands.init.ci_files.rendering import Setting
 from buildkit.errors import BadInput
+from buildkit.matrix.planner import make_plan
 from buildkit.project.git import Checkout
 from buildkit.util import files
 
@@ -71,7 +72,7 @@ def _ci_files(ci: str, top: Path, setting: Setting, source: toolkit.Source, note
 
 def _write(path: Path, ci: str | None) -> Written:
     file, root, written = matrix.load(path), path.parent, Written()
-    plan, checkout = recipes.make_plan(file), Checkout.around(root)
+    plan, checkout = make_plan(file), Checkout.around(root)
     # CI services read their files at the top of the repository, wherever the matrix is.
     top = checkout.top if checkout and checkout.top != root.resolve() else root
     remote_host = urlsplit((checkout and checkout.url()) or "").hostname or ""

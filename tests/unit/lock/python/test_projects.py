@@ -12,6 +12,7 @@ from buildkit.kuberay import known_problems
 from buildkit.lock import files
 from buildkit.lock.python import indexes, sources
 from buildkit.lock.python.index import RayIndex
+from buildkit.lock.status import inputs_of
 from buildkit.project.readers.poetry import requirement_of
 from buildkit.util import processes
 from tests.support.git import commit
@@ -226,7 +227,7 @@ def test_a_lock_follows_the_projects_lock(tmp_path):
         return locking.inspect(project, image).drift
 
     project, image = plan(put(tmp_path, {"pyproject.toml": pyproject(["ray==2.61.0"])}))
-    new = dict(project.kind(image).lock_inputs(project, image))
+    new = dict(inputs_of(project, image))
     assert drift(new) is None
     put(tmp_path, {"pdm.lock": '[[package]]\nname = "click"\nversion = "8.0"\n'})
     assert drift(new).startswith("was locked with another 'project")
@@ -235,7 +236,7 @@ def test_a_lock_follows_the_projects_lock(tmp_path):
 def test_the_inputs_follow_what_states_the_dependencies_and_nothing_else(tmp_path, monkeypatch):
     def inputs(tree):
         project, image = plan(put(tmp_path, tree))
-        return project.kind(image).lock_inputs(project, image)
+        return inputs_of(project, image)
 
     def document(*keys):
         return '[project]\nname = "demo"\nversion = "1"\ndependencies = ["ray==2.61.0"]\n[tool.uv]\n' + "\n".join(keys)

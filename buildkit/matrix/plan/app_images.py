@@ -1,25 +1,27 @@
 """An entry under `apps`, with what it leaves to its project and to the matrix filled in."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from packaging.utils import InvalidName, canonicalize_name
 
 from buildkit.errors import BadInput, suggest
+from buildkit.kuberay import serve_config
 from buildkit.matrix import MatrixFile, values
 from buildkit.matrix.model import App, Contents, Flavor
 from buildkit.matrix.plan import architectures_of, tags
+from buildkit.matrix.plan.application import Application
 from buildkit.matrix.plan.images import RayImage
-from buildkit.project import dependency_groups, readers
+from buildkit.matrix.plan.ray_images import merged
+from buildkit.matrix.testing import Request
+from buildkit.matrix.values import is_serve_config
+from buildkit.project import dependency_groups, ray_and_python, readers
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers.protocol import Reader
-from buildkit.recipes.app import defaults
-from buildkit.recipes.app.application import application_of
-from buildkit.recipes.app.image import AppImage
-from buildkit.recipes.ray.cells import merged
-from buildkit.recipes.versioned import tagging
 from buildkit.registry.reference import PATH
-from buildkit.util import versions
+from buildkit.util import versions, yamlfile
 from buildkit.util.arch import marker_environment
 
 WORKDIR = "/home/ray/app"
@@ -44,10 +46,10 @@ class _Entry:
 
     def python(self) -> str:
         ray, stated = self.file.matrix.ray, self.reader.requires_python
-        asked = self.app.python or defaults.pinned_python(self.reader.project)
+        asked = self.app.python or ray_and_python.pinned_python(self.reader.project)
         usual = [ray.default_python or ray.python[0], *ray.python] if ray else []
         try:
-            allowed = list(filter(self.reader.allows_python, [asked] if asked else [*usual, *defaults.PYTHONS]))
+            allowed = list(filter(self.reader.allows_python, [asked] if asked else [*usual, *ray_and_python.PYTHONS]))
         except ValueError:
             raise self.error("project", f"requires-python {stated!r} cannot be read", "Write it like >=3.11.") from None
         if not allowed:
@@ -57,13 +59,13 @@ class _Entry:
 
     def ray(self, python: str, arch: str) -> str:
         environment = marker_environment(arch, python)
-        locked = defaults.locked_rays(self.reader, environment)
+        locked = ray_and_python.locked_rays(self.reader, environment)
         # With another tool's lock, `lock` reports this conflict: earlier releases accepted such a matrix.
         if self.app.ray and locked and self.reader.project.locked and versions.release_of(self.app.ray) not in locked:
             cause = f"it asks for Ray {self.app.ray}, but {self.reader.lock_file} has {locked[0]}"
             raise self.error("ray", cause, "Remove 'ray', or move the project's lock to that version.")
-        allowed = defaults.bounds_of(defaults.only_ray(self.reader.requirements), environment)
-        if own := self.app.ray or next(iter(locked), None) or defaults.pin_in(allowed):
+        allowed = ray_and_python.bounds_of(ray_and_python.only_ray(self.reader.requirements), environment)
+        if own := self.app.ray or next(iter(locked), None) or ray_and_python.pin_in(allowed):
             try:
                 return versions.normalize_ray(own)
             except ValueError:
@@ -120,18 +122,70 @@ def _reader(file: MatrixFile, name: str, app: App) -> Reader:
     return readers.of(replace(project, given_name=given_name))
 
 
-def _implied(file: MatrixFile, app: App, reader: Reader) -> Contents:
+def _serve_config(file: MatrixFile, name: str, path: Path) -> str:
+    if not path.is_file():
+        cause = f"apps.{name}: the Serve config {path} does not exist"
+        raise file.error(("apps", name, "serve"), cause, "Give its path relative to the matrix file.")
+    text = yamlfile.read_text(path)
+    serve_config.parse(text, str(path))
+    return text
+
+
+def _application(file: MatrixFile, name: str, app: App, folder: Path, dependencies: Iterable[str] = ()) -> Application:
+    """`folder` is the project's. The paths in the entry are relative to the matrix."""
+    root = file.path.absolute().parent
+    config = app.serve if app.serve and is_serve_config(app.serve) else None
+    if app.test.requests and not (app.serve or app.deploy):
+        cause = f"apps.{name}: it has 'test.requests', but no Serve application to send them to"
+        raise file.error(("apps", name, "test", "requests"), cause, "Name a Serve config or an import path in 'serve'.")
+    old = [Request(path=app.serve_request.path, body=app.serve_request.body or None)] if app.serve_request else []
+    return Application(
+        name,
+        folder,
+        import_path=None if config else app.serve,
+        serve_config=_serve_config(file, name, root / config) if config else None,
+        requests=(*old, *app.test.requests),
+        jobs=app.jobs,
+        deploy=tuple(root / path for path in app.deploy),
+        dependencies=tuple(dependencies),
+    )
+
+
+def _labels(app: App, application: Application) -> dict[str, str]:
+    """They let `smoke --image` and `e2e --image` test the image without its matrix."""
+    labels = {"org.opencontainers.image.title": application.name, "io.ray-buildkit.app": application.name}
+    if application.import_path:
+        labels["io.ray-buildkit.serve"] = application.import_path
+        if app.serve_request:
+            labels["io.ray-buildkit.serve.request"] = app.serve_request.model_dump_json()
+    return labels
+
+
+def _spellings(file: MatrixFile, image_id: str, version: str) -> tuple[str, ...]:
+    """The app's version and `latest`, or else the tags that --tag gives."""
+    for tag in file.tags:
+        name = tags.revised_name(tag)
+        if name and tag != version and (name == version or versions.parse(name)):
+            raise BadInput(
+                f"--tag {tag} is the tag of a revision of {image_id}, which only its lock can give.",
+                f"Leave out --tag, and set the revision with `ray-buildkit lock --revision N {image_id}`.",
+            )
+    return file.tags or (version, *tags.aliases([version]).values())
+
+
+def _implied(file: MatrixFile, app: App, reader: Reader, application: Application) -> Contents:
     """What the project adds to the keys of its entry."""
-    extras = [extra for each in defaults.only_ray(reader.requirements) for extra in sorted(each.extras)]
+    extras = [extra for each in ray_and_python.only_ray(reader.requirements) for extra in sorted(each.extras)]
     found = reader.project.requirement_files if not app.requirements else ()
     return Contents.model_construct(
         extras=(*extras, *(["serve"] if app.serve else [])),
         workdir=WORKDIR,
+        labels=_labels(app, application),
         requirements=tuple(os.path.relpath(path, file.path.absolute().parent.resolve()) for path in found),
     )
 
 
-def app_image(file: MatrixFile, name: str, app: App) -> AppImage:
+def app_image(file: MatrixFile, name: str, app: App) -> RayImage:
     """Reads the project's files."""
     matrix, reader = file.matrix, _reader(file, name, app)
     entry, project = _Entry(file, name, app, reader), reader.project
@@ -141,20 +195,25 @@ def app_image(file: MatrixFile, name: str, app: App) -> AppImage:
     architectures = architectures_of(app.architectures or matrix.architectures)
     python, (flavor_name, flavor) = entry.python(), entry.flavor()
     ray, version = entry.ray(python, architectures[0]), entry.version()
-    implied = _implied(file, app, reader)
+    application = _application(file, name, app, project.folder, sorted({each.name for each in reader.requirements}))
+    implied = _implied(file, app, reader, application)
     contents = merged(implied, matrix.ray or Contents.model_construct(extras=("default",)), flavor, app)
     # A budget for Ray's own images says nothing of an application's.
     contents = contents.model_copy(update={"size_budget_mb": app.size_budget_mb})
 
-    plain, aarch64, revision = tagging(file, f"app-{name}", version, architectures, file.tags)
-    below = RayImage(
+    spellings = _spellings(file, f"app-{name}", version)
+    plain, aarch64 = tags.split(spellings, architectures)
+    return RayImage(
         id=f"app-{name}",
+        kind="app",
         repository=f"{matrix.registry}/{app.repository or name}",
-        version=ray,
+        version=version,
+        ray_version=ray,
         base=app.base or flavor.base or matrix.base,
         architectures=architectures,
-        tags=(),
-        aarch64_tags=(),
+        tags=plain,
+        aarch64_tags=aarch64,
+        revision=0 if version in spellings else None,  # it belongs to the version, and not to a commit's tag
         contents=contents,
         python=python,
         flavor=flavor_name,
@@ -162,24 +221,7 @@ def app_image(file: MatrixFile, name: str, app: App) -> AppImage:
         java=bool(matrix.ray and matrix.ray.java),
         wheels=matrix.ray.wheels.get(ray, ()) if matrix.ray else (),
         resolve_as_of=matrix.ray.resolve_as_of if matrix.ray else None,
-    )
-    application = application_of(file, name, app, project.folder, sorted({each.name for each in reader.requirements}))
-    return AppImage(
-        id=below.id,
-        repository=below.repository,
-        version=version,
-        base=below.base,
-        architectures=architectures,
-        tags=plain,
-        aarch64_tags=aarch64,
-        revision=revision,
-        contents=contents,
-        name=name,
-        folder=project.folder,
-        below=below,
         selection=project,
         root=file.path.absolute().parent,
         application=application,
-        serve=application.import_path,
-        serve_request=app.serve_request,
     )

@@ -7,15 +7,12 @@ from itertools import product
 from typing import Any
 
 from buildkit.errors import suggest
-from buildkit.lock import files
 from buildkit.matrix import MatrixFile
 from buildkit.matrix.model import Contents, Ray
 from buildkit.matrix.plan import architectures_of, tags
 from buildkit.matrix.plan.images import RayImage
 from buildkit.matrix.testing import Test
 from buildkit.util import versions
-
-MAX_TARGETS = 20_000
 
 Cell = tuple[str, str, str]
 
@@ -100,11 +97,10 @@ def ray_images(file: MatrixFile, ray: Ray) -> Iterator[RayImage]:
             default_gpu=flavor == ray.default_gpu,
         )
         name = f"ray-{version}-{tags.python_tag(python)}-{flavor}"
-        revision = files.revision(file.path.parent / "dockerfiles" / name)
-        plain, aarch64 = tags.split(tags.with_revision(spellings, revision, of_ray=True), architectures)
+        plain, aarch64 = tags.split(spellings, architectures)
         yield RayImage(
             id=name,
-            revision=revision,
+            kind="ray",
             repository=f"{file.matrix.registry}/{ray.repository}",
             version=version,
             base=ray.flavors[flavor].base or file.matrix.base,
@@ -112,6 +108,7 @@ def ray_images(file: MatrixFile, ray: Ray) -> Iterator[RayImage]:
             tags=plain,
             aarch64_tags=aarch64,
             contents=contents[flavor],
+            ray_version=version,
             python=python,
             flavor=flavor,
             extras=tuple(sorted(set(contents[flavor].extras))),
