@@ -1,5 +1,7 @@
 """The commands `run` and `serve`."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import asdict
 
 import click
@@ -7,7 +9,7 @@ import click
 from buildkit import api
 from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
-from buildkit.errors import BuildkitError
+from buildkit.errors import BadInput, BuildkitError
 
 _WORDS = "command after --"
 
@@ -22,6 +24,17 @@ class _WithCommand(click.Command):
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND]"]
+
+
+def _variables(settings: Sequence[str]) -> dict[str, str]:
+    """Read the values of -e. A NAME with no value takes it from this process's environment."""
+    found = {}
+    for setting in settings:
+        name, has_value, value = setting.partition("=")
+        if not has_value and name not in os.environ:
+            raise BadInput(f"-e {name}: there is no such variable here.", f"Export it, or write -e {name}=VALUE.")
+        found[name] = value if has_value else os.environ[name]
+    return found
 
 
 @command()
@@ -40,10 +53,8 @@ def _run(run: Invocation, image: str | None, env: tuple[str, ...], builder: str 
       ray-buildkit run
       ray-buildkit run embedder --arch arm64 -e API_KEY -- python -m pytest
     """
-    from buildkit.commands.run import variables
-
     words, chosen = click.get_current_context().meta[_WORDS], api.Options(builder=builder)
-    ran = api.run(run.project, image, words, arch=run.arch, env=variables(env), to_stderr=run.json, options=chosen)
+    ran = api.run(run.project, image, words, arch=run.arch, env=_variables(env), to_stderr=run.json, options=chosen)
     if run.json:
         output.document(asdict(ran))
     raise SystemExit(ran.status)

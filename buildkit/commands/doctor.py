@@ -52,7 +52,7 @@ def conda_channel(subject: tuple[Mirrors, Sequence[str]]) -> Verdict:
     mirrors, architectures = subject
     conda = Conda(mirrors.conda)
     counts = {arch: len(conda.releases("python", arch)) for arch in architectures}
-    return (passed if all(counts.values()) else warned)(
+    return (passed if all(counts.values()) else failed)(
         ", ".join(f"{n} Pythons for {arch}" for arch, n in counts.items())
     )
 

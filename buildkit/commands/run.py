@@ -1,6 +1,5 @@
 """Run a shell or a command in an image, on this machine."""
 
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,17 +18,6 @@ class Ran:
     digest: str
     status: int
     """The command's exit status. Docker gives 125, 126 or 127 if it could not start the command."""
-
-
-def variables(settings: Sequence[str]) -> dict[str, str]:
-    """Read the values of -e. A NAME with no value takes it from this process's environment."""
-    found = {}
-    for setting in settings:
-        name, has_value, value = setting.partition("=")
-        if not has_value and name not in os.environ:
-            raise BadInput(f"-e {name}: there is no such variable here.", f"Export it, or write -e {name}=VALUE.")
-        found[name] = value if has_value else os.environ[name]
-    return found
 
 
 def run(

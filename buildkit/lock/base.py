@@ -52,7 +52,7 @@ class Bases:
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._registries = Registries(QUICK)
+        self.registries = Registries(QUICK)
         self._found: dict[Reference, Base] = {}
         self._glibc: dict[Reference, str] = {}
         self._lock = threading.Lock()
@@ -69,7 +69,7 @@ class Bases:
         with self._lock:
             if reference not in self._found:
                 try:
-                    root = self._registries.repository(reference).resolve(reference.selector)
+                    root = self.registries.repository(reference).resolve(reference.selector)
                     problem = "" if root else f"{reference} is not in its registry."
                 except RegistryError as error:
                     root, problem = None, error.cause
@@ -80,7 +80,7 @@ class Bases:
 
     def require(self, base: Base, architectures: set[str]) -> None:
         """Refuse a base that cannot be looked up, or that lacks an architecture."""
-        offered = images_of(self._registries.repository(base.reference), base.require_root())
+        offered = images_of(self.registries.repository(base.reference), base.require_root())
         if missing := sorted(architectures - offered.keys()):
             raise BadInput(
                 f"the base image {base.reference} has no linux/{missing[0]} (it has {', '.join(offered)}).",
@@ -89,7 +89,7 @@ class Bases:
 
     def layer_count(self, base: Base, arch: str) -> int | None:
         """None if its registry could not tell."""
-        repository = self._registries.repository(base.reference)
+        repository = self.registries.repository(base.reference)
         image = images_of(repository, base.root).get(arch) if base.root else None
         return len(Manifest.read(repository, image).layers) if image else None
 
@@ -100,7 +100,7 @@ class Bases:
         return self._glibc[base.reference]
 
     def _read_glibc(self, base: Base, root: Descriptor) -> str:
-        repository = self._registries.repository(base.reference)
+        repository = self.registries.repository(base.reference)
         found: list[bytes] = []
 
         def visit(member: tarfile.TarInfo, stream: IO[bytes] | None) -> None:

@@ -9,8 +9,6 @@ from buildkit.lock.moves import BASE, Moves
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import Image
 from buildkit.registry.manifests import Manifest, images_of
-from buildkit.registry.registry import Registries
-from buildkit.registry.transport import QUICK
 
 # nvidia-ml-py only reads a GPU's load, and monitoring libraries bring it into images that never use a GPU.
 _MONITORING = ("nvidia-ml-py", "nvidia-ml-py3")
@@ -42,7 +40,7 @@ def _is_cuda_base(bases: Bases, name: str, pin: str | None) -> bool:
     base = bases.find(name, pin)
     if base.stand_in and base.root is None:  # nothing can be built on it, and the user was warned
         return False
-    repository = Registries(QUICK).repository(base.reference)
+    repository = bases.registries.repository(base.reference)
     for descriptor in list(images_of(repository, base.require_root()).values())[:1]:
         settings = Manifest.read(repository, descriptor).read_config(repository).get("config") or {}
         return any(variable.startswith("CUDA_VERSION=") for variable in settings.get("Env") or ())

@@ -78,5 +78,6 @@ def smoke_image(
     engine = Engine()
     matrix, logs = (project.matrix, project.logs) if project else (Matrix(), Path(".ray-buildkit/logs").absolute())
     tester = Tester(engine, level, logs, progress or Progress(), matrix.base, Mirrors.choose(matrix.indexes))
-    with lookup.anywhere(reference, lookup.expectations(project, allow_foreign), engine) as sources:
+    registries = project.registries if project else Registries()
+    with lookup.anywhere(reference, lookup.expectations(project, allow_foreign), engine, registries) as sources:
         return tester.test(reference, sources, audit.choose(sources, arch), crds=crds)

@@ -38,7 +38,7 @@ def _side(name: str, project: Project | None, registries: Registries, arch: str 
 
 def diff_images(before: str, after: str, project: Project | None = None, *, arch: str | None = None) -> Diff:
     """Compare two images, each in a registry or, with a project, built and named by its id. Needs no Docker."""
-    registries = Registries()
+    registries = project.registries if project else Registries()
     old, new = (_side(name, project, registries, arch) for name in (before, after))
     if not old.images.keys() & new.images.keys():
         raise BadInput(

@@ -50,7 +50,7 @@ class OwnCluster:
         """Stand in for a pull from the registry, which the node cannot reach. The image's pinned name."""
         reference = Reference.parse(name)
         subject = ImageUnderTest(name, "ray", reference, lookup.in_registry(name, Contents(), Registries()))
-        pinned = f"{name}@{subject.published_digest()}"
+        pinned = f"{name}@{subject.published_digest(Registries())}"
         source = subject.source(self.node.engine.info.arch)
         self.node.load(source.content, source.descriptor, Reference.parse(pinned))
         return pinned

@@ -99,13 +99,13 @@ def in_store(project: Project, name: str) -> list[ImageSource]:
 
 
 @contextmanager
-def anywhere(text: str, expected: Contents, engine: "Engine") -> Iterator[list[ImageSource]]:
+def anywhere(text: str, expected: Contents, engine: "Engine", registries: Registries) -> Iterator[list[ImageSource]]:
     """A name with a registry's host is asked of that registry; the engine holds the rest, or what it lacks."""
     names_host = text.startswith(f"{parse(text).host}/")
     is_local = engine.has_image(text)
     if names_host or not is_local:
         try:
-            found = in_registry(text, expected, Registries())
+            found = in_registry(text, expected, registries)
         except (BadInput, RegistryError):
             if not is_local:
                 raise

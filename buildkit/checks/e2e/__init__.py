@@ -80,17 +80,18 @@ def _session(
     preflight(project, options)
     matrix, logs = (project.matrix, project.logs) if project else (Matrix(), Path(".ray-buildkit/logs").absolute())
     charts = Charts.find(options.chart) if options.chart else Charts()
+    registries = project.registries if project else Registries()
     if options.context:
-        yield InContext(charts, logs, progress, options.context)
+        yield InContext(charts, logs, progress, registries, options.context)
         return
     engine, name = Engine(), options.operator_image
     with ExitStack() as stack:
-        sources = stack.enter_context(lookup.anywhere(name, Contents(), engine)) if name else []
+        sources = stack.enter_context(lookup.anywhere(name, Contents(), engine, registries)) if name else []
         if project and (own := own_operator(project)):
             sources = sources or lookup.built(builds or Builds(project), own.id)
             charts = charts if options.chart else _charts_of_source(project, own)
         operator = native_source("the operator's image", sources, engine)
-        yield OnNode(charts, logs, progress, engine, operator, matrix.base, Mirrors.choose(matrix.indexes))
+        yield OnNode(charts, logs, progress, registries, engine, operator, matrix.base, Mirrors.choose(matrix.indexes))
 
 
 def run(project: Project, images: Sequence[Image], options: Options, builds: Builds | None = None) -> list[Result]:
@@ -114,9 +115,9 @@ def run_image(project: Project | None, name: str, options: Options, progress: Pr
     reference = lookup.parse(name)
     with _session(project, options, progress) as session, ExitStack() as stack:
         if isinstance(session, OnNode):
-            sources = stack.enter_context(lookup.anywhere(name, Contents(), session.engine))
+            sources = stack.enter_context(lookup.anywhere(name, Contents(), session.engine, session.registries))
         else:
-            sources = lookup.in_registry(name, Contents(), Registries())
+            sources = lookup.in_registry(name, Contents(), session.registries)
         return session.test_image(
             ImageUnderTest(name, reference.path.rpartition("/")[2], reference, sources), options.arch
         )

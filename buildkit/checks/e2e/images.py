@@ -61,9 +61,9 @@ class ImageUnderTest:
             tuple(source.arch for source in self.sources),
         )
 
-    def published_digest(self) -> str:
+    def published_digest(self, registries: Registries) -> str:
         """What a real cluster can pull. It must hold the very images that are to be tested."""
-        repository = Registries().repository(self.reference)
+        repository = registries.repository(self.reference)
         root = repository.resolve(self.reference.selector)
         held = images_of(repository, root) if root else {}
         if root is None or any(held.get(source.arch) != source.descriptor for source in self.sources):

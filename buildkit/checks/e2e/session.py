@@ -21,6 +21,7 @@ from buildkit.kuberay.deploy import Deployable
 from buildkit.matrix.model import Contents
 from buildkit.matrix.plan import environment
 from buildkit.registry.reference import Reference
+from buildkit.registry.registry import Registries
 from buildkit.results import Check, Result, Verdict, failures, passed
 from buildkit.runtime.kubernetes import node
 from buildkit.runtime.kubernetes.helper_images import HelperImages
@@ -66,6 +67,7 @@ class Session:
     charts: Charts
     logs: Path
     progress: Progress
+    registries: Registries
 
     def _keep_logs(self, site: Site, target: str, results: list[Result]) -> None:
         folder = self.logs / re.sub(r"[^\w.-]+", "_", f"e2e-{target}")
@@ -95,7 +97,7 @@ class InContext(Session):
         """The cluster pulls it from its registry."""
         _refuse_arch_for_own_manifests(subject, arch)
         subject = subject.only({arch}) if arch else subject
-        digest = subject.published_digest()
+        digest = subject.published_digest(self.registries)
         if subject.has_own_manifests:
             return _test_own_manifests(subject, replace(subject.reference, digest=digest), self.test_manifest)
         image = subject.deployable(digest)
@@ -160,7 +162,7 @@ class OnNode(Session):
             images = dict(built or {})
             for name in manifest.images:
                 if Reference.parse(name) not in images:
-                    found = stack.enter_context(lookup.anywhere(name, Contents(), self.engine))
+                    found = stack.enter_context(lookup.anywhere(name, Contents(), self.engine, self.registries))
                     images[Reference.parse(name)] = native_source(name, found, self.engine)
             return self._run(manifest.name, images, lambda site, say: manifest_checks.run(site, manifest))
 

@@ -32,6 +32,11 @@ def test_only_the_other_architecture_needs_qemu(examined):
     assert (native["qemu"]["reason"], native["conda-channel"]["detail"]) == ("does not apply", "1 Pythons for amd64")
 
 
+def test_a_channel_without_python_fails(examined, monkeypatch):
+    monkeypatch.setattr("buildkit.lock.conda.Conda.releases", lambda self, name, arch: [])
+    assert examined("--arch", "amd64", status=3)["conda-channel"]["status"] == "failed"
+
+
 def test_a_registry_is_examined_without_a_matrix(examined, prefix):
     assert examined("--arch", "amd64", "--registry", prefix, status=0)["registry"]["status"] == "passed"
     assert examined("--arch", "amd64", "--registry", f"{prefix}/Upper", status=3)["registry"]["status"] == "failed"
