@@ -34,9 +34,13 @@ _SETS_A_LOGIN = re.compile(
     rb"""(?ix)
     (?: pass(?:word|wd)? | secret | token | (?<![a-z])auth | (?:api|access|secret)[_-]?key | key-data )
     ["']? [ \t]* [=:>] [ \t]* ["']? (?! true\b | false\b | null\b ) [^\s"'${<]
-    | ://[^\s/:@]* : [^\s/@${][^\s/@]* @
     """
 )
+_LISTS_PACKAGES = _ending_in(
+    *(r"[^/]*(?:requirements|constraints)[^/]*\.(?:txt|in)", r"requirements/[^/]+", r"environment\.ya?ml"),
+    *(r"(?:pyproject|uv|poetry|pdm|pixi)\.toml", r"(?:poetry|pdm|Pipfile)\.lock", "Pipfile", r"\.gitmodules"),
+)
+_URL_WITH_A_PASSWORD = re.compile(rb"""://[^\s/:@"']*:[^\s/@"'${<][^\s/@"']*@""")
 
 
 def kind_of(path: str, content: Callable[[], Iterable[bytes]]) -> str | None:
@@ -45,7 +49,11 @@ def kind_of(path: str, content: Callable[[], Iterable[bytes]]) -> str | None:
         return "variables"
     if _CREDENTIALS.search(path):
         return "credentials"
-    return "a login" if _SETTINGS.search(path) and _SETS_A_LOGIN.search(b"".join(content())) else None
+    is_settings = _SETTINGS.search(path)
+    if not (is_settings or _LISTS_PACKAGES.search(path)):
+        return None
+    data = b"".join(content())
+    return "a login" if _URL_WITH_A_PASSWORD.search(data) or (is_settings and _SETS_A_LOGIN.search(data)) else None
 
 
 def _is_distinctive(password: str) -> bool:

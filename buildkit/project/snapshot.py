@@ -141,6 +141,10 @@ class Snapshot:
         parent, _, last = entry.name.rpartition("/")
         return self._folders[parent][last]
 
+    @property
+    def has_own_files(self) -> bool:
+        return bool(self._own)
+
     def stray_files(self) -> set[str]:
         """Return the sources of the user's files that lie in a git work tree and are not tracked."""
         return {entry.source for entry in self._own if entry.stray}

@@ -19,6 +19,7 @@ from buildkit.release import (
     own_manifests,
     pinning,
     preflight,
+    private_files,
     record,
     tag_guards,
 )
@@ -121,6 +122,7 @@ def _with_signer_ready(pipeline: Pipeline, policy: Policy) -> Policy:
 def _at_a_registry(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> list[Target]:
     """The targets, with a destination that answers. The default one may have had to move to another port."""
     project = pipeline.project
+    private_files.before_publishing(pipeline.builds, targets)
     ensure_running(project, lambda: pipeline.engine)
     destination.require_registry(project, project.registries)
     placed = project.plan.again(targets)
@@ -228,6 +230,7 @@ def build(pipeline: Pipeline, targets: Sequence[Target]) -> tuple[list[Target], 
     """Build the targets that the store lacks. Return those, and the problems by image."""
     needed = [target for target in targets if pipeline.options.force or not pipeline.builds.is_stored(target)]
     if needed:
+        private_files.before_building(pipeline.builds, needed, pipeline.options.cache)
         preflight.require(pipeline, needed, ())
     return needed, pipeline.run(needed, (pipeline.build, needed))
 
@@ -308,6 +311,7 @@ def _build_and_test(pipeline: Pipeline, targets: Sequence[Target], policy: Polic
     to_work = [*to_build, *to_test]
     _require_test_variables(pipeline, to_test)
     if to_work:
+        private_files.before_building(pipeline.builds, to_build, pipeline.options.cache)
         preflight.require(pipeline, to_build, to_test, pushes=not policy.dry_run)
     else:
         pipeline.project.progress.note("every target is built and tested already")

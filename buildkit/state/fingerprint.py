@@ -1,6 +1,6 @@
 """All that the builder is given for an image, and its hash. Work whose fingerprint is unchanged is not done again."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from buildkit import lock, recipes
 from buildkit.errors import BadInput, first_few
 from buildkit.lock.base import Base
-from buildkit.lock.files import AnyLock
+from buildkit.lock.files import LOCK, AnyLock
 from buildkit.matrix.plan.images import Image
 from buildkit.project.context import Context
 from buildkit.project.selection import Selection
@@ -36,6 +36,8 @@ class Inputs:
     """The hash of each context, which is known without a copy."""
     described: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """The hash of every file, and every setting, that the digest is made of."""
+    snapshots: Sequence[Snapshot] = field(default=(), repr=False)
+    """All that the builder is given, the recipe's own folder too."""
 
     @property
     def folder(self) -> Path:
@@ -90,7 +92,8 @@ def _snapshot(project: Project, image: Image, locked: AnyLock, recipe: Recipe) -
         contexts = {name: Snapshot(Selection(context, around)) for name, context in recipe.contexts.items()}
         if recipe.customised:
             beside = Selection(Context(lambda: project.folder(image)), around)
-            beside.entries.pop(ownership.MARKER, None)
+            for name in (ownership.MARKER, LOCK):
+                beside.entries.pop(name, None)
     generated = Snapshot(beside, {**render.generated(recipe), **locked.lists})
 
     trees = {name: snapshot.tree for name, snapshot in contexts.items()}
@@ -112,4 +115,5 @@ def _snapshot(project: Project, image: Image, locked: AnyLock, recipe: Recipe) -
         lambda: recipe_copy["recipe"],
         {name: files.hash_value(tree) for name, tree in trees.items()},
         {"contexts": trees, "recipe": generated.tree, **settings},
+        (generated, *contexts.values()),
     )

@@ -51,6 +51,7 @@ def test_every_build_step_follows_the_project(tmp_path, prefix, native, monkeypa
         monkeypatch.setenv("UV_INDEX_CORP_USERNAME", LOGIN[0])
         monkeypatch.setenv("UV_INDEX_CORP_PASSWORD", LOGIN[1])
         run(sys.executable, "-m", "uv", "lock", "--python", interpreter("3.12"))
+        commit(tmp_path)
         cli("release", "--level", "quick")
     project = Project(tmp_path / "matrix.yaml")
     installed = images.scanned(project.store, project.receipts.all()[0].image).packages

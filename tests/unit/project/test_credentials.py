@@ -46,6 +46,7 @@ def test_a_similar_name_is_none(name):
         (".docker/config.json", '{"auths": {"r": {}}, "credsStore": "x"}', '{"auths": {"r": {"auth": "YTpi"}}}'),
         (".kube/config", "user:\n  exec: {command: aws}", "user:\n  client-key-data: LS0t"),
         (".envrc", "layout python\nexport API_TOKEN=$(pass api)", "export AWS_SECRET_ACCESS_KEY=abc"),
+        ("requirements-dev.txt", "-i https://ci:${PW}@i.example\ntoken==1", "-i https://ci:abc@i.example"),
         ("prod.tfvars", 'region = "eu"', 'db_password = "abc"'),
         (".m2/settings.xml", "<password>${env.P}</password>\n", "<password>abc</password>"),
     ],
