@@ -11,8 +11,10 @@ from buildkit.errors import BadInput
 from buildkit.matrix.planner import make_plan
 from buildkit.state import ownership
 from buildkit.state.project import Project
+from buildkit.util import yamlfile
 
 _IMAGES_KEY = re.compile(rb'^(ray|apps|operator) *:|^ {0,4}[{]?"(ray|apps|operator)" *:', re.MULTILINE)
+_SUFFIXES = (".yaml", ".yml", ".json")
 _BY_HAND = "delete it if you are done with it"
 
 
@@ -28,14 +30,18 @@ class Pruned:
     """What is not in the matrix and stays all the same, each with the reason."""
 
 
-def _may_be_a_matrix(path: Path) -> bool:
-    """Whether a file that does not load may be a matrix all the same: half edited, or whole only with options."""
-    if "matrix" in path.name and path.suffix != ".json":
-        return True
+def _names_images(path: Path) -> bool:
     try:
-        return bool(_IMAGES_KEY.search(path.read_bytes()))
+        with path.open("rb") as stream:
+            return bool(_IMAGES_KEY.search(stream.read(yamlfile.MAX_BYTES)))
     except OSError:
         return True
+
+
+def _may_be_a_matrix(path: Path) -> bool:
+    """Whether a file that does not load may be a matrix all the same: half edited, or whole only with options."""
+    is_named_so = "matrix" in path.name and path.suffix != ".json"
+    return path.suffix in _SUFFIXES and (is_named_so or _names_images(path))
 
 
 class _Owners:
@@ -50,7 +56,7 @@ class _Owners:
         """The ids of the images of each other matrix in this folder; None for one that cannot be read."""
         found: dict[str, set[str] | None] = {}
         for path in sorted(self.project.root.iterdir()):
-            if path.name == self.name or path.suffix not in (".yaml", ".yml", ".json") or not path.is_file():
+            if path.name == self.name or not path.is_file() or not (path.suffix in _SUFFIXES or _names_images(path)):
                 continue
             try:
                 found[path.name] = {image.id for image in make_plan(matrix.load(path)).images}
@@ -70,15 +76,15 @@ class _Owners:
             marker = ownership.read(folder)
         except BadInput as error:
             return error.cause
-        rendered_by = marker.matrices if marker else []
+        rendered_by = marker.matrices
         owners = [name for name, ids in self.other_matrices.items() if ids and folder.name in ids]
-        if owners := owners or (self.rendered_by_others(marker) if marker else []):
+        if owners := owners or self.rendered_by_others(marker):
             return f"it belongs to {owners[0]}"
         if rendered_by and self.name not in rendered_by:
             return f"it was rendered for {rendered_by[0]}, which may have been renamed or moved; {_BY_HAND}"
         if possible := [name for name, ids in self.other_matrices.items() if ids is None or not rendered_by]:
             return f"it may belong to {possible[0]}; {_BY_HAND}"
-        if marker.overridden if marker else folder.name.startswith("operator-"):
+        if marker.overridden:
             return f"it {'came' if rendered_by else 'may have come'} from --operator-version; {_BY_HAND}"
         return None
 
@@ -93,7 +99,7 @@ class _Owners:
         if folder.is_symlink() or folder.parent.is_symlink():
             return
         with suppress(BadInput):
-            if (marker := ownership.read(folder)) and self.rendered_by_others(marker):
+            if self.rendered_by_others(marker := ownership.read(folder)):
                 others = [name for name in marker.matrices if name != self.name]
                 ownership.write(folder, marker.model_copy(update={"matrices": others}))
 
@@ -104,9 +110,7 @@ def orphans(project: Project) -> list[Path]:
 
 
 def _remove_ours(folder: Path) -> None:
-    ours = [
-        path for path in ownership.all_files(folder) if path.resolve() == folder.resolve() / path.relative_to(folder)
-    ]
+    ours = ownership.all_files(folder)
     for path in ours:
         path.unlink()
     for parent in sorted({parent for path in ours for parent in path.parents if parent.is_relative_to(folder)})[::-1]:

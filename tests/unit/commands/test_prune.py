@@ -22,6 +22,7 @@ def path(tmp_path, monkeypatch):
         shutil.copy(old, tmp_path / "dockerfiles" / name)  # as the release that wrote no marker left a folder
     shutil.copytree(ROOT / "examples/operator", tmp_path / "src")
     (tmp_path / "matrix.schema.json").write_text('{"$defs": {}}')
+    (tmp_path / "README.md").write_text("# Example\n\n```yaml\nray:\n  versions: 2.58.2\n```\n")
     return locked_project(tmp_path)
 
 
@@ -143,13 +144,13 @@ def test_a_renamed_matrix_keeps_its_lock_and_images_from_another(path, tmp_path,
     assert [project.store.holds(receipt.image) for receipt in project.receipts.all()] == [True, True]
 
 
-@pytest.mark.parametrize("ending", ["", "  pip: [half edited\n"], ids=["whole", "half edited"])
-def test_a_new_matrix_under_the_old_name_leaves_the_renamed_ones_lock(path, tmp_path, ending):
+@pytest.mark.parametrize(("name", "ending"), [("prod.yaml", ""), ("prod", ""), ("prod.yml", "  pip: [half edited\n")])
+def test_a_new_matrix_under_the_old_name_leaves_the_renamed_ones_lock(path, tmp_path, name, ending):
     cli("render")
     before = everything(tmp_path / "dockerfiles" / RAY)
-    (tmp_path / "prod.yaml").write_text(path.read_text() + ending)
+    (tmp_path / name).write_text(path.read_text() + ending)
     edit(path, "2.61.0", "2.58.2")
-    assert "prod.yaml" in cli("prune").stdout
+    assert f"to {name}" in cli("prune").stdout
     assert everything(tmp_path / "dockerfiles" / RAY) == before
 
 
