@@ -1,4 +1,4 @@
-# Messages, the cache folder and unpacked Debian packages: shared by the scripts beside this folder.
+# Messages, the cache folder, and programs from Debian and conda-forge: shared by the scripts beside this folder.
 
 cache=${RAY_BUILDKIT_SANDBOX_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/ray-buildkit/sandbox}
 programs=$cache/programs
@@ -91,4 +91,25 @@ unpack() {
 # own PACKAGE: the package from the system's own suite, which must be named where our lists hold several.
 own() {
   if [ -n "$(suites)" ]; then echo "$1/$(os_release VERSION_CODENAME)"; else echo "$1"; fi
+}
+
+# from_conda_forge FOLDER PACKAGE...: install packages into FOLDER, once.
+from_conda_forge() {
+  local folder=$1
+  shift
+  [ "$(cat "$folder/.installed" 2>/dev/null)" != "$*" ] || return 0
+  say "installing $* from conda-forge into $folder"
+  "$(dirname "${BASH_SOURCE[0]}")/../../.venv/bin/python" - "$folder" "$@" <<'PYTHON'
+import asyncio, os, sys
+import rattler
+
+async def main():
+    channel = os.environ.get("RAY_BUILDKIT_CONDA_CHANNEL", "conda-forge")
+    records = await rattler.solve([channel], sys.argv[2:], virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, sys.argv[1], show_progress=False)
+
+asyncio.run(main())
+os._exit(0)  # the downloader's threads can abort an orderly exit
+PYTHON
+  echo "$*" >"$folder/.installed"
 }
