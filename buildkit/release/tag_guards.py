@@ -25,15 +25,20 @@ def _names_commit(tag: str, commit: str) -> bool:
 
 
 def require_committed(project: Project, images: Iterable[Image]) -> None:
-    """Refuse a --tag that names HEAD's commit, if an image's files are not those of that commit."""
+    """Refuse a --tag that names HEAD's commit, if an image's files, its lock or the matrix differ from it."""
     checkout = Checkout.around(project.root) if project.file.tags else None
     commit = checkout.commit() if checkout else None
     tag = next((tag for tag in project.file.tags if commit and _names_commit(tag, commit)), None)
     if checkout is None or tag is None:
         return
+    edited = checkout.edited()
     for image in images:
-        if image.application and (paths := listing.uncommitted(project, image)):
-            names = first_few([os.path.relpath(path, checkout.top) for path in paths], 5)
+        if not image.application:
+            continue
+        recipe = [project.file.path.resolve(), project.folder(image).resolve(), project.root.resolve() / "templates"]
+        paths = listing.uncommitted(project, image) + [path for path in edited if any(map(path.is_relative_to, recipe))]
+        if paths:
+            names = first_few([os.path.relpath(path, checkout.top) for path in dict.fromkeys(paths)], 5)
             raise BadInput(
                 f"--tag {tag} names the current commit, but {image.id} has uncommitted changes: {names}.",
                 "Commit them and use the new commit's id, or choose a tag that names no commit.",

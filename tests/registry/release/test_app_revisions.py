@@ -8,9 +8,9 @@ from buildkit import lock
 from buildkit.lock import files
 from buildkit.release.publish import Outcome
 from buildkit.state.project import Project
-from tests.registry.release.test_publish_faults import digests
 from tests.support import images
 from tests.support.images import publish
+from tests.support.outcomes import digests
 from tests.support.tools import cli, cli_json, copy_lock, crane_list
 
 APP = "app-shop"
@@ -66,7 +66,6 @@ def test_a_version_that_ends_like_a_revision_is_not_taken_for_one(matrix):
     assert [tag for tag in image.tags if image.is_fixed(tag)] == ["1.4.2-r1-r1"]
 
 
-@pytest.mark.services
 def test_an_apps_version_follows_its_revision_and_keeps_the_first_as_r0(matrix, store, prefix):
     def published():
         (image,) = Project(matrix, {"registry": prefix}).plan.images

@@ -7,14 +7,10 @@ import pytest
 
 from buildkit.release.publish import claims
 from buildkit.util import tasks
-from tests.registry.release.test_publish import with_provenance
-from tests.registry.release.test_publish_faults import digests
-from tests.registry.release.test_revisions import outcome
 from tests.support import images
 from tests.support.images import held, publish
+from tests.support.outcomes import digests, outcome, with_provenance
 from tests.support.tools import crane_list
-
-pytestmark = pytest.mark.services
 
 
 def with_few_tags(each):

@@ -1,7 +1,6 @@
 """Publishing and verifying, against the real registry."""
 
 import json
-import os
 import shutil
 from dataclasses import replace
 
@@ -17,9 +16,9 @@ from buildkit.state.fingerprint import inputs_of
 from buildkit.util import tasks
 from tests.support import images
 from tests.support.images import held, operator_outcome, publish
+from tests.support.outcomes import with_provenance
 from tests.support.tools import COMMAND, cli, cli_json, crane_list, program, run
 
-pytestmark = pytest.mark.services
 TAGS = ["v1.0.0", "v1.0.0-aarch64", "latest", "latest-aarch64"]
 ARM = "ray-2.61.0-py312-cpu-arm64"
 
@@ -67,14 +66,6 @@ def test_a_conflict_on_a_version_tag_holds_back_that_image_alone(store, proxy, v
     assert (other.problem, other.written) == (None, [] if dry_run else TAGS)
     assert [path for _, path in proxy.writes if "/other/" not in path] == []
     assert sorted(publish(store, changed, overwrite=True)[0].written) == sorted(TAGS)
-
-
-def with_provenance(store, outcome):
-    """The same images, as another build gives them."""
-    receipt = outcome.receipts["amd64"]
-    about = {manifests.REFERENCE_TYPE: "attestation-manifest", manifests.REFERENCE_DIGEST: receipt.image.digest}
-    entry = replace(images.make(store, "unknown", {"at": os.urandom(4)}), annotations=about)
-    return replace(outcome, receipts=outcome.receipts | {"amd64": replace(receipt, attachments={"provenance": entry})})
 
 
 def test_other_provenance_is_no_change_and_a_lost_tag_rejoins_its_siblings(store, prefix):

@@ -8,45 +8,14 @@ import pytest
 
 from buildkit.registry import manifests
 from buildkit.registry.registry import Registries
-from buildkit.registry.transport import Retries
-from buildkit.release.publish.verify import verify
 from buildkit.state.project import Project
 from buildkit.state.store import Store
 from tests.support import images
-from tests.support.images import HASTY, held, operator_outcome, publish
+from tests.support.images import held, operator_outcome, publish
+from tests.support.outcomes import TWICE, assert_whole, digests, inject
 from tests.support.tools import COMMAND, cli, locked_project
 
-pytestmark = pytest.mark.services
-TWICE = Retries(attempts=2, first_wait=0)
 KINDS = ["reset", "500", "429", "expired token"]
-
-
-def inject(kind, proxy, request):
-    asks_for_token = request.path.startswith("/token")
-    if kind == "reset":
-        if not asks_for_token:
-            proxy.forward(request)  # the worst case: the registry acts, and the answer is lost
-        request.reset()
-    elif kind == "expired token":
-        expired = proxy.token
-        proxy.demand_new_token()
-        if asks_for_token:  # a 401 from here would mean a wrong login, which is final
-            request.answer(200, json.dumps({"token": expired}).encode())
-        else:
-            proxy.challenge(request)
-    else:
-        request.answer(int(kind), headers={"Retry-After": "0"})
-    return True
-
-
-def assert_whole(direct, image, tested, tags):
-    repository = Registries(HASTY).repository(direct)
-    statuses = {result.target.rpartition(":")[2]: result.status for result in verify(repository, image, tested)}
-    assert {statuses[tag] for tag in tags} <= {"passed"}
-
-
-def digests(outcome):
-    return {arch: receipt.image.digest for arch, receipt in outcome.receipts.items()}
 
 
 @pytest.fixture

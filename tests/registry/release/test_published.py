@@ -9,7 +9,6 @@ from tests.support import images
 from tests.support.git import commit
 from tests.support.tools import cli, cli_json, run
 
-pytestmark = pytest.mark.services
 IMAGE = "ray-2.61.0-py312-cpu"
 SOURCE, REVISION = "org.opencontainers.image.source", "org.opencontainers.image.revision"
 

@@ -10,7 +10,6 @@ from buildkit.release.reused_results import results_that_stand
 from tests.support.images import app_builds as build
 from tests.support.tools import cli
 
-pytestmark = pytest.mark.services
 CODE = {"home/ray/app/main.py": "first"}
 EDITED = {"home/ray/app/main.py": "second"}
 

@@ -8,30 +8,18 @@ import pytest
 
 from buildkit import api
 from buildkit.registry.registry import Registries
-from buildkit.release.publish import Outcome
 from buildkit.state.project import Project
 from buildkit.state.store import Store
-from tests.registry.release.test_publish_faults import TWICE, assert_whole, digests, inject
 from tests.support import images
 from tests.support.images import held, publish
-from tests.support.tools import cli, cli_json, crane_list, locked_project, plan_of
+from tests.support.outcomes import TWICE, assert_whole, at_revision, digests, inject, outcome
+from tests.support.tools import cli, cli_json, crane_list, plan_of
 
 PLAIN = ["2.61.0-py312-cpu", "2.61.0-py312", "2.61.0-cpu", "2.61.0"]
 
 
 def spelt(suffix=""):
     return [f"{tag}{suffix}{arch}" for arch in ("", "-aarch64") for tag in PLAIN]
-
-
-def at_revision(folder, number, registry="localhost:5000"):
-    path = locked_project(folder / f"checkout-{len(list(folder.glob('checkout-*')))}", registry=registry)
-    cli("lock", "--revision", number, "-f", path)
-    return path
-
-
-def outcome(store, folder, number, registry):
-    (image,) = Project(at_revision(folder, number, registry)).plan.images
-    return Outcome(image, {target.arch: images.passed_receipt(store, target) for target in image.targets})
 
 
 def everything(repository):
@@ -61,7 +49,6 @@ def test_a_flavor_cannot_be_taken_for_a_revision():
         plan_of("ray: {versions: 2.61.0, python: 3.12, flavors: {cpu: {}, r1: {}}}")
 
 
-@pytest.mark.services
 def test_plain_tags_follow_and_what_they_held_becomes_r0(store, tmp_path, prefix):
     first, second, third = (outcome(store, tmp_path, number, prefix) for number in range(3))
     repository = first.image.repository
@@ -82,7 +69,6 @@ def test_plain_tags_follow_and_what_they_held_becomes_r0(store, tmp_path, prefix
     assert publish(store, third)[0].written == []
 
 
-@pytest.mark.services
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_stale_checkout_takes_no_tag_back(store, tmp_path, prefix, overwrite):
     outcomes = [outcome(store, tmp_path, number, prefix) for number in range(3)]
@@ -98,7 +84,6 @@ def test_a_stale_checkout_takes_no_tag_back(store, tmp_path, prefix, overwrite):
     assert everything(repository) == before
 
 
-@pytest.mark.services
 def test_rolling_back_is_a_new_revision_of_the_old_images(store, tmp_path, prefix):
     first, second, third, fourth = (outcome(store, tmp_path, number, prefix) for number in range(4))
     for each in (first, second, replace(third, receipts=first.receipts), replace(fourth, receipts=first.receipts)):
@@ -108,13 +93,11 @@ def test_rolling_back_is_a_new_revision_of_the_old_images(store, tmp_path, prefi
     assert len(set(held(first.image.repository, ["2.61.0", "2.61.0-r3"]).values())) == 1
 
 
-@pytest.mark.services
 def test_a_tag_of_another_image_or_tool_needs_overwrite(store, tmp_path, prefix):
     images.push(store, f"{prefix}/ray:2.61.0", images.make(store, "amd64", {"theirs": "1"}))
     assert "pass --overwrite" in publish(store, outcome(store, tmp_path, 1, prefix))[0].problem
 
 
-@pytest.mark.services
 def test_release_from_a_checkout_of_revision_0_leaves_revision_1_and_a_roll_back_needs_no_build(
     project, tmp_path, prefix
 ):
@@ -134,14 +117,12 @@ def test_release_from_a_checkout_of_revision_0_leaves_revision_1_and_a_roll_back
     assert crane_list(f"{prefix}/ray:2.61.0") == crane_list(f"{prefix}/ray:2.61.0-r0")
 
 
-@pytest.mark.services
 @pytest.mark.parametrize("kind", ["reset", pytest.param("500", marks=pytest.mark.long)])
 def test_cut_at_every_write_nothing_is_lost_and_a_rerun_converges(kind, tmp_path, proxy, prefix, report):
     cut_in_turn(kind, tmp_path, proxy, prefix, report, lambda request: request.command == "PUT")
 
 
 @pytest.mark.long
-@pytest.mark.services
 def test_cut_at_every_request_nothing_is_lost_and_a_rerun_converges(tmp_path, proxy, prefix, report):
     cut_in_turn("reset", tmp_path, proxy, prefix, report, lambda request: True)
 

@@ -16,7 +16,6 @@ from buildkit.registry.registry import Registries
 from tests.support.images import held
 from tests.support.tools import COMMAND, cli, program, run
 
-pytestmark = pytest.mark.services
 SIGN = ["--sign-key", "cosign.key", "--no-transparency-log"]
 SECRET = "open sesame"
 
