@@ -3,20 +3,21 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from buildkit import lock
 from buildkit.checks.smoke.suite import checks_of
 from buildkit.errors import BadInput
+from buildkit.images import layer_records
 from buildkit.lock import files, upgrade
-from buildkit.registry import manifests
+from buildkit.project import outputs
 from buildkit.release import record
 from buildkit.release.publish import lists
-from buildkit.release.publish.upload import Uploader
 from buildkit.state import ownership, render
 from buildkit.state.project import Project
-from tests.support import images
+from tests.support import earlier, images, servers
 from tests.support.tools import ROOT, as_if_locked_today, cli, cli_json, edit, locked_project
 
 TARGET = "ray-2.61.0-py312-cpu-arm64"
@@ -101,63 +102,81 @@ def test_no_damage_to_a_lock_or_receipt_is_unexpected(project):
         assert refused > 30
 
 
-def in_the_registry(folder, published, prefix, registry, monkeypatch):
-    """Open the project in a folder, and put the lists that an earlier release published into the registry."""
-    monkeypatch.chdir(folder)
-    monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
-    monkeypatch.setenv("RAY_BUILDKIT_REGISTRY", prefix)
-    project = Project(folder / "matrix.yaml", {"registry": prefix})
+@pytest.fixture
+def released_by(tmp_path, monkeypatch):
+    with servers.registry(tmp_path) as registry:
+        monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
+        yield lambda release: earlier.released_by(release, tmp_path / "project", registry, monkeypatch)
+
+
+def converted_and_filled(project):
+    """Convert the locks with no index, and put small stand-ins in place of today's builds."""
+    as_if_locked_today(project)
     for image in project.plan.images:
-        repository = project.registries.repository(image.repository)
-        Uploader(project.store).ensure(repository, [project.receipts.get(target.id).image for target in image.targets])
-        for tags, suffix in ((image.tags, ""), (image.aarch64_tags, "-aarch64")):
-            for tag in tags:
-                repository.push_manifest((published / f"{image.id}{suffix}.json").read_bytes(), manifests.INDEX, tag)
-    return project
+        old = lock.current(project, image)
+        files.write(project.folder(image), upgrade.at_next_revision(old, old, image))
+    cli("render")
+    return images.fill(Project(project.file.path, project.overrides))
 
 
-@pytest.fixture
-def released_earlier(tmp_path, prefix, registry, monkeypatch):
-    """A project as commit 5d904ef left it."""
-    shutil.copytree(ROOT / "tests/data/format-1-released", tmp_path, dirs_exist_ok=True)
-    (tmp_path / "state").rename(tmp_path / ".ray-buildkit")
-    return in_the_registry(tmp_path, tmp_path / "published", prefix, registry, monkeypatch)
-
-
-@pytest.fixture
-def released_with_an_app(tmp_path, prefix, registry, monkeypatch):
-    """A project as commit 9e0063e left it. Its locks and folders are real, and its images are small stand-ins."""
-    data = ROOT / "tests/data/released-9e0063e"
-    shutil.copytree(data / "project", tmp_path, dirs_exist_ok=True)
-    shutil.copytree(data / "state", tmp_path / ".ray-buildkit")
-    return in_the_registry(tmp_path, data / "published", prefix, registry, monkeypatch)
-
-
-@pytest.mark.parametrize("release", ["released_earlier", "released_with_an_app"])
-def test_what_was_published_stays_under_r0(release, request):
-    before = request.getfixturevalue(release)
-    chosen = [image for image in before.plan.images if not image.application]
-    ids = [image.id for image in chosen]
-    repositories = {image.id: before.registries.repository(image.repository) for image in chosen}
-    published = {image.id: repositories[image.id].resolve(image.home_tag).digest for image in chosen}
+@pytest.mark.parametrize("release", earlier.RELEASES)
+def test_what_was_published_stays_under_r0(released_by, release):
+    project = released_by(release)
+    before = earlier.digests_under(project)
     assert "earlier release" in cli("build", status=2).stderr
 
-    for command in ("lock", "render"):
-        cli(command)
-    images.fill(Project(before.file.path, before.overrides))
-    cli("lock", "--revision", "1")  # the stand-in for the operator has no program that could show its source
-    cli("publish", *ids)
-    for image in chosen:
-        plain, old, new = (repositories[image.id].resolve(image.home_tag + end).digest for end in ("", "-r0", "-r1"))
-        assert old == published[image.id] != new == plain
+    converted_and_filled(project)
+    cli("lock", "--revision", "1")  # a stand-in cannot show that its source is the same
+    cli("publish")
+    now = earlier.digests_under(project)
+    assert (earlier.digests_under(project, "-r0"), earlier.digests_under(project, "-r1")) == (before, now)
+    assert not set(now.values()) & set(before.values())
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_the_migration_is_no_consent_to_publish_edited_code_under_a_version(released_by, is_edited):
+    project = released_by("65945cb")
+    edit(project.state / "outputs.json", "/project", str(project.root))
+    before = earlier.digests_under(project)["app-greeter"]
+    if is_edited:
+        edit(project.root / "src/greeter/api.py", "Hello", "Goodbye")
+    done = cli("publish", "-f", converted_and_filled(project).file.path, "app-greeter", status=int(is_edited))
+    assert ("src/greeter/api.py changed" in done.output) == is_edited
+    assert (earlier.digests_under(project)["app-greeter"] == before) == is_edited
+    assert earlier.digests_under(project, "-r0")["app-greeter"] == (None if is_edited else before)
+
+
+def test_the_records_of_65945cb_open_whole(released_by):
+    project = released_by("65945cb")
+    for target in project.plan.select():
+        receipt = project.receipts.get(target.id)
+        assert_converted_whole(project, receipt)
+        assert project.receipts.evidence(receipt.image.digest).results == receipt.evidence.results
+        repository = project.registries.repository(target.image.repository)
+        published = lists.published_receipt(repository, target, receipt.fingerprint)
+        assert (published.image.digest, published.evidence.level) == (receipt.image.digest, "quick")
+    assert outputs.Outputs(project.state / "outputs.json").paths == {Path("/project/images.env")}
+
+    recorded = {each.annotations.get("fingerprint") for each in project.receipts.get("app-greeter-amd64").layers}
+    repository = project.registries.repository(f"{project.matrix.registry}/greeter")
+    assert {offer.fingerprint for offer in layer_records.offers(repository, ["0.1.0"])} == recorded - {None}
+    cli("prune")
+    assert len(project.receipts.all()) == 3
 
 
 def copy_of(name, folder):
-    shutil.copytree(ROOT / "tests/data" / name, folder, dirs_exist_ok=True)
+    if name.endswith("/patched"):  # these are the locks of the project beside them, after a `patch`
+        shutil.copytree((earlier.DATA / name).with_name("project"), folder, dirs_exist_ok=True)
+        shutil.copytree(earlier.DATA / name, folder / "dockerfiles", dirs_exist_ok=True)
+    else:
+        shutil.copytree(earlier.DATA / name, folder, dirs_exist_ok=True)
     return Project(folder / "matrix.yaml")
 
 
-@pytest.mark.parametrize("name", ["format-1-released", "format-2", "format-3", "released-9e0063e/project", "format-4"])
+@pytest.mark.parametrize(
+    "name",
+    ["format-1-released", "format-2", "format-3", "released-9e0063e/project", "format-4", "released-65945cb/patched"],
+)
 def test_the_migration_keeps_every_pin_and_raises_the_revision_once(tmp_path, name):
     project = copy_of(name, tmp_path)
     before = [(image, files.read(project.folder(image))[0]) for image in project.plan.images]
@@ -202,12 +221,13 @@ def test_a_lock_of_a_later_generation_is_refused_and_kept(tmp_path):
     assert stored.read_text() == before
 
 
-def test_results_of_format_1_open_whole_and_settle_nothing(released_earlier):
-    for target in released_earlier.plan.select(["ray-*"]):
-        suite, own = checks_of(target.image), released_earlier.receipts.get(target.id)
-        stored = json.loads(released_earlier.receipts.path(target.id).read_text())["smoke"]["results"]
+def test_results_of_format_1_open_whole_and_settle_nothing(released_by):
+    project = released_by("5d904ef")
+    for target in project.plan.select(["ray-*"]):
+        suite, own = checks_of(target.image), project.receipts.get(target.id)
+        stored = json.loads(project.receipts.path(target.id).read_text())["smoke"]["results"]
         assert [result.detail for result in own.evidence.results] == [result["detail"] for result in stored]
-        repository = released_earlier.registries.repository(target.image.repository)
+        repository = project.registries.repository(target.image.repository)
         for receipt in (own, lists.published_receipt(repository, target, own.fingerprint)):
             assert suite.unsettled(receipt.evidence, "standard") == suite.at("standard")
 
