@@ -11,9 +11,8 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
-from buildkit.kuberay import known_problems
-from buildkit.kuberay.serve_needs import SERVE_PORT as SERVE_PORT
-from buildkit.kuberay.serve_needs import ServeNeeds, needs_of
+from buildkit.kuberay import pods
+from buildkit.kuberay.serve_config import SERVE_PORT, ServeNeeds, needs_of
 from buildkit.util.files import hash_value
 
 TOKEN_KEY = "auth_token"
@@ -23,6 +22,15 @@ _LONGEST_NAME = 40  # with "-cluster", or the chart's "-kuberay", below the 50 a
 WORKER_GROUP = "workers"
 _REPLICAS = {"replicas": 1, "minReplicas": 1, "maxReplicas": 4}
 _ONE_SMALL_REPLICA = ServeNeeds()
+_MEMBER_LABEL = "ray-buildkit-cluster"
+_OPERATOR_LABELS = {"app.kubernetes.io/component": "kuberay-operator"}
+_DASHBOARD_PORT = 8265
+_METRICS_PORT = 8080
+_ABOUT_THE_POLICY = [
+    "Before 2.54, a Ray node runs the job of anyone who reaches it. The NetworkPolicy lets others reach only Serve",
+    "and the metrics. It has an effect only if the cluster's network plugin enforces such policies.",
+    "It knows KubeRay's operator by a label. To be strict, name the operator's namespace in its namespaceSelector.",
+]
 _PLAIN_WORDS = re.compile(r"[\w@%+=:,./ -]+")
 
 
@@ -75,14 +83,24 @@ class Deployable:
         return f"{self.name}-cluster"
 
     @property
+    def chart_name(self) -> str:
+        """The name of the RayCluster that the chart makes of its values."""
+        return f"{self.name}-kuberay"
+
+    @property
     def reference(self) -> str:
         """Its name, pinned by digest."""
         return f"{self.repository}:{self.tag}@{self.digest}"
 
     @property
     def needs_token(self) -> bool:
-        """Whether its Ray refuses to start without one."""
-        return any(problem.when == "no-token" for problem in known_problems.of(self.ray_version))
+        """Whether its files turn Ray's token on."""
+        return pods.has_token(self.ray_version)
+
+    @property
+    def needs_network_policy(self) -> bool:
+        """Whether its Ray takes jobs from anyone, with or without a token."""
+        return not pods.agent_has_token(self.ray_version)
 
     @property
     def token_secret(self) -> str:
@@ -109,33 +127,57 @@ def _placement(image: Deployable) -> dict[str, Any]:
     return {"tolerations": [{"key": ARCH_LABEL, "operator": "Equal", "value": "arm64", "effect": "NoSchedule"}]}
 
 
-def _template(image: Deployable, needs: ServeNeeds, *, is_head: bool) -> dict[str, Any]:
+def _membership(image: Deployable, name: str) -> dict[str, Any]:
+    """The label by which a NetworkPolicy knows its Pods. For a RayService or RayJob, KubeRay's labels are random."""
+    return {"labels": {_MEMBER_LABEL: name}} if image.needs_network_policy else {}
+
+
+def _pod(image: Deployable, name: str, spec: dict[str, Any]) -> dict[str, Any]:
+    metadata = _membership(image, name)
+    return {**({"metadata": metadata} if metadata else {}), "spec": {**_placement(image), **spec}}
+
+
+def _network_policy(image: Deployable, name: str, needs: ServeNeeds = _ONE_SMALL_REPLICA) -> dict[str, Any]:
+    """The kubelet's probes and `kubectl port-forward` pass any policy, and the autoscaler is in the head's Pod."""
+    operator = {"namespaceSelector": {}, "podSelector": {"matchLabels": dict(_OPERATOR_LABELS)}}
+    serve_ports = [needs.port, *([needs.grpc_port] if needs.grpc_port else [])]
+    open_ports = [*(serve_ports if image.has_serve or image.serves else []), _METRICS_PORT]
+    ingress = [
+        {"from": [{"podSelector": {"matchLabels": {_MEMBER_LABEL: name}}}]},
+        {"from": [operator], "ports": [{"port": _DASHBOARD_PORT}, {"port": pods.AGENT_PORT}]},
+        {"ports": [{"port": port} for port in dict.fromkeys(open_ports)]},
+    ]
+    spec = {"podSelector": {"matchLabels": {_MEMBER_LABEL: name}}, "policyTypes": ["Ingress"], "ingress": ingress}
+    return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": name}, "spec": spec}
+
+
+def _template(image: Deployable, name: str, needs: ServeNeeds, *, is_head: bool) -> dict[str, Any]:
     container: dict[str, Any] = {
         "name": "ray-head" if is_head else "ray-worker",
         "image": image.reference,
         "resources": _resources(is_head=is_head, needs=needs),
     }
-    ports = {"gcs-server": 6379, "dashboard": 8265, "client": 10001} if is_head else {}
+    ports = {"gcs-server": 6379, "dashboard": _DASHBOARD_PORT, "client": 10001} if is_head else {}
     if (is_head and (image.has_serve or image.serves)) or needs.port != SERVE_PORT:
         ports["serve"] = needs.port  # KubeRay probes the port of this name, also on a worker
     if ports:
         container["ports"] = [{"name": name, "containerPort": port} for name, port in ports.items()]
-    return {"spec": {**_placement(image), "containers": [container]}}
+    return _pod(image, name, {"containers": [container]})
 
 
-def _cluster_spec(image: Deployable, needs: ServeNeeds = _ONE_SMALL_REPLICA) -> dict[str, Any]:
+def _cluster_spec(image: Deployable, name: str, needs: ServeNeeds = _ONE_SMALL_REPLICA) -> dict[str, Any]:
     workers = {
         "groupName": WORKER_GROUP,
         **_REPLICAS,
         "maxReplicas": max(_REPLICAS["maxReplicas"], needs.most_replicas),
         "rayStartParams": {},
-        "template": _template(image, needs, is_head=False),
+        "template": _template(image, name, needs, is_head=False),
     }
     return {
         "rayVersion": DoubleQuotedScalarString(image.ray_version),
         **({"authOptions": {"mode": "token"}} if image.needs_token else {}),
         "enableInTreeAutoscaling": True,
-        "headGroupSpec": {"rayStartParams": {"num-cpus": "0"}, "template": _template(image, needs, is_head=True)},
+        "headGroupSpec": {"rayStartParams": {"num-cpus": "0"}, "template": _template(image, name, needs, is_head=True)},
         "workerGroupSpecs": [workers],
     }
 
@@ -153,7 +195,7 @@ def _service(image: Deployable, config: str) -> dict[str, Any]:
     """A block keeps the config readable, but YAML does not carry every character in one."""
     is_kept = config.replace("\n", "").isprintable() and not config[:1].isspace()
     text = LiteralScalarString(config) if is_kept else DoubleQuotedScalarString(config)
-    spec = {"rayClusterConfig": _cluster_spec(image, needs_of(config))}
+    spec = {"rayClusterConfig": _cluster_spec(image, image.name, needs_of(config))}
     return _resource("RayService", image.name, {"serveConfigV2": text, **spec})
 
 
@@ -164,7 +206,7 @@ def ray_service(image: Deployable, import_path: str) -> dict[str, Any]:
 
 def ray_job(image: Deployable, job: str) -> dict[str, Any]:
     """The RayJob of one of the image's jobs. It has a cluster of its own, which is removed after the job."""
-    entrypoint = image.jobs[job]
+    name, entrypoint = image.job_name(job), image.jobs[job]
     spec: dict[str, Any] = {
         "entrypoint": DoubleQuotedScalarString(entrypoint),
         "shutdownAfterJobFinishes": True,
@@ -174,12 +216,11 @@ def ray_job(image: Deployable, job: str) -> dict[str, Any]:
         # KubeRay's default submitter has the head's image, but not the head's node selector or tolerations.
         size = {"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}}
         submitter = {"name": "ray-job-submitter", "image": image.reference, "resources": size}
-        pod = {**_placement(image), "restartPolicy": "Never", "containers": [submitter]}
-        spec["submitterPodTemplate"] = {"spec": pod}
+        spec["submitterPodTemplate"] = _pod(image, name, {"restartPolicy": "Never", "containers": [submitter]})
     else:
         # A submitter's own shell would take the quotes, and run whatever follows `&&` outside the cluster.
         spec["submissionMode"] = "HTTPMode"
-    return _resource("RayJob", image.job_name(job), {**spec, "rayClusterSpec": _cluster_spec(image)})
+    return _resource("RayJob", name, {**spec, "rayClusterSpec": _cluster_spec(image, name)})
 
 
 def _token_variables(image: Deployable) -> list[dict[str, Any]]:
@@ -197,11 +238,12 @@ def _values(image: Deployable) -> dict[str, Any]:
         "rayStartParams": {"num-cpus": "0"},
         "resources": _resources(is_head=True),
     }
+    worker = {**_REPLICAS, "resources": _resources(is_head=False)}
     return {
         "image": {"repository": quoted(image.repository), "tag": quoted(f"{image.tag}@{image.digest}")},
         **({"common": {"containerEnv": _token_variables(image)}} if image.needs_token else {}),
-        "head": head | _placement(image),
-        "worker": {**_REPLICAS, "resources": _resources(is_head=False), **_placement(image)},
+        "head": head | _placement(image) | _membership(image, image.chart_name),
+        "worker": worker | _placement(image) | _membership(image, image.chart_name),
     }
 
 
@@ -217,13 +259,32 @@ def _file(comment: list[str], document: dict[str, Any]) -> str:
     return "".join(f"# {line}".rstrip() + "\n" for line in comment) + _yaml(document)
 
 
+def _resource_file(
+    image: Deployable, comment: list[str], resource: dict[str, Any], needs: ServeNeeds = _ONE_SMALL_REPLICA
+) -> str:
+    """The policy comes first, so that it is there before any Pod is."""
+    if not image.needs_network_policy:
+        return _file(comment, resource)
+    policy = _network_policy(image, resource["metadata"]["name"], needs)
+    return f"{_file([*comment, '', *_ABOUT_THE_POLICY], policy)}---\n{_yaml(resource)}"
+
+
+def _policy_file(image: Deployable, name: str) -> str:
+    """The chart cannot hold a NetworkPolicy, so its values get one in a file of its own."""
+    comment = [f"A NetworkPolicy for the cluster of {file_name('values', image)}.", ""]
+    comment += [f"  kubectl apply --filename {shlex.quote(name)}", "", *_ABOUT_THE_POLICY]
+    return _file(comment, _network_policy(image, image.chart_name))
+
+
 def _values_file(image: Deployable, name: str) -> str:
     secret = f'kubectl create secret generic {image.token_secret} --from-literal={TOKEN_KEY}="$(openssl rand -hex 32)"'
+    policy = f"kubectl apply --filename {shlex.quote(file_name('networkpolicy', image))}"
     comment = [
         "Values for KubeRay's ray-cluster chart.",
         "",
         "  helm repo add kuberay https://ray-project.github.io/kuberay-helm/",
         *([f"  {secret}"] if image.needs_token else []),
+        *([f"  {policy}"] if image.needs_network_policy else []),
         f"  helm install {image.name} kuberay/ray-cluster --values {shlex.quote(name)}",
     ]
     return _file(comment, _values(image))
@@ -238,7 +299,8 @@ def _cluster_file(image: Deployable, name: str) -> str:
             "",
             f"  kubectl get secret {image.cluster_name} -o jsonpath='{{.data.{TOKEN_KEY}}}' | base64 --decode",
         ]
-    return _file(comment, _resource("RayCluster", image.cluster_name, _cluster_spec(image)))
+    spec = _cluster_spec(image, image.cluster_name)
+    return _resource_file(image, comment, _resource("RayCluster", image.cluster_name, spec))
 
 
 def _service_file(image: Deployable, config: str, name: str) -> str:
@@ -251,7 +313,7 @@ def _service_file(image: Deployable, config: str, name: str) -> str:
     ]
     if image.needs_token:
         comment += ["", "KubeRay 1.5.1 or newer makes Ray's token, in a Secret named as the service's RayCluster."]
-    return _file(comment, _service(image, config))
+    return _resource_file(image, comment, _service(image, config), needs_of(config))
 
 
 def _job_file(image: Deployable, job: str, name: str) -> str:
@@ -263,11 +325,11 @@ def _job_file(image: Deployable, job: str, name: str) -> str:
     ]
     if image.needs_token:
         comment += ["", "KubeRay 1.5.1 or newer makes Ray's token, in a Secret named as the job's RayCluster."]
-    return _file(comment, ray_job(image, job))
+    return _resource_file(image, comment, ray_job(image, job))
 
 
 def file_name(what: str, image: Deployable) -> str:
-    """The name of its `values`, `raycluster` or `rayservice` file."""
+    """The name of its `values`, `raycluster`, `rayservice` or `networkpolicy` file."""
     return f"{what}-{image.id}.yaml"
 
 
@@ -275,6 +337,9 @@ def files(image: Deployable) -> dict[str, str]:
     """The text of each file, by its name. None of them holds a token."""
     values, cluster, service = (file_name(what, image) for what in ("values", "raycluster", "rayservice"))
     made = {values: _values_file(image, values), cluster: _cluster_file(image, cluster)}
+    if image.needs_network_policy:
+        policy = file_name("networkpolicy", image)
+        made[policy] = _policy_file(image, policy)
     if config := image.serve_config or (image.serve and _config_of(image.serve)):
         made[service] = _service_file(image, config, service)
     for job in image.jobs:

@@ -1,147 +1,395 @@
-"""The places where manifests, Helm values and kustomizations name an image, and how another is written there."""
+"""Write an image's tag and digest into a team's own files, and prove the edit by what they render to.
 
-from collections import Counter
-from collections.abc import Iterator
+An edit stands only if every use of the image then has the digest, and nothing else that renders has changed. So the
+edits that are tried here need not be right: a wrong one is taken back.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
-from ruamel.yaml.error import YAMLError
-from ruamel.yaml.nodes import MappingNode
+from buildkit.errors import BadInput, Failure, first_few
+from buildkit.kuberay import deploy_entries, image_uses, manifests, yaml_edits
+from buildkit.kuberay.deploy_entries import Chart, Deployment, Entry, Kustomization, PlainFile, shown
+from buildkit.kuberay.image_uses import Use, Wanted, YamlPath
+from buildkit.kuberay.manifests import children, dig, text
+from buildkit.kuberay.yaml_edits import Edit
+from buildkit.util import files
+from buildkit.util.yamlfile import Text
 
-from buildkit.errors import BadInput
-from buildkit.kuberay import yaml_edits
-from buildkit.kuberay.yaml_edits import Edit, lookup, own, text_of
-from buildkit.registry.reference import Reference
+_GENERATED_NAME = re.compile(r"(.+)-[2456789bcdfghkmt]{10}")
 
-_IMAGE_KEYS = ("image", "image_uri")
-_KEYS_THAT_HOLD_YAML = ("patch", "serveConfigV2", "runtimeEnvYAML")
+_Attempt = tuple[Path, Callable[[str], str]]
+"""A file, and what to make of its text."""
 
 
 @dataclass(frozen=True)
-class Place:
-    """One place that names an image."""
+class Rendering:
+    """What a deployment gives to the cluster."""
 
-    line: int
-    repository: str
-    """With its host, also where the file leaves that out."""
-    edits: tuple[Edit, ...]
-    """What makes it name the wanted image. There are none if it does so already."""
-    is_override: bool = False
-    """Whether it is an entry under `images` of a kustomization, which replaces the image in all that it renders."""
+    deployment: Deployment
+    text: str
+    wanted: Wanted
+
+    @cached_property
+    def documents(self) -> list[Any]:
+        is_rendered = self.deployment.tool is not None
+        return manifests.parse(self.text, self.deployment.name, allow_repeated_keys=is_rendered)
+
+    @cached_property
+    def uses(self) -> list[Use]:
+        """With those of repositories that only have the same last name."""
+        return self.wanted.uses_in(self.documents)
+
+    @property
+    def own(self) -> list[Use]:
+        return [use for use in self.uses if self.wanted.owns(use)]
+
+    @property
+    def stale(self) -> list[Use]:
+        return [use for use in self.own if not self.wanted.is_pinned(use)]
+
+    def describe(self, path: YamlPath) -> str:
+        """A place in it, for a message."""
+        document = self.documents[int(path[0])] if int(path[0]) < len(self.documents) else None
+        keys = "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path[1:]).lstrip(".")
+        kind, name = text(document, "kind"), text(document, "metadata", "name")
+        return f"{keys} of the {kind} {name}" if kind and name else keys
+
+    def values(self, without: Sequence[Use]) -> dict[YamlPath, Any]:
+        """Every scalar by its path, without the version of these uses, and without hashes of what else is there."""
+        found = {
+            path: value for index, each in enumerate(self.documents) for path, value in self._leaves(each, (index,))
+        }
+        for use in sorted(without, key=lambda use: use.span or (0, 0), reverse=True):
+            if use.span:
+                found[use.path] = found[use.path][: use.span[0]] + use.name + found[use.path][use.span[1] :]
+            for key in (use.keys[what] for what in ("tag", "digest") if what in use.keys):
+                found.pop((*use.path, key), None)
+        names = [text(each, "metadata", "name") for each in self.documents if dig(each, "kind") == "ConfigMap"]
+        generated = {name: match[1] for name in names if name and (match := _GENERATED_NAME.fullmatch(name))}
+        return {
+            path: generated.get(value, value)
+            for path, value in found.items()
+            if not (path[-2:-1] == ("annotations",) and str(path[-1]).startswith("checksum/"))
+        }
+
+    def _leaves(self, node: Any, path: YamlPath) -> Iterator[tuple[YamlPath, Any]]:
+        if isinstance(node, Text) and (document := self.wanted.embedded(node)) is not None:
+            yield from self._leaves(document, (*path, 0))
+        elif children(node):
+            for key, child in children(node):
+                yield from self._leaves(child, (*path, key))
+        else:
+            yield path, node if isinstance(node, str) else json.dumps(node)
 
 
-def _without_version(image: str) -> str:
-    name = image.strip().partition("@")[0]
-    return name.rpartition(":")[0] if ":" in name.rpartition("/")[2] else name
+def _render(deployment: Deployment, wanted: Wanted) -> Rendering:
+    return Rendering(deployment, deployment.render(), wanted)
 
 
-def _repository(image: str) -> str | None:
-    """The tag is not read, so it may be a placeholder."""
-    try:
-        return Reference.parse(_without_version(image)).repository
-    except ValueError:
+def _differences(before: dict[YamlPath, Any], after: dict[YamlPath, Any]) -> list[YamlPath]:
+    return [path for path in before | after if before.get(path) != after.get(path)]
+
+
+def not_named(wanted: Wanted) -> BadInput:
+    """The error for `deploy` entries that would not run the app's image at all."""
+    repository = wanted.reference.repository
+    return BadInput(
+        f"none of the files under `deploy` names the image {repository}.",
+        f"Write `image: {repository}` in the manifests, or that `repository` in the Helm values.",
+    )
+
+
+def _require_clear_uses(renderings: Sequence[Rendering], wanted: Wanted) -> None:
+    """Refuse an entry in which it is not clear what to pin."""
+    repository = wanted.reference.repository
+    uses = [(each, use) for each in renderings for use in each.uses]
+    for rendering, use in uses:
+        if wanted.owns(use) is None:
+            raise BadInput(
+                f"{rendering.deployment.name}: {rendering.describe(use.path)} names {use}, "
+                f"and nothing tells whether that is meant for {repository}:{wanted.reference.tag}.",
+                "Write the repository in full there, with the present tag of the image that it is meant for.",
+            )
+    if uses and not any(use.repository == repository for _, use in uses):
+        rendering, use = uses[0]
+        raise BadInput(
+            f"{rendering.deployment.name} names {use.repository}, but the image is in {repository}.",
+            f"Release it with --registry {str(use.repository).rpartition('/')[0]}, or correct the file.",
+        )
+
+
+def render_all(entries: Sequence[Entry], wanted: Wanted) -> list[Rendering]:
+    """Render an app's entries. They must name its image, and leave no doubt about where."""
+    found: dict[Deployment, Rendering] = {}
+    for entry in entries:
+        renderings = [_render(deployment, wanted) for deployment in deploy_entries.deployments_of(entry)]
+        _require_clear_uses(renderings, wanted)
+        found |= {each.deployment: each for each in renderings}
+    if not any(each.own for each in found.values()):
+        raise not_named(wanted)
+    return list(found.values())
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a deployment renders to, with a new image in place of the one that it names. No file has changed."""
+
+    name: str
+    text: str
+    tool: str | None
+    """The program that rendered it. If there is one, line numbers are those of its output."""
+    names_the_image: bool
+
+
+def preview(entry: Entry, wanted: Wanted) -> list[Preview]:
+    """Where nothing names the repository itself, the team deploys from another registry, and the last name decides."""
+    renderings = [_render(deployment, wanted) for deployment in deploy_entries.deployments_of(entry)]
+    repository, previews = wanted.reference.repository, []
+    is_named = any(use.repository == repository for each in renderings for use in each.uses)
+    for each in renderings:
+        exact = [use for use in each.uses if use.repository == repository and wanted.owns(use) is not False]
+        chosen = exact if is_named else [use for use in each.uses if use.repository]
+        edited = image_uses.edited(each.text, chosen, wanted)
+        previews.append(Preview(each.deployment.name, edited, each.deployment.tool, bool(chosen)))
+    return previews
+
+
+def _source_uses(source: str, wanted: Wanted) -> list[Use]:
+    """What may be a stale use of the image in a file that a tool renders."""
+    uses = wanted.uses_in(manifests.parse(source, "the file", allow_repeated_keys=True))
+    named = [use for use in uses if use.repository == wanted.reference.repository]
+    return [use for use in named if wanted.owns(use) is not False and not (wanted.is_pinned(use) and use.tag)]
+
+
+def _edit_uses(wanted: Wanted, only: YamlPath | None, source: str) -> str:
+    return image_uses.edited(source, [use for use in _source_uses(source, wanted) if only in (None, use.path)], wanted)
+
+
+def _in_files(paths: Sequence[Path], wanted: Wanted) -> Iterator[_Attempt]:
+    """Edit all uses in a file at once, and then each one that is left."""
+    for path in paths:
+        with suppress(BadInput):  # a file that is not YAML holds nothing to edit
+            yield path, partial(_edit_uses, wanted, None)
+            for use in _source_uses(PlainFile(path).render(), wanted):
+                yield path, partial(_edit_uses, wanted, use.path)
+
+
+def _add_override(item: dict[str, str], source: str) -> str:
+    return yaml_edits.apply(source, yaml_edits.append(source, "images", item))
+
+
+def _in_kustomization(overlay: Kustomization, rendering: Rendering) -> Iterator[_Attempt]:
+    """Other overlays may share the bases, so those come last."""
+    wanted = rendering.wanted
+    own = [overlay.file.resolve(), *(path for path in overlay.parts() if path.is_file())]
+    yield from _in_files(own, wanted)
+    for name in dict.fromkeys(use.name for use in rendering.stale):
+        item = {"name": name, "newTag": str(wanted.reference.tag), "digest": str(wanted.reference.digest)}
+        yield own[0], partial(_add_override, item)
+    yield from _in_files([path for path in overlay.files() if path not in own], wanted)
+
+
+def _merged(under: Any, over: Any) -> Any:
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {key: _merged(under.get(key), value) for key, value in over.items()}
+
+
+def _settings(values: Any, path: YamlPath, wanted: Wanted) -> Iterator[tuple[YamlPath, dict[str, str]]]:
+    """Values that may pin the image. Only the chart's templates know which keys they read, and how they join them."""
+    keys = image_uses.keys_of(values)
+    tag_keys = [key for key in manifests.entries(values) if re.fullmatch(r"(?i).*tag|(image_?)?version", key)]
+    digest_key = keys.get("digest") or next((key for key in manifests.entries(values) if "digest" in key.lower()), None)
+    name = text(values, keys["name"]) if keys else None
+    if name is None or wanted.last_name in name:
+        for tag_key in dict.fromkeys([keys["tag"], *tag_keys] if keys else tag_keys):
+            if digest_key:
+                both = wanted.values_for({"tag": tag_key, "digest": digest_key}, text(values, digest_key) or "")
+                yield from ((path, each) for each in (both, {digest_key: both[digest_key]}))
+            yield path, {tag_key: wanted.version}
+    for key, child in children(values):
+        if isinstance(child, Text) and isinstance(key, str):
+            source = json.dumps({key: child})
+            if (pinned := json.loads(_edit_uses(wanted, None, source))[key]) != child and key != keys.get("name"):
+                yield path, {key: pinned}
+        else:
+            yield from _settings(child, (*path, key), wanted)
+
+
+def _put(path: YamlPath, values: dict[str, str], source: str) -> str:
+    return yaml_edits.apply(source, yaml_edits.put(source, path, values))
+
+
+def _edit_template(wanted: Wanted, source: str) -> str:
+    """A tag that the template takes from the values stays there."""
+    uses = [use for use in wanted.in_text(source) if wanted.owns(use) and "{{" not in str(use)]
+    return yaml_edits.apply(source, (Edit(*use.span, f"{use.name}:{wanted.version}") for use in uses if use.span))
+
+
+def _in_chart(chart: Chart, wanted: Wanted) -> Iterator[_Attempt]:
+    """Other releases may share the earlier values files, so those come last."""
+    paths = chart.values_files()
+    merged: Any = {}
+    for path in paths:
+        merged = _merged(merged, deploy_entries.first_document(path) or {})
+    for path in dict.fromkeys(reversed(paths)):
+        yield from _in_files([path], wanted)
+        for where, values in _settings(merged, (), wanted):
+            yield path, partial(_put, where, values)
+    yield from ((path, partial(_edit_template, wanted)) for path in chart.templates())
+
+
+@dataclass
+class _Editor:
+    """Tries edits in the files themselves, where kustomize and Helm find everything else that they read."""
+
+    wanted: Wanted
+    current: dict[Deployment, Rendering]
+    """What the app's own deployments render to now."""
+    others: Sequence[Entry]
+    folder: Path
+    originals: dict[Path, bytes] = field(default_factory=dict)
+    _before: dict[Deployment, tuple[Rendering, set[YamlPath]]] = field(default_factory=dict)
+
+    @cached_property
+    def _bystanders(self) -> dict[Deployment, list[Path]]:
+        """What the app does not name, but may share a file with, and its files."""
+        named = list(self.current)
+        found: list[Deployment] = []
+        for entry in self.others:
+            with suppress(BadInput):  # that app's own release reports it
+                found += [each for each in deploy_entries.deployments_of(entry) if each.tool]
+        found += [release for each in named if isinstance(each, Chart) for release in each.other_releases()]
+        # The parts of what the app names are not deployed by themselves, unless they are overlays too.
+        parts = {base for each in named if isinstance(each, Kustomization) for base in each.with_bases()}
+        plain = {path for each in named if isinstance(each, PlainFile) for path in each.files()}
+        homes = [Path(os.path.commonpath(each.files())) for each in named if each.files()]
+        for each in deploy_entries.kustomizations_near([self.folder, *homes]):
+            is_part = len(each.with_bases()) == 1 and (each in parts or not plain.isdisjoint(each.parts()))
+            if not (is_part or each.is_component):
+                found.append(each)
+        own_files = [set(each.files()) for each in named]
+        return {each: each.files() for each in found if each not in named and set(each.files()) not in own_files}
+
+    def _remember(self, deployment: Deployment) -> None:
+        """A chart may make random values, such as passwords. What differs between two runs is not compared."""
+        if deployment not in self._before:
+            first = self.current.get(deployment) or _render(deployment, self.wanted)
+            second = _render(deployment, self.wanted) if isinstance(deployment, Chart) else first
+            self._before[deployment] = first, set(_differences(first.values(()), second.values(())))
+
+    def _harm(self, after: Rendering) -> str | None:
+        before, random = self._before[after.deployment]
+        is_own = after.deployment in self.current
+        own = {use.path for use in before.own} if is_own else set()
+        # An edit may not make a use of the image into something else, nor another image's use into one of ours.
+        old, new = (each.values([use for use in each.own if use.path in own]) for each in (before, after))
+        changed = [path for path in _differences(old, new) if path not in random]
+        if changed:
+            whose = "" if is_own else ", which this app's `deploy` does not name"
+            return f"{after.describe(changed[0])} would change too in {after.deployment.name}{whose}"
         return None
 
+    def _write(self, path: Path, data: bytes) -> None:
+        mode = path.stat().st_mode
+        files.write_atomic(path, data)
+        path.chmod(mode)
 
-class _Finder:
-    """Finds the places in one text."""
+    def restore(self) -> None:
+        for path, data in self.originals.items():
+            if path.read_bytes() != data:
+                self._write(path, data)
 
-    def __init__(self, text: str, name: str, wanted: Reference) -> None:
-        self.text, self.name, self.wanted = text, name, wanted
-        self.version = f"{wanted.tag}@{wanted.digest}"
-        self.nodes = list(yaml_edits.nodes(text))
-        self.uses = Counter(id(child) for node in self.nodes for child in yaml_edits.children(node))
-        self.changed: Counter[int] = Counter()
+    def _attempt(self, deployment: Deployment, path: Path, change: Callable[[str], str]) -> str | None:
+        """Keep an edit that pins more and harms nothing. Return the harm, if that is all that speaks against it."""
+        data = path.read_bytes()
+        encoding = _encoding(data)
+        try:
+            edited = change(data.decode(encoding)).encode(encoding)
+        except (BadInput, UnicodeError):  # a file that is not YAML holds nothing to edit
+            return None
+        if edited == data:
+            return None
+        sharing = [each for each in self.current if path in each.files() and each != deployment]
+        sharing += [each for each, paths in self._bystanders.items() if path in paths]
+        try:
+            for each in (deployment, *sharing):
+                self._remember(each)
+        except BadInput as error:
+            return f"something else that uses {shown(path)} might change, since {error.cause.rstrip('.')}"
+        self.originals.setdefault(path, data)
+        self._write(path, edited)
+        harm = None
+        try:
+            after = [_render(deployment, self.wanted)]
+            if len(after[0].stale) < len(self.current[deployment].stale):
+                after += [_render(each, self.wanted) for each in sharing]
+                if not (harm := next(filter(None, map(self._harm, after)), None)):
+                    self.current |= {each.deployment: each for each in after if each.deployment in self.current}
+                    return None
+        except BadInput as error:
+            harm = f"{shown(path)} would be spoilt, since {error.cause.rstrip('.')}"
+        self._write(path, data)
+        return harm
 
-    def is_alike(self, repository: str | None) -> bool:
-        return repository is not None and repository.rpartition("/")[2] == self.wanted.path.rpartition("/")[2]
-
-    def place(self, mapping: Any, image: str, named_by: str, values: dict[str, str], **more: bool) -> Iterator[Place]:
-        repository = _repository(image)
-        if repository is None or not self.is_alike(repository):
-            return
-        differing = {key: value for key, value in values.items() if text_of(lookup(mapping, key)).strip() != value}
-        present = [key for key in differing if own(mapping, key) is not None]
-        edits = [yaml_edits.set_value(self.text, mapping, key, differing[key]) for key in present]
-        self.changed.update(id(own(mapping, key)) for key in present)
-        # What a mapping takes through `<<` together with the image's name is changed where it is written.
-        is_inherited = own(mapping, named_by) is None
-        absent = {
-            key: value
-            for key, value in differing.items()
-            if key not in present and not (is_inherited and lookup(mapping, key) is not None)
-        }
-        if absent:
-            edits.append(yaml_edits.add_values(self.text, mapping, [named_by, *values], absent))
-        line = lookup(mapping, named_by).start_mark.line + 1
-        yield Place(line, repository, tuple(edits), **more)
-
-    def renamed(self, image: str) -> str:
-        """The repository to write. The team's own spelling of it stays."""
-        return _without_version(image) if _repository(image) == self.wanted.repository else self.wanted.repository
-
-    def whole_names(self, mapping: Any) -> Iterator[Place]:
-        is_json_patch = text_of(lookup(mapping, "path")).endswith("/image")
-        for key in (*_IMAGE_KEYS, "value") if is_json_patch else _IMAGE_KEYS:
-            if image := text_of(own(mapping, key)):
-                yield from self.place(mapping, image, key, {key: f"{self.renamed(image)}:{self.version}"})
-
-    def helm_image(self, mapping: Any) -> Iterator[Place]:
-        """The ray-cluster chart joins repository and tag with a colon, and reads no digest."""
-        if repository := text_of(lookup(mapping, "repository")):
-            values = {"repository": self.renamed(repository), "tag": self.version}
-            yield from self.place(mapping, repository, "repository", values)
-
-    def overrides(self, mapping: Any) -> Iterator[Place]:
-        for entry in yaml_edits.children(own(mapping, "images")):
-            key = "newName" if text_of(lookup(entry, "newName")) else "name"
-            values = {"newTag": str(self.wanted.tag), "digest": str(self.wanted.digest)}
-            yield from self.place(entry, text_of(lookup(entry, key)), key, values, is_override=True)
-
-    def embedded(self, mapping: Any) -> Iterator[Place]:
-        for node in (own(mapping, key) for key in _KEYS_THAT_HOLD_YAML):
-            if text_of(node) and node.style == "|":
-                header, *_ = self.text[node.start_mark.index : node.end_mark.index].splitlines(keepends=True)
-                start = node.start_mark.index + len(header)
-                with suppress(YAMLError):  # `check` and kustomize report that
-                    for place in places(self.text[start : node.end_mark.index], self.name, self.wanted):
-                        edits = tuple(Edit(start + each.start, start + each.end, each.text) for each in place.edits)
-                        yield replace(place, line=node.start_mark.line + 1 + place.line, edits=edits)
-
-    def require_no_other_use(self) -> None:
-        for node in self.nodes:
-            if 0 < self.changed[id(node)] < self.uses[id(node)]:
-                raise BadInput(
-                    f"{self.name}:{node.start_mark.line + 1}: an alias uses this value for more than the image.",
-                    "Give the image a value of its own, so that writing the digest changes nothing else.",
-                )
+    def pin(self, deployment: Deployment) -> None:
+        attempts: Iterator[_Attempt]
+        if isinstance(deployment, Kustomization):
+            attempts = _in_kustomization(deployment, self.current[deployment])
+        elif isinstance(deployment, Chart):
+            attempts = _in_chart(deployment, self.wanted)
+        else:
+            attempts = _in_files(deployment.files(), self.wanted)
+        harms = []
+        while self.current[deployment].stale and (attempt := next(attempts, None)):
+            harms.append(self._attempt(deployment, *attempt))
+        if self.current[deployment].stale:
+            raise _cannot_pin(self.current[deployment], next(filter(None, reversed(harms)), None))
 
 
-def places(text: str, name: str, wanted: Reference) -> list[Place]:
-    """The places that name `wanted`'s repository, or one of the same last name in another registry or folder.
+def _encoding(data: bytes) -> str:
+    """A byte-order mark stays in the text, so that it is written back in the same order."""
+    encoding = json.detect_encoding(data).removesuffix("-sig")
+    return f"{encoding}-{'le' if data[0] == 0xFF else 'be'}" if encoding in ("utf-16", "utf-32") else encoding
 
-    `wanted` has a tag and a digest. The text must have passed `yamlfile.parse`, which keeps it within our limits.
+
+def stale_places(rendering: Rendering) -> str:
+    """For a message: the uses that are not pinned."""
+    return first_few([f"{rendering.describe(use.path)} names {use}" for use in rendering.stale], 2)
+
+
+def _cannot_pin(rendering: Rendering, harm: str | None) -> Failure:
+    cause = f"no file was changed, because in {rendering.deployment.name}, {stale_places(rendering)}"
+    if harm:
+        remedy = "Give the image a value that nothing else uses, or name under `deploy` all that is to change with it."
+        return Failure(f"{cause}, and if that were pinned, {harm}.", remedy)
+    remedy = {
+        "kustomize": f"Set that value with a patch in {rendering.deployment.name}.",
+        "Helm": "Let the template take the image's tag from the values.",
+    }.get(rendering.deployment.tool or "", "Write the image there as REPOSITORY:TAG.")
+    return Failure(f"{cause}, and no edit of its files pins that.", remedy)
+
+
+def pin(renderings: Sequence[Rendering], others: Sequence[Entry], folder: Path) -> list[Path]:
+    """Pin all of an app's deployments, or restore every file. Return the files that changed.
+
+    `others` are the entries of the other apps. Outside git, overlays that nobody names are looked for below `folder`.
     """
-    finder = _Finder(text, name, wanted)
-    found: list[Place] = []
-    for mapping in (node for node in finder.nodes if isinstance(node, MappingNode)):
-        for find in (finder.whole_names, finder.helm_image, finder.overrides, finder.embedded):
-            found += find(mapping)
-    finder.require_no_other_use()
-    return sorted(found, key=lambda place: place.line)
-
-
-def of_app(found: list[Place], repository: str, *, anywhere: list[Place]) -> list[Place]:
-    """Those that name the app's image. `anywhere` holds the places of all files that are deployed together.
-
-    Where none names the repository itself, the team deploys from another registry, and the last name decides.
-    """
-    if any(place.repository == repository for place in anywhere):
-        return [place for place in found if place.repository == repository]
-    return found
-
-
-def edited(text: str, chosen: list[Place]) -> str:
-    """The text with the wanted image in these places."""
-    return yaml_edits.apply(text, (edit for place in chosen for edit in place.edits))
+    editor = _Editor(renderings[0].wanted, {each.deployment: each for each in renderings}, others, folder)
+    try:
+        for deployment in list(editor.current):
+            editor.pin(deployment)
+        if undone := next((each for each in editor.current.values() if each.stale), None):
+            raise _cannot_pin(undone, None)
+    except BaseException:
+        editor.restore()
+        raise
+    return [path for path, data in editor.originals.items() if path.read_bytes() != data]

@@ -17,9 +17,20 @@ INIT_LIMITS: dict[str, Any] = {"cpus": 0.2, "memory": "256m", "memory_swap": "25
 SIDECAR_LIMITS: dict[str, Any] = {"cpus": 0.5, "memory": "512m", "memory_swap": "512m"}
 ARBITRARY_UID = 1000710000
 TOKEN_FROM = (2, 52)
+AGENT_TOKEN_FROM = (2, 54)
+
+
+def _is_from(ray_version: str, first: tuple[int, int]) -> bool:
+    """A nightly, which has no number, counts as the newest Ray."""
+    version = versions.parse(versions.release_of(ray_version))
+    return version is None or version.release >= first
 
 
 def has_token(ray_version: str) -> bool:
-    """Whether this Ray has token authentication. A nightly, which has no number, counts as the newest Ray."""
-    version = versions.parse(versions.release_of(ray_version))
-    return version is None or version.release >= TOKEN_FROM
+    """Whether this Ray has token authentication."""
+    return _is_from(ray_version, TOKEN_FROM)
+
+
+def agent_has_token(ray_version: str) -> bool:
+    """Whether each node's agent asks for the token too. Where it does not, it runs the job of anyone who reaches it."""
+    return _is_from(ray_version, AGENT_TOKEN_FROM)

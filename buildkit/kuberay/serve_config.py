@@ -1,19 +1,23 @@
-"""Read a Serve config, and scale it down to fit one small node.
+"""Read a Serve config, say what it needs of a cluster, and scale it down to fit one small node.
 
 Only its outline is checked here. Whether the rest is valid is for Ray to say, in the image.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 from buildkit.errors import BadInput
+from buildkit.kuberay.manifests import entries, items
 from buildkit.util import yamlfile
 
 Config = dict[str, Any]
 """A Serve config, or one of its parts, as the values of JSON."""
 
+SERVE_PORT = 8000
+_GRPC_PORT = 9000
 _EXAMPLE = "`serve build MODULE:APP` writes a Serve config. It starts with 'applications:'."
 _RESOURCES = ("num_cpus", "num_gpus", "memory", "object_store_memory", "resources")
 _NODE_CHOICES = ("accelerator_type", "label_selector", "fallback_strategy")
@@ -60,6 +64,60 @@ def routes(config: Config) -> dict[str, str]:
     """Return the route prefix of each application that has one, by the application's name."""
     prefixes = {name_of(application): application.get("route_prefix", "/") for application in config["applications"]}
     return {name: prefix for name, prefix in prefixes.items() if isinstance(prefix, str)}
+
+
+@dataclass(frozen=True)
+class ServeNeeds:
+    """What a config needs of its cluster, apart from options that are set in code. The default is one small replica."""
+
+    port: int = SERVE_PORT
+    grpc_port: int | None = None
+    cpus: int = 1
+    """The CPUs of the largest replica. The same goes for `gpus`."""
+    gpus: int = 0
+    memory_bytes: int = 0
+    most_replicas: int = 1
+    """The number of replicas when every deployment has scaled up."""
+    first_replicas: int = 1
+    """The number of replicas at the start."""
+
+
+def _whole(node: Any, key: str, default: int) -> int:
+    """Round a number up. Ray itself reports a value that is no number, in the smoke test."""
+    try:
+        return math.ceil(float(node[key]))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        return default
+
+
+def _most_replicas(deployment: Any) -> int:
+    return _whole(entries(deployment, "autoscaling_config"), "max_replicas", _whole(deployment, "num_replicas", 1))
+
+
+def _first_replicas(deployment: Any) -> int:
+    scaling = entries(deployment, "autoscaling_config")
+    return _whole(scaling, "initial_replicas", _whole(scaling, "min_replicas", _whole(deployment, "num_replicas", 1)))
+
+
+def needs_of(config: str | None) -> ServeNeeds:
+    """Read the text of a Serve config."""
+    documents = yamlfile.parse(config or "", "the Serve config")
+    if not documents:
+        return ServeNeeds()
+    applications = items(documents[0], "applications")
+    deployments = [each for application in applications for each in items(application, "deployments")]
+    options = [entries(deployment, "ray_actor_options") for deployment in deployments]
+    unlisted = sum(not items(application, "deployments") for application in applications)
+    grpc = entries(documents[0], "grpc_options")
+    return ServeNeeds(
+        port=_whole(entries(documents[0], "http_options"), "port", SERVE_PORT),
+        grpc_port=_whole(grpc, "port", _GRPC_PORT) if items(grpc, "grpc_servicer_functions") else None,
+        cpus=max([1, *(_whole(each, "num_cpus", 1) for each in options)]),
+        gpus=max([0, *(_whole(each, "num_gpus", 0) for each in options)]),
+        memory_bytes=max([0, *(_whole(each, "memory", 0) for each in options)]),
+        most_replicas=sum(map(_most_replicas, deployments)) + unlisted,
+        first_replicas=sum(map(_first_replicas, deployments)) + unlisted,
+    )
 
 
 @dataclass(frozen=True)

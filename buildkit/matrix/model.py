@@ -1,10 +1,12 @@
 """The keys of matrix.yaml, their defaults, and the JSON Schema made from them."""
 
 from datetime import date
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, PositiveFloat, TypeAdapter, WrapValidator, model_validator
 
+from buildkit.kuberay.deploy_entries import Chart, Entry
 from buildkit.matrix import values as v
 from buildkit.matrix.section import Section
 from buildkit.matrix.testing import AppTest, Body, Job, Test
@@ -120,6 +122,21 @@ class ServeRequest(Section):
     body: Body | None = Field(None, description="JSON to POST. Without it, the request is a GET.")
 
 
+class OwnChart(Section):
+    """A Helm chart of your own, as one release installs it."""
+
+    chart: v.Line = Field(min_length=1, description="The chart's folder.")
+    values: Many[v.Line] = Field((), description="Its values files, in Helm's order. `pin` writes into the last.")
+
+
+def _deploy_entry(value: Any, _: Any) -> Any:
+    """Choose the form first, so that an error is not reported once for each form."""
+    return OwnChart.model_validate(value) if isinstance(value, dict) else TypeAdapter(v.Line).validate_python(value)
+
+
+DeployEntry = Annotated[v.Line | OwnChart, WrapValidator(_deploy_entry)]
+
+
 class App(Flavor):
     """A Python project's image."""
 
@@ -136,7 +153,16 @@ class App(Flavor):
     serve_request: ServeRequest | None = Field(None, description="What to ask of it, if not GET /.")
     jobs: dict[v.Name, Job] = Field({}, description="Batch jobs, by name.")
     test: AppTest = Field(AppTest.model_construct(), description="Settings for tests alone.")
-    deploy: Many[v.Line] = Field((), description="Your own manifests, Helm values or kustomize folders.")
+    deploy: Many[DeployEntry] = Field((), description="Your own manifests, Helm values, charts or kustomize folders.")
+
+    def deploy_entries(self, root: Path) -> tuple[Entry, ...]:
+        """The entries under `deploy`, with their paths joined to the matrix's folder."""
+        return tuple(
+            root / entry
+            if isinstance(entry, str)
+            else Chart((root / entry.chart).resolve(), tuple(root / path for path in entry.values))
+            for entry in self.deploy
+        )
 
 
 class Indexes(Section):

@@ -1,153 +1,128 @@
-"""`pin`: write the published tag and digest into the team's own manifests, and change no other byte."""
+"""`pin`: find the published image of this checkout, and write its tag and digest into the team's own files."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from buildkit.errors import BadInput, NotReady
-from buildkit.kuberay import kustomize, own_files, pins
-from buildkit.kuberay.check import LARGEST_FILE, deploy_entries, placeholders
-from buildkit.kuberay.check.deploy_entries import shown
+from buildkit.errors import BadInput, BuildkitError, Failure, NotReady
+from buildkit.kuberay import pins
+from buildkit.kuberay.deploy_entries import shown
+from buildkit.kuberay.pins import Rendering
+from buildkit.matrix.plan.deployable import deploy_entries_of, wanted_image
 from buildkit.matrix.plan.images import Image
 from buildkit.registry.reference import Reference
 from buildkit.release.pipeline import Pipeline
 from buildkit.release.publish import Outcome
-from buildkit.release.verifying import verify_images
+from buildkit.release.verifying import verify_image, verify_images
 from buildkit.results import Result, Status, failures
-from buildkit.util import files, yamlfile
-from buildkit.util.progress import Progress
-
-_CHECK = "pin"
-
-
-@dataclass(frozen=True)
-class _File:
-    """A file as it is on disk, with its byte-order mark and line endings, and the places to pin in it."""
-
-    path: Path
-    encoding: str
-    text: str
-    places: list[pins.Place]
-
-    @classmethod
-    def read(cls, path: Path, wanted: Reference) -> "_File":
-        placeholders.parse(yamlfile.read_text(path, LARGEST_FILE), shown(path))
-        data = path.read_bytes()
-        encoding = yamlfile.encoding_of(data)
-        text = data.decode(encoding)
-        return cls(path, encoding, text, pins.places(text, shown(path), wanted))
-
-    @property
-    def pinned(self) -> str:
-        return pins.edited(self.text, self.places)
-
-    def write(self) -> None:
-        """Keep the file's mode, and a link that leads to it."""
-        path = self.path.resolve()
-        mode = path.stat().st_mode
-        files.write_atomic(path, self.pinned.encode(self.encoding))
-        path.chmod(mode)
-
-
-def _entries(image: Image) -> tuple[Path, ...]:
-    return image.application.deploy if image.application else ()
+from buildkit.state.receipts import Receipt
 
 
 def _result(where: str, status: Status, detail: str, remedy: str = "") -> Result:
-    return Result(where, _CHECK, status, "static", 0.0, detail, remedy)
+    return Result(where, "pin", status, "static", 0.0, detail, remedy)
 
 
-def _files_to_pin(entry: Path, wanted: Reference) -> list[_File]:
-    read = [_File.read(path, wanted) for path in own_files.manifests_of(entry)]
-    exact = [[place for place in file.places if place.repository == wanted.repository] for file in read]
-    alike = [(file, place) for file in read for place in file.places]
-    if alike and not any(exact):
-        file, place = alike[0]
-        raise BadInput(
-            f"{shown(file.path)}:{place.line} names {place.repository}, but the image is in {wanted.repository}.",
-            f"Release it with --registry {place.repository.rpartition('/')[0]}, or correct the file.",
-        )
-    chosen = [replace(file, places=places) for file, places in zip(read, exact, strict=True) if places]
-    # Other overlays may share the bases, so they stay as they are when a kustomization overrides their image.
-    for file in chosen:
-        if own_files.kustomize_folder(entry) and any(place.is_override for place in file.places):
-            return [each for each in chosen if each.path.is_relative_to(file.path.parent) or each is chosen[0]]
-    return chosen
+def _error_result(image: Image, error: BuildkitError) -> Result:
+    if isinstance(error, NotReady):
+        return replace(_result(image.id, "skipped", error.cause, error.remedy), reason="could not run")
+    return _result(image.id, "failed", error.cause, error.remedy)
 
 
-def _confirm(folder: Path, wanted: Reference) -> list[Result]:
-    """Ask kustomize whether every image of the app that it renders is now the pinned one."""
-    name = shown(folder)
-    try:
-        rendered = kustomize.render(Path(name))
-    except NotReady as error:
-        detail = f"what it renders to was not confirmed: {error.cause}"
-        return [replace(_result(name, "skipped", detail, error.remedy), reason="could not run")]
-    for place in pins.places(rendered, name, wanted):
-        if place.repository == wanted.repository and place.edits:
-            detail = f"line {place.line} of what kustomize renders still names another version of {wanted.repository}"
-            return [_result(name, "failed", detail, f"Set that image with a patch in {name}, and run `pin` again.")]
-    return []
-
-
-def require_pinnable(images: Sequence[Image]) -> None:
-    """Refuse, before any work, a selection in which `pin` would find nothing to write, or could not write it."""
-    if not any(map(_entries, images)):
+def _require_entries(images: Sequence[Image]) -> None:
+    if not any(map(deploy_entries_of, images)):
         raise BadInput("none of the selected images has `deploy` files.", "List them under the app's `deploy`.")
-    for image in filter(_entries, images):
-        wanted = Reference.parse(f"{image.repository}:{image.home_tag}@sha256:{'0' * 64}")
-        if not [file for entry in _entries(image) for file in _files_to_pin(entry, wanted)]:
-            raise deploy_entries.not_named(wanted)
 
 
-def write(image: Image, digest: str, *, check: bool = False) -> list[Result]:
-    """Pin one image. With `check`, nothing is written, and a file that would change fails."""
-    wanted = Reference.parse(f"{image.repository}:{image.home_tag}@{digest}")
-    version, results = f"{wanted.tag}@{digest}", []
-    found = {file.path.resolve(): file for entry in _entries(image) for file in _files_to_pin(entry, wanted)}
-    for file in found.values():
-        if file.pinned == file.text:
-            results.append(_result(shown(file.path), "passed", f"it names {version} already"))
-        elif check:
-            detail = f"it does not name {version}"
-            results.append(_result(shown(file.path), "failed", detail, "Run `ray-buildkit pin`, and commit the file."))
-        else:
-            file.write()
-            results.append(_result(shown(file.path), "passed", f"wrote {version}"))
-    if all(result.status == "passed" for result in results):
-        for folder in filter(None, map(own_files.kustomize_folder, _entries(image))):
-            results += _confirm(folder, wanted)
-    return results
+def require_pinnable(images: Sequence[Image], planned: Sequence[Image]) -> None:
+    """Refuse, before any work, a selection in which `pin` would not know where to write. `planned` is all images."""
+    _require_entries(images)
+    for image in filter(deploy_entries_of, images):
+        reference = Reference.parse(f"{image.repository}:{image.home_tag}@sha256:{'f' * 64}")
+        pins.render_all(deploy_entries_of(image), wanted_image(image, reference, planned))
 
 
-def pin_released(outcomes: Sequence[Outcome], progress: Progress) -> None:
+def _checked(rendering: Rendering) -> Result:
+    name, version = rendering.deployment.name, rendering.wanted.version
+    if rendering.stale:
+        detail = f"{pins.stale_places(rendering)}, and not {version}"
+        return _result(name, "failed", detail, "Run `ray-buildkit pin`, and commit what it changes.")
+    return _result(name, "passed", f"it names {version} already")
+
+
+def write(
+    image: Image, reference: Reference, planned: Sequence[Image], folder: Path, *, check: bool = False
+) -> list[Result]:
+    """Pin one image in all of its files or in none. With `check`, nothing is written, and a stale use fails.
+
+    `planned` is all images of the matrix, and `folder` is the matrix's.
+    """
+    wanted = wanted_image(image, reference, planned)
+    others = [entry for other in planned if other.id != image.id for entry in deploy_entries_of(other)]
+    try:
+        renderings = pins.render_all(deploy_entries_of(image), wanted)
+        changed = [] if check else pins.pin(renderings, others, folder)
+    except (Failure, NotReady) as error:
+        return [_error_result(image, error)]
+    written = [_result(shown(path), "passed", f"wrote {wanted.version}") for path in changed]
+    return written + [_checked(each) for each in renderings if each.own and (check or not each.stale)]
+
+
+def _published(pipeline: Pipeline, image: Image, receipts: Mapping[str, Receipt] | None = None) -> Reference | None:
+    """The most exact tag that holds the tested build of this checkout, whole, and its digest.
+
+    That need not be one of the image's own tags: after a later revision, it is kept under its -rN tag.
+    """
+    repository = pipeline.repository(image)
+    if receipts:  # it was written a moment ago, and some registries are slow to show that
+        repository.wait_for(image.home_tag)
+    for tag in dict.fromkeys([*image.home_tags, *(image.tags or image.aarch64_tags)]):
+        if root := repository.resolve(tag):
+            results = verify_image(pipeline, replace(image, tags=(tag,), aarch64_tags=()), receipts)
+            # A tag that holds something newer is skipped.
+            is_tested = all(result.status in ("passed", "warned") for result in results)
+            if is_tested and repository.resolve(tag) == root:
+                return Reference.parse(f"{image.repository}:{tag}@{root.digest}")
+    return None
+
+
+def _pin(pipeline: Pipeline, image: Image, receipts: Mapping[str, Receipt] | None, *, check: bool) -> list[Result]:
+    reference = _published(pipeline, image, receipts)
+    if reference is None:
+        detail = f"no tag in {image.repository} holds the build of this checkout, so nothing was pinned"
+        remedy = "Release it under a tag of its own: leave out a --tag that holds a newer version, such as latest."
+        return [_result(image.id, "failed", detail, remedy)]
+    return write(image, reference, pipeline.project.plan.images, pipeline.project.root, check=check)
+
+
+def pin_released(pipeline: Pipeline, outcomes: Sequence[Outcome]) -> None:
     """Pin each image that a release has published. One that cannot be pinned gets a problem, though its tags moved."""
     for outcome in outcomes:
-        if outcome.problem or not outcome.digest:
+        if outcome.problem or not deploy_entries_of(outcome.image):
             continue
-        results = write(outcome.image, outcome.digest)
+        receipts = {receipt.target: receipt for receipt in outcome.receipts.values()}
+        try:
+            results = _pin(pipeline, outcome.image, receipts, check=False)
+        except BuildkitError as error:
+            results = [_error_result(outcome.image, error)]
         for result in results:
             if result.settles:
-                progress.note(f"{result.target}: {result.detail}")
+                pipeline.project.progress.note(f"{result.target}: {result.detail}")
             else:
-                outcome.problem = f"it was published, but {result.target}: {result.detail.rstrip('.')}. {result.remedy}"
+                outcome.problem = f"its tags are settled, but {result.detail.rstrip('.')}. {result.remedy}"
                 outcome.not_ready = not failures(results)
 
 
 def pin(pipeline: Pipeline, images: Sequence[Image], *, check: bool = False) -> list[Result]:
     """Pin what the registry holds, but only if `verify` finds that it is the tested build of this checkout."""
+    _require_entries(images)
     results: list[Result] = []
-    if not any(map(_entries, images)):
-        require_pinnable(images)
-    for planned in filter(_entries, images):
+    for planned in filter(deploy_entries_of, images):
         unverified = [result for result in verify_images(pipeline, [planned]) if not result.settles]
         image = pipeline.project.at_destination(planned)
-        require_pinnable([image])
-        published = None if unverified else pipeline.repository(image).resolve(image.home_tag)
-        if published:
-            results += write(image, published.digest, check=check)
-        else:
-            why = f"{unverified[0].target}: {unverified[0].detail}" if unverified else f"{image.home_tag} is gone"
+        if unverified:
+            why = f"{unverified[0].target}: {unverified[0].detail}"
             detail = f"the build of this checkout is not published, so nothing was pinned ({why})"
             results.append(_result(image.id, "failed", detail, "Run `ray-buildkit release --pin`."))
+        else:
+            results += _pin(pipeline, image, None, check=check)
     return results

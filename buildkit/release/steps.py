@@ -32,7 +32,6 @@ from buildkit.release.verifying import verify_image
 from buildkit.results import Result, failures
 from buildkit.state import published, receipts, render
 from buildkit.state.current import Builds, NotBuilt
-from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
 from buildkit.state.store import write_archive
 from buildkit.util import files, tasks
@@ -130,7 +129,7 @@ def _at_a_registry(pipeline: Pipeline, targets: Sequence[Target], policy: Policy
         pipeline.repository(target.image).access.intent = "rehearse" if policy.dry_run else "push"
     tag_guards.trust_only(project, policy.signer)
     if policy.pin:
-        pinning.require_pinnable([image for image, _ in by_image(placed)])
+        pinning.require_pinnable([image for image, _ in by_image(placed)], project.plan.images)
     return placed
 
 
@@ -199,10 +198,11 @@ def _confirm(pipeline: Pipeline, outcome: Outcome) -> None:
     outcome.problem = "; ".join(f"{result.target}: {result.detail}" for result in wrong) or None
 
 
-def _write_files(project: Project, outcomes: Sequence[Outcome], policy: Policy) -> Released:
+def _write_files(pipeline: Pipeline, outcomes: Sequence[Outcome], policy: Policy) -> Released:
     """Write the pins, the record, the report, the deploy files and the summary."""
+    project = pipeline.project
     if policy.pin:
-        pinning.pin_released(outcomes, project.progress)
+        pinning.pin_released(pipeline, outcomes)
     made = record.make(outcomes, dry_run=policy.dry_run)
     record.write(record.folder_of(project), made, outcomes)
     for image in made["images"]:
@@ -298,7 +298,7 @@ def publish(
     outcomes = _outcomes(pipeline, builds, targets, pipeline.run(staged, (pipeline.stage, staged)), policy)
     if not policy.stage:
         _tag(pipeline, builds, outcomes, policy)
-    return _write_files(pipeline.project, outcomes, policy)
+    return _write_files(pipeline, outcomes, policy)
 
 
 def _build_and_test(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> dict[str, str]:
@@ -341,4 +341,4 @@ def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> Re
         _tag(pipeline, builds, outcomes, policy)
     if not (policy.stage or policy.dry_run):
         tasks.each(partial(_confirm, pipeline), [outcome for outcome in outcomes if not outcome.problem], limit=2)
-    return _write_files(project, outcomes, policy)
+    return _write_files(pipeline, outcomes, policy)

@@ -6,7 +6,7 @@ from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from buildkit.errors import BadInput
-from buildkit.kuberay import own_files
+from buildkit.kuberay import deploy_entries
 from buildkit.project import git
 from buildkit.project.exclusions import Exclusions
 from buildkit.state import ownership
@@ -33,9 +33,9 @@ def _deploy_files(project: Project) -> Iterator[Path]:
     """These name an image by its digest, so they cannot also decide it."""
     applications = [image.application for image in project.plan.images if image.application]
     for entry in {entry for application in applications for entry in application.deploy}:
-        if entry.is_symlink():
-            yield entry.parent.resolve() / entry.name
-        for path in map(Path.resolve, own_files.paths_of(entry)):
+        named = entry.values if isinstance(entry, deploy_entries.Chart) else [entry]
+        yield from (path.parent.resolve() / path.name for path in named if path.is_symlink())
+        for path in map(Path.resolve, deploy_entries.paths_of(entry)):
             if held := next((each for each in applications if each.folder.resolve().is_relative_to(path)), None):
                 raise BadInput(
                     f"`deploy` names {path}, which holds the project of the app {held.name}.",

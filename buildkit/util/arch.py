@@ -4,6 +4,8 @@ ARCHITECTURES = ("amd64", "arm64")
 MACHINE = {"amd64": "x86_64", "arm64": "aarch64"}
 CONDA_SUBDIR = {"amd64": "linux-64", "arm64": "linux-aarch64"}
 ELF_MACHINE = {"amd64": "EM_X86_64", "arm64": "EM_AARCH64"}
+AARCH64 = "-aarch64"
+"""The end of Ray's tags for arm64 alone."""
 
 _SPELLINGS = {
     **dict.fromkeys(("amd64", "x86_64", "x86-64", "x64"), "amd64"),

@@ -20,7 +20,7 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
 _BOOLEANS = {"true": True, "false": False}
-_OLD_BOOLEANS = _BOOLEANS | {"yes": True, "y": True, "on": True, "no": False, "n": False, "off": False}
+KUBERNETES_BOOLEANS = _BOOLEANS | {"yes": True, "y": True, "on": True, "no": False, "n": False, "off": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,300}")
 _PREFIXED_INTEGER = re.compile(r"0x[0-9a-fA-F]+|0o[0-7]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
@@ -81,7 +81,7 @@ def typed(node: Any, *, as_kubernetes: bool = False) -> Any:
 
 
 def _bare_value(text: str, as_kubernetes: bool) -> str | bool | int | float:
-    booleans = _OLD_BOOLEANS if as_kubernetes else _BOOLEANS
+    booleans = KUBERNETES_BOOLEANS if as_kubernetes else _BOOLEANS
     if text.lower() in booleans and text in (text.lower(), text.title(), text.upper()):
         return booleans[text.lower()]
     digits = text.replace("_", "") if as_kubernetes and not text.startswith("_") else text

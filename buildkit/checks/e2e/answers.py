@@ -3,10 +3,10 @@
 import json
 from collections.abc import Sequence
 
-from buildkit.checks.e2e.stand_ins import part
 from buildkit.checks.e2e.workloads import Workload
 from buildkit.errors import BadInput
 from buildkit.kuberay import serve_config
+from buildkit.kuberay.manifests import entries
 from buildkit.matrix.plan import requests
 from buildkit.matrix.plan.requests import PlannedRequest
 from buildkit.matrix.testing import Request
@@ -21,13 +21,13 @@ _SECONDS_TO_BE_ROUTED = 30
 def routes_of(service: Object) -> dict[str, str]:
     """The route prefix of each application of a RayService. Serve itself reports a config that cannot be read."""
     try:
-        return serve_config.routes(serve_config.parse(str(part(service, "spec").get("serveConfigV2", "")), "config"))
+        return serve_config.routes(serve_config.parse(str(entries(service, "spec").get("serveConfigV2", "")), "config"))
     except BadInput:
         return {}
 
 
 def _address(service: Workload, resource: Object) -> str:
-    host = part(resource, "spec", "serveService", "metadata").get("name") or f"{service.name}-serve-svc"
+    host = entries(resource, "spec", "serveService", "metadata").get("name") or f"{service.name}-serve-svc"
     tasks.poll(lambda: service.kubectl.call("get", "service", host).code == 0, _SECONDS_TO_BE_ROUTED, 2)
     ports = json.loads(service.kubectl.require("get", "service", host, "--output=json"))["spec"]["ports"]
     port = next((each for each in ports if each.get("name") == "serve"), ports[0])

@@ -11,7 +11,7 @@ from buildkit.checks.e2e.view import View, name_of
 from buildkit.checks.e2e.workloads import Workload
 from buildkit.kuberay import deploy, serve_config
 from buildkit.kuberay.deploy import WORKER_GROUP, Deployable
-from buildkit.kuberay.serve_needs import needs_of
+from buildkit.kuberay.serve_config import needs_of
 from buildkit.matrix.plan.application import Application
 from buildkit.results import Check, Mode, Rejected, Result, Verdict, check, failed, failures, passed, skipped
 from buildkit.runtime import payload
@@ -224,6 +224,8 @@ def helm_values(deployment: Deployment) -> Verdict:
     image = deployment.image
     if image.needs_token:
         deployment.site.kubectl.apply(proofs.token_secret(image.token_secret, deploy.TOKEN_KEY))
+    if image.needs_network_policy:
+        deployment.site.kubectl.apply(deployment.file("networkpolicy"))
     return proofs.values_work(deployment.site, image.name, deployment.file("values"))
 
 

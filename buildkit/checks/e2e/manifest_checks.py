@@ -6,9 +6,10 @@ from buildkit.checks.e2e import answers, proofs, scheduling
 from buildkit.checks.e2e.image_checks import READ_LOGS
 from buildkit.checks.e2e.manifests import Manifest
 from buildkit.checks.e2e.sites import KINDS, Site
-from buildkit.checks.e2e.stand_ins import StandIns, part
+from buildkit.checks.e2e.stand_ins import StandIns
 from buildkit.checks.e2e.view import name_of
 from buildkit.errors import BadInput, first_few
+from buildkit.kuberay.manifests import entries
 from buildkit.matrix.plan import requests
 from buildkit.results import Check, Result, Verdict, cannot_tell, failures, passed, skipped, warned
 from buildkit.runtime.kubernetes.kubectl import Kubectl, Object
@@ -83,7 +84,7 @@ def _try(site: Site, manifest: Manifest, item: Object) -> Verdict:
         return skipped(f"this operator has no {kind}")
     if kind == "RayJob":
         site.kubectl.apply(item)
-    spec = part(item, "spec")
+    spec = entries(item, "spec")
     if kind not in KINDS or spec.get("suspend") or spec.get("submissionMode") == "InteractiveMode":
         return cannot_tell("it was accepted, but does not run now")
     workload = site.workload(kind, name)

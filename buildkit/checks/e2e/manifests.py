@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from buildkit.checks.e2e.sites import KINDS
-from buildkit.checks.e2e.stand_ins import mappings, part
 from buildkit.checks.e2e.view import name_of
 from buildkit.errors import BadInput
-from buildkit.kuberay import kustomize, own_files
-from buildkit.kuberay.check import LARGEST_FILE, check_text, clusters, placeholders, values
+from buildkit.kuberay import manifests
+from buildkit.kuberay.check import check_text, clusters, values
 from buildkit.kuberay.check.images import Catalogue
+from buildkit.kuberay.deploy_entries import Kustomization, PlainFile
+from buildkit.kuberay.manifests import dig, entries, mappings
 from buildkit.matrix.testing import Request
 from buildkit.registry.reference import Reference
 from buildkit.results import failures
@@ -24,7 +25,7 @@ def _objects(documents: list[Any], name: str) -> Iterator[Object]:
     for document in yamlfile.typed(documents, as_kubernetes=True):
         is_list = isinstance(document, dict) and document.get("kind") == "List"
         for item in document.get("items") or () if is_list else [document]:
-            metadata = part(item, "metadata")
+            metadata = entries(item, "metadata")
             if not (metadata.get("name") and item.get("kind")):
                 raise BadInput(f"{name} has a document with no kind or no metadata.name.", "Give each both.")
             namespace = metadata.pop("namespace", None)
@@ -56,8 +57,7 @@ class Manifest:
     @classmethod
     def read(cls, path: Path) -> "Manifest":
         """Read a file or a kustomize folder. One that cannot be applied is refused."""
-        folder = own_files.kustomize_folder(path)
-        text = kustomize.render(folder) if folder else yamlfile.read_text(path, LARGEST_FILE)
+        text = (Kustomization.at(path) or PlainFile(path)).render()
         manifest = cls.parse(text, str(path))
         if not manifest.runs_ray:
             raise BadInput(f"{path} has no {', '.join(KINDS)} or Helm values.", "Is it the right file?")
@@ -65,7 +65,7 @@ class Manifest:
 
     @classmethod
     def parse(cls, text: str, name: str) -> "Manifest":
-        documents = placeholders.parse(text, name)
+        documents = manifests.parse(text, name)
         found = [cluster for document in documents for cluster in clusters.find(document)]
         are_values = len(documents) == 1 and values.are_values(documents[0])
         objects = [] if are_values else list(_objects(documents, name))
@@ -90,7 +90,7 @@ def _images(named: list[str | None], file: str) -> list[str]:
     for image in named:
         if image is None:
             raise BadInput(f"{file} leaves an image to the chart's default.", "Set image.repository and image.tag.")
-        if found := placeholders.placeholder(image):
+        if found := manifests.placeholder(image):
             raise BadInput(f"{file} names no image yet: it holds {found.what}.", "Fill that in first.")
         try:
             Reference.parse(image)
@@ -101,9 +101,9 @@ def _images(named: list[str | None], file: str) -> list[str]:
 
 def _token_secrets(documents: list[Any], objects: list[Object]) -> dict[str, str]:
     variables = [each for each in mappings(documents) if each.get("name") == "RAY_AUTH_TOKEN"]
-    sources = filter(None, (clusters.dig(each, "valueFrom", "secretKeyRef") for each in variables))
-    wanted = {str(clusters.dig(source, "name")): str(clusters.dig(source, "key")) for source in sources}
-    named = (clusters.dig(each, "authOptions", "secretName") for each in mappings(documents))
+    sources = filter(None, (dig(each, "valueFrom", "secretKeyRef") for each in variables))
+    wanted = {str(dig(source, "name")): str(dig(source, "key")) for source in sources}
+    named = (dig(each, "authOptions", "secretName") for each in mappings(documents))
     wanted |= dict.fromkeys(map(str, filter(None, named)), "auth_token")
     held = {name_of(item) for item in objects if item["kind"] == "Secret"}
     return {name: key for name, key in wanted.items() if name not in held}

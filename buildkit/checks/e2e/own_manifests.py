@@ -6,8 +6,9 @@ from buildkit.checks.e2e import answers
 from buildkit.checks.e2e.manifests import Manifest
 from buildkit.checks.e2e.view import name_of
 from buildkit.errors import BadInput
-from buildkit.kuberay.check import deploy_entries
+from buildkit.kuberay import pins
 from buildkit.matrix.plan import environment, requests
+from buildkit.matrix.plan.deployable import wanted_image
 from buildkit.matrix.plan.images import Image
 from buildkit.registry.reference import Reference
 from buildkit.runtime.kubernetes.kubectl import Object
@@ -35,17 +36,17 @@ def _joined(one: Manifest, other: Manifest) -> Manifest:
     )
 
 
-def _sets(sources: list[deploy_entries.Source]) -> list[Manifest]:
+def _sets(sources: list[pins.Preview]) -> list[Manifest]:
     """Plain files go together, unless they define the same object, as those of two environments do.
 
-    A kustomize folder and a values file each stand alone. Files with nothing of Ray's are added to every set.
+    A kustomize folder, a chart and a values file each stand alone. Files with nothing of Ray's are added to every set.
     """
     alone, plain, shared = [], list[Manifest](), []
     for source in sources:
         manifest = Manifest.parse(source.text, source.name)
         if not manifest.runs_ray:
             shared.append(manifest)
-        elif source.is_rendered or manifest.values is not None:
+        elif source.tool or manifest.values is not None:
             alone.append(manifest)
         elif plain and not _clash(plain[-1], manifest):
             plain[-1] = replace(_joined(plain[-1], manifest), name=f"{plain[-1].name}, {manifest.name}")
@@ -60,9 +61,10 @@ def _sets(sources: list[deploy_entries.Source]) -> list[Manifest]:
 def read(image: Image, reference: Reference) -> list[Manifest]:
     """The sets, with `reference` in place of the app's image, and with the app's requests and test variables."""
     assert image.application
-    sources = [source for entry in image.application.deploy for source in deploy_entries.read_entry(entry, reference)]
+    wanted = wanted_image(image, reference)
+    sources = [source for entry in image.application.deploy for source in pins.preview(entry, wanted)]
     if not any(source.names_the_image for source in sources):
-        raise deploy_entries.not_named(reference)
+        raise pins.not_named(wanted)
     sets = _sets(sources)
     if not sets:
         raise BadInput(

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from buildkit.checks.e2e.stand_ins import mappings, part
 from buildkit.checks.e2e.view import name_of
+from buildkit.kuberay.manifests import entries, mappings
 from buildkit.results import Rejected
 from buildkit.runtime.kubernetes.kubectl import Kubectl, Object
 from buildkit.runtime.kubernetes.node import FILES
@@ -27,8 +27,10 @@ def pod_specs(documents: Any) -> list[Object]:
 
 def _alternatives(pod: Object) -> list[list[Object]]:
     """A node must meet every rule of one of these lists."""
-    selector = [{"key": key, "operator": "In", "values": [value]} for key, value in part(pod, "nodeSelector").items()]
-    terms = part(pod, "affinity", "nodeAffinity", _REQUIRED).get("nodeSelectorTerms") or [{}]
+    selector = [
+        {"key": key, "operator": "In", "values": [value]} for key, value in entries(pod, "nodeSelector").items()
+    ]
+    terms = entries(pod, "affinity", "nodeAffinity", _REQUIRED).get("nodeSelectorTerms") or [{}]
     return [selector + [rule for rule in mappings(term) if "key" in rule] for term in terms]
 
 
@@ -45,7 +47,7 @@ def _meets(labels: Mapping[str, str], rule: Object) -> bool:
 
 def _fits(labels: Mapping[str, str], pod: Object) -> bool:
     """One node cannot keep Pods apart, nor spread them over zones."""
-    wants_more_nodes = any(part(pod, "affinity", kind).get(_REQUIRED) for kind in ("podAffinity", "podAntiAffinity"))
+    wants_more_nodes = any(entries(pod, "affinity", kind).get(_REQUIRED) for kind in ("podAffinity", "podAntiAffinity"))
     if wants_more_nodes or pod.get("topologySpreadConstraints"):
         return False
     return any(all(_meets(labels, rule) for rule in rules) for rules in _alternatives(pod))
@@ -97,7 +99,7 @@ def prepare_node(kubectl: Kubectl, documents: Any, held: list[Object]) -> list[s
     if not is_accepted:
         _ignore_placement(kubectl)
         notes.append("one node cannot meet all of the Pods' selectors and affinities, so it ignores them")
-    devices = sorted({name for each in mappings(pods) for name in part(each, "resources", "limits") if "/" in name})
+    devices = sorted({name for each in mappings(pods) for name in entries(each, "resources", "limits") if "/" in name})
     if devices:
         offer = dict.fromkeys(devices, "1000")
         change = json.dumps({"status": {"capacity": offer, "allocatable": offer}})

@@ -7,22 +7,8 @@ from typing import Any
 
 from buildkit.checks.e2e.view import name_of
 from buildkit.errors import first_few
+from buildkit.kuberay.manifests import entries, mappings
 from buildkit.runtime.kubernetes.kubectl import Object
-
-
-def mappings(node: Any) -> Iterator[Object]:
-    """Every mapping in a document, at any depth."""
-    if isinstance(node, dict):
-        yield node
-    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-        yield from mappings(child)
-
-
-def part(node: Any, *keys: str) -> Object:
-    """The mapping under a path of keys, or an empty one."""
-    for key in keys:
-        node = node.get(key) if isinstance(node, dict) else None
-    return node if isinstance(node, dict) else {}
 
 
 def secret(name: str, values: Mapping[str, str]) -> Object:
@@ -86,17 +72,17 @@ class StandIns:
 
 def _secrets_named(node: Object, env: Mapping[str, str]) -> Iterator[tuple[Any, Object, dict[str, str]]]:
     """Each Secret's name, the mapping that names it, and for each of its keys the variable that it fills."""
-    if source := part(node, "valueFrom", "secretKeyRef"):
+    if source := entries(node, "valueFrom", "secretKeyRef"):
         key = str(source.get("key"))
         yield source.get("name"), source, {key: str(node.get("name", key))}
     for entry in node["envFrom"] if isinstance(node.get("envFrom"), list) else ():
-        if source := part(entry, "secretRef"):
+        if source := entries(entry, "secretRef"):
             prefix = str(entry.get("prefix") or "")
             yield (
                 source.get("name"),
                 source,
                 {name.removeprefix(prefix): name for name in env if name.startswith(prefix)},
             )
-    if source := part(node, "secret"):  # a volume, or one source of a projected volume
+    if source := entries(node, "secret"):  # a volume, or one source of a projected volume
         keys = [str(item["key"]) for item in mappings(source.get("items")) if "key" in item] or list(env)
         yield source.get("secretName") or source.get("name"), source, {key: key for key in keys}

@@ -2,26 +2,16 @@
 
 from collections.abc import Iterator
 
-from buildkit.kuberay.check import clusters, placeholders, values
+from buildkit.kuberay import manifests
+from buildkit.kuberay.check import clusters, values
 from buildkit.kuberay.check.clusters import VALUES, Cluster
 from buildkit.kuberay.check.findings import Finding
 from buildkit.kuberay.check.images import Catalogue
-from buildkit.kuberay.check.placeholders import RENDER_FIRST
-from buildkit.kuberay.check.rules import (
-    cluster_spec,
-    containers,
-    entrypoints,
-    images,
-    releases,
-    resources,
-    serve_config,
-    tokens,
-)
+from buildkit.kuberay.check.rules import cluster_spec, entrypoints, images, resources, serve_config, tokens
+from buildkit.kuberay.manifests import LARGEST_FILE, RENDER_FIRST
 from buildkit.results import Result
 
-__all__ = ["LARGEST_FILE", "RENDER_FIRST", "Finding", "check_text"]
-
-LARGEST_FILE = 8 << 20
+__all__ = ["LARGEST_FILE", "RENDER_FIRST", "check_text"]
 
 
 def _findings(cluster: Cluster, catalogue: Catalogue, arch: str | None) -> Iterator[Finding]:
@@ -34,21 +24,21 @@ def _findings(cluster: Cluster, catalogue: Catalogue, arch: str | None) -> Itera
         yield from values.ignored(cluster.document)
     if not cluster.groups:
         return
-    for rule in (*cluster_spec.RULES, *containers.RULES):
+    for rule in cluster_spec.RULES:
         yield from rule(cluster)
     known = [facts for facts, _ in looked_up[: len(cluster.groups)]]
     yield from images.container_order(cluster, catalogue)
-    yield from releases.mismatches(cluster, known)
-    yield from releases.stated_version(cluster, known)
-    yield from releases.problems(cluster, known)
-    yield from tokens.check(cluster, releases.ray_of(cluster, known[0]))
+    yield from images.mismatches(cluster, known)
+    yield from images.stated_version(cluster, known)
+    yield from images.problems(cluster, known)
+    yield from tokens.check(cluster, images.ray_of(cluster, known[0]))
     if known[0] and known[0].exists:
         yield from entrypoints.check(cluster, catalogue)
 
 
 def check_text(text: str, name: str, catalogue: Catalogue, arch: str | None) -> tuple[int, list[Result]]:
     """How many clusters the text holds, and what is wrong with them."""
-    documents = placeholders.parse(text, name)
+    documents = manifests.parse(text, name)
     found = [cluster for document in documents for cluster in clusters.find(document)]
     findings = [finding for document in documents for finding in clusters.unread(document)]
     findings += [finding for cluster in found for finding in _findings(cluster, catalogue, arch)]

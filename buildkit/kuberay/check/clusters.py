@@ -5,15 +5,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from buildkit.kuberay.check import values
-from buildkit.kuberay.check.documents import dig as dig
-from buildkit.kuberay.check.documents import entries, is_true, items, size, text, variables
 from buildkit.kuberay.check.findings import Finding
-from buildkit.kuberay.check.placeholders import RENDER_FIRST
 from buildkit.kuberay.check.placement import architectures
+from buildkit.kuberay.manifests import RENDER_FIRST, dig, entries, is_true, items, size, text, variables
 from buildkit.util.yamlfile import Map, Seq, Text, line_of
 
 VALUES = "Helm values"
 TOKEN_VARIABLES = frozenset({"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH", "RAY_ENABLE_K8S_TOKEN_AUTH"})
+V2_VARIABLE = "RAY_enable_autoscaler_v2"
 _CLUSTER_AT = {
     "RayCluster": ("spec",),
     "RayJob": ("spec", "rayClusterSpec"),
@@ -88,9 +87,14 @@ def lacks_token(spec: Any, container: Any) -> bool:
     return not (dig(spec, "authOptions", "mode") == "token" or has_token(container) or does_without)
 
 
+def is_switched_on(variable: Any) -> bool:
+    """Whether an entry of `env` is true to KubeRay, which does not read its value as YAML."""
+    return dig(variable, "value") in ("1", "true")
+
+
 def asks_for_v2(spec: Any, head_container: Any) -> bool:
     """Whether autoscaler v2 is chosen, in either way."""
-    by_variable = is_true(variables(head_container).get("RAY_enable_autoscaler_v2"), "value")
+    by_variable = is_switched_on(variables(head_container).get(V2_VARIABLE))
     return by_variable or dig(spec, "autoscalerOptions", "version") == "v2"
 
 
@@ -173,10 +177,13 @@ def find(document: Any) -> Iterator[Cluster]:
 def unread(document: Any) -> Iterator[Finding]:
     """What is about Ray in a document, and `find` passes over."""
     for resource in _resources(document):
-        if not _is_readable(resource):
-            kind = text(resource, "kind")
-            why = "it has no spec" if kind in _CLUSTER_AT else f"only {', '.join(_CLUSTER_AT)} are"
-            yield Finding(line_of(resource), "not-read", "skipped", f"this {kind or 'resource'} was not read: {why}")
+        kind = text(resource, "kind")
+        if kind not in _CLUSTER_AT:
+            detail = f"this {kind or 'resource'} was not read: only {', '.join(_CLUSTER_AT)} are"
+            yield Finding(line_of(resource), "not-read", "skipped", detail)
+        elif not _is_readable(resource):
+            remedy = "Give it one. If this is a patch, check what kustomize renders."
+            yield Finding(line_of(resource), "not-read", "failed", f"this {kind} has no spec", remedy)
     charts = (dig(document, "spec", "chart", "spec", "chart"), dig(document, "spec", "source", "chart"))
     if "ray-cluster" in charts or entries(document, "ray-cluster"):  # Flux, Argo CD, or a parent chart
         detail = "values for the ray-cluster chart that stand inside another document were not read"

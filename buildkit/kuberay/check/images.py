@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass, field, replace
 
 from buildkit.errors import Failure
-from buildkit.matrix.plan import tags
 from buildkit.registry.filesystem import KeepsNotes
 from buildkit.registry.image_files import ImageFiles
 from buildkit.registry.manifests import Content, Descriptor, Manifest, images_of
 from buildkit.registry.reference import Reference
 from buildkit.registry.registry import Registries
+from buildkit.util.arch import AARCH64
 
 _LARGEST_DOWNLOAD = 2_000_000_000
 _RAY_REPOSITORIES = ("ray", "ray-ml", "ray-llm")
@@ -29,7 +29,7 @@ class Facts:
 def from_tag(tag: str) -> Facts:
     """What a tag says, if it is spelt as Ray's are."""
     ray, python = re.match(r"\d+\.\d+\.\d+(?:rc\d+)?(?=$|[.-])", tag), re.search(r"-py3(\d+)(?=$|-)", tag)
-    only_arm = frozenset({"arm64"}) if tag.endswith(tags.AARCH64) else None
+    only_arm = frozenset({"arm64"}) if tag.endswith(AARCH64) else None
     return Facts(None, only_arm, ray and ray[0], python and f"3.{python[1]}")
 
 
@@ -95,8 +95,8 @@ class Catalogue:
     def alternative(self, reference: Reference, needed: frozenset[str]) -> str | None:
         """A tag of the same version, Ray and Python that has the needed architectures; offline, the likely one."""
         tag = reference.tag or "latest"
-        plain = tag.removesuffix(tags.AARCH64)
-        guesses = [plain] if tag != plain else [tag + tags.AARCH64]
+        plain = tag.removesuffix(AARCH64)
+        guesses = [plain] if tag != plain else [tag + AARCH64]
         if self.registries is None:
             return guesses[0]
         wanted = self.facts(reference)

@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from buildkit.kuberay.check.documents import dig, entries, items
 from buildkit.kuberay.check.findings import Finding, failure
-from buildkit.kuberay.check.placeholders import placeholder
+from buildkit.kuberay.manifests import dig, entries, items, placeholder
 from buildkit.util import arch
 from buildkit.util.arch import ARCHITECTURES
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from buildkit.kuberay.check.documents import dig, entries, is_true, items, text
 from buildkit.kuberay.check.findings import Finding
+from buildkit.kuberay.manifests import dig, entries, is_true, items, text
 from buildkit.util.yamlfile import Map, Seq, Text, line_of
 
 _DEFAULT_REPOSITORY = "rayproject/ray"
+_IMAGE_KEYS = {"repository", "tag", "pullPolicy"}
 _WORKER = {"groupName": "workergroup", "replicas": "1", "minReplicas": "1", "maxReplicas": "5"}
 # The chart's own values hold this group, switched off.
 _SMALL_GROUP = {"disabled": "true", "replicas": "0", "minReplicas": "0", "maxReplicas": "5"}
@@ -19,6 +20,10 @@ _POD_KEYS = (
 _NO_AUTH_OPTIONS = "Give the token through common.containerEnv, or write a RayCluster."
 _NO_PROBES = "Write a RayCluster to set probes."
 _IGNORED_AT_THE_TOP = {"authOptions": _NO_AUTH_OPTIONS, **dict.fromkeys(_CLUSTER_KEYS, "Move it under head.")}
+_IGNORED_IN_THE_IMAGE = {
+    "registry": "Write it into image.repository.",
+    "digest": "Remove it, so that `pin` writes the digest into image.tag.",
+}
 _IGNORED_IN_A_GROUP = {
     "authOptions": _NO_AUTH_OPTIONS,
     "env": "Name it containerEnv.",
@@ -47,7 +52,9 @@ def are_values(document: Any) -> bool:
     if dig(document, "kind"):
         return False
     has_groups = any(entries(document, key) for key in ("head", "worker", "additionalWorkerGroups"))
-    return has_groups or bool(text(document, "image", "tag") or items(document, "common", "containerEnv"))
+    has_the_charts_keys = entries(document, "image").keys() <= _IMAGE_KEYS
+    has_tag = bool(text(document, "image", "tag"))
+    return has_groups or bool(items(document, "common", "containerEnv")) or (has_tag and has_the_charts_keys)
 
 
 def _image(values: Any, group: Any) -> Any:
@@ -108,7 +115,7 @@ def ignored(values: Any) -> Iterator[Finding]:
     more = entries(values, "additionalWorkerGroups")
     groups = {"head": dig(values, "head"), "worker": dig(values, "worker")}
     groups |= {f"additionalWorkerGroups.{name}": group for name, group in more.items()}
-    places = [("", values, _IGNORED_AT_THE_TOP)]
+    places = [("", values, _IGNORED_AT_THE_TOP), ("image.", dig(values, "image"), _IGNORED_IN_THE_IMAGE)]
     places += [(f"{path}.", group, _IGNORED_IN_A_GROUP) for path, group in groups.items()]
     for path, mapping, remedies in places:
         for key in entries(mapping):

@@ -146,7 +146,7 @@ def _application(file: MatrixFile, name: str, app: App, folder: Path, dependenci
         serve_config=_serve_config(file, name, root / config) if config else None,
         requests=(*old, *app.test.requests),
         jobs=app.jobs,
-        deploy=tuple(root / path for path in app.deploy),
+        deploy=app.deploy_entries(root),
         dependencies=tuple(dependencies),
     )
 

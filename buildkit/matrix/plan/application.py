@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from buildkit.kuberay.deploy_entries import Entry
 from buildkit.kuberay.serve_config import Config, of_import_path, parse
 from buildkit.matrix.testing import Job, Request
 
@@ -22,8 +23,8 @@ class Application:
     requests: tuple[Request, ...]
     """Those of `serve_request` and `test.requests`."""
     jobs: Mapping[str, Job]
-    deploy: tuple[Path, ...]
-    """The team's own manifests, Helm values and kustomize folders."""
+    deploy: tuple[Entry, ...]
+    """The team's own manifests, Helm values, charts and kustomize folders."""
     dependencies: tuple[str, ...] = ()
     """The names of the packages that the project itself asks for, with its chosen extras and groups."""
 

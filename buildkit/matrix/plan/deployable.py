@@ -1,9 +1,12 @@
-"""What the deploy files say of an image of the matrix. A release and `e2e` both get it from here."""
+"""What our deploy files and the team's own say of an image. A release and `e2e` both get it from here."""
 
 from collections.abc import Iterable
 
 from buildkit.kuberay.deploy import Deployable
+from buildkit.kuberay.deploy_entries import Entry
+from buildkit.kuberay.image_uses import Wanted
 from buildkit.matrix.plan.images import Image
+from buildkit.registry.reference import Reference
 
 _EXTRAS_WITH_SERVE = {"serve", "serve-grpc", "serve-async-inference", "air", "all", "all-cpp", "llm"}
 
@@ -28,3 +31,15 @@ def deployable(image: Image, digest: str, ray_version: str) -> Deployable:
         serve_config=application.serve_config if application else None,
         jobs={name: job.entrypoint for name, job in application.jobs.items()} if application else {},
     )
+
+
+def deploy_entries_of(image: Image) -> tuple[Entry, ...]:
+    """What is listed under the image's `deploy`."""
+    return image.application.deploy if image.application else ()
+
+
+def wanted_image(image: Image, reference: Reference, planned: Iterable[Image] = ()) -> Wanted:
+    """How to tell the image's uses from those of the other `planned` images in its repository."""
+    others = [other for other in planned if other.id != image.id and other.repository == image.repository]
+    other_tags = [tag for other in others for tag in (other.version, *other.tag_platforms)]
+    return Wanted(reference, (image.version, *image.tag_platforms), tuple(other_tags))

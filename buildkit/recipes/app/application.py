@@ -38,6 +38,6 @@ def application_of(
         serve_config=_serve_config(file, name, root / config) if config else None,
         requests=(*old, *app.test.requests),
         jobs=app.jobs,
-        deploy=tuple(root / path for path in app.deploy),
+        deploy=app.deploy_entries(root),
         dependencies=tuple(dependencies),
     )

@@ -6,8 +6,8 @@ from buildkit.checks.e2e.diagnosis import telling_line
 from buildkit.checks.e2e.manifests import Manifest
 from buildkit.checks.e2e.operator import Charts
 from buildkit.kuberay import deploy
+from tests.support.ray_manifests import APP
 from tests.support.tools import ROOT, cli, locked_project
-from tests.unit.kuberay.test_deploy import APP
 
 CLUSTER = (
     "kind: RayCluster\nmetadata: {name: a}\nspec: {headGroupSpec: {template: {spec: {containers: [{image: '%s'}]}}}}"

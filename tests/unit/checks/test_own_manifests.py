@@ -16,8 +16,8 @@ from buildkit.registry.reference import Reference
 from tests.support import servers
 from tests.support.own_manifests import JOB, SERVICE, with_deploy
 from tests.support.places import ThisMachine
+from tests.support.ray_manifests import APP
 from tests.support.tools import ROOT, plan_of, program
-from tests.unit.kuberay.test_deploy import APP
 
 BUILT = Reference.parse("r.example/ray:2.61.0@sha256:" + "a" * 64)
 

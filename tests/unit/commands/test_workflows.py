@@ -178,6 +178,17 @@ def test_every_job_of_a_pull_request_checks_the_deploy_files_and_can_read_them(t
     assert ("--deploy" in pipeline, " kubectl" in pipeline) == (bool(deploy), needs_kubectl)
 
 
+@pytest.mark.parametrize(
+    ("deploy", "needs_helm"), [("values.yaml", False), ("deploy/values.yaml", True), ("[{chart: deploy}]", True)]
+)
+def test_gitlabs_jobs_install_helm_for_a_chart(tmp_path, deploy, needs_helm):
+    matrix = project(tmp_path, f"{APP}    deploy: {deploy}\n")
+    for name in ("values.yaml", "deploy/values.yaml", "deploy/Chart.yaml"):
+        (tmp_path / name).touch()
+    pipeline = written(matrix, "gitlab")[".gitlab-ci.yml"]
+    assert ("get.helm.sh" in str(parsed(pipeline))) == needs_helm
+
+
 def test_the_builder_keeps_the_event_out_of_provenance(tmp_path):
     for text in written(project(tmp_path)).values():
         steps = [step for job in parsed(text)["jobs"].values() for step in job["steps"]]

@@ -14,8 +14,9 @@ from buildkit.matrix.model import Contents
 from buildkit.registry.reference import Reference
 from buildkit.release import deploy_files
 from tests.support.greeting import Greeting
+from tests.support.own_manifests import DIGEST
+from tests.support.ray_manifests import APP
 from tests.support.tools import plan_of
-from tests.unit.kuberay.test_deploy import APP, DIGEST
 
 CONFIG = "applications:\n- import_path: shop:app   # odd spacing\n"
 

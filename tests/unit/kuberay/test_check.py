@@ -1,36 +1,10 @@
 """`check`: manifests and Helm values."""
 
-import textwrap
-
 import pytest
 
-from buildkit.state.store import Store
-from tests.support import images, servers
-from tests.support.tools import cli, cli_json
+from tests.support.ray_manifests import CLUSTER, beside_the_worker, findings, worker
+from tests.support.tools import cli
 
-CLUSTER = """\
-apiVersion: v1
-kind: ConfigMap
----
-kind: RayCluster
-spec:
-  rayVersion: 2.58.2
-  enableInTreeAutoscaling: true
-  headGroupSpec:
-    template:
-      spec:
-        containers:
-          - image: REPO:2.58.2-py312
-  workerGroupSpecs:
-    - groupName: small
-      replicas: 2
-      minReplicas: 2
-      template:
-        spec:
-          nodeSelector: {kubernetes.io/arch: amd64}
-          containers:
-            - image: REPO:2.58.2-py312 # worker
-"""
 VALUES = """\
 image:
   repository: REPO
@@ -48,20 +22,6 @@ AFFINITY = (
     "[{matchExpressions: [{key: kubernetes.io/arch, operator: NotIn, values: [arm64]}]}]}}}"
 )
 V2 = "enableInTreeAutoscaling: true\n  autoscalerOptions: {version: v2}"
-
-
-def findings(text, *options, repository="ray", status):
-    results = cli_json("check", "-", *options, input=text.replace("REPO", repository), status=status)["results"]
-    return {(r["check"], int(r["target"].removeprefix("<stdin>:"))): f"{r['detail']} {r['remedy']}" for r in results}
-
-
-def beside_the_worker(text):
-    """The cluster, with more in the worker's Pod from line 22 on."""
-    return CLUSTER + textwrap.indent(text, " " * 10)
-
-
-def worker(tag):
-    return CLUSTER.replace("2.58.2-py312 # worker", tag)
 
 
 @pytest.mark.parametrize(
@@ -163,47 +123,3 @@ def test_helpers_with_an_image_of_their_own_must_fit_the_node(text, line, who):
 
 def test_a_file_with_no_cluster_is_bad_input():
     assert "found no RayCluster" in cli("check", "-", input="kind: Pod\n---\n- 1\n", status=2).stderr
-
-
-@pytest.mark.services
-def test_images_are_looked_up_in_the_registry(prefix, tmp_path):
-    store, ray = Store(tmp_path), f"{prefix}/ray"
-
-    def half(arch, python):
-        return images.make(store, arch, {}, Labels={"io.ray.ray-version": "2.58.2", "io.ray-buildkit.python": python})
-
-    images.push(store, f"{ray}:2.58.2-py312", half("amd64", "3.12.13"))
-    images.push(store, f"{ray}:2.58.2-py312-aarch64", half("arm64", "3.12.13"))
-    images.push(store, f"{ray}:mine", half("amd64", "3.12.15"))
-
-    assert findings(CLUSTER, repository=ray, status=0) == {}
-    assert (
-        "Use the tag 2.58.2-py312-aarch64."
-        in findings(CLUSTER, "--arch", "arm64", repository=ray, status=1)["image-architecture", 12]
-    )
-    assert (
-        "Use the tag 2.58.2-py312."
-        in findings(worker("2.58.2-py312-gpu"), repository=ray, status=1)["image-absent", 21]
-    )
-    other_ray = CLUSTER.replace("2.58.2", "2.58.1")
-    assert "Publish it" in findings(other_ray, repository=ray, status=1)["image-absent", 12]
-    other_python = CLUSTER.replace("py312", "py311")
-    assert "Publish it" in findings(other_python, repository=ray, status=1)["image-absent", 12]
-    assert "3.12.15, and the head 3.12.13" in findings(worker("mine"), repository=ray, status=1)["python-mismatch", 21]
-
-    images.push(store, f"{prefix}/ranker:3.1.0", half("amd64", "3.12.13"))
-    app = CLUSTER.replace("2.58.2-py312", "3.1.0")
-    assert findings(app, repository=f"{prefix}/ranker", status=0) == {}
-    wrong = findings(app.replace("2.58.2", "3.1.0"), repository=f"{prefix}/ranker", status=1)
-    assert "has Ray 2.58.2" in wrong["ray-version", 6]
-
-    images.push(store, f"{prefix}/shipper:1", images.make(store, "arm64", {}))
-    sidecar = beside_the_worker(f"  - image: {prefix}/shipper:1")
-    assert list(findings(sidecar, repository=ray, status=1)) == [("image-architecture", 22)]
-    with servers.Server(lambda request: request.answer(403)) as closed:
-        assert list(findings(CLUSTER, repository=f"{closed.host}/ray", status=1)) == [
-            ("image-lookup", 12),
-            ("image-lookup", 21),
-        ]
-        sidecar = beside_the_worker(f"  - image: {closed.host}/shipper:1")
-        assert list(findings(sidecar, repository=ray, status=0)) == [("image-lookup", 22)]

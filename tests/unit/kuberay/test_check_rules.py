@@ -274,7 +274,6 @@ def test_a_variable_is_named_as_one():
     "document",
     [
         resource("RayPipeline", spec()),
-        resource("RayCluster", None),
         {"kind": "HelmRelease", "spec": {"chart": {"spec": {"chart": "ray-cluster"}}, "values": values()}},
         {"ray-cluster": values()},
     ],
@@ -282,6 +281,11 @@ def test_a_variable_is_named_as_one():
 def test_what_was_not_read_is_said(document):
     (result,) = cli_json("check", "--offline", "-", input=json.dumps(document))["results"]
     assert (result["check"], result["reason"]) == ("not-read", "cannot tell")
+
+
+def test_a_ray_resource_with_no_spec_fails():
+    (result,) = cli_json("check", "--offline", "-", input=json.dumps(resource("RayCluster", {})), status=1)["results"]
+    assert (result["check"], result["status"]) == ("not-read", "failed")
 
 
 def test_a_resource_inside_a_wrapper_is_read():

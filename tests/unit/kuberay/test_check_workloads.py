@@ -9,7 +9,7 @@ from buildkit.kuberay.check.images import Catalogue
 from buildkit.registry.reference import Reference
 from tests.support import images
 from tests.support.own_manifests import JOB, SERVICE
-from tests.support.tools import cli_json, failed
+from tests.support.ray_manifests import job, made
 
 IMAGE = "r.example/ray:2.61.0"
 ONE_APPLICATION = "      - name: shop\n        import_path: shop.api:app\n"
@@ -87,17 +87,6 @@ def test_a_finding_has_the_line_of_the_file():
     assert "importPath for import_path" in results[0].detail
 
 
-def made(store):
-    files = dict.fromkeys((f"{images.SITE}/shop/api.py", "app/main.py", "opt/ray/bin/python", "app/src/lib.py"), "")
-    files[f"{images.SITE}/project.pth"] = "# the app\n/app/src\nimport os\n"
-    settings = {"WorkingDir": "/app", "Env": ["PATH=/opt/ray/bin:/usr/bin"]}
-    return images.make(store, "amd64", images.ray_layer("amd64") | files, **settings)
-
-
-def job(entrypoint, runtime_env=None):
-    return JOB.replace("ENTRYPOINT", entrypoint) + (f"  runtimeEnvYAML: '{runtime_env}'\n" if runtime_env else "")
-
-
 @pytest.mark.parametrize(
     ("text", "said"),
     [
@@ -126,7 +115,12 @@ def test_what_runs_must_be_in_the_image(store, text, said):
     assert found(text) == []
 
 
-@pytest.mark.services
-def test_the_files_come_from_the_registry(store, prefix):
-    text = job("uv run main.py").replace("IMAGE", images.push(store, f"{prefix}/ray:2.61.0", made(store)))
-    assert "needs uv" in failed(cli_json("check", "-", input=text, status=1)["results"])["job-entrypoint"]
+@pytest.mark.parametrize(("files", "status"), [({"usr/bin/ship": ""}, "failed"), ({"usr/bin/ray": ""}, "warned")])
+def test_a_first_container_that_is_seen_to_lack_ray_fails(store, files, status):
+    catalogue = Catalogue(None)
+    first = images.make(store, "amd64", files, Env=["PATH=/usr/bin"])
+    catalogue.add(Reference.parse("r.example/first:1"), store, {"amd64": first})
+    text = JOB.replace("ENTRYPOINT", "exit 0").replace(
+        "{name: ray,", "{name: a, image: 'r.example/first:1'}, {name: b,"
+    )
+    assert [(each.check, each.status) for each in found(text, catalogue)] == [("container-order", status)]

@@ -3,7 +3,7 @@
 import pytest
 
 from buildkit.errors import BadInput
-from buildkit.kuberay import own_files, pins
+from buildkit.kuberay import deploy_entries, image_uses, manifests
 from buildkit.registry.reference import Reference
 
 DIGEST = "sha256:" + "a" * 64
@@ -11,7 +11,8 @@ WANTED = Reference.parse(f"r.example/team/shop:1.10@{DIGEST}")
 
 
 def pinned(text):
-    return pins.edited(text, pins.places(text, "file", WANTED))
+    wanted = image_uses.Wanted(WANTED)
+    return image_uses.edited(text, wanted.uses_in(manifests.parse(text, "file")), wanted)
 
 
 def spelt(text):
@@ -45,18 +46,33 @@ def spelt(text):
             "patch: |-\n  - path: /spec/image\n    value: REPO:1\nb: 1\n",
             "patch: |-\n  - path: /spec/image\n    value: REPO:NEW\nb: 1\n",
         ),
-        ("image: REPO-proxy:1\nnote: REPO:1\n", "image: REPO-proxy:1\nnote: REPO:1\n"),
+        ("image: REPO-proxy:1\nmetadata: {annotations: {was: 'REPO:1'}}\n",) * 2,
+        ("image: REPO:${TAG:-a/b}\n", "image: REPO:NEW\n"),
+        ("run: start REPO:1 docker://REPO:1 x/REPO:1 REPO\n", "run: start REPO:NEW docker://REPO:NEW x/REPO:1 REPO\n"),
+        ('config: "a:\\n  image_uri: REPO:1\\n"\n', 'config: "a:\\n  image_uri: REPO:NEW\\n"\n'),
+        ('config: "image_uri: REPO\\\n  :1"\n', 'config: "image_uri: REPO:NEW"\n'),
+        ("config: |\n  # REPO:1\n  image: REPO:1\n", "config: |\n  # REPO:1\n  image: REPO:NEW\n"),
+        ("values: |\n  repository: REPO\nb: 1\n", "values: |\n  repository: REPO\n  tag: NEW\nb: 1\n"),
+        ("repository: REPO\ntag: '1'\ndigest: ''\n", "repository: REPO\ntag: '1.10'\ndigest: 'SUM'\n"),
+        (
+            "registry: r.example\nrepository: team/shop\ntag: a\n",
+            "registry: r.example\nrepository: team/shop\ntag: NEW\n",
+        ),
+        ("image: REPO\nimageTag: a\n", "image: REPO\nimageTag: NEW\n"),
+        (
+            "a: &a {repository: REPO, tag: '1'}\nb: {<<: *a, repository: redis}\n",
+            "a: &a {repository: REPO, tag: 'NEW'}\nb: {<<: *a, repository: redis, tag: \"1\"}\n",
+        ),
+        (
+            "a: &a {repository: redis, tag: '1'}\nb: {<<: *a, repository: REPO}\n",
+            "a: &a {repository: redis, tag: '1'}\nb: {<<: *a, repository: REPO, tag: \"NEW\"}\n",
+        ),
     ],
 )
 def test_only_the_tag_and_digest_change(before, after, line_ending):
     before, after = (spelt(text).replace("\n", line_ending) for text in (before, after))
     assert pinned(before) == after
     assert pinned(after) == after
-
-
-def test_a_value_that_an_alias_also_uses_elsewhere_is_refused():
-    with pytest.raises(BadInput, match="file:1: an alias"):
-        pinned(spelt("version: &v '1'\nimage: {repository: REPO, tag: *v}\n"))
 
 
 def write(folder, files):
@@ -78,22 +94,37 @@ def test_a_kustomize_folder_stands_for_its_local_bases_and_patches(tmp_path):
             "parts/Kustomization": "",
         },
     )
-    found = own_files.paths_of(tmp_path / "deploy/prod")
+    found = deploy_entries.paths_of(tmp_path / "deploy/prod")
     assert set(found) == {tmp_path / name for name in ("deploy/prod", "deploy/base", "deploy/size.yaml", "parts")}
+
+
+@pytest.mark.parametrize("entry", ["chart", "chart/values.yaml", "chart/envs/prod.yaml", "chart/envs"])
+def test_values_stand_for_their_whole_chart(tmp_path, entry):
+    write(tmp_path, dict.fromkeys(("chart/Chart.yaml", "chart/values.yaml", "chart/envs/prod.yaml"), ""))
+    assert deploy_entries.paths_of(tmp_path / entry) == [tmp_path / "chart"]
+    assert deploy_entries.tools_of([tmp_path / entry]) == {"Helm"}
 
 
 def test_code_beside_a_kustomization_stays_in_the_image(tmp_path):
     generators = "secretGenerator: [{envs: [keys.env]}]\nconfigMapGenerator: [{files: [serve.yaml]}]"
     write(tmp_path, dict.fromkeys(("shop.py", "serve.yaml", "service.yaml", "keys.env"), ""))
     write(tmp_path, {"kustomization.yaml": f"resources: [service.yaml]\n{generators}"})
-    assert {path.name for path in own_files.paths_of(tmp_path)} == {"kustomization.yaml", "service.yaml", "keys.env"}
+    assert {path.name for path in deploy_entries.paths_of(tmp_path)} == {
+        "kustomization.yaml",
+        "service.yaml",
+        "keys.env",
+    }
 
 
 @pytest.mark.parametrize(
     ("name", "said"),
-    [("deploy/prod/kustomization.yaml", "name each kustomize"), ("deploy/Chart.yaml", "values"), ("x", "not exist")],
+    [
+        ("deploy/prod/kustomization.yaml", "name each kustomize"),
+        ("deploy/shop/Chart.yaml", "chart: .*shop, values"),
+        ("x", "not exist"),
+    ],
 )
 def test_an_entry_that_cannot_be_applied(tmp_path, name, said):
     write(tmp_path, {name: ""})
     with pytest.raises(BadInput, match=said):
-        own_files.manifests_of(tmp_path / "deploy")
+        deploy_entries.deployments_of(tmp_path / "deploy")

@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 from urllib.parse import urlsplit
 
-from buildkit.kuberay import own_files
+from buildkit.kuberay import deploy_entries
 from buildkit.lock.python import indexes
 from buildkit.lock.python.sources import all_wanted
 from buildkit.matrix import MatrixFile
@@ -38,6 +38,7 @@ class Needs:
     locks: tuple[str, ...]
     """Patterns of the files that the weekly patch may change."""
     kustomize: bool
+    helm: bool
     submodules: bool
     lfs: bool
 
@@ -77,7 +78,10 @@ def of(file: MatrixFile, plan: Plan, top: Path) -> Needs:
     root, matrix = file.path.parent.resolve(), file.matrix
     projects = {f"app-{name}": PythonProject((root / app.project).resolve()) for name, app in matrix.apps.items()}
     apps = [image for image in plan.images if image.id in projects]
-    deploy = [(root / path).resolve() for app in matrix.apps.values() for path in app.deploy]
+    entries = [entry for app in matrix.apps.values() for entry in app.deploy_entries(root)]
+    named = [[each.folder, *each.values] if isinstance(each, deploy_entries.Chart) else [each] for each in entries]
+    deploy = [path.resolve() for paths in named for path in paths]
+    tools = deploy_entries.tools_of(entries)
     code = [root, *(project.folder for project in projects.values())]
     deploy_only = [path for path in deploy if not any(folder.is_relative_to(path) for folder in code)]
     own_locks = [_relative(_lock_file(project), top) for project in projects.values()]
@@ -95,7 +99,8 @@ def of(file: MatrixFile, plan: Plan, top: Path) -> Needs:
         deploy=bool(deploy),
         deploy_only=_inside([_relative(path / "**" if path.is_dir() else path, top) for path in deploy_only]),
         locks=_inside([_relative(root / "dockerfiles/*", top), *own_locks]),
-        kustomize=any(map(own_files.kustomize_folder, deploy)),
+        kustomize="kustomize" in tools,
+        helm="Helm" in tools,
         submodules=(top / ".gitmodules").is_file(),
         lfs=attributes.is_file() and b"filter=lfs" in attributes.read_bytes(),
     )

@@ -1,17 +1,18 @@
-"""What KubeRay refuses in a RayCluster's spec. It then makes no Pod, and says why only in an event."""
+"""What KubeRay refuses in a RayCluster's spec, and the settings of a container with which Ray cannot start."""
 
 import re
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 from typing import Any
 
-from buildkit.kuberay.check.clusters import Cluster, asks_for_v2
-from buildkit.kuberay.check.documents import dig, entries, integer, is_true, text, variables
+from buildkit.kuberay.check.clusters import V2_VARIABLE, Cluster, Group, asks_for_v2, is_switched_on
 from buildkit.kuberay.check.findings import Finding, failure
-from buildkit.kuberay.check.placeholders import placeholder
 from buildkit.kuberay.check.placement import unschedulable
+from buildkit.kuberay.manifests import dig, entries, integer, is_true, items, placeholder, size, text, variables
 from buildkit.util.yamlfile import line_of
 
-_V2_VARIABLE = "RAY_enable_autoscaler_v2"
+_READ_ONLY_VOLUMES = ("configMap", "secret", "projected", "downwardAPI", "image")
+_SHARED_WITH_AUTOSCALER = "/tmp/ray"
 _CHOOSE_V2 = "Set autoscalerOptions.version to v2."
 
 
@@ -76,12 +77,12 @@ def _start_params(cluster: Cluster) -> Iterator[Finding]:
 
 def _autoscaler(cluster: Cluster) -> Iterator[Finding]:
     options, check = dig(cluster.spec, "autoscalerOptions"), "autoscaler-options"
-    variable = variables(cluster.groups[0].container).get(_V2_VARIABLE)
-    if not cluster.autoscaling and dig(variable, "value") in ("1", "true"):
-        detail = f"the head has {_V2_VARIABLE}, but autoscaling is off"
+    variable = variables(cluster.groups[0].container).get(V2_VARIABLE)
+    if not cluster.autoscaling and is_switched_on(variable):
+        detail = f"the head has {V2_VARIABLE}, but autoscaling is off"
         yield failure(variable, check, detail, "Set enableInTreeAutoscaling: true, or remove the variable.")
     if cluster.autoscaling and variable and text(options, "version"):
-        detail = f"both autoscalerOptions.version and the head's {_V2_VARIABLE} choose the autoscaler"
+        detail = f"both autoscalerOptions.version and the head's {V2_VARIABLE} choose the autoscaler"
         yield failure(variable, check, detail, "Remove the variable.")
     for owner in (options, *(group.settings for group in cluster.groups[1:])):
         if (integer(owner, "idleTimeoutSeconds") or 0) < 0:
@@ -142,6 +143,63 @@ def _auth_options(cluster: Cluster) -> Iterator[Finding]:
         yield failure(setting, check, "enableK8sTokenAuth and secretName exclude each other", "Keep one.")
 
 
+def _object_store(cluster: Cluster) -> Iterator[Finding]:
+    for group in cluster.groups:
+        params = dig(group.settings, "rayStartParams")
+        wanted, limit = size(params, "object-store-memory"), size(group.container, "resources", "limits", "memory")
+        if wanted and limit and wanted >= limit and not text(params, "plasma-directory"):
+            memory = text(group.container, "resources", "limits", "memory")
+            detail = (
+                f"{group.name} has an object store of {wanted / 1e9:.3g} GB, which does not fit "
+                f"its container's {memory}; that limit also sizes /dev/shm"
+            )
+            remedy = "Raise the memory limit, or remove object-store-memory so that Ray takes 30% of it."
+            yield failure(params["object-store-memory"], "object-store", detail, remedy)
+
+
+def _session_folder(group: Group) -> str | None:
+    """Where Ray keeps its session; None if a variable decides that, and the file does not give its value."""
+    if own := text(group.settings, "rayStartParams", "temp-dir"):
+        return own
+    for name in ("RAY_TMPDIR", "TMPDIR"):
+        if variable := variables(group.container).get(name):
+            value = text(variable, "value")
+            return value and f"{value.rstrip('/')}/ray"
+    return "/tmp/ray"
+
+
+def _writable_mounts(group: Group) -> list[str]:
+    def is_read_only(volume: Any) -> bool:
+        return any(dig(volume, kind) is not None for kind in _READ_ONLY_VOLUMES)
+
+    read_only = {text(volume, "name") for volume in items(group.pod, "volumes") if is_read_only(volume)}
+    return [
+        path
+        for mount in items(group.container, "volumeMounts")
+        if (path := text(mount, "mountPath")) and not is_true(mount, "readOnly")
+        if text(mount, "name") not in read_only
+    ]
+
+
+def _read_only_root(cluster: Cluster) -> Iterator[Finding]:
+    for group in cluster.groups:
+        security = dig(group.container, "securityContext")
+        if not is_true(security, "readOnlyRootFilesystem"):
+            continue
+        is_head = group is cluster.groups[0]
+        mounts = _writable_mounts(group) + ([_SHARED_WITH_AUTOSCALER] if is_head and cluster.autoscaling else [])
+        # A worker takes its folder from the head.
+        folders = [_session_folder(group), _session_folder(cluster.groups[0])]
+        if any(each is None or any(map(PurePosixPath(each).is_relative_to, mounts)) for each in folders):
+            continue
+        where = "/tmp" if folders[0] == "/tmp/ray" else folders[0]
+        detail = (
+            f"the root of {group.name} is read-only, and nothing writable is mounted at {where}, "
+            "where Ray keeps its session"
+        )
+        yield failure(security["readOnlyRootFilesystem"], "read-only-root", detail, f"Mount an emptyDir at {where}.")
+
+
 RULES = (
     _pods,
     _group_names,
@@ -151,4 +209,6 @@ RULES = (
     _autoscaled_groups,
     _fault_tolerance,
     _auth_options,
+    _object_store,
+    _read_only_root,
 )

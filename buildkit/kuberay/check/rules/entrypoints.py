@@ -3,27 +3,88 @@
 import posixpath
 import re
 import shlex
+import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 from buildkit.errors import Failure
 from buildkit.kuberay.check.clusters import Cluster, Group
-from buildkit.kuberay.check.documents import dig, embedded, entries, items, text
 from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.images import Catalogue
-from buildkit.kuberay.check.placeholders import placeholder
 from buildkit.kuberay.check.rules.serve_config import config_of
+from buildkit.kuberay.manifests import dig, embedded, entries, items, placeholder, text, variables
+from buildkit.registry import filesystem
+from buildkit.registry.image_files import ImageFiles
 from buildkit.registry.reference import Reference
 from buildkit.util.yamlfile import line_of
-
-if TYPE_CHECKING:
-    from buildkit.kuberay.check.image_files import ContainerFiles
 
 _BRINGS_PROGRAMS = ("pip", "uv", "conda", "container", "image_uri", "py_executable")
 _BRINGS_FILES = ("working_dir", "py_modules")
 _SHELL_WORDS = "cd export set source . exec eval ulimit umask unset trap if for while until case time command exit : !"
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _PYTHON = re.compile(r"python[\d.]*")
+
+
+class ContainerFiles:
+    """The image's files, with the container's own working folder, variables and volumes. A volume may hold anything."""
+
+    def __init__(self, group: Group, image: ImageFiles) -> None:
+        self.group, self.image = group, image
+        self.folder = text(group.container, "workingDir") or image.setting("WorkingDir") or "/"
+        mounts = (text(mount, "mountPath") for mount in items(group.container, "volumeMounts"))
+        self._mounts = tuple(mount.rstrip("/") + "/" for mount in mounts if mount)
+
+    def _search_path(self, name: str, default: str) -> list[str] | None:
+        """The folders in a variable such as PATH; None if the file does not tell."""
+        if variable := variables(self.group.container).get(name):
+            value = text(variable, "value")
+            return value.split(":") if value and "$" not in value else None
+        return self.image.env.get(name, default).split(":")
+
+    def may_have(self, *parts: str) -> bool:
+        path = posixpath.normpath(posixpath.join(self.folder, *parts))
+        return self.image.fs.get(path) is not None or f"{path}/".startswith(self._mounts)
+
+    def lacks_program(self, program: str) -> bool:
+        folders = [""] if "/" in program else self._search_path("PATH", ":".join(self.image.search_path))
+        return folders is not None and not any(self.may_have(folder, program) for folder in folders)
+
+    @cached_property
+    def _path_file_lines(self) -> list[str]:
+        """The lines of the .pth files. Reading one streams its layer again, so this is the last place to look."""
+        site, lines = self.image.site or "", []
+        for name in self.image.fs.names(site):
+            file = self.image.fs.get(f"{site}/{name}")
+            if name.endswith(".pth") and name != "distutils-precedence.pth" and isinstance(file, filesystem.File):
+                lines += filesystem.read(self.image.content, file).decode(errors="replace").splitlines()
+        return [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+
+    def _may_have_module(self, root: str, module: str) -> bool:
+        *packages, last = module.split(".")
+        folder = posixpath.join(self.folder, root, *packages)
+        if self.may_have(folder, last) or self.may_have(folder, f"{last}.py"):
+            return True
+        if any(name.startswith(f"{last}.") and name.endswith((".so", ".pyc")) for name in self.image.fs.names(folder)):
+            return True
+        # A module of one file can make up its own submodules.
+        return any(self.may_have(root, "/".join(packages[:depth]) + ".py") for depth in range(1, len(packages) + 1))
+
+    def lacks_module(self, module: str) -> bool:
+        site, extra = self.image.site, self._search_path("PYTHONPATH", "")
+        if site is None or extra is None or module.partition(".")[0] in sys.stdlib_module_names:
+            return False
+        python = posixpath.basename(posixpath.dirname(site))
+        user_site = f"{self.image.env.get('HOME', '/root')}/.local/lib/{python}/site-packages"
+        if any(self._may_have_module(root, module) for root in ("", *extra, site, user_site)):
+            return False
+        for line in self._path_file_lines:
+            if line.startswith("import "):
+                if "editable" in line:  # its finder can provide modules that no path shows
+                    return False
+            elif self._may_have_module(posixpath.join(site, line), module):
+                return False
+        return True
 
 
 def _brings(runtime_env: Any, keys: tuple[str, ...]) -> bool:
@@ -45,7 +106,7 @@ def _import_paths(cluster: Cluster) -> list[Any]:
     ]
 
 
-def _imports(paths: list[Any], head: "ContainerFiles") -> Iterator[Finding]:
+def _imports(paths: list[Any], head: ContainerFiles) -> Iterator[Finding]:
     for path in paths:
         module = path.partition(":")[0] if ":" in path else path.rpartition(".")[0]
         if module and head.lacks_module(module):
@@ -70,7 +131,7 @@ def _first_command(entrypoint: str) -> list[str]:
     return words
 
 
-def _job(entrypoint: Any, words: list[str], runtime_env: Any, head: "ContainerFiles") -> Iterator[Finding]:
+def _job(entrypoint: Any, words: list[str], runtime_env: Any, head: ContainerFiles) -> Iterator[Finding]:
     program, image, check = words[0], head.group.image, "job-entrypoint"
     has_files = _brings(runtime_env, _BRINGS_FILES)
     if head.lacks_program(program) and not (has_files and "/" in program):
@@ -104,7 +165,5 @@ def check(cluster: Cluster, catalogue: Catalogue) -> Iterator[Finding]:
         yield Finding(line_of(paths[0] if paths else entrypoint), name, "skipped", detail, error.remedy)
         return
     if image:
-        from buildkit.kuberay.check.image_files import ContainerFiles
-
         head = ContainerFiles(group, image)
         yield from _imports(paths, head) if paths else _job(entrypoint, words, runtime_env, head)

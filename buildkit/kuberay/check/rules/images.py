@@ -1,17 +1,23 @@
-"""Each image exists, fits its nodes, and is in the container where KubeRay looks for it."""
+"""Each image exists and fits its nodes, the nodes agree on Ray and Python, and that Ray has no known problem here."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 
 from buildkit.errors import Failure
-from buildkit.kuberay.check.clusters import Cluster, Container, Group
-from buildkit.kuberay.check.documents import items, text
-from buildkit.kuberay.check.findings import Finding
+from buildkit.kuberay import known_problems
+from buildkit.kuberay.check.clusters import VALUES, Cluster, Container, Group
+from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.images import Catalogue, Facts, from_name
-from buildkit.kuberay.check.placeholders import RENDER_FIRST, placeholder
+from buildkit.kuberay.check.rules.tokens import HELM_REMEDY
+from buildkit.kuberay.manifests import RENDER_FIRST, items, placeholder, text
 from buildkit.registry.reference import Reference
+from buildkit.util import versions
+from buildkit.util.arch import AARCH64
+
+Known = Sequence[Facts | None]
+"""What each group's image is. None if the group names no image."""
 
 _NODE_NAME = re.compile(r"ray|ray-(head|worker|node|container)")
 
@@ -73,8 +79,16 @@ def _holds_ray(image: str | None, catalogue: Catalogue) -> bool:
     return False
 
 
+def _lacks_ray(image: str | None, catalogue: Catalogue) -> bool:
+    """Whether its files were read, and have no `ray` on PATH."""
+    with suppress(ValueError, Failure):
+        files = catalogue.files(Reference.parse(image or ""))
+        return files is not None and files.which("ray") is None
+    return False
+
+
 def container_order(cluster: Cluster, catalogue: Catalogue) -> Iterator[Finding]:
-    """Ray's container stands behind another. Where only its image says that it is Ray's, that is a warning."""
+    """Ray's container stands behind another. It is a warning while the first one may hold Ray too."""
     for group in cluster.groups:
         first = text(group.container, "name") or ""
         if _NODE_NAME.fullmatch(first) or _holds_ray(group.image, catalogue):
@@ -85,5 +99,65 @@ def container_order(cluster: Cluster, catalogue: Catalogue) -> Iterator[Finding]
             if is_named or _holds_ray(text(later, "image"), catalogue):
                 detail = f"KubeRay starts Ray in the first container of {group.name}, which is {first}, not {name}"
                 remedy = f"Put {name} first."
-                yield Finding(group.line, "container-order", "failed" if is_named else "warned", detail, remedy)
+                is_sure = is_named or _lacks_ray(group.image, catalogue)
+                yield Finding(group.line, "container-order", "failed" if is_sure else "warned", detail, remedy)
                 break
+
+
+def _differ(one: str | None, other: str | None) -> bool:
+    """As far as both are known: 3.12 agrees with 3.12.13."""
+    return bool(one and other and any(a != b for a, b in zip(one.split("."), other.split("."), strict=False)))
+
+
+def _stated(cluster: Cluster) -> str | None:
+    release = versions.release_of(cluster.ray_version or "").removeprefix("v")
+    return release if versions.parse(release) else None
+
+
+def ray_of(cluster: Cluster, facts: Facts | None) -> str | None:
+    """The Ray of one of the cluster's images: what the image says, or else `rayVersion`."""
+    return (facts and facts.ray) or _stated(cluster)
+
+
+def mismatches(cluster: Cluster, known: Known) -> Iterator[Finding]:
+    """A worker whose Ray or Python is not the head's."""
+    head, heads_image = known[0], (cluster.groups[0].image or "").removesuffix(AARCH64)
+    for group, own in zip(cluster.groups[1:], known[1:], strict=True):
+        if head is None or own is None:
+            continue
+        for what, theirs, heads in (("Ray", own.ray, head.ray), ("Python", own.python, head.python)):
+            if _differ(theirs, heads):
+                detail = f"{group.name} has {what} {theirs}, and the head {heads}: it cannot join"
+                remedy = "Use one image for head and workers."
+                yield Finding(group.line, f"{what.lower()}-mismatch", "failed", detail, remedy)
+        if not (own.ray and head.ray) and (group.image or "").removesuffix(AARCH64) != heads_image:
+            detail = f"{group.name} has another image than the head, and nothing tells if its Ray is the same"
+            yield Finding(group.line, "ray-mismatch", "skipped", detail)
+
+
+def stated_version(cluster: Cluster, known: Known) -> Iterator[Finding]:
+    """`rayVersion` is wrong, or nothing tells which Ray this is."""
+    head = known[0]
+    if head is None:
+        return
+    if _differ(_stated(cluster), head.ray):
+        detail = f"rayVersion is {cluster.ray_version}, but the head's image has Ray {head.ray}"
+        remedy = f'Set rayVersion: "{head.ray}". KubeRay picks its probes by it.'
+        yield failure(cluster.ray_version, "ray-version", detail, remedy)
+    elif ray_of(cluster, head) is None and head.exists is not False:
+        detail = f"nothing tells which Ray is in {cluster.groups[0].image}, so what depends on that was not checked"
+        remedy = "Set head.rayVersion." if cluster.kind == VALUES else "Set rayVersion."
+        yield Finding(cluster.groups[0].line, "ray-version", "skipped", detail, remedy)
+
+
+def problems(cluster: Cluster, known: Known) -> Iterator[Finding]:
+    """Each known problem, at the first group that has it."""
+    reported = set()
+    for group, own in zip(cluster.groups, known, strict=True):
+        version = ray_of(cluster, own) or ""
+        for problem in known_problems.of(version):
+            if problem.when in group.setup and problem.id not in reported:
+                reported.add(problem.id)
+                detail = f"{group.name}: in Ray {version}, {problem.detail}"
+                remedy = HELM_REMEDY if (cluster.kind, problem.when) == (VALUES, "no-token") else problem.remedy
+                yield Finding(group.line, problem.id, problem.status, detail, remedy)

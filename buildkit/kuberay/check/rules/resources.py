@@ -7,10 +7,9 @@ from typing import Any
 
 from buildkit.errors import BadInput
 from buildkit.kuberay.check.clusters import Cluster
-from buildkit.kuberay.check.documents import dig, entries, integer, is_true, items, text
 from buildkit.kuberay.check.findings import Finding, failure
-from buildkit.kuberay.check.placeholders import placeholder
 from buildkit.kuberay.check.placement import unschedulable
+from buildkit.kuberay.manifests import dig, entries, integer, is_true, items, placeholder, text
 from buildkit.util import yamlfile
 from buildkit.util.yamlfile import Map, Text
 

@@ -10,9 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from buildkit.kuberay.check.clusters import Cluster
-from buildkit.kuberay.check.documents import dig, embedded, entries, items, text
 from buildkit.kuberay.check.findings import Finding, failure
-from buildkit.kuberay.check.placeholders import placeholder
+from buildkit.kuberay.manifests import dig, embedded, entries, items, placeholder, text
 from buildkit.util.yamlfile import Map, Seq, line_of
 
 _CHECK = "serve-config"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from buildkit.kuberay import known_problems
 from buildkit.kuberay.check.clusters import TOKEN_VARIABLES, VALUES, Cluster, has_token, lacks_token
-from buildkit.kuberay.check.documents import dig, variables
 from buildkit.kuberay.check.findings import Finding, failure
+from buildkit.kuberay.manifests import dig, variables
 
 HELM_REMEDY = (
     "Give RAY_AUTH_TOKEN from a Secret in common.containerEnv and, with autoscaling, in head.autoscalerOptions.env. "
