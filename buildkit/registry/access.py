@@ -10,8 +10,8 @@ import requests
 
 from buildkit.registry.transport import LoginRefused, RegistryError, Transport
 
-Intent = Literal["read", "rehearse", "push"]
-"""What is to follow the reading. A rehearsal must create nothing."""
+Intent = Literal["read", "dry run", "push"]
+"""What is to follow the reading. A dry run must create nothing."""
 
 
 def is_refusal(error: RegistryError) -> bool:
@@ -31,7 +31,7 @@ class Access:
     def must_not_ask(self, error: RegistryError) -> bool:
         """Whether the login is good, and only a push token, which would create the repository, could tell more."""
         transport = self.transport
-        return self.intent == "rehearse" and is_refusal(error) and transport.has_login and transport.creates_on_token
+        return self.intent == "dry run" and is_refusal(error) and transport.has_login and transport.creates_on_token
 
     def read(self, method: str, url: str, **options: Any) -> requests.Response:
         """A request that changes nothing."""

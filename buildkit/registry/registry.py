@@ -41,7 +41,7 @@ class Repository:
         self._url = f"/v2/{path}"
         self.access = Access(transport, path)
         self.is_presumed_new = False
-        """A rehearsal could not see it, and has taken it for empty."""
+        """A dry run could not see it, and has taken it for empty."""
         self._push = self.access.push
         self._may_push = False
         self._pushed: str | None = None

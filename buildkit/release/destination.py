@@ -57,7 +57,7 @@ def push_rights(project: Project) -> Verdict:
     registries, unseen = Registries(QUICK), []
     names = sorted({image.repository for image in project.plan.images})
     for repository in map(registries.repository, names):
-        repository.access.intent = "rehearse"
+        repository.access.intent = "dry run"
         repository.resolve("latest")
         if repository.is_presumed_new:
             unseen.append(repository.name)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from buildkit import lock, recipes
 from buildkit.checks.smoke.suite import checks_of
 from buildkit.docker.engine import Engine
-from buildkit.errors import BadInput, Failure
+from buildkit.errors import BadInput, Failure, NotReady
 from buildkit.matrix.plan import by_image, environment
 from buildkit.matrix.plan.images import Target
 from buildkit.release import (
@@ -126,7 +126,7 @@ def _at_a_registry(pipeline: Pipeline, targets: Sequence[Target], policy: Policy
     destination.require_registry(project, project.registries)
     placed = project.plan.again(targets)
     for target in placed:
-        pipeline.repository(target.image).access.intent = "rehearse" if policy.dry_run else "push"
+        pipeline.repository(target.image).access.intent = "dry run" if policy.dry_run else "push"
     tag_guards.trust_only(project, policy.signer)
     if policy.pin:
         pinning.require_pinnable([image for image, _ in by_image(placed)], project.plan.images)
@@ -198,6 +198,19 @@ def _confirm(pipeline: Pipeline, outcome: Outcome) -> None:
     outcome.problem = "; ".join(f"{result.target}: {result.detail}" for result in wrong) or None
 
 
+def _append(path: Path, text: str) -> None:
+    """A later job would deploy from an empty or stale file, so this fails the run although the tags have moved."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a", encoding="utf-8") as out:
+            out.write(text)
+    except OSError as error:
+        raise NotReady(
+            f"{path} could not be written at the end of the run: {error.strerror}.",
+            "Correct that, and run this again. What was published stays, and is not done again.",
+        ) from None
+
+
 def _write_files(pipeline: Pipeline, outcomes: Sequence[Outcome], policy: Policy) -> Released:
     """Write the pins, the record, the report, the deploy files and the summary."""
     project = pipeline.project
@@ -208,15 +221,10 @@ def _write_files(pipeline: Pipeline, outcomes: Sequence[Outcome], policy: Policy
     for image in made["images"]:
         for warning in record.warnings(image):
             project.progress.warn(warning)
-    for path, text_of in ((policy.summary, record.markdown), (policy.outputs, record.job_outputs)):
-        if path is None:
-            continue
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("a", encoding="utf-8") as out:
-                out.write(text_of(made))
-        except OSError as error:  # it was writable at the start, and the tags have moved since
-            project.progress.warn(f"{path} could not be written: {error.strerror}.")
+    if policy.outputs:
+        _append(policy.outputs, record.job_outputs(made))
+    if policy.summary:
+        _append(policy.summary, record.markdown(made))
     project.outputs.save()
     return Released(outcomes, made, record.folder_of(project))
 

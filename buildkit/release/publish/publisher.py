@@ -82,7 +82,7 @@ class Publisher:
         """Publish each image that has no problem yet. A failure becomes that image's problem."""
         repositories = dict.fromkeys(self.registries.repository(outcome.image.repository) for outcome in outcomes)
         for repository in repositories:
-            repository.access.intent = "rehearse" if dry_run else "push"
+            repository.access.intent = "dry run" if dry_run else "push"
         self._each(self._plan, outcomes)
         if dry_run:
             for repository in repositories:
