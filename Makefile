@@ -8,6 +8,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 # The Docker engine that answers, or else a private one.
 ENGINE := scripts/sandbox auto
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadgroup
 
 .PHONY: images smoke-arm64 test test-all test-fast test-long lint bench sweep generate clean
 
@@ -21,13 +22,13 @@ smoke-arm64: $(INSTALLED)
 	@$(ENGINE) $(BIN)/ray-buildkit smoke --arch arm64 $(ARGS) default
 
 test: $(INSTALLED)
-	scripts/with-test-programs $(ENGINE) $(BIN)/pytest -m 'not long and not extended' $(ARGS)
+	scripts/with-test-programs $(ENGINE) $(PYTEST) -m 'not long and not extended' $(ARGS)
 
 test-all: $(INSTALLED)
-	scripts/with-test-programs $(ENGINE) $(BIN)/pytest -m 'not long' $(ARGS)
+	scripts/with-test-programs $(ENGINE) $(PYTEST) -m 'not long' $(ARGS)
 
 test-fast: $(INSTALLED)
-	$(BIN)/pytest -m 'not services' $(ARGS)
+	$(PYTEST) -m 'not long' tests/unit $(ARGS)
 
 test-long: $(INSTALLED)
 	scripts/with-test-programs $(ENGINE) $(BIN)/pytest -m long $(ARGS)

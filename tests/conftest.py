@@ -72,10 +72,16 @@ def _no_wait_for_rivals(monkeypatch):
     monkeypatch.setattr("buildkit.release.publish.claims.wait_for_rivals", lambda repository: None)
 
 
+@pytest.hookimpl(tryfirst=True)  # pytest-xdist reads the groups in the same hook
 def pytest_collection_modifyitems(items):
-    """A test's folder says what it needs. Of those that need the engine, `make test` runs only a whole release."""
+    """A test's folder says what it needs."""
     for item in items:
-        if item.path.is_relative_to(Path(__file__).with_name("registry")):
+        folder = item.path.relative_to(Path(__file__).parent).parts[0]
+        if folder != "unit":
             item.add_marker(pytest.mark.services)
-        if item.get_closest_marker("engine") and item.path.name != "test_end_to_end.py":
-            item.add_marker(pytest.mark.extended)
+        if folder == "system":
+            item.add_marker(pytest.mark.engine)
+            # They share one release, and some switch QEMU off, so one worker runs them all.
+            item.add_marker(pytest.mark.xdist_group("engine"))
+            if not item.get_closest_marker("everyday"):
+                item.add_marker(pytest.mark.extended)
