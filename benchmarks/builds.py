@@ -51,7 +51,7 @@ def _context(project: Project, folder: Path) -> Path:
     """Our lock's packages, and uv for each platform."""
     folder.mkdir()
     (folder / "requirements.txt").write_text(locked_wheels(project.dockerfiles / RAY))
-    shutil.copy(ROOT / "buildkit/templates/steps/online.sh", folder)
+    shutil.copy(ROOT / "buildkit/recipes/steps/online.sh", folder)
     for arch in ARCHS:
         target = (f"--target={folder / f'uv-{arch}'}", f"--python-platform={MACHINE[arch]}-manylinux_2_36")
         timed(sys.executable, "-m", "uv", "pip", "install", "--quiet", *target, uv_requirement())

@@ -114,7 +114,7 @@ def locked_wheels(folder: Path) -> str:
 
 def uv_requirement() -> str:
     """The uv that our builds use."""
-    lines = (ROOT / "buildkit/templates/steps/tools.txt").read_text().splitlines()
+    lines = (ROOT / "buildkit/recipes/steps/tools.txt").read_text().splitlines()
     return next(line.split()[0] for line in lines if line.startswith("uv=="))
 
 

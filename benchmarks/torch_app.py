@@ -63,7 +63,7 @@ def _by_hand(top: Path, app: Path) -> float:
     project, context = Project(ray / "matrix.yaml"), ray / "context"
     context.mkdir()
     (context / "requirements.txt").write_text(locked_wheels(app / "dockerfiles/app-first"))
-    shutil.copy(ROOT / "buildkit/templates/steps/online.sh", context)
+    shutil.copy(ROOT / "buildkit/recipes/steps/online.sh", context)
     shutil.copy(Path(__file__).with_name("baselines") / "uv-one-run.Dockerfile", context / "Dockerfile")
     timed(sys.executable, "-m", "uv", "pip", "install", "--quiet", f"--target={context / 'uv'}", uv_requirement())
     go_cold()

@@ -1,18 +1,86 @@
-"""Run one build, with its secrets and its log."""
+"""Run buildx: with the machine's secrets, a log that explains a failure, and another try after a fault of its own."""
 
+import re
 import shlex
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
-from buildkit.docker import buildlog
 from buildkit.docker.engine import BuildRequest, Engine, EngineError
-from buildkit.docker.retries import despite_solver_faults
-from buildkit.util import settings
+from buildkit.errors import Failure
+from buildkit.util import settings, tasks
 from buildkit.util.progress import Progress
 from buildkit.util.redact import redact
 from buildkit.util.settings import Mirrors
+
+T = TypeVar("T")
+
+_ATTEMPTS = 4
+_SOLVER_FAULTS = (
+    # Another build shared steps with this one, and ended first.
+    r"inconsistent graph state",
+    # The same, and a shared step then asked the client of that build for a secret or a file.
+    r"^ERROR: .*failed to solve: .*no active session",
+    # This comes after a whole export, while other builds run and records are being removed. It names nothing.
+    r"failed to solve: not found$",
+)
+_SOLVER_FAULT = "(?m:{})".format("|".join(_SOLVER_FAULTS))
+"""What the log holds when BuildKit 0.13 fails one of two overlapping builds."""
+_LINES_SHOWN = 15
+_UNKNOWN_PACKAGE = (
+    r"unable to locate package|has no installation candidate|version '.*' for '.*' was not found"
+    r"|unmet dependencies|held broken packages"
+)
+_CAUSES = {
+    r"no space left on device": "The disk is full. Run `ray-buildkit prune` and `docker buildx prune`.",
+    r"exec format error": "A step ran on the target platform, and QEMU is not registered. Run `ray-buildkit doctor`.",
+    r"certificate.verify.failed|unknown ?issuer|x509:|invalid peer certificate": (
+        "A server's certificate is not trusted. Set SSL_CERT_FILE to your CA bundle."
+    ),
+    r"failed to resolve source metadata|pull access denied|no match for platform": (
+        "The base image cannot be pulled. Check 'base' and `docker login`, or set RAY_BUILDKIT_BASE_MIRROR."
+    ),
+    r"temporary failure|could not resolve|dns error|no such host|network is unreachable": (
+        "Build steps cannot reach the network. Set https_proxy, or RAY_BUILDKIT_BUILD_NETWORK=host."
+    ),
+    r"nor the snapshot service": (
+        "The mirror has dropped a locked version, and the snapshot service did not give that file. Check "
+        "indexes.apt_snapshot, or move the package with `ray-buildkit lock --upgrade-package apt:NAME`."
+    ),
+    r"locked system packages": (
+        "The mirror has changed a locked file, or the base is not the one that was locked. "
+        "Run `ray-buildkit lock --upgrade-package apt:NAME` to move one package, or `ray-buildkit patch` to move all."
+    ),
+    _UNKNOWN_PACKAGE: (
+        "The base's distribution has no such package, or cannot install it with the others. "
+        "Correct the entry under 'apt'."
+    ),
+    r"hash mismatch|checksum mismatch": "A download differs from the lock. Check the mirror, then `lock --upgrade`.",
+    r"missing go\.sum entry|updates to go\.mod needed": "The operator's module is untidy. Run `go mod tidy` in it.",
+    r"\.go:\d+:\d+: ": "The operator's source does not compile. Fix the error above.",
+    r"exit code: 137|cannot allocate memory": "The builder ran out of memory. Give it more, or pass --jobs 1.",
+    r'error mounting "sysfs"': (
+        "With userns-remap, steps cannot use the host's network. Give the engine a bridge, and unset "
+        "RAY_BUILDKIT_BUILD_NETWORK."
+    ),
+    r"dockerfile parse error": "The Dockerfile is not valid. Check the project's templates/ folder.",
+    _SOLVER_FAULT: (
+        "BuildKit itself failed while builds overlapped. Let other builds end, and run the command again. "
+        "Give `build` or `release` the option --jobs 1."
+    ),
+}
+_one_at_a_time = threading.Lock()
+"""One stage runs its steps while the one before it streams out. Builds that start together can miss BuildKit's cache
+for the steps that they share."""
+_RELEASE_SECONDS = 10
+"""BuildKit lets go of a build's records a moment after the build has ended."""
+
+
+class UnknownSystemPackage(Failure):
+    """A build failed because apt cannot install what it was asked for, so the fault is in the matrix."""
 
 
 @contextmanager
@@ -41,7 +109,106 @@ def _run_once(engine: Engine, request: BuildRequest, name: str, path: Path, prog
             with closing(engine.build(request)) as lines:
                 for line in lines:
                     log.write(redact(line))
-                    if stage := buildlog.stage_of(line):
+                    if stage := stage_of(line):
                         say(stage)
         except EngineError:
-            raise buildlog.explain(name, path) from None
+            raise explain(name, path) from None
+
+
+@contextmanager
+def exported_stage(
+    engine: Engine, request: BuildRequest, name: str, logs: Path, progress: Progress
+) -> Iterator[Callable[[int], bytes]]:
+    """Yield a function that reads the tar. If the build failed, that function raises at the end of the stream."""
+    path = logs / f"{name}.build.log"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as turn, tempfile.TemporaryFile() as said:
+        turn.enter_context(_one_at_a_time)
+        try:
+            try:
+                with progress.step(f"build {name}"), engine.streaming_build(request, said) as read_output:
+
+                    def read(size: int) -> bytes:
+                        piece = read_output(size)
+                        turn.close()  # the steps are over, so the next stage may start
+                        return piece
+
+                    yield read
+            finally:
+                said.seek(0)
+                path.write_text(redact(said.read().decode(errors="replace")), "utf-8")
+        except EngineError:
+            raise explain(name, path) from None
+
+
+def despite_solver_faults(build: Callable[[], T], log: Path) -> T:
+    """Run a build that writes `log`. The steps that had finished are in the cache, so another try costs little."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return build()
+        except Failure:
+            if not (log.exists() and re.search(_SOLVER_FAULT.encode(), log.read_bytes())):
+                raise
+            log.unlink()
+    return build()
+
+
+def stage_of(line: str) -> str | None:
+    """The stage that a line of the log belongs to."""
+    match = re.match(r"#\d+ (?:\[(?:linux/\S+ )?([\w-]+) +\d+/\d+\]|(exporting layers))", line)
+    return match and (match[1] or match[2])
+
+
+def explain(name: str, path: Path) -> Failure:
+    """The failed step's last lines, and the likely cause."""
+    lines = path.read_text("utf-8").splitlines()
+    step = next((line.split()[0] for line in lines if re.match(r"#\d+ ERROR", line)), None)
+    own = [line.partition(" ")[2] for line in lines if line.startswith(f"{step} ")] if step else lines
+    shown = own if len(own) <= _LINES_SHOWN else own[:1] + own[-_LINES_SHOWN:]
+    evidence = "\n".join(own[1:] + lines[-2:])
+    sign = next((sign for sign in _CAUSES if re.search(sign, evidence, re.I)), None)
+    kind = UnknownSystemPackage if sign == _UNKNOWN_PACKAGE else Failure
+    return kind(
+        f"building {name} failed:\n" + "\n".join(f"  {line[:240]}" for line in shown),
+        (f"Likely cause: {_CAUSES[sign]}\n" if sign else "") + f"The whole log is {path}",
+    )
+
+
+def _is_made_by(description: str, commands: Sequence[str]) -> bool:
+    """BuildKit ends a record's description with the command of the step that made it."""
+    return any(" ".join(description.split()).endswith(" ".join(command.split())) for command in commands)
+
+
+class BuilderSpace:
+    """Make it before the stages are built. A record that the builder has by then is not ours to remove."""
+
+    def __init__(self, engine: Engine, progress: Progress) -> None:
+        self._engine = engine
+        self._progress = progress
+        self._earlier: Collection[str] | None = None
+        with self._warning_on_failure():
+            self._earlier = engine.cache_records()
+
+    def give_back(self, commands: Sequence[str]) -> None:
+        """Remove the records that these commands have added."""
+        if (earlier := self._earlier) is None:
+            return
+
+        def remove_ours() -> bool:
+            """Return whether none was left to remove."""
+            records = self._engine.cache_records()
+            ours = [record for record, text in records.items() if record not in earlier and _is_made_by(text, commands)]
+            self._engine.remove_cache_records(ours)
+            return not ours
+
+        with self._warning_on_failure():
+            tasks.poll(remove_ours, _RELEASE_SECONDS, every=0.1)
+
+    @contextmanager
+    def _warning_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except EngineError as error:
+            self._progress.warn(
+                f"the builder keeps its copy of a large layer, which `docker buildx prune` removes. {error.cause}"
+            )

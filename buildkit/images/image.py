@@ -9,12 +9,13 @@ from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import BadInput
 from buildkit.images.export import QUICK_ZSTD, export_image, require_exporter
 from buildkit.images.layer_plan import compression_for
-from buildkit.images.layered import Built, LayeredBuild, write_files
+from buildkit.images.layered import Built, LayeredBuild
 from buildkit.images.packing import Packer
 from buildkit.images.reuse import LayerFinder
 from buildkit.matrix.plan.images import Target
 from buildkit.recipes.dockerfile import STEPS
 from buildkit.recipes.protocol import Recipe
+from buildkit.recipes.tools import write_context
 from buildkit.registry.manifests import Manifest
 from buildkit.registry.reference import Reference
 from buildkit.state.fingerprint import Inputs
@@ -72,7 +73,7 @@ def _build_whole(
     packer = Packer(store, compression_for(project.matrix.compression), afresh=options.afresh)
     base_layers = project.bases.layer_count(inputs.base, target.arch) if inputs.recipe.on_base else 0
     with store.scratch() as scratch:
-        exported, steps = Store(scratch / "layout"), write_files(scratch / STEPS.name, inputs.recipe.steps)
+        exported, steps = Store(scratch / "layout"), write_context(scratch / STEPS.name, inputs.recipe.steps)
         request = replace(request, folder=inputs.folder, contexts={**inputs.contexts, STEPS.name: steps})
         image, provenance = export_image(project, engine, target, inputs.recipe, request, exported, packer)
         image = packer.take_image(exported, image, base_layers)

@@ -1,24 +1,21 @@
 """Build one target layer by layer: reuse what exists, export large layers by themselves, and assemble the image."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from buildkit.docker.builder_space import BuilderSpace
+from buildkit.docker.builds import BuilderSpace, despite_solver_faults, exported_stage
 from buildkit.docker.engine import BuildRequest, Engine
-from buildkit.docker.retries import despite_solver_faults
-from buildkit.docker.stage_export import exported_stage
 from buildkit.images import assembly, layer_records, reuse
 from buildkit.images.export import export_image
 from buildkit.images.layer_plan import Exporter, PlannedLayer, compression_for, plan_layers
 from buildkit.images.packing import PackedLayer, Packer, pack
 from buildkit.images.reuse import BUILT, LayerFinder, Obtained
 from buildkit.matrix.plan.images import Target
-from buildkit.project.snapshot import Snapshot
-from buildkit.recipes import dockerfile
-from buildkit.recipes.dockerfile import STEPS, Copy, ImageSpec, Needs, Run, Stage
+from buildkit.recipes import tools
+from buildkit.recipes.dockerfile import Copy, ImageSpec, Needs, Run, Stage
 from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.state.fingerprint import Inputs
 from buildkit.state.project import Project
@@ -40,12 +37,6 @@ class Built:
     layers: tuple[Descriptor, ...]
     """With their names as annotations."""
     provenance: Descriptor | None
-
-
-def write_files(folder: Path, texts: Mapping[str, str]) -> Path:
-    """Make a build context of generated files."""
-    Snapshot(None, texts).copy_to(folder)
-    return folder
 
 
 @dataclass(frozen=True)
@@ -106,14 +97,9 @@ class LayeredBuild:
         return {names[fingerprint]: obtained for fingerprint, obtained in found.items()}
 
     def _request_for(self, stage: Stage, scratch: Path) -> BuildRequest:
-        """The builder gets only the files that the stage names, so it can read none that a fingerprint lacks."""
-        needs, inputs = Needs.of(stage), self.inputs
-        beside = {name: text for name, text in inputs.folder_files.items() if name in needs.files}
-        contexts = {name: inputs.contexts[name] for name in inputs.contexts if name in needs.stages}
-        if needs.steps:
-            steps = {name: inputs.recipe.steps[name] for name in needs.steps}
-            contexts[STEPS.name] = write_files(scratch / STEPS.name, steps)
-        folder = write_files(scratch / "recipe", {**beside, "Dockerfile": dockerfile.text_of(stage)})
+        given, needed = self.inputs.contexts, Needs.of(stage).stages
+        folder, contexts = tools.write_build(scratch, stage, self.inputs.folder_files)
+        contexts |= {name: given[name] for name in given if name in needed}
         return replace(self.request, folder=folder, contexts=contexts)
 
     def _newly_built(self, planned: PlannedLayer, layer: PackedLayer) -> Obtained:

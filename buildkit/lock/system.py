@@ -8,8 +8,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from buildkit.docker.buildlog import UnknownSystemPackage
-from buildkit.docker.builds import network_secrets, run_logged
+from buildkit.docker.builds import UnknownSystemPackage, network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import BadInput, Failure, NotReady
 from buildkit.lock import files, moves, system_list
@@ -23,10 +22,10 @@ from buildkit.matrix.plan.images import RayImage
 from buildkit.util.files import write_atomic
 
 NEEDED = ("bash", "wget", "ca-certificates", "libstdc++6")
-"""What KubeRay's probes and Ray's binaries need; templates/steps/system_layer.sh names the same."""
+"""What KubeRay's probes and Ray's binaries need; recipes/steps/system_layer.sh names the same."""
 
 _ALL = "*"
-_STEPS = Path(__file__).parent.parent / "templates" / "steps"
+_STEPS = Path(__file__).parent.parent / "recipes" / "steps"
 _STAGE = """
 FROM --platform=linux/{arch} ${{BASE}} AS base-{arch}
 FROM resolver AS {arch}

@@ -12,7 +12,7 @@ from buildkit.lock.files import SystemPackage
 
 @dataclass(frozen=True, order=True)
 class Line:
-    """One locked package. templates/steps/system_pins.sh reads these lines too."""
+    """One locked package. recipes/steps/system_pins.sh reads these lines too."""
 
     package: SystemPackage
     replaces: str = ""
@@ -28,7 +28,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Answer:
-    """What templates/steps/system_list.sh wrote for one architecture. Each field is one of its files."""
+    """What recipes/steps/system_list.sh wrote for one architecture. Each field is one of its files."""
 
     needed: str
     """What `apt-get --print-uris` says for the system layer."""

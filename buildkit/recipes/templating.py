@@ -77,17 +77,3 @@ def complete(
         layers=tuple(layer.name for layer in spec.layers),
     )
     return own_template.amend(recipe, spec, own, root) if own.is_file() else recipe
-
-
-TEMPLATES = Path(__file__).parent.parent / "templates"
-COMMON_STEPS = ("online.sh", "tools.sh", "tools.txt", "install_conda.py", "seal.py")
-
-
-def template(name: str, values: Mapping[str, Any], own: Path = TEMPLATES) -> str:
-    """Render the Dockerfile of a helper image."""
-    return _render(name, values, own)
-
-
-def steps(names: tuple[str, ...]) -> dict[str, str]:
-    """The scripts that a helper image's Dockerfile runs, by their path beside it."""
-    return {f"steps/{name}": tools.scripts()[name] for name in names}

@@ -1,14 +1,15 @@
 """The scripts in steps/, and the stages that every Dockerfile runs them in."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
 from buildkit.lock import download, entries
 from buildkit.lock.python import router
-from buildkit.recipes.dockerfile import STEPS, Copy, Mount, Run, Stage
+from buildkit.project.snapshot import Snapshot
+from buildkit.recipes.dockerfile import STEPS, Copy, Mount, Needs, Run, Stage, text_of
 
-FOLDER = Path(__file__).parent.parent / "templates" / "steps"
+FOLDER = Path(__file__).with_name("steps")
 
 
 @cache
@@ -17,6 +18,23 @@ def scripts() -> dict[str, str]:
     shared = (Path(str(module.__file__)) for module in (download, entries, router))
     own = (path for path in FOLDER.iterdir() if path.suffix in (".py", ".sh", ".txt"))
     return {path.name: path.read_text("utf-8") for path in sorted([*own, *shared])}
+
+
+def write_context(folder: Path, texts: Mapping[str, str]) -> Path:
+    """Make a build context of generated files."""
+    Snapshot(None, texts).copy_to(folder)
+    return folder
+
+
+def write_build(scratch: Path, stage: Stage, lists: Mapping[str, str]) -> tuple[Path, dict[str, Path]]:
+    """Write a Dockerfile for this stage alone, and return its folder and the context of its scripts.
+
+    They hold only the lists and scripts that the stage names, so it can read none that a fingerprint lacks.
+    """
+    needs = Needs.of(stage)
+    beside = {"Dockerfile": text_of(stage), **{name: lists[name] for name in needs.files}}
+    used = {name: scripts()[name] for name in needs.steps}
+    return write_context(scratch / "recipe", beside), {STEPS.name: write_context(scratch / STEPS.name, used)}
 
 
 def steps(*names: str) -> Copy:

@@ -22,7 +22,7 @@ from tests.support.tools import ROOT, cli, cli_json, failed, run
 pytestmark = [pytest.mark.services, pytest.mark.engine]
 SITE = "opt/ray/lib/python3.12/site-packages"
 SYSTEM_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-LAUNCHER = (ROOT / "buildkit/templates/steps/launcher.py").read_text()
+LAUNCHER = (ROOT / "buildkit/recipes/steps/launcher.py").read_text()
 MISBEHAVING = """
 import os, platform, sys
 is_worker = "default_worker" in str(sys.orig_argv)

@@ -15,7 +15,7 @@ from buildkit.lock import files, moves, system_list
 from buildkit.lock.files import Lock
 from buildkit.lock.moves import Moves
 from buildkit.lock.system import SystemPackages
-from buildkit.recipes.templating import TEMPLATES
+from buildkit.recipes import tools
 from buildkit.state.project import Project
 from tests.support import apt, servers
 from tests.support.builds import need_sandbox
@@ -63,7 +63,7 @@ class Site:
         project, recipe, out = Project(self.folder / "matrix.yaml"), self.folder / "recipe", self.folder / "out"
         for folder in (recipe, out):
             shutil.rmtree(folder, ignore_errors=True)
-        shutil.copytree(TEMPLATES / "steps", recipe / "steps")
+        shutil.copytree(tools.FOLDER, recipe / "steps")
         (recipe / "steps/now").write_text(str(recipe.stat().st_mtime_ns))
         (recipe / "Dockerfile").write_text(DOCKERFILE)
         files.write(recipe / "lock", lock)

@@ -12,7 +12,7 @@ PACKAGE = ROOT / "buildkit"
 SOURCES = {
     path.relative_to(PACKAGE).as_posix(): ast.parse(path.read_text())
     for path in sorted(PACKAGE.rglob("*.py"))
-    if not {"templates", "payloads"} & set(path.parts)
+    if not {"steps", "payloads"} & set(path.parts)
 }
 
 

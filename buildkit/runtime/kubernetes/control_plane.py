@@ -7,14 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from buildkit.errors import Failure
+from buildkit.recipes.dockerfile import BASE, Copy, Stage
 from buildkit.results import Rejected
-from buildkit.runtime.kubernetes.helper_images import HelperImages
+from buildkit.runtime.kubernetes.helper_images import HelperImages, programs
 from buildkit.runtime.lab import Lab
 from buildkit.runtime.logs import last_words
 from buildkit.runtime.places import Container
 from buildkit.util import tasks
 
 _PROGRAMS = ["etcd", "kubernetes-server", "curl", "openssl"]
+_INSTALLED = programs("/opt/plane", "rm -f kube-controller-manager kube-scheduler kube-proxy kubelet kubeadm etcdctl")
+_IMAGE = Stage(
+    "control-plane", BASE, ["USER 0:0", Copy(["/opt/plane"], "/opt/plane", _INSTALLED), "ENV PATH=/opt/plane/bin:$PATH"]
+)
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 # Older autoscalers call this name on port 443, whatever their environment says.
 _HOST = "kubernetes.default"
@@ -92,7 +97,7 @@ class ControlPlane:
 
 def start(lab: Lab, helpers: HelperImages) -> ControlPlane:
     """Return a control plane that is ready. It goes with the lab."""
-    image = helpers.ensure("control-plane", _PROGRAMS)
+    image = helpers.ensure(_IMAGE, _PROGRAMS)
     token, account = secrets.token_hex(16), lab.volume(f"account-{secrets.token_hex(2)}")
     container = lab.supervise(
         "control plane",

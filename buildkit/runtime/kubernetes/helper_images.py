@@ -10,7 +10,8 @@ from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import BuildkitError, NotReady
 from buildkit.lock.base import Bases
-from buildkit.recipes import templating
+from buildkit.recipes import tools
+from buildkit.recipes.dockerfile import Copy, Needs, Stage, text_of
 from buildkit.util import files
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
@@ -18,6 +19,13 @@ from buildkit.util.settings import Mirrors
 
 class Unavailable(NotReady):
     """The programs cannot be had for this machine."""
+
+
+def programs(prefix: str, then: str) -> Stage:
+    """Return the stage that installs an image's conda packages under `prefix`, and then runs a command in its bin/."""
+    install = f"python3 /steps/install_conda.py /lock/conda.txt $BUILDARCH {prefix}"
+    run = tools.online(f"{install} && cd {prefix}/bin && {then}", cached=True)
+    return Stage("programs", tools.TOOLS, [Copy(["conda.txt"], "/lock/"), "ARG BUILDARCH", run])
 
 
 @dataclass(frozen=True)
@@ -31,14 +39,14 @@ class HelperImages:
     progress: Progress
     _building: threading.Lock = field(default_factory=threading.Lock)
 
-    def ensure(self, name: str, packages: Sequence[str], /, **values: object) -> str:
-        """Return the image that NAME.Dockerfile.j2 in this folder makes of these conda packages."""
-        dockerfile = templating.template(f"{name}.Dockerfile.j2", values, Path(__file__).parent)
-        contents = {"Dockerfile": dockerfile, **templating.steps(templating.COMMON_STEPS)}
-        image = f"ray-buildkit.invalid/{name}:{files.hash_value([contents, list(packages), self.base])[:16]}"
+    def ensure(self, stage: Stage, packages: Sequence[str]) -> str:
+        """Return the image that a stage makes of these conda packages. It is never published."""
+        scripts = {name: tools.scripts()[name] for name in Needs.of(stage).steps}
+        fingerprint = files.hash_value([text_of(stage), scripts, list(packages), self.base])
+        image = f"ray-buildkit.invalid/{stage.name}:{fingerprint[:16]}"
         with self._building:
             if not self.engine.has_image(image):
-                self._build(name, image, contents | {"conda.txt": self._solve(packages)})
+                self._build(stage, image, self._solve(packages))
         return image
 
     def _solve(self, packages: Sequence[str]) -> str:
@@ -56,10 +64,9 @@ class HelperImages:
             )
         return conda.listing({arch: records})
 
-    def _build(self, name: str, image: str, contents: dict[str, str]) -> None:
-        with tempfile.TemporaryDirectory() as folder, network_secrets(self.mirrors) as secrets:
-            for path, text in contents.items():
-                files.write_atomic(Path(folder, path), text)
+    def _build(self, stage: Stage, image: str, listing: str) -> None:
+        with tempfile.TemporaryDirectory() as scratch, network_secrets(self.mirrors) as secrets:
+            folder, contexts = tools.write_build(Path(scratch), stage, {"conda.txt": listing})
             output, arguments = {"type": "docker", "name": image}, {"BASE": Bases(self.progress).find(self.base).pinned}
-            request = BuildRequest(Path(folder), self.engine.info.arch, output, arguments, secrets=secrets)
-            run_logged(self.engine, request, name, self.logs, self.progress)
+            request = BuildRequest(folder, self.engine.info.arch, output, arguments, contexts, secrets)
+            run_logged(self.engine, request, stage.name, self.logs, self.progress)

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from buildkit.docker.engine import Engine
 from buildkit.errors import NotReady
+from buildkit.recipes.dockerfile import BASE, Copy, Stage
+from buildkit.recipes.tools import online, steps
 from buildkit.registry.manifests import Content, Descriptor
 from buildkit.registry.reference import Reference
-from buildkit.runtime.kubernetes.helper_images import HelperImages
+from buildkit.runtime.kubernetes.helper_images import HelperImages, programs
 from buildkit.runtime.kubernetes.kubectl import Kubectl
 from buildkit.runtime.lab import Lab
 from buildkit.runtime.logs import last_words
@@ -39,6 +41,22 @@ _APT = [
     "openssl",
     "runc",
 ]
+_APT_GET = "apt-get -qq -o Acquire::Retries=3 -o Dpkg::Options::=--force-unsafe-io"
+_INSTALLED = programs("/opt/kubernetes", f"mkdir /out && cp --dereference {' '.join(_PROGRAMS)} /out/")
+_IMAGE = Stage(
+    "node",
+    BASE,
+    [
+        "USER 0",
+        steps("online.sh"),
+        online(
+            f"sh -c '{_APT_GET} update && {_APT_GET} install --no-install-recommends {' '.join(_APT)}'"
+            " && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb"
+        ),
+        Copy(["/out/"], "/usr/local/bin/", _INSTALLED),
+        "ENV KUBECONFIG=/var/lib/node/kubeconfig",
+    ],
+)
 _BOOT = "until [ -e /etc/node/complete ]; do sleep 0.1; done; exec bash /etc/node/boot.sh"
 _BOOT_SECONDS = 180
 _NO_NODE = "It needs an engine that is not rootless and allows privileged containers. Or use --context."
@@ -95,7 +113,7 @@ def _boot(node: KubernetesNode) -> None:
 @contextmanager
 def started(helpers: HelperImages) -> Iterator[KubernetesNode]:
     """A node that is ready for Pods. It is removed, with all that is in it, however the block ends."""
-    engine, image = helpers.engine, helpers.ensure("node", _CONDA, programs=_PROGRAMS, packages=_APT)
+    engine, image = helpers.engine, helpers.ensure(_IMAGE, _CONDA)
     with Lab(engine, helpers.logs) as lab:
         container = lab.supervise(
             "Kubernetes node",

@@ -10,7 +10,7 @@ import pytest
 
 from buildkit import api
 from buildkit.cli import output
-from buildkit.docker import buildlog
+from buildkit.docker.builds import explain
 from buildkit.release import record
 from buildkit.release.publish.changes import Change
 from buildkit.results import Result
@@ -102,7 +102,7 @@ def test_a_failed_build_shows_its_step_cause_and_log(tmp_path):
     log = tmp_path / "build.log"
     lines = ["#3 [tools 1/2] RUN fine", "#4 [ray 2/2] RUN install", *(f"#4 1.0 line {n}" for n in range(40))]
     log.write_text("\n".join([*lines, "#4 2.0 invalid peer certificate: UnknownIssuer", "#4 ERROR: exit code: 1"]))
-    said = str(buildlog.explain("ray-arm64", log))
+    said = str(explain("ray-arm64", log))
     assert all(part in said for part in ("[ray 2/2] RUN install", "line 39", "Set SSL_CERT_FILE", str(log)))
     assert "line 3\n" not in said
 

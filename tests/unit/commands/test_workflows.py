@@ -89,7 +89,7 @@ def test_every_variant_passes_actionlint_zizmor_and_gitlabs_schema(tmp_path, mon
 def test_our_scripts_pass_shellcheck():
     scripts = ["sandbox", "base-image", "make-venv", "with-test-programs"]
     run(program("shellcheck"), "--external-sources", ".ci/run", *(f"scripts/{name}" for name in scripts), cwd=ROOT)
-    run("shellcheck", "--shell=sh", "--severity=warning", *(ROOT / "buildkit/templates/steps").glob("*.sh"))
+    run("shellcheck", "--shell=sh", "--severity=warning", *(ROOT / "buildkit/recipes/steps").glob("*.sh"))
 
 
 def test_this_repositorys_workflows_are_current():

@@ -14,7 +14,7 @@ from tests.support.tools import ROOT
 @pytest.fixture
 def step(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    monkeypatch.syspath_prepend(ROOT / "buildkit/templates/steps")
+    monkeypatch.syspath_prepend(ROOT / "buildkit/recipes/steps")
     module = importlib.import_module("bytecode")
     monkeypatch.setattr(module, "OUT", tmp_path / "out")
     monkeypatch.setattr(module, "CACHE", tmp_path / "cache")

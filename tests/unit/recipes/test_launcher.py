@@ -26,5 +26,5 @@ def test_only_what_every_pod_runs_is_lean(tmp_path, words, said):
     for name, text in {"scripts": SCRIPTS, "serve": ""}.items():
         (tmp_path / "ray" / name).mkdir(parents=True)
         (tmp_path / "ray" / name / "scripts.py").write_text(text)
-    done = run(sys.executable, ROOT / "buildkit/templates/steps/launcher.py", *words, env={"PYTHONPATH": str(tmp_path)})
+    done = run(sys.executable, ROOT / "buildkit/recipes/steps/launcher.py", *words, env={"PYTHONPATH": str(tmp_path)})
     assert done.stdout == f"{said} Serve\n"
