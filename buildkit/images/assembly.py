@@ -10,10 +10,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from buildkit.errors import Failure
-from buildkit.images.packing import PackedLayer, Packer
+from buildkit.images.packing import Packer
 from buildkit.recipes.dockerfile import EPOCH, Stage
 from buildkit.registry import manifests
 from buildkit.registry.manifests import Descriptor, Manifest
+from buildkit.state.blob_records import PackedLayer
 from buildkit.state.store import Store
 
 _CREATED = datetime.fromtimestamp(EPOCH, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

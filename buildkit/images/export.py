@@ -42,7 +42,7 @@ def export_image(
         output |= {"oci-artifact": "false", **QUICK_ZSTD, **({} if recipe.sealed else {"rewrite-timestamp": "true"})}
         request = replace(request, output=output, provenance=project.matrix.provenance)
         run_logged(engine, request, target.id, project.logs, project.progress)
-        found = exported.exported(exported.root)
+        found = exported.exported()
     else:
         found = _through_classic_store(project, engine, target, request, exported)
     image = next((entry for entry in found if not entry.is_attachment), None)

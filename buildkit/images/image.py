@@ -118,7 +118,7 @@ def build(project: Project, engine: Engine, target: Target, inputs: Inputs, opti
         {"provenance": built.provenance} if built.provenance else {},
         round(time.monotonic() - started, 1),
         # Evidence belongs to a digest, so it outlives a rebuild that gives the same one.
-        project.receipts.evidence(target.id, built.image.digest),
+        project.receipts.evidence(built.image.digest),
         parts=inputs.parts,
     )
     return project.save(receipt)

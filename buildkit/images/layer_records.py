@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from buildkit.errors import Failure
-from buildkit.images.packing import PackedLayer
 from buildkit.registry import manifests
 from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.registry.reference import DIGEST
 from buildkit.registry.registry import Repository
 from buildkit.state import attestations, published
+from buildkit.state.blob_records import PackedLayer
 from buildkit.state.receipts import Receipt
 from buildkit.state.store import Store
 from buildkit.util import files
@@ -33,7 +33,7 @@ _AUDIT_NOTES = "scanned"
 
 
 @dataclass(frozen=True)
-class Offer:
+class PublishedLayer:
     """A published record, as far as its attachment's manifest tells."""
 
     repository: Repository
@@ -65,30 +65,30 @@ def attach(store: Store, receipt: Receipt) -> Receipt:
     return replace(receipt, attachments={**receipt.attachments, KIND: entry})
 
 
-def _offers_in(repository: Repository, attachment: Descriptor, listed_in: str = "") -> Iterator[Offer]:
+def _attached_layers(repository: Repository, attachment: Descriptor, listed_in: str = "") -> Iterator[PublishedLayer]:
     for statement in Manifest.read(repository, attachment).layers:
         said = statement.annotations
         if said.get(attestations.PREDICATE_TYPE) == _PREDICATE and DIGEST.fullmatch(said.get(_DIGEST, "")):
-            yield Offer(repository, said.get(_FINGERPRINT, ""), said[_DIGEST], statement, listed_in)
+            yield PublishedLayer(repository, said.get(_FINGERPRINT, ""), said[_DIGEST], statement, listed_in)
 
 
-def offers(repository: Repository, planned_tags: Sequence[str]) -> Iterator[Offer]:
+def published_layers(repository: Repository, planned_tags: Sequence[str]) -> Iterator[PublishedLayer]:
     """The records in a repository, the likeliest first. Requests are made only as the caller reads on."""
     for listed in published.earlier_lists(repository, planned_tags):
         for entry in listed.entries:
             if entry.annotations.get(published.ATTACHMENT) == KIND:
-                yield from _offers_in(repository, entry, listed.reference)
+                yield from _attached_layers(repository, entry, listed.reference)
 
 
-def take(store: Store, offer: Offer) -> PackedLayer:
+def take(store: Store, record: PublishedLayer) -> PackedLayer:
     """Download a record, keep its audit note in the store, and return the layer that it describes."""
-    data = b"".join(offer.repository.blob(offer.statement))
-    damaged = Failure(f"the record {offer.statement.digest} in {offer.repository.name} is damaged.")
+    data = b"".join(record.repository.blob(record.statement))
+    damaged = Failure(f"the record {record.statement.digest} in {record.repository.name} is damaged.")
     try:
-        predicate = manifests.decode(data, offer.statement.digest)["predicate"]
+        predicate = manifests.decode(data, record.statement.digest)["predicate"]
         layer = PackedLayer(Descriptor.from_json(predicate["layer"]), predicate["diff_id"])
-        is_as_offered = (predicate["fingerprint"], layer.blob.digest) == (offer.fingerprint, offer.layer_digest)
-        if not (is_as_offered and DIGEST.fullmatch(layer.diff_id)):
+        is_as_listed = (predicate["fingerprint"], layer.blob.digest) == (record.fingerprint, record.layer_digest)
+        if not (is_as_listed and DIGEST.fullmatch(layer.diff_id)):
             raise damaged
         if "audit" in predicate:
             note = zlib.decompress(base64.b64decode(predicate["audit"]))
@@ -108,8 +108,8 @@ def content_for_audit(folder: Path, repository: Repository, receipt: Receipt) ->
     store = Store(folder)
     store.add(receipt.image.media_type, repository.manifest(receipt.image))
     for blob in Manifest.read(repository, receipt.image).blobs:
-        store.references.add(blob.digest, repository.name)
-    for offer in _offers_in(repository, receipt.attachments[KIND]):
+        store.refer(blob, repository.name)
+    for record in _attached_layers(repository, receipt.attachments[KIND]):
         with suppress(Failure):  # without its record, a layer is read in full
-            take(store, offer)
+            take(store, record)
     return store

@@ -8,15 +8,16 @@ from pathlib import Path
 
 from buildkit.docker.builds import BuilderSpace, despite_solver_faults, exported_stage
 from buildkit.docker.engine import BuildRequest, Engine
-from buildkit.images import assembly, layer_records, reuse
+from buildkit.images import assembly, layer_records
 from buildkit.images.export import export_image
 from buildkit.images.layer_plan import Exporter, PlannedLayer, compression_for, plan_layers
-from buildkit.images.packing import PackedLayer, Packer, pack
-from buildkit.images.reuse import BUILT, LayerFinder, Obtained
+from buildkit.images.packing import Packer, pack
+from buildkit.images.reuse import BUILT, LayerFinder, ResolvedLayer
 from buildkit.matrix.plan.images import Target
 from buildkit.recipes import tools
 from buildkit.recipes.dockerfile import Copy, ImageSpec, Needs, Run, Stage
 from buildkit.registry.manifests import Descriptor, Manifest
+from buildkit.state.blob_records import PackedLayer
 from buildkit.state.fingerprint import Inputs
 from buildkit.state.project import Project
 from buildkit.state.store import Store
@@ -89,12 +90,12 @@ class LayeredBuild:
         base = Manifest.read(project.store, image).layers[: len(export.base)]
         return Built(image, (*(replace(layer, annotations={"name": "base"}) for layer in base), *own), provenance)
 
-    def _reused(self, wanted: Sequence[PlannedLayer]) -> dict[str, Obtained]:
+    def _reused(self, wanted: Sequence[PlannedLayer]) -> dict[str, ResolvedLayer]:
         names = {each.fingerprint: each.name for each in wanted if each.fingerprint}
         found = self.finder.find(names) if self.finder else {}
         if found:
             self.project.progress.note(f"{self.target.id}: {len(found)} of {len(wanted)} layers are reused")
-        return {names[fingerprint]: obtained for fingerprint, obtained in found.items()}
+        return {names[fingerprint]: resolved for fingerprint, resolved in found.items()}
 
     def _request_for(self, stage: Stage, scratch: Path) -> BuildRequest:
         given, needed = self.inputs.contexts, Needs.of(stage).stages
@@ -102,12 +103,12 @@ class LayeredBuild:
         contexts |= {name: given[name] for name in given if name in needed}
         return replace(self.request, folder=folder, contexts=contexts)
 
-    def _newly_built(self, planned: PlannedLayer, layer: PackedLayer) -> Obtained:
+    def _newly_built(self, planned: PlannedLayer, layer: PackedLayer) -> ResolvedLayer:
         if planned.fingerprint:
-            reuse.remember(self.project.store, planned.fingerprint, layer)
-        return Obtained(layer, BUILT)
+            self.project.store.records.remember(layer, [planned.fingerprint])
+        return ResolvedLayer(layer, BUILT)
 
-    def _large_layers(self, large: Sequence[PlannedLayer], space: BuilderSpace) -> dict[str, Obtained]:
+    def _large_layers(self, large: Sequence[PlannedLayer], space: BuilderSpace) -> dict[str, ResolvedLayer]:
         """One more worker than there are slots, so that the next build starts while the last one is cleaned up.
 
         That also keeps a build running at all times. After any prune, BuildKit 0.13 forgets its cache on top of a base
@@ -117,23 +118,23 @@ class LayeredBuild:
         streamed = tasks.each(partial(self._large_layer, space), largest_first, LARGE_AT_ONCE + 1)
         return dict(zip((each.name for each in largest_first), streamed, strict=True))
 
-    def _large_layer(self, space: BuilderSpace, planned: PlannedLayer) -> Obtained:
+    def _large_layer(self, space: BuilderSpace, planned: PlannedLayer) -> ResolvedLayer:
         """The other architecture may be building the same layer, which is then built once."""
         with _being_built.setdefault(planned.fingerprint, threading.Lock()):
-            if self.finder and planned.fingerprint and (obtained := self.finder.in_store(planned.fingerprint)):
-                return obtained
+            if self.finder and planned.fingerprint and (resolved := self.finder.in_store(planned.fingerprint)):
+                return resolved
             copy = Copy(["/out/"], "/", planned.stage)
             with _large_slots:
-                obtained = self._stream_layer(planned, Stage(f"{planned.name}.files", instructions=[copy]))
+                resolved = self._stream_layer(planned, Stage(f"{planned.name}.files", instructions=[copy]))
             commands = [each.command for each in planned.stage.instructions if isinstance(each, Run)]
             space.give_back([*commands, str(copy)])
-            return obtained
+            return resolved
 
-    def _stream_layer(self, planned: PlannedLayer, files: Stage) -> Obtained:
+    def _stream_layer(self, planned: PlannedLayer, files: Stage) -> ResolvedLayer:
         """The tar goes from the builder straight into the compressor, and is never written to a disk."""
         project, log_name = self.project, f"{self.target.id}.{planned.name}"
 
-        def build() -> Obtained:
+        def build() -> ResolvedLayer:
             with project.store.scratch() as scratch:
                 request = replace(
                     self._request_for(files, scratch),
@@ -149,10 +150,10 @@ class LayeredBuild:
         return despite_solver_faults(build, project.logs / f"{log_name}.build.log")
 
 
-def _annotated(planned: PlannedLayer, obtained: Obtained) -> Descriptor:
+def _annotated(planned: PlannedLayer, resolved: ResolvedLayer) -> Descriptor:
     annotations = {"name": planned.name}
     if planned.fingerprint:
         annotations[layer_records.FINGERPRINT] = planned.fingerprint
-    if obtained.origin != BUILT:
-        annotations["reused_from"] = obtained.origin
-    return replace(obtained.layer.blob, annotations=annotations)
+    if resolved.origin != BUILT:
+        annotations["reused_from"] = resolved.origin
+    return replace(resolved.layer.blob, annotations=annotations)

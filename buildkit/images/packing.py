@@ -3,23 +3,15 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from buildkit.registry import layers, manifests
 from buildkit.registry.compression import PIECE_BYTES, ZSTD_TYPE, Compression
 from buildkit.registry.manifests import Descriptor, Manifest
+from buildkit.state.blob_records import PackedLayer
 from buildkit.state.store import Store
-from buildkit.util import files
-
-
-@dataclass(frozen=True)
-class PackedLayer:
-    """A compressed layer, with the digest of its tar."""
-
-    blob: Descriptor
-    diff_id: str
 
 
 def pack(store: Store, read: Callable[[int], bytes], compression: Compression, scratch: Path) -> PackedLayer:
@@ -47,27 +39,23 @@ class Packer:
         self._afresh = afresh
         self._store = store
         self._compression = compression
-        self._notes = store.root / f"packed-{compression.name}"
+        self._key_prefix = f"{compression.name} of "
 
     def _known(self, digest: str) -> Descriptor | None:
-        if self._afresh:
+        """Return what an exported blob or a tar became, if the store still has that."""
+        layer = None if self._afresh else self._store.records.find(self._key_prefix + digest)
+        if layer is None:
             return None
-        try:
-            packed, size = (self._notes / digest.removeprefix("sha256:")).read_text("ascii").split()
-            is_whole = self._store.path(packed).stat().st_size == int(size)
-        except (OSError, ValueError):
-            return None
-        return Descriptor(self._compression.media_type, packed, int(size)) if is_whole else None
+        path = self._store.path(layer.blob.digest)
+        return layer.blob if path.exists() and path.stat().st_size == layer.blob.size else None
 
     def stub_known_blobs(self, layout: Store) -> None:
         """buildx does not send a blob whose file is there already, so each known one gets an empty file."""
-        blobs = layout.root / "blobs" / "sha256"
-        blobs.mkdir(parents=True)
-        for note in self._notes.glob("[!.]*"):
-            if self._known(note.name):
-                (blobs / note.name).touch()
-            elif not self._afresh:
-                note.unlink(missing_ok=True)
+        for key in self._store.records.all_keys():
+            digest = key.removeprefix(self._key_prefix)
+            if digest != key and self._known(digest):
+                layout.path(digest).parent.mkdir(parents=True, exist_ok=True)
+                layout.path(digest).touch()
 
     def take_new_layer(self, exported: Store, layer: Descriptor, diff_id: str) -> Descriptor:
         """The builder gives a layer from its cache in whatever compression it first had, so the tar decides."""
@@ -75,8 +63,8 @@ class Packer:
         if packed is None:
             with layers.unpacked(exported, layer) as plain:
                 packed = pack(self._store, plain.read, self._compression, exported.root).blob
-        for digest in (diff_id, *([layer.digest] if layer.media_type == ZSTD_TYPE else [])):
-            files.write_atomic(self._notes / digest.removeprefix("sha256:"), f"{packed.digest} {packed.size}")
+        digests = (diff_id, *([layer.digest] if layer.media_type == ZSTD_TYPE else []))
+        self._store.records.remember(PackedLayer(packed, diff_id), (self._key_prefix + each for each in digests))
         return packed
 
     def take_base_layers(self, exported: Store, base: Sequence[PackedLayer]) -> list[Descriptor]:

@@ -21,6 +21,7 @@ GZIP_TYPE = manifests.LAYER + "+gzip"
 ZSTD_TYPE = manifests.LAYER + "+zstd"
 _WORKERS = min(os.cpu_count() or 1, 8)
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"  # no name, no time, no operating system
+_ZLIB_NG = f"zlib-ng-{zlib_ng.ZLIBNG_VERSION}"
 _LAST_BLOCK = b"\x03\x00"  # an empty deflate block that is marked as the last one
 
 
@@ -29,6 +30,7 @@ class Compression:
     """One way to compress. `compress` takes a tar in pieces of PIECE_BYTES, of which only the last may be shorter."""
 
     name: str
+    """With the library's version and the level, since a layer's fingerprint holds it."""
     media_type: str
     compress: Callable[[Iterable[bytes]], Iterator[bytes]]
 
@@ -73,7 +75,7 @@ def _one_zstd_frame(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield compressor.flush()
 
 
-GZIP = Compression("zlib-ng-6", GZIP_TYPE, partial(_one_gzip_member, 6))
-QUICK_GZIP = Compression("zlib-ng-2", GZIP_TYPE, partial(_one_gzip_member, 2))
+GZIP = Compression(f"{_ZLIB_NG}-6", GZIP_TYPE, partial(_one_gzip_member, 6))
+QUICK_GZIP = Compression(f"{_ZLIB_NG}-2", GZIP_TYPE, partial(_one_gzip_member, 2))
 """For large wheels and models, where a higher level costs much time and saves little."""
-ZSTD = Compression("zstd-3", ZSTD_TYPE, _one_zstd_frame)
+ZSTD = Compression(f"zstandard-{zstandard.__version__}-3", ZSTD_TYPE, _one_zstd_frame)

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.images import reuse
 from buildkit.images.layer_plan import PlannedLayer, plan_layers
 from buildkit.images.layered import LARGE_AT_ONCE
 from buildkit.images.reuse import LayerFinder
@@ -72,7 +71,7 @@ class Estimator:
     def _work(self, target: Target, *, is_run: bool) -> Iterator[tuple[str, Work]]:
         store = self.builds.project.store
         for each in self._planned(target):
-            known = reuse.remembered(store, each.fingerprint) if each.fingerprint else None
+            known = store.records.find(each.fingerprint) if each.fingerprint else None
             if known and self.reuses_layers:
                 if store.path(known.blob.digest).exists():
                     continue

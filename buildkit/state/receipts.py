@@ -183,9 +183,9 @@ class Receipts:
     def _put_evidence(self, evidence: Evidence) -> None:
         files.write_json(self._evidence_path(evidence.digest), {"format": FORMAT, **evidence.to_json()})
 
-    def evidence(self, digest: str, old: str = "") -> Evidence | None:
+    def evidence(self, digest: str) -> Evidence | None:
         """What is known here of a digest, also if its target has since been built as another."""
-        path = self._evidence_path(old or digest)
+        path = self._evidence_path(digest)
         return _checked(Evidence, _read_converted(path), path) if path.exists() else None
 
     def tested_digests(self) -> list[str]:

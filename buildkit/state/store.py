@@ -18,12 +18,14 @@ from buildkit.errors import Failure
 from buildkit.registry import manifests
 from buildkit.registry.layers import CHUNK, ChunkReader
 from buildkit.registry.manifests import Content, Descriptor, Manifest
-from buildkit.registry.reference import DIGEST
-from buildkit.state.remote_blobs import References
+from buildkit.registry.registry import Registries, Repository
+from buildkit.registry.transport import RegistryError, Retries
+from buildkit.state.blob_records import BlobRecords
 from buildkit.util import files
 
 _NAME = "org.opencontainers.image.ref.name"
 _REBUILD = "The store is damaged. Run `ray-buildkit build --force`."
+_RETRIES = Retries(attempts=4, first_wait=0.2, timeout=(5, 180))
 
 
 class Store:
@@ -32,12 +34,9 @@ class Store:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._blobs = root / "blobs" / "sha256"
-        self.references = References(root / "notes" / "referenced")
-        """The reused layers that were left in a registry. They count as held, and are downloaded when read."""
-        self.copies = References(root / "notes" / "copied")
-        """Where a registry has a blob already, so that another of its repositories can mount it."""
-        self.suspects = References(root / "notes" / "suspect")
-        """The blobs that a registry could not give back. After an upload, such a blob is read again."""
+        self.records = BlobRecords(root / "notes")
+        self._registries = Registries(_RETRIES)
+        self._confirmed: set[tuple[str, Descriptor]] = set()
         self._intact: set[tuple[Descriptor, int]] = set()
         self._downloading: dict[str, threading.Lock] = {}
 
@@ -48,9 +47,10 @@ class Store:
         """Where to keep what has been worked out about a blob. `prune` removes it with the blob."""
         return self.root / "notes" / topic / digest.removeprefix("sha256:")
 
-    def fingerprint_note(self, fingerprint: str) -> Path:
-        """Where to keep which layer a fingerprint gave. `prune` removes it unless it names a blob that is kept."""
-        return self.root / "layers" / fingerprint
+    def forget(self, digest: str) -> None:
+        """Remove all that is noted of a blob, so that no fingerprint leads to it."""
+        for note in self.root.glob(f"notes/*/{digest.removeprefix('sha256:')}"):
+            note.unlink()
 
     def manifest(self, descriptor: Descriptor) -> bytes:
         return b"".join(self.blob(descriptor))
@@ -68,12 +68,41 @@ class Store:
 
     def is_referenced(self, blob: Descriptor) -> bool:
         """Whether the blob was left in a registry, and has not been downloaded since."""
-        return not self.path(blob.digest).exists() and self.references.name(blob.digest) is not None
+        return not self.path(blob.digest).exists() and self.records.get(blob.digest).is_left_there
+
+    def refer(self, blob: Descriptor, repository: str) -> None:
+        """Leave a blob in a registry. It counts as held, and is downloaded when it is read."""
+        self.records.update(blob.digest, repository=repository, is_left_there=True)
+
+    def distrust(self, blob: Descriptor) -> None:
+        """Give up a blob that its registry could not give back, so that it is built and uploaded again."""
+        self.records.update(blob.digest, repository=None, is_left_there=False, is_suspect=True)
+
+    def _left_in(self, blob: Descriptor) -> Repository | None:
+        name = self.records.get(blob.digest).repository if self.is_referenced(blob) else None
+        try:
+            return self._registries.repository(name) if name else None
+        except ValueError:  # the record is damaged
+            return None
+
+    def is_still_in_registry(self, blob: Descriptor) -> bool:
+        """Ask the repository in which a blob was left whether it still has it. A yes is remembered for this run."""
+        repository = self._left_in(blob)
+        if repository is None:
+            return self.path(blob.digest).exists()  # another thread may just have downloaded it
+        if (repository.name, blob) not in self._confirmed:
+            try:
+                if not repository.has_whole_blob(blob):
+                    return False
+            except RegistryError:
+                return False
+            self._confirmed.add((repository.name, blob))
+        return True
 
     def download(self, blob: Descriptor) -> None:
         """Fetch a blob that is only referenced. If that fails, the reference goes, so the next run builds it."""
         with self._downloading.setdefault(blob.digest, threading.Lock()):
-            repository = self.references.repository(blob.digest) if self.is_referenced(blob) else None
+            repository = self._left_in(blob)
             if repository is None:
                 return
             with self.scratch() as folder:
@@ -82,12 +111,11 @@ class Store:
                         out.writelines(repository.blob(blob))
                 except Failure as error:
                     cause = f"cannot download a reused layer from {repository.name}: {error.cause}"
-                    self.references.remove(blob.digest)
-                    self.suspects.add(blob.digest, repository.name)
+                    self.distrust(blob)
                     raise Failure(cause, "Run `ray-buildkit release`, which builds that layer again.") from error
                 written = (folder / "blob").replace(self.path(blob.digest))
             self._intact.add((blob, written.stat().st_mtime_ns))
-            self.references.remove(blob.digest)
+            self.records.update(blob.digest, is_left_there=False)
 
     def require_intact(self, blob: Descriptor) -> None:
         """Hash a blob that is on this disk. That is done once a run, unless the file changes."""
@@ -108,7 +136,7 @@ class Store:
 
     def holds(self, descriptor: Descriptor) -> bool:
         """Whether a manifest and all of its blobs can be read, and have their right sizes."""
-        return self._holds(descriptor, self.references.is_there)
+        return self._holds(descriptor, self.is_still_in_registry)
 
     def _holds(self, descriptor: Descriptor, is_in_registry: Callable[[Descriptor], bool]) -> bool:
         def has(blob: Descriptor) -> bool:
@@ -148,15 +176,10 @@ class Store:
             digest = f"sha256:{files.hash_file(folder / 'blob')}"
             return Descriptor(media_type, digest, (folder / "blob").replace(self.path(digest)).stat().st_size)
 
-    def take_blobs(self, folder: Path) -> None:
-        """Move in every blob of a layout in a scratch folder."""
-        for blob in (folder / "blobs" / "sha256").iterdir():
-            blob.replace(self._blobs / blob.name)
-
-    def exported(self, folder: Path) -> list[Descriptor]:
-        """The manifests that a layout's index names, with lists opened up."""
+    def exported(self) -> list[Descriptor]:
+        """The manifests that the index names, with lists opened up."""
         found = []
-        for entry in manifests.entries((folder / "index.json").read_bytes()):
+        for entry in manifests.entries((self.root / "index.json").read_bytes()):
             found += manifests.entries(self.manifest(entry)) if entry.is_list else [entry]
         return found
 
@@ -224,10 +247,9 @@ class Store:
             for note in self.root.glob("notes/*/*"):
                 if self.path(note.name) not in needed:
                     note.unlink()
-            for note in self.root.glob("layers/*"):
-                if not {self.path(digest) for digest in DIGEST.findall(note.read_text("ascii", "replace"))} & needed:
-                    note.unlink()
-            rmtree(self.root / "scratch", ignore_errors=True)
+            # Earlier releases kept their caches of layers in the last two.
+            for folder in (self.root / "scratch", self.root / "layers", *self.root.glob("packed*")):
+                rmtree(folder, ignore_errors=True)
         return freed
 
 

@@ -129,7 +129,7 @@ def assert_plain_buildx_gives_the_same(checkout, target, engine, layout):
     with network_secrets(project.mirrors, inputs.recipe.secrets()) as secret_files:
         command += [f"--secret=id={name},src={path}" for name, path in secret_files.items()]
         run(*command, "--provenance=false", *([] if engine.has_bridge else ["--network=host"]), cwd=folder)
-    (plain,) = Store(layout).exported(layout)
+    (plain,) = Store(layout).exported()
     ours = checkout.receipt(target).image
     assert files_of(Store(layout), plain) == files_of(project.store, ours)
     config = Manifest.read(project.store, ours).read_config(project.store)

@@ -48,14 +48,14 @@ class Uploader:
         with self._locks.setdefault(blob.digest, threading.Lock()):
             homes = self._homes[blob.digest]
             if repository not in homes:
-                if self.store.suspects.name(blob.digest):
+                if self.store.records.get(blob.digest).is_suspect:
                     self._replace(repository, blob)
                 else:
                     neighbour = next((home.path for home in homes if home.transport is repository.transport), None)
                     repository.push_blob(self.store, blob, neighbour or self._earlier_home(repository, blob))
                 homes.append(repository)
                 if blob.media_type.startswith(manifests.LAYER):
-                    self.store.copies.add(blob.digest, repository.name)
+                    self.store.records.seen_in(blob.digest, repository.name)
 
     def _replace(self, repository: Repository, blob: Descriptor) -> None:
         """Send a blob that the registry could not give back, and read it again. Some keep their damaged copy."""
@@ -68,12 +68,9 @@ class Uploader:
                 f"{repository.name} cannot give back a layer that was just uploaded again: {error.cause}",
                 "Have the registry's administrator delete that blob from its storage. Then run the command again.",
             ) from error
-        self.store.suspects.remove(blob.digest)
+        self.store.records.update(blob.digest, is_suspect=False)
 
     def _earlier_home(self, repository: Repository, blob: Descriptor) -> str | None:
         """Another repository of the same registry that had the blob before this run."""
-        for known in (self.store.references, self.store.copies):
-            host, _, path = (known.name(blob.digest) or "").partition("/")
-            if host == repository.transport.host and path != repository.path:
-                return path
-        return None
+        host, _, path = (self.store.records.get(blob.digest).repository or "").partition("/")
+        return path if host == repository.transport.host and path != repository.path else None

@@ -46,7 +46,7 @@ def pack(store, kind="", data=TAR):
         packer, layout = Packer(store, GZIP), Store(folder)
         packer.stub_known_blobs(layout)
         sent = export(folder, kind, data)
-        exported, provenance = layout.exported(folder)
+        exported, provenance = layout.exported()
         image = packer.take_image(layout, exported, base_layers=1)
         return sent, image, packer.take_provenance(layout, provenance, image)
 
