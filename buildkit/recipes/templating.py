@@ -34,9 +34,11 @@ def _environment(own: Path) -> jinja2.Environment:
     return environment
 
 
-def _render(name: str, values: Mapping[str, Any], own: Path) -> str:
+def _render(own: Path, values: Mapping[str, Any]) -> str:
+    """Jinja remembers a template by its name, so ours is never asked for under the name of a project's."""
+    name = own.name
     try:
-        return _environment(own).get_template(name).render(values)
+        return _environment(own.parent).get_template(name if own.is_file() else f"ray-buildkit/{name}").render(values)
     except (jinja2.TemplateError, RecursionError, TypeError, ValueError) as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename.endswith(".j2")]
         where = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else name
@@ -71,7 +73,7 @@ def complete(
     own = root / "templates" / template
     recipe = replace(
         recipe,
-        dockerfile=_render(template, values, own.parent),
+        dockerfile=_render(own, values),
         spec=spec,
         steps={name: tools.scripts()[name] for name in sorted(needs.steps)},
         layers=tuple(layer.name for layer in spec.layers),

@@ -156,6 +156,7 @@ def test_a_folder_that_left_the_matrix_stays_until_prune(tmp_path):
 
 def test_a_project_extends_or_replaces_a_template(tmp_path):
     path = locked_project(tmp_path)
+    assert "echo" not in dockerfile(path)
     own = tmp_path / "templates/ray.Dockerfile.j2"
     own.parent.mkdir()
     own.write_text(
