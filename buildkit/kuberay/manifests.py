@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from buildkit.errors import BadInput
-from buildkit.util import textfile, yamlfile
+from buildkit.util import yamlfile
 from buildkit.util.yamlfile import Text
 
 LARGEST_FILE = 8 << 20
@@ -48,7 +48,7 @@ def parse(text: str, name: str, *, allow_repeated_keys: bool = False) -> list[An
 
 def read(path: Path) -> str:
     """The text of a file."""
-    return textfile.read(path, LARGEST_FILE, or_utf16=True)
+    return yamlfile.read_text(path, LARGEST_FILE)
 
 
 def dig(node: Any, *keys: str) -> Any:

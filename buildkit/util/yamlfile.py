@@ -4,7 +4,6 @@ Every scalar stays the text that was typed, so `3.10` is never the number 3.1. W
 another program, `typed` gives it the numbers and booleans that YAML means.
 """
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -15,8 +14,9 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from buildkit.errors import BadInput
+from buildkit.util import textfile
 
-MAX_BYTES = 1 << 20
+MAX_BYTES = textfile.MAX_BYTES
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
 _BOOLEANS = {"true": True, "false": False}
@@ -94,39 +94,14 @@ def _bare_value(text: str, as_kubernetes: bool) -> str | bool | int | float:
     return float(digits) if _FLOAT.fullmatch(digits) else text
 
 
-def encoding_of(data: bytes) -> str:
-    """Return the codec that reads these bytes and writes them back unchanged, with any byte-order mark."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32-be" if data[0] == 0 else "utf-32-le"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0" in data[:2]:
-        return "utf-16-be" if data[0] in (0, 0xFE) else "utf-16-le"
-    return "utf-8"
-
-
-def decode(data: bytes, name: str) -> str:
-    """Text from UTF-8, UTF-16 or UTF-32, with or without a byte-order mark, with any line ending."""
-    try:
-        return data.decode(encoding_of(data)).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{name}:{line}: this is not UTF-8 or UTF-16 text.", "Save it as UTF-8.") from None
-
-
 def read_stream(stream: IO[bytes], name: str, limit: int) -> str:
-    """Text of at most `limit` bytes."""
-    data = stream.read(limit + 1)
-    if len(data) > limit:
-        raise BadInput(f"{name} is larger than the limit of {limit >> 20} MiB.", "Is it the right file?")
-    return decode(data, name)
+    """YAML text, which may be UTF-16, of at most `limit` bytes."""
+    return textfile.read_stream(stream, name, limit, or_utf16=True)
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> str:
-    """A file's text, of at most `limit` bytes."""
-    try:
-        with path.open("rb") as stream:
-            return read_stream(stream, str(path), limit)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}.", "Check the file's name.") from None
+    """The same from a file."""
+    return textfile.read(path, limit, or_utf16=True)
 
 
 def parse(text: str, name: str, *, allow_repeated_keys: bool = False) -> list[Any]:

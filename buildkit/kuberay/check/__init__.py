@@ -7,7 +7,7 @@ from buildkit.kuberay.check import clusters, values
 from buildkit.kuberay.check.clusters import VALUES, Cluster
 from buildkit.kuberay.check.findings import Finding
 from buildkit.kuberay.check.images import Catalogue
-from buildkit.kuberay.check.rules import cluster_spec, entrypoints, images, resources, serve_config, tokens
+from buildkit.kuberay.check.rules import cluster_spec, entrypoints, images, jobs_and_services, serve_config, tokens
 from buildkit.kuberay.manifests import LARGEST_FILE, RENDER_FIRST
 from buildkit.results import Result
 
@@ -17,7 +17,7 @@ __all__ = ["LARGEST_FILE", "RENDER_FIRST", "check_text"]
 def _findings(cluster: Cluster, catalogue: Catalogue, arch: str | None) -> Iterator[Finding]:
     looked_up = [images.look_up(each, catalogue, arch) for each in (*cluster.groups, *cluster.companions)]
     yield from (finding for _, finding in looked_up if finding)
-    for rule in resources.RULES:
+    for rule in jobs_and_services.RULES:
         yield from rule(cluster)
     yield from serve_config.check(cluster)
     if cluster.kind == VALUES:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable, Sequence
 from itertools import product
 
-from buildkit.util import versions
+from buildkit.util import arch, versions
 
-AARCH64 = "-aarch64"
+AARCH64 = arch.AARCH64
 _MOVING = ("latest", "nightly")
 _REVISED = re.compile(rf"(.+)-r\d+(?:{AARCH64})?")
 
