@@ -24,3 +24,9 @@ def last_words(output: str, lines: int = 3) -> str:
     if fatal := next(filter(_FATAL.search, plain_lines(output)), None):
         return _BOILERPLATE.sub("", fatal)[:600]
     return " | ".join(line[:300] for line in plain_lines(output.partition(END_MARK)[0])[-lines:])
+
+
+def missing_variable(output: str) -> str | None:
+    """The environment variable that Python's error in this text most likely asks for."""
+    found = re.search(r"KeyError: \W{1,2}([A-Z][A-Z0-9_]+)\b", output)
+    return found[1] if found else None

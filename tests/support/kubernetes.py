@@ -8,13 +8,12 @@ from dataclasses import dataclass
 import pytest
 
 from buildkit.checks.audit import lookup
-from buildkit.checks.e2e import operator
 from buildkit.checks.e2e.images import ImageUnderTest
 from buildkit.docker.engine import Engine
 from buildkit.matrix.model import Contents
 from buildkit.registry.reference import Reference
 from buildkit.registry.registry import Registries
-from buildkit.runtime.kubernetes import node
+from buildkit.runtime.kubernetes import node, operator
 from buildkit.runtime.kubernetes.helper_images import HelperImages
 from tests.support.tools import ROOT, run
 

@@ -6,10 +6,10 @@ import pytest
 
 from buildkit.checks.audit import ScannedImage
 from buildkit.checks.smoke import session
-from buildkit.checks.smoke.app.cluster import AppCluster
 from buildkit.checks.smoke.app.serving import app_serves
 from buildkit.checks.smoke.suite import checks_of, checks_of_ray
 from buildkit.matrix import Matrix
+from buildkit.runtime.app_cluster import AppCluster
 from buildkit.runtime.lab import Lab
 from buildkit.util.arch import MACHINE
 from buildkit.util.progress import Progress

@@ -30,7 +30,7 @@ def test_a_built_image_runs_from_its_own_files(released, native):
     done = run(released.command, "e2e", RAY, "--arch", native, "--json", cwd=released.project.root)
     results = json.loads(done.stdout)["results"]
     assert outcomes(results) == {
-        **dict.fromkeys(("operator-ready", "cluster-ready", "task", "worker-replaced"), "passed"),
+        **dict.fromkeys(("operator-ready", "cluster-ready", "task", "token-auth", "worker-replaced"), "passed"),
         **dict.fromkeys(
             ("cross-arch", "rayjob", "autoscaler", "rayservice", "app-jobs", "helm-values"), "does not apply"
         ),

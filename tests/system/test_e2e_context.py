@@ -6,7 +6,7 @@ import time
 import pytest
 
 from buildkit.checks.audit import lookup
-from buildkit.checks.e2e.operator import Charts
+from buildkit.runtime.kubernetes.operator import Charts
 from buildkit.util import tasks
 from tests.support.builds import need_sandbox
 from tests.support.kubernetes import CONTEXT, EXAMPLE, OPERATOR, TOKEN, manifest, outcomes, own_cluster

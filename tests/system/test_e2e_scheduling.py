@@ -2,14 +2,14 @@
 
 import pytest
 
-from buildkit.checks.e2e import manifest_checks, sites
+from buildkit.checks.e2e import manifest_checks
 from buildkit.checks.e2e.manifests import Manifest
-from buildkit.checks.e2e.operator import Charts
-from buildkit.checks.e2e.workloads import Workload
 from buildkit.matrix import Matrix
 from buildkit.results import Rejected
-from buildkit.runtime.kubernetes import node
+from buildkit.runtime.kubernetes import node, sites
 from buildkit.runtime.kubernetes.helper_images import HelperImages
+from buildkit.runtime.kubernetes.operator import Charts
+from buildkit.runtime.kubernetes.workloads import Workload
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
 

@@ -52,6 +52,8 @@ import os
 from buildkit.__main__ import run
 from buildkit.docker.engine import Engine
 
+if not Engine().has_bridge:
+    os.environ.setdefault("RAY_BUILDKIT_BUILD_NETWORK", "host")
 Engine.has_bridge, create = True, Engine.create_network
 if "NO_ROUTE_OUT" in os.environ:
     Engine.create_network = lambda engine, name, labels, route_out: create(engine, name, labels)

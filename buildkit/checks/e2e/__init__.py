@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.checks.audit import lookup
-from buildkit.checks.e2e import sites
 from buildkit.checks.e2e.images import ImageUnderTest
 from buildkit.checks.e2e.manifests import Manifest
-from buildkit.checks.e2e.operator import Charts
 from buildkit.checks.e2e.session import InContext, OnNode, native_source
 from buildkit.docker.engine import Engine
 from buildkit.errors import BadInput
@@ -19,6 +17,8 @@ from buildkit.matrix.plan import environment
 from buildkit.matrix.plan.images import Image
 from buildkit.registry.registry import Registries
 from buildkit.results import Result
+from buildkit.runtime.kubernetes import sites
+from buildkit.runtime.kubernetes.operator import Charts
 from buildkit.state import render
 from buildkit.state.current import Builds
 from buildkit.state.project import Project

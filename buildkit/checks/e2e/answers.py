@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 
-from buildkit.checks.e2e.workloads import Workload
 from buildkit.errors import BadInput
 from buildkit.kuberay import serve_config
 from buildkit.kuberay.manifests import entries
@@ -12,6 +11,7 @@ from buildkit.matrix.plan.requests import PlannedRequest
 from buildkit.matrix.testing import Request
 from buildkit.results import Verdict, failed, passed
 from buildkit.runtime.kubernetes.kubectl import Object
+from buildkit.runtime.kubernetes.workloads import Workload
 from buildkit.runtime.requests import NO_ANSWER, Answer, send
 from buildkit.util import tasks
 

@@ -5,17 +5,20 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from buildkit.checks.e2e import diagnosis, mixed, proofs, scheduling, stand_ins
-from buildkit.checks.e2e.sites import Site
-from buildkit.checks.e2e.view import View, name_of
-from buildkit.checks.e2e.workloads import Workload
+from buildkit.checks import tokens
+from buildkit.checks.e2e import proofs
 from buildkit.kuberay import deploy, serve_config
 from buildkit.kuberay.deploy import WORKER_GROUP, Deployable
 from buildkit.kuberay.serve_config import needs_of
 from buildkit.matrix.plan.application import Application
 from buildkit.results import Check, Mode, Rejected, Result, Verdict, check, failed, failures, passed, skipped
 from buildkit.runtime import payload
+from buildkit.runtime.kubernetes import diagnosis, other_arch, scheduling, stand_ins
 from buildkit.runtime.kubernetes.kubectl import Object
+from buildkit.runtime.kubernetes.sites import Site
+from buildkit.runtime.kubernetes.view import View, name_of
+from buildkit.runtime.kubernetes.workloads import Workload
+from buildkit.runtime.logs import missing_variable
 from buildkit.util import tasks, yamlfile
 from buildkit.util.arch import MACHINE
 
@@ -75,6 +78,13 @@ def task(deployment: Deployment) -> Verdict:
     return passed(f"a task on the worker returned {proofs.run_task(deployment.cluster, worker)}")
 
 
+@check("token-auth", "Use an operator that follows `authOptions`, such as KubeRay 1.5.1 or newer.")
+def token_auth(deployment: Deployment) -> Verdict:
+    """The head that the file makes refuses a caller that lacks its token."""
+    head = deployment.cluster.in_head()
+    return tokens.judge(head, deployment.image.ray_version, head.pod["status"]["podIP"], 30, is_head=True)
+
+
 @check("cross-arch", f"`ray-buildkit smoke` tells more about that architecture. {READ_LOGS}")
 def cross_arch(deployment: Deployment) -> Verdict:
     """A worker of the other architecture joins the head."""
@@ -84,10 +94,10 @@ def cross_arch(deployment: Deployment) -> Verdict:
     like = view.resource["spec"]["workerGroupSpecs"][0]
     if deployment.emulated:
         ((arch, reference),) = deployment.emulated.items()
-        group = mixed.emulated_group(like, arch, reference)
-    elif others := mixed.other_architectures(site.kubectl, deployment.cluster.head()) & set(image.architectures):
+        group = other_arch.emulated_group(like, arch, reference)
+    elif others := other_arch.other_architectures(site.kubectl, deployment.cluster.head()) & set(image.architectures):
         arch = others.pop()
-        group = mixed.native_group(like, arch)
+        group = other_arch.native_group(like, arch)
     else:
         return skipped("no node of another architecture can take a worker")
     site.kubectl.patch("raycluster", image.cluster_name, "/spec/workerGroupSpecs/-", group)
@@ -233,7 +243,7 @@ Line = Sequence[Check[Deployment]]
 """Checks that run one after the other."""
 
 _FIRST = (cluster_ready, task)
-_ON_THAT_CLUSTER = ((cross_arch,), (ray_job, worker_replaced, autoscaler))
+_ON_THAT_CLUSTER = ((cross_arch,), (token_auth, ray_job, worker_replaced, autoscaler))
 _ON_THEIR_OWN = ((ray_service, app_jobs), (helm_values,))
 CHECKS = (*_FIRST, *(each for line in (*_ON_THAT_CLUSTER, *_ON_THEIR_OWN) for each in line))
 
@@ -250,7 +260,7 @@ def run(deployment: Deployment, target: str, say: Callable[[str], None]) -> list
         say(each.name)
         mode: Mode = "emulated" if each is cross_arch and deployment.emulated else "native"
         result = each.run(deployment, target, mode)
-        if result.status == "failed" and (variable := proofs.missing_variable(result.detail)):
+        if result.status == "failed" and (variable := missing_variable(result.detail)):
             remedy = f"If {variable} is an environment variable, give its test value under `test.env`."
             return replace(result, remedy=f"{remedy} {result.remedy}")
         return result

@@ -2,17 +2,19 @@
 
 from dataclasses import replace
 
-from buildkit.checks.e2e import answers, proofs, scheduling
+from buildkit.checks.e2e import answers, proofs
 from buildkit.checks.e2e.image_checks import READ_LOGS
 from buildkit.checks.e2e.manifests import Manifest
-from buildkit.checks.e2e.sites import KINDS, Site
-from buildkit.checks.e2e.stand_ins import StandIns
-from buildkit.checks.e2e.view import name_of
 from buildkit.errors import BadInput, first_few
 from buildkit.kuberay.manifests import entries
 from buildkit.matrix.plan import requests
 from buildkit.results import Check, Result, Verdict, cannot_tell, failures, passed, skipped, warned
+from buildkit.runtime.kubernetes import scheduling
 from buildkit.runtime.kubernetes.kubectl import Kubectl, Object
+from buildkit.runtime.kubernetes.sites import KINDS, Site
+from buildkit.runtime.kubernetes.stand_ins import StandIns
+from buildkit.runtime.kubernetes.view import name_of
+from buildkit.runtime.logs import missing_variable
 
 _CHECK_NAMES = {
     "RayCluster": "cluster-ready",
@@ -106,7 +108,7 @@ def _with_remedy(result: Result, manifest: Manifest) -> Result:
     if result.status != "failed":
         return result
     remedies = []
-    if variable := proofs.missing_variable(result.detail):
+    if variable := missing_variable(result.detail):
         remedies.append(
             f"If {variable} is an environment variable, set it in the manifest. "
             "If it comes from a Secret, give its test value under `test.env`."

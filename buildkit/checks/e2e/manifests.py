@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from buildkit.checks.e2e.sites import KINDS
-from buildkit.checks.e2e.view import name_of
 from buildkit.errors import BadInput
 from buildkit.kuberay import manifests
 from buildkit.kuberay.check import check_text, clusters, values
@@ -17,6 +15,8 @@ from buildkit.matrix.testing import Request
 from buildkit.registry.reference import Reference
 from buildkit.results import failures
 from buildkit.runtime.kubernetes.kubectl import Object
+from buildkit.runtime.kubernetes.sites import KINDS
+from buildkit.runtime.kubernetes.view import name_of
 from buildkit.util import yamlfile
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from buildkit.checks.e2e import answers
 from buildkit.checks.e2e.manifests import Manifest
-from buildkit.checks.e2e.view import name_of
 from buildkit.errors import BadInput
 from buildkit.kuberay import pins
 from buildkit.matrix.plan import environment, requests
@@ -12,6 +11,7 @@ from buildkit.matrix.plan.deployable import wanted_image
 from buildkit.matrix.plan.images import Image
 from buildkit.registry.reference import Reference
 from buildkit.runtime.kubernetes.kubectl import Object
+from buildkit.runtime.kubernetes.view import name_of
 
 
 def _key(item: Object) -> tuple[str, str]:

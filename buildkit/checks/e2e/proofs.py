@@ -5,14 +5,15 @@ import re
 import secrets
 from collections.abc import Sequence
 
-from buildkit.checks.e2e import answers, diagnosis, stand_ins
-from buildkit.checks.e2e.sites import Site
-from buildkit.checks.e2e.view import View, is_ready, name_of
-from buildkit.checks.e2e.workloads import Workload
+from buildkit.checks.e2e import answers
 from buildkit.matrix.testing import Request
 from buildkit.results import Rejected, Verdict, cannot_tell, failed, passed, skipped
 from buildkit.runtime import payload
+from buildkit.runtime.kubernetes import diagnosis, stand_ins
 from buildkit.runtime.kubernetes.kubectl import Object
+from buildkit.runtime.kubernetes.sites import Site
+from buildkit.runtime.kubernetes.view import View, is_ready, name_of
+from buildkit.runtime.kubernetes.workloads import Workload
 from buildkit.util import tasks
 
 AUTOSCALER = "autoscaler"
@@ -92,12 +93,6 @@ def service_answers(
     """
     resource = service.wait("the service did not become ready", _is_serving, seconds).resource
     return answers.judge(service, resource, requests if any_page else [Request(status=200)])
-
-
-def missing_variable(detail: str) -> str | None:
-    """The environment variable that Python's error in this text most likely asks for."""
-    found = re.search(r"KeyError: \W{1,2}([A-Z][A-Z0-9_]+)\b", detail)
-    return found[1] if found else None
 
 
 def token_secret(name: str, key: str) -> Object:

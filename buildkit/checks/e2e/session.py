@@ -9,12 +9,10 @@ from pathlib import Path
 from shutil import rmtree
 
 from buildkit.checks.audit import ImageSource, lookup
-from buildkit.checks.e2e import image_checks, manifest_checks, operator, own_manifests, sites
+from buildkit.checks.e2e import image_checks, manifest_checks, own_manifests
 from buildkit.checks.e2e.image_checks import Deployment
 from buildkit.checks.e2e.images import ImageUnderTest
 from buildkit.checks.e2e.manifests import Manifest
-from buildkit.checks.e2e.operator import Charts
-from buildkit.checks.e2e.sites import Site
 from buildkit.docker.engine import Engine
 from buildkit.errors import BadInput, NotReady
 from buildkit.kuberay.deploy import Deployable
@@ -23,8 +21,10 @@ from buildkit.matrix.plan import environment
 from buildkit.registry.reference import Reference
 from buildkit.registry.registry import Registries
 from buildkit.results import Check, Result, Verdict, failures, passed
-from buildkit.runtime.kubernetes import node
+from buildkit.runtime.kubernetes import node, operator, sites
 from buildkit.runtime.kubernetes.helper_images import HelperImages
+from buildkit.runtime.kubernetes.operator import Charts
+from buildkit.runtime.kubernetes.sites import Site
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors

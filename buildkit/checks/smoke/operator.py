@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from buildkit.checks.smoke.ray.scaled_cluster import ray_cluster
 from buildkit.results import Result, Verdict, check, failed, failures, passed, skipped
 from buildkit.runtime.kubernetes import control_plane
 from buildkit.runtime.kubernetes.control_plane import PODS, RAYCLUSTERS, ControlPlane
 from buildkit.runtime.kubernetes.helper_images import HelperImages, Unavailable
+from buildkit.runtime.kubernetes.scaled_cluster import ray_cluster
 from buildkit.runtime.lab import RESTRICTED, Lab, LoadedImage
 from buildkit.runtime.logs import last_words
 from buildkit.runtime.places import Container

@@ -1,1 +1,1 @@
-"""Throwaway Kubernetes: an API server for the smoke test, a whole node for `e2e`, and kubectl."""
+"""Ray on Kubernetes: a throwaway API server or node, or the user's cluster, and the workloads that run there."""

@@ -2,10 +2,11 @@
 
 import pytest
 
-from buildkit.checks.e2e.diagnosis import telling_line
 from buildkit.checks.e2e.manifests import Manifest
-from buildkit.checks.e2e.operator import Charts
 from buildkit.kuberay import deploy
+from buildkit.runtime.kubernetes.diagnosis import telling_line
+from buildkit.runtime.kubernetes.operator import Charts
+from buildkit.util import redact
 from tests.support.ray_manifests import APP
 from tests.support.tools import ROOT, cli, locked_project
 
@@ -94,3 +95,8 @@ def test_the_files_of_a_release_are_read(tmp_path):
 )
 def test_the_line_that_matters(log):
     assert telling_line(log).endswith("THIS")
+
+
+def test_a_long_line_is_not_cut_inside_a_secret():
+    redact.hide("s3cret-of-a-long-line")
+    assert "s3cret" not in telling_line(f"ValueError: {'x' * 378}s3cret-of-a-long-line")

@@ -1,18 +1,20 @@
 """What `e2e` makes of a team's own manifests before it applies them, and what it says while it waits."""
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from ruamel.yaml import YAML
 
-from buildkit.checks.e2e import answers, diagnosis, mixed, own_manifests, scheduling
+from buildkit.checks.e2e import answers, own_manifests
 from buildkit.checks.e2e.image_checks import Deployment
 from buildkit.checks.e2e.manifests import Manifest
-from buildkit.checks.e2e.stand_ins import StandIns
-from buildkit.checks.e2e.view import View
 from buildkit.matrix.testing import Request
 from buildkit.registry.reference import Reference
+from buildkit.runtime.kubernetes import diagnosis, other_arch, scheduling
+from buildkit.runtime.kubernetes.stand_ins import StandIns
+from buildkit.runtime.kubernetes.view import View
 from tests.support import servers
 from tests.support.own_manifests import JOB, SERVICE, with_deploy
 from tests.support.places import ThisMachine
@@ -106,7 +108,7 @@ def test_only_nodes_that_a_worker_can_use_count(spec, ready, counts):
         return {"metadata": metadata, "spec": spec, "status": {"conditions": [{"type": "Ready", "status": ready}]}}
 
     kubectl = SimpleNamespace(get=lambda kind: [node("amd64", {}, "True"), node("arm64", spec, ready)])
-    assert mixed.other_architectures(kubectl, {"spec": {"nodeName": "amd64"}}) == ({"arm64"} if counts else set())
+    assert other_arch.other_architectures(kubectl, {"spec": {"nodeName": "amd64"}}) == ({"arm64"} if counts else set())
 
 
 def test_the_progress_line_names_the_pod_and_the_reason():
@@ -164,3 +166,11 @@ def test_a_handed_out_file_gets_test_env_from_a_secret():
     sources = [pod["containers"][0].pop("envFrom") for pod in scheduling.pod_specs(service)]
     assert sources == [[{"secretRef": secret["metadata"]}]] * 2
     assert service == YAML(typ="safe").load(deployment.file("rayservice"))
+
+
+def test_the_network_policy_of_an_older_ray_is_applied_with_its_cluster():
+    applied = []
+    site = SimpleNamespace(kubectl=SimpleNamespace(apply=lambda *documents: applied.extend(documents)))
+    deployment = Deployment(site, replace(APP, ray_version="2.48.0"), {}, env={"KEY": "s3cret"})
+    deployment.apply(deployment.file("raycluster"))
+    assert [each["kind"] for each in applied] == ["Secret", "NetworkPolicy", "RayCluster"]

@@ -9,7 +9,6 @@ from typing import Any
 
 from buildkit.checks.audit import ScannedImage
 from buildkit.checks.smoke.app import jobs, models
-from buildkit.checks.smoke.app.cluster import AppCluster
 from buildkit.checks.smoke.app.imports import import_paths, imports
 from buildkit.checks.smoke.app.serving import app_serves
 from buildkit.checks.smoke.ray import shell_checks
@@ -18,6 +17,7 @@ from buildkit.matrix.model import Contents
 from buildkit.matrix.plan import environment
 from buildkit.matrix.plan.images import Image
 from buildkit.results import Check, Result, failures
+from buildkit.runtime.app_cluster import AppCluster
 from buildkit.runtime.lab import Lab, LoadedImage
 from buildkit.util import tasks
 

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from buildkit.checks.audit import ScannedImage, libraries
 from buildkit.results import Verdict, failed
-from buildkit.runtime.logs import last_words, plain_lines
+from buildkit.runtime.logs import last_words, missing_variable, plain_lines
 
 _EXCEPTION = re.compile(r"(?:\w+\.)*\w*(?:Error|Exception|Exit)(?:\(\w+\))?: .+")
 _MISSING_LIBRARY = re.compile(r"([\w.+-]+\.so[\w.]*): cannot open shared object file")
 _MISSING_MODULE = re.compile(r"No module named '([\w.]+)'")
-_MISSING_VARIABLE = re.compile(r"KeyError: '([A-Z][A-Z0-9_]+)'")
 _MISSING_SETTING = re.compile(r"environment variable|validation errors? for \w*Settings", re.I)
 _NO_NETWORK = re.compile(
     r"name resolution|NameResolutionError|Name or service not known|Network is unreachable|couldn't connect to 'http"
@@ -41,8 +40,8 @@ def cause_of(output: str) -> str:
 
 
 def _remedy(scanned: ScannedImage, output: str) -> str:
-    if found := _MISSING_VARIABLE.search(output):
-        return f"If {found[1]} is an environment variable, give it to the tests:  test: {{env: {{{found[1]}: VALUE}}}}"
+    if variable := missing_variable(output):
+        return f"If {variable} is an environment variable, give it to the tests:  test: {{env: {{{variable}: VALUE}}}}"
     if _MISSING_SETTING.search(output):
         return "If the application needs environment variables, give them to the tests under 'test.env'."
     if _NO_NETWORK.search(output):

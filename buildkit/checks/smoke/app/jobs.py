@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from buildkit.checks.smoke.app import diagnosis
-from buildkit.checks.smoke.app.cluster import CPUS, AppCluster
 from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.matrix.testing import Job
 from buildkit.results import Check, Verdict, failed, passed, skipped, warned
 from buildkit.runtime import payload
+from buildkit.runtime.app_cluster import CPUS, AppCluster
 from buildkit.runtime.logs import last_words
 from buildkit.runtime.places import Container
 from buildkit.util.arch import MACHINE

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from buildkit.checks.audit import ScannedImage
 from buildkit.checks.smoke.app import diagnosis
-from buildkit.checks.smoke.app.cluster import AppCluster
 from buildkit.kuberay import serve_config
 from buildkit.kuberay.serve_config import Config
 from buildkit.matrix.plan import requests
 from buildkit.matrix.testing import Request
 from buildkit.results import Verdict, check, failed, passed, skipped
 from buildkit.runtime import emulator
+from buildkit.runtime.app_cluster import AppCluster
 from buildkit.runtime.logs import plain_lines
 from buildkit.runtime.requests import send
 from buildkit.util.arch import MACHINE

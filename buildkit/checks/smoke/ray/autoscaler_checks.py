@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from buildkit.checks.smoke.ray.scaled_cluster import CRD, ScaledCluster
 from buildkit.kuberay import pods
 from buildkit.results import Check, Result, Verdict, check, could_not_run, failed, failures, passed, skipped
 from buildkit.runtime.kubernetes import control_plane
 from buildkit.runtime.kubernetes.control_plane import ControlPlane
 from buildkit.runtime.kubernetes.helper_images import HelperImages, Unavailable
+from buildkit.runtime.kubernetes.scaled_cluster import CRD, ScaledCluster
 from buildkit.runtime.lab import Lab, LoadedImage
 from buildkit.util import tasks
 

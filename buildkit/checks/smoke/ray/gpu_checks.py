@@ -35,8 +35,8 @@ def _has_cuda(scanned: ScannedImage) -> bool:
 
 
 def _objection(scanned: ScannedImage) -> Callable[[str], Verdict]:
-    """An image from an older lock, or from elsewhere, made no promise. It may well work on its own nodes."""
-    return failed if gpu.LABEL in scanned.labels else warned
+    """An image from elsewhere made no promise. It may well work on its own nodes."""
+    return failed if scanned.source.planned or gpu.LABEL in scanned.labels else warned
 
 
 def _with_stand_in_driver(subject: Subject) -> Container:
@@ -49,7 +49,8 @@ def _with_stand_in_driver(subject: Subject) -> Container:
 @check(
     "gpu-driver",
     f"GKE mounts the driver at {gpu.DRIVER}. Keep {gpu.LIBRARIES} on LD_LIBRARY_PATH and {gpu.PROGRAMS} on PATH, "
-    "with no other copy before them. An older lock gets these folders from `ray-buildkit patch`.",
+    "with no other copy before them.",
+    version=2,
 )
 def gpu_driver(subject: Subject) -> Verdict:
     scanned = subject.loaded.scanned
@@ -74,6 +75,7 @@ def gpu_driver(subject: Subject) -> Verdict:
     "triton-compiler",
     "Add:  apt: [gcc, libc6-dev]  If you use nothing that needs Triton, such as torch.compile or vLLM, "
     "add instead:  test: {skip_imports: [triton]}",
+    version=2,
 )
 def triton_compiler(subject: Subject) -> Verdict:
     scanned = subject.loaded.scanned

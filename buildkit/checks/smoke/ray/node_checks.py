@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from buildkit.checks import tokens
 from buildkit.kuberay import pods
 from buildkit.results import Rejected, Verdict, check, failed, passed, skipped
 from buildkit.runtime import payload
 from buildkit.runtime.lab import LoadedImage
-from buildkit.runtime.nodes import Cluster, RayNode, new_token
+from buildkit.runtime.nodes import Cluster, RayNode
 from buildkit.util import tasks, versions
 from buildkit.util.arch import MACHINE
 
 SETTLE_SECONDS = 25
-_AGENT_TOKEN_FROM = "2.54.0"
 _SEE_LOGS = "Read the node's logs, which are kept. A missing library or an import error is the usual cause."
 
 
@@ -129,38 +129,11 @@ def cross_arch(member: ClusterMember) -> Verdict:
     return passed(f"4 MiB went from {route}") if member.task["intact"] else failed(f"an object changed from {route}")
 
 
-def _lets_in(member: ClusterMember, door: str, token: str) -> str | None:
-    """Return the answer that a caller with this token gets, unless that is a refusal."""
-    address, seconds = member.node.container.address, member.loaded.patience(30)
-
-    def ask(function: str, **arguments: Any) -> Any:
-        return payload.call(member.head.container, function, 3 * seconds, token=token, seconds=seconds, **arguments)
-
-    if door == "GCS":
-        code = ask("requests.ask_gcs", address=member.cluster.address)
-        return None if code == "UNAUTHENTICATED" else str(code)
-    port, path = (8265, "/api/jobs/") if door == "dashboard" else (pods.AGENT_PORT, "/api/job_agent/jobs/")
-    status, text = ask("requests.send", address=f"{address}:{port}", path=path, body="{}")  # This names no job to run.
-    return None if status in (401, 403) else f"status {status}" if status else str(text)
-
-
 @check("token-auth", "Nothing in the image may change RAY_AUTH_MODE, or how Ray checks its token.")
 def token_auth(member: ClusterMember) -> Verdict:
-    """That a caller with the token gets in is shown by the other checks, which all use it."""
-    version = member.loaded.scanned.ray_version or ""
-    if not pods.has_token(version):
-        return skipped("this Ray has no token authentication")
-    is_agent_open = versions.is_newer(_AGENT_TOKEN_FROM, version)
-    doors = [*(["GCS", "dashboard"] if member.node.is_head else []), *([] if is_agent_open else ["job agent"])]
-    limit = f"before Ray {_AGENT_TOKEN_FROM}, a node's job agent asks for no token, so only the network protects it"
-    if not doors:
-        return skipped(limit)
-    callers = {"with no token": "", "with another token": new_token()}
-    answers = {(door, who): _lets_in(member, door, token) for door in doors for who, token in callers.items()}
-    if wrong := [f"the {door} answered a caller {who} with {said}" for (door, who), said in answers.items() if said]:
-        return failed("; ".join(wrong))
-    refused = f"a caller with no token, or with another, is refused by the {', the '.join(doors)}"
-    return passed(f"{refused}; {limit}" if is_agent_open else refused)
+    version, node = member.loaded.scanned.ray_version or "", member.node
+    seconds = member.loaded.patience(30)
+    return tokens.judge(member.head.container, version, node.container.address, seconds, is_head=node.is_head)
 
 
 @check("restricted", "Ray must need to write only under /tmp, and all of its files must be readable by anyone.")

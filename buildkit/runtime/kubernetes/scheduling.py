@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from buildkit.checks.e2e.view import name_of
 from buildkit.kuberay.manifests import entries, mappings
 from buildkit.results import Rejected
 from buildkit.runtime.kubernetes.kubectl import Kubectl, Object
 from buildkit.runtime.kubernetes.node import FILES
+from buildkit.runtime.kubernetes.view import name_of
 from buildkit.util import tasks
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from buildkit.checks.e2e import diagnosis
-from buildkit.checks.e2e.view import View, name_of
 from buildkit.results import Rejected
+from buildkit.runtime.kubernetes import diagnosis
 from buildkit.runtime.kubernetes.kubectl import Kubectl, Object, Pod
+from buildkit.runtime.kubernetes.view import View, name_of
 from buildkit.util import tasks
 
 T = TypeVar("T")

@@ -8,13 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from shutil import which
 
-from buildkit.checks.e2e.operator import Charts
-from buildkit.checks.e2e.view import name_of
-from buildkit.checks.e2e.workloads import Workload, say_nothing
 from buildkit.errors import BadInput, NotReady
 from buildkit.results import Rejected
 from buildkit.runtime.kubernetes.kubectl import Kubectl
 from buildkit.runtime.kubernetes.node import KubernetesNode
+from buildkit.runtime.kubernetes.operator import Charts
+from buildkit.runtime.kubernetes.view import name_of
+from buildkit.runtime.kubernetes.workloads import Workload, say_nothing
 from buildkit.util import files
 from buildkit.util.progress import Progress
 from buildkit.util.redact import redact

@@ -4,11 +4,11 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from buildkit.checks.audit import ImageSource
-from buildkit.checks.e2e.workloads import Workload
+from buildkit.images.scanned import ImageSource
 from buildkit.registry.reference import Reference
 from buildkit.runtime.kubernetes.kubectl import Object
 from buildkit.runtime.kubernetes.node import KubernetesNode
+from buildkit.runtime.kubernetes.workloads import Workload
 
 _IMAGE = Reference("ray-buildkit.invalid", "operator", "e2e")
 _NAMESPACE = "ray-system"

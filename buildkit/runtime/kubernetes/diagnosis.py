@@ -2,9 +2,10 @@
 
 import re
 
-from buildkit.checks.e2e.view import View, is_ready, label, name_of
 from buildkit.matrix.plan.requests import excerpt
 from buildkit.runtime.kubernetes.kubectl import Kubectl, Object
+from buildkit.runtime.kubernetes.view import View, is_ready, label, name_of
+from buildkit.runtime.logs import plain_lines
 
 _NEVER_STARTS = ("InvalidImageName", "ErrImageNeverPull", "ImagePullBackOff")
 _PROBE_LACKS_PROGRAM = re.compile(r"probe (failed|errored).*(command not found|executable file not found)", re.S)
@@ -62,10 +63,10 @@ def is_hopeless(view: View, *, can_grow: bool) -> bool:
 
 def telling_line(log: str) -> str:
     """The line of a log that most likely says what went wrong."""
-    lines = re.sub(r"\x1b\[[0-9;]*m", "", log).splitlines()
+    lines = plain_lines(log)
     for pattern in _TELLING_LINES:
         if matching := list(filter(pattern.search, lines)):
-            return matching[-1].strip()[:400]
+            return matching[-1][:400]
     return ""
 
 
@@ -85,7 +86,9 @@ def log_line(kubectl: Kubectl, pod: Object, container: str, *, previous: bool = 
 
 def _events(view: View, about: Object) -> str:
     own = [event for event in view.warnings if event["involvedObject"]["uid"] == about["metadata"]["uid"]]
-    said = dict.fromkeys(f"{each.get('reason')}: {' '.join(each.get('message', '').split())[:300]}" for each in own)
+    said = dict.fromkeys(
+        f"{each.get('reason')}: {' '.join(plain_lines(each.get('message', '')))[:300]}" for each in own
+    )
     return "".join(f" Event {event.rstrip('.')}." for event in list(said)[-3:])
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from buildkit.checks.e2e.view import name_of
 from buildkit.errors import first_few
 from buildkit.kuberay.manifests import entries, mappings
 from buildkit.runtime.kubernetes.kubectl import Object
+from buildkit.runtime.kubernetes.view import name_of
 
 
 def secret(name: str, values: Mapping[str, str]) -> Object:

@@ -2,10 +2,10 @@
 
 from copy import deepcopy
 
-from buildkit.checks.e2e.view import is_ready, label, name_of
 from buildkit.kuberay.deploy import ARCH_LABEL
 from buildkit.runtime.emulator import ARM_CPU, BEFORE_RAY_START, FIXED_PORTS, PATIENT, QUIET
 from buildkit.runtime.kubernetes.kubectl import Kubectl, Object
+from buildkit.runtime.kubernetes.view import is_ready, label, name_of
 
 
 def _takes_our_pods(node: Object) -> bool:
