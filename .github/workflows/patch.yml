@@ -1,5 +1,6 @@
 # Each week: moves the locks to the newest fixes, builds and tests the images, and opens a pull request that shows the
 # difference. Nothing is published. In the repository's settings, allow GitHub Actions to create pull requests.
+# If the source has changed since its version was published, the fixes go out with the next version. The diff says so.
 name: patch
 
 on:

@@ -8,7 +8,7 @@ from buildkit.registry import manifests
 from buildkit.registry.registry import Registries
 from buildkit.registry.transport import Retries
 from buildkit.release.publish import Outcome
-from buildkit.release.publish.verify import verify
+from buildkit.release.verifying import verify
 from buildkit.state.project import Project
 from tests.support import images
 from tests.support.images import HASTY

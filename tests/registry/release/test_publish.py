@@ -10,7 +10,7 @@ import requests
 from buildkit.registry import manifests
 from buildkit.registry.registry import Registries
 from buildkit.registry.transport import Retries
-from buildkit.release.publish.verify import verify
+from buildkit.release.verifying import verify
 from buildkit.results import Result
 from buildkit.state.fingerprint import inputs_of
 from buildkit.util import tasks
