@@ -87,7 +87,7 @@ class ProjectLock:
         held = [f"ray=={ray}"] if ray and isinstance(reader, UvReader) else []
         python = interpreter(versions.python_minor(self._ray.python), mirrors.conda)
         with self._workspace.progress.step(f"resolve {os.path.relpath(self.path)}"):
-            reader.upgrade([*self.names, *held], Tools(python, mirrors.variables()))
+            reader.upgrade([*self.names, *held], Tools(python, mirrors.variables()), is_preview=folder is not None)
 
     def changes(self, folder: Path | None = None) -> ProjectUpdate:
         """Compare the lock that the project, or its stand-in, has now with the one that this object has read."""

@@ -10,6 +10,7 @@ import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
 from buildkit.lock import files
+from tests.support import layered
 from tests.support.git import commit
 from tests.support.packages import Index, put, sdist, source_tree, wheel
 from tests.support.tools import cli, cli_json, edit, locked_project
@@ -201,6 +202,7 @@ def test_git_files_urls_folders_links_and_constraints(lock, public, tmp_path):
         "by-path": ["file"],
         "by-url": ["url"],
         "linked": ["file"],
+        "paged": ["links"],
         "own": ["folder"],
     }
     assert (locked.pins()["lib"], locked.pins()["paged"]) == ("1", "1.0")
@@ -225,3 +227,18 @@ def test_what_cannot_be_locked_is_named_with_its_line(lock, tmp_path, line, said
     lock(2, requirements="r.txt")
     assert re.search(f"r.txt:2: .*{said}", lock.said)
     assert "hunter2" not in lock.said
+
+
+def test_the_builder_gets_what_only_pips_settings_name(lock, public, tmp_path, monkeypatch, native):
+    public.files |= layered.WHEELS | wheel("indexed", "9.0") | wheel("paged", "9.0") | wheel("kept", "9.0")
+    with Index(wheel("indexed", "1.0"), ("me", "open-sesame")) as team, Index(wheel("paged", "1.0")) as page:
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", team.url.replace("://", "://me:open-sesame@"))
+        monkeypatch.setenv("PIP_FIND_LINKS", f"{page.url}/links/ {put(tmp_path / 'wheels', wheel('kept', '1.0'))}")
+        locked = lock(pip=["indexed", "paged", "kept"])
+        assert locked.pins([files.EXTRA]) == {"indexed": "1.0", "kept": "1.0", "paged": "1.0"}
+        team.asked.clear()
+        page.asked.clear()
+        cli("render")
+        cli("build", "--arch", native, RAY)
+        assert "indexed" in team.asked and "links" in page.asked
+    assert_no_url(tmp_path)

@@ -83,9 +83,11 @@ class Packages:
             resolver = self._projects.install(self._projects.configured(plain), self._sdists)
             core = solution = self._solve_ray(plain, as_of)
             if self.has_own:
+                settled = {*by_package(core), *by_package(self._projects.installed)}
                 with tempfile.TemporaryDirectory() as scratch:
-                    solution = self._solve_all(self._with_private_names(resolver, core, Path(scratch)), core)
+                    solution = self._solve_all(self._with_private_names(resolver, settled, Path(scratch)), core)
                     solution = self._private.placed(solution)
+                self._private.require_same_default(self._image.id, solution, settled)
             whole = _held_to_hashes(self._projects.completed(solution, resolver.python), self._wanted, resolver.python)
             if names := private_names.set_by_machine(whole):
                 self._project.progress.note(
@@ -110,10 +112,10 @@ class Packages:
         with router.listening() as option:
             yield replace(resolver, options=[option], router=router)
 
-    def _with_private_names(self, resolver: Resolver, core: Solution, scratch: Path) -> Resolver:
+    def _with_private_names(self, resolver: Resolver, settled: set[str], scratch: Path) -> Resolver:
         if not resolver.router:
             return resolver
-        self._private.decide({*by_package(core), *by_package(self._projects.installed)})
+        self._private.decide(settled)
         resolver.router.never_default = self._private.names
         links = [*resolver.settings["find-links"], *self._private.places_of_machine(scratch)]
         return replace(resolver, settings={**resolver.settings, "find-links": links})

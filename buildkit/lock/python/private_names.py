@@ -15,17 +15,17 @@ from pathlib import Path
 
 import requests
 from packaging.utils import canonicalize_name
-from pypi_simple import NoSuchProjectError, RepositoryPage, UnparsableFilenameError, parse_filename
+from pypi_simple import DistributionPackage, NoSuchProjectError, RepositoryPage, UnparsableFilenameError, parse_filename
 
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock.entries import Entry
 from buildkit.lock.python import index as python_index
 from buildkit.lock.python import indexes
 from buildkit.lock.python.router import DEFAULT
-from buildkit.lock.python.solution import Choice, Solution
+from buildkit.lock.python.solution import Choice, Solution, by_package
 from buildkit.project import locations
 from buildkit.project.wanted import Wanted
-from buildkit.util import files, http, tasks
+from buildkit.util import files, http, tasks, versions
 
 _MARK = {"set_by": "machine"}
 """In the origin of a package whose index or folder is named by no file of the project."""
@@ -78,6 +78,7 @@ class PrivateNames:
 
     def __init__(self, wanted: Wanted, default_url: str, old: Collection[Entry]) -> None:
         self._wanted, self._default_url = wanted, default_url
+        self._old = [entry for entry in old if not entry.origin]
         self._earlier = {entry.name for entry in old if _MARK.items() <= entry.origin.items()}
         self._listed: dict[str, list[_File]] = {}
         for file in (file for place in dict.fromkeys(wanted.searched) for file in _files_at(place)):
@@ -97,13 +98,16 @@ class PrivateNames:
         self._private = {name: self._listed[name] for name, known in zip(names, are_public, strict=True) if not known}
         self.names = {*self._private, *(name for name in self._earlier if name not in settled)}
 
-    def _is_public(self, name: str) -> bool:
+    def _on_default(self, name: str) -> list[DistributionPackage]:
         try:
-            offered = {file.filename: file.digests for file in python_index.files_of(self._default_url, name)}
+            return python_index.files_of(self._default_url, name)
         except NoSuchProjectError:
-            return False
+            return []
         except requests.RequestException as error:
             raise indexes.refusal({DEFAULT: 0 if error.response is None else error.response.status_code}) from None
+
+    def _is_public(self, name: str) -> bool:
+        offered = {file.filename: file.digests for file in self._on_default(name)}
         same_name = (file for file in self._listed[name] if file.name in offered)
         return any(file.has_hash(offered[file.name].get("sha256")) for file in same_name)
 
@@ -135,6 +139,30 @@ class PrivateNames:
             return replace(choice, origin=origin | (_MARK if origin and place and self._is_of_machine(place) else {}))
 
         return {arch: {name: with_origin(name, each) for name, each in own.items()} for arch, own in solution.items()}
+
+    def require_same_default(self, image: str, solution: Solution, settled: Collection[str]) -> None:
+        """Refuse to replace a package whose locked files the default index lacks.
+
+        A company's mirror may hold private packages too, and the default index of this machine may be another.
+        """
+        packages = by_package(solution)
+
+        def is_lacking(entry: Entry) -> bool:
+            choices = [each for each in packages.get(entry.name, {}).values() if not each.origin]
+            if not choices or entry.name in settled or any(set(each.hashes) & set(entry.hashes) for each in choices):
+                return False
+            version = versions.parse(entry.version)
+            same = (file for file in self._on_default(entry.name) if versions.parse(file.version or "") == version)
+            return not any(file.digests.get("sha256") in (None, *entry.hashes) for file in same)
+
+        for entry, lacks in zip(self._old, tasks.each(is_lacking, self._old, limit=8), strict=True):
+            if lacks:
+                raise BadInput(
+                    f"{image}: the default index has none of the locked files of {entry.name} {entry.version}, "
+                    f"so its {entry.name} may be somebody else's package.",
+                    "Set indexes.python to the index that the lock was made with. "
+                    f"If this index is the right one, run `ray-buildkit lock --upgrade {image}`.",
+                )
 
     def refusal(self, image: str, explanation: str) -> BadInput | None:
         """Return the error for a failed resolution in which uv names one of these packages."""

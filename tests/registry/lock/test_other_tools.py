@@ -9,6 +9,7 @@ from pypi_simple import PYPI_SIMPLE_ENDPOINT
 from buildkit.errors import BadInput
 from buildkit.project import readers
 from buildkit.project.pyproject import PythonProject
+from buildkit.project.readers.pdm import PdmReader
 from buildkit.project.readers.tools import Tools
 from tests.support.packages import Index, put, wheel
 from tests.support.projects import PYTHON, entries_of, lock_packages, public_files, pyproject, uv
@@ -133,3 +134,19 @@ def test_a_lock_is_checked_by_the_uv_that_the_project_requires(tmp_path, mirror)
     put(tmp_path, {"pyproject.toml": pyproject(["ray"], {"required-version": "==0.9.5"})})
     uv(tmp_path, "lock", "--no-config", env={"UV_DEFAULT_INDEX": mirror.url})
     assert lock_packages(tmp_path).pins()["ray"] == "2.60.0"
+
+
+@pytest.mark.extended
+def test_the_sources_that_pdm_has_stored_are_followed(tmp_path, mirror, monkeypatch):
+    monkeypatch.setenv("PDM_CONFIG_FILE", str(tmp_path / "user.toml"))
+    monkeypatch.setenv("PDM_CACHE_DIR", str(tmp_path / "cache"))
+    folder = put(tmp_path / "app", {"pyproject.toml": pyproject(["ray", "acme"], tool={})})
+    tools = Tools(sys.executable, {"UV_DEFAULT_INDEX": mirror.url})
+    with Index(wheel("acme", "1.0"), ("me", "open-sesame")) as team:
+        put(tmp_path, {"user.toml": '[pypi.team]\nusername = "me"\npassword = "open-sesame"\n'})
+        for command in (["config", "--local", "pypi.team.url", team.url], ["lock"]):
+            done = PdmReader(PythonProject(folder)).run_tool(command, tools)
+            assert done.code == 0, done.stdout + done.stderr
+        mirror.files |= wheel("acme", "1.0", code="planted")
+        found = entries_of(lock_packages(folder))
+    assert (found["acme"].origin, found["click"].origin) == ({"index": "team"}, {})

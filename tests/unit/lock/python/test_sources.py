@@ -133,6 +133,18 @@ def test_a_machine_that_lacks_the_setting_does_not_lock_the_public_package(app, 
     assert "acme" not in locked(put(app, {"requirements.txt": "ray==2.61.0"}), old).pins()
 
 
+@pytest.mark.parametrize("planted", [{}, wheel("acme", "1.0", code="planted")])
+def test_a_machine_that_lacks_the_mirror_does_not_lock_the_public_package(app, public, team, monkeypatch, planted):
+    team.files |= public_files() | wheel("acme", "2.0")
+    monkeypatch.setenv("RAY_BUILDKIT_PYTHON_INDEX", team.url)
+    old = locked(app, pip="acme<2")
+    assert locked(app, old, pip="acme>1").pins()["acme"] == "2.0"
+    monkeypatch.delenv("RAY_BUILDKIT_PYTHON_INDEX")
+    public.files |= planted
+    with pytest.raises(BadInput, match=r"default index has none of the locked files of acme 1\.0"):
+        locked(app, old)
+
+
 @pytest.mark.parametrize("place", ["page", "folder"])
 @pytest.mark.parametrize("way", ["PIP_FIND_LINKS", "UV_FIND_LINKS", "file"])
 def test_a_name_under_find_links_comes_from_there_alone(tmp_path, app, team, monkeypatch, way, place):
@@ -193,7 +205,7 @@ def test_pips_constraints_are_followed(app, public, monkeypatch):
     assert locked(put(app, {"requirements.txt": "ray==2.61.0\nweb", "limits.txt": "web<2"})).pins()["web"] == "1.0"
 
 
-def test_pdms_stored_sources_are_followed(tmp_path, public, team):
+def test_a_project_with_pdms_stored_sources_needs_its_lock(tmp_path, public, team):
     stored = {"pypi": {"team": {"url": team.url, "username": LOGIN[0], "password": LOGIN[1]}}}
     team.login = LOGIN
     put(tmp_path, {"pyproject.toml": pyproject(["ray==2.61.0", "acme"]), "pdm.toml": tomli_w.dumps(stored)})
