@@ -17,7 +17,7 @@ from packaging.version import Version
 
 from buildkit import api
 from buildkit.kuberay import known_problems
-from buildkit.lock.python.index import RayIndex
+from buildkit.lock.python.ray_releases import RayIndex
 from buildkit.matrix.model import Indexes
 from buildkit.results import failures, not_run
 from buildkit.util import arch, files, tasks

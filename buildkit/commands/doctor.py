@@ -40,7 +40,7 @@ def emulated_ray(engine: Engine) -> Verdict:
 
 @check("python-index", _NETWORK)
 def python_index(mirrors: Mirrors) -> Verdict:
-    from buildkit.lock.python.index import RayIndex
+    from buildkit.lock.python.ray_releases import RayIndex
 
     return passed(f"it lists Ray up to {max(RayIndex(mirrors.python).releases(), default='no version')}")
 

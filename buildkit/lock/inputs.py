@@ -34,8 +34,6 @@ class RayInputs(BaseInputs):
     compile: NotRequired[list[str]]
     project: NotRequired[dict[str, str]]
     """For each project's folder, a hash of what says its dependencies."""
-    project_files: NotRequired[dict[str, str]]
-    """For each project's folder, a hash of its own lock and its settings."""
     project_selection: NotRequired[dict[str, list[str]]]
     """The app's `project_extras` and `project_groups`."""
     models: NotRequired[dict[str, dict[str, str | list[str]]]]

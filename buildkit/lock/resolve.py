@@ -18,10 +18,10 @@ from buildkit.lock.inputs import OperatorInputs, OperatorLock, OperatorResolved,
 from buildkit.lock.models import ModelLocker
 from buildkit.lock.moves import NOTHING, Moves
 from buildkit.lock.python import advice
-from buildkit.lock.python.index import RayIndex
 from buildkit.lock.python.interpreter import interpreter
 from buildkit.lock.python.packages import Packages
-from buildkit.lock.python.wheels import Resolver
+from buildkit.lock.python.ray_releases import RayIndex
+from buildkit.lock.python.resolver import Resolver
 from buildkit.lock.system import SystemPackages
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan import architectures_of

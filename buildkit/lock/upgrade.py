@@ -16,8 +16,10 @@ def with_old_pins(old: AnyLock, resolved: AnyLock) -> AnyLock:
     """Return the lock that was resolved from `old`, with the very same Python packages if it asks for the same.
 
     A resolver only prefers the old pins. It would move one that today's list of known problems rules out.
+    A package that pip's or uv's settings place elsewhere does move, since the old lock has the public one of that name.
     """
-    if old.inputs != resolved.inputs or old.pins() == resolved.pins():
+    is_placed_elsewhere = any("set_by" in entry.origin for entry in resolved.entries())
+    if old.inputs != resolved.inputs or old.pins() == resolved.pins() or is_placed_elsewhere:
         return resolved
     others = {name: text for name, text in resolved.lists.items() if name not in files.PYTHON_LISTS}
     return replace(resolved, lists=others | {name: old.lists[name] for name in files.PYTHON_LISTS if name in old.lists})

@@ -11,7 +11,7 @@ import tomli_w
 
 from buildkit.lock import files
 from buildkit.lock.python.packages import Packages
-from buildkit.lock.python.wheels import Resolver
+from buildkit.lock.python.resolver import Resolver
 from buildkit.lock.status import inputs_of
 from buildkit.state.project import Project
 from buildkit.util.arch import MACHINE

@@ -8,7 +8,7 @@ from buildkit.commands.init import ci_files
 from buildkit.commands.init import search as init_search
 from buildkit.commands.init.app import AppEntry, key_of
 from buildkit.errors import BadInput
-from buildkit.lock.python.index import RayIndex
+from buildkit.lock.python.ray_releases import RayIndex
 from buildkit.matrix import DEFAULT_REGISTRY
 from buildkit.matrix.model import Indexes
 from buildkit.matrix.values import registry_prefix

@@ -23,7 +23,7 @@ from buildkit.project.wanted import Wanted
 from buildkit.util import logins, redact, versions
 
 if TYPE_CHECKING:
-    from buildkit.lock.python.index import RayIndex
+    from buildkit.lock.python.ray_releases import RayIndex
 
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "pixi.lock", "conda-lock.yml", "Pipfile.lock", "Pipfile")
 

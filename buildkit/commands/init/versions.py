@@ -14,7 +14,7 @@ from buildkit.project.readers.protocol import Reader
 from buildkit.util.arch import marker_environment
 
 if TYPE_CHECKING:
-    from buildkit.lock.python.index import RayIndex
+    from buildkit.lock.python.ray_releases import RayIndex
 
 _TESTED = ("2.61.0", "2.58.2", "2.54.0", "2.49.2", "2.44.1", "2.41.0")
 """Releases that have wheels for Python 3.12. The first is the default; the rest are for when the index is away."""

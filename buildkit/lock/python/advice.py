@@ -13,7 +13,7 @@ from pypi_simple import DistributionPackage, NoSuchProjectError
 from buildkit.kuberay.known_problems import Constraint
 from buildkit.lock import cuda
 from buildkit.lock.files import AnyLock
-from buildkit.lock.python import index as python_index
+from buildkit.lock.python import indexes
 from buildkit.lock.python.router import Router
 from buildkit.lock.python.solution import Solution, by_package
 from buildkit.matrix.plan.images import RayImage
@@ -33,7 +33,7 @@ def _runs_on(file: DistributionPackage, python: str) -> bool:
 def _newest_if_far(requirement: Requirement, locked: Version, python: str, url: str) -> Version | None:
     """Far is another major version or a year; where the index keeps no dates, another minor version."""
     try:
-        offered = python_index.files_of(url, requirement.name)
+        offered = indexes.files_of(url, requirement.name)
     except (requests.RequestException, NoSuchProjectError):
         return None
     usable = (file for file in offered if not file.is_yanked and _runs_on(file, python))

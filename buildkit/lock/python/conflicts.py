@@ -11,8 +11,8 @@ from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock.python.projects import Projects
+from buildkit.lock.python.resolver import Resolver, Unsolvable
 from buildkit.lock.python.solution import Solution, by_package
-from buildkit.lock.python.wheels import Resolver, Unsolvable
 from buildkit.matrix.plan.images import RayImage
 from buildkit.util import versions
 from buildkit.util.arch import MACHINE, manylinux

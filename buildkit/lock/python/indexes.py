@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from pypi_simple import PYPI_SIMPLE_ENDPOINT
+from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, PyPISimple
 
 from buildkit.errors import NotReady
 from buildkit.lock.python.router import DEFAULT, Index, Router
 from buildkit.project import locations
 from buildkit.project.wanted import Wanted
-from buildkit.util import logins, settings
+from buildkit.util import http, logins, settings
 
 
 def login_variable(name: str, what: str) -> str:
@@ -32,6 +32,12 @@ def link_for_uv(place: str | Path) -> str:
 def default_url(mirror: str | None) -> str:
     """Return the URL of the default index, with its login."""
     return with_login(mirror or PYPI_SIMPLE_ENDPOINT)
+
+
+def files_of(url: str, name: str) -> list[DistributionPackage]:
+    """The files that an index lists for a package."""
+    with PyPISimple(url, session=http.Session()) as client:
+        return client.get_project_page(name, timeout=60).packages
 
 
 def router(wanted: Wanted, mirror: str | None) -> Router:
@@ -65,7 +71,7 @@ def secret(wanted: Wanted, mirror: str | None) -> str:
 
 
 @dataclass(frozen=True)
-class Source:
+class PackageSource:
     """The one place that some packages are taken from."""
 
     name: str

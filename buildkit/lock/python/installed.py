@@ -9,12 +9,11 @@ from packaging import tags
 from pypi_simple import NoSuchProjectError
 
 from buildkit.errors import BadInput
-from buildkit.lock.python import index as python_index
 from buildkit.lock.python import indexes, sources
-from buildkit.lock.python.indexes import Source
+from buildkit.lock.python.indexes import PackageSource
+from buildkit.lock.python.resolver import Resolver, Unsolvable
 from buildkit.lock.python.solution import Choice, fits, wheel_tags
 from buildkit.lock.python.uv_settings import UvSettings
-from buildkit.lock.python.wheels import Resolver, Unsolvable
 from buildkit.project import locations
 from buildkit.project.locations import Location
 from buildkit.project.readers.locked import Locked
@@ -50,9 +49,9 @@ class Installer:
     wanted: Wanted
     mirror: str | None
     settings: UvSettings
-    _answers: dict[tuple[Source, str, str], bool] = field(default_factory=dict)
+    _answers: dict[tuple[PackageSource, str, str], bool] = field(default_factory=dict)
 
-    def _has_files(self, source: Source, package: Locked) -> bool:
+    def _has_files(self, source: PackageSource, package: Locked) -> bool:
         if (key := (source, package.name, package.version)) not in self._answers:
             self._answers[key] = _has_files(source, package)
         return self._answers[key]
@@ -78,18 +77,18 @@ class Installer:
 
         return tasks.each(place, packages, limit=8)
 
-    def source_of(self, package: Locked) -> Source | None:
+    def source_of(self, package: Locked) -> PackageSource | None:
         """The index that a package is taken from. One that the matrix ties it to wins, if it has the same files."""
         if package.location:
             return None
         if self.resolver.router and (tied := self.resolver.router.tied(package.name)):
-            return Source(tied.name, tied.url)
+            return PackageSource(tied.name, tied.url)
         candidates = [sources.source_of(self.wanted, url, self.mirror) for url in package.indexes or [""]]
         return next((each for each in candidates[:-1] if self._has_files(each, package)), candidates[-1])
 
     def choices(self, arch: str, packages: Sequence[Locked]) -> dict[str, Choice]:
         found: dict[str, Choice] = {}
-        by_source: dict[Source | None, list[Locked]] = {}
+        by_source: dict[PackageSource | None, list[Locked]] = {}
         for package in packages:
             if package.location and (choice := _without_files(package, package.location)):
                 found[package.name] = choice
@@ -147,7 +146,7 @@ class Installer:
         return replace(choice, hashes=sorted(known.intersection(choice.hashes)))
 
 
-def _has_files(source: Source, package: Locked) -> bool:
+def _has_files(source: PackageSource, package: Locked) -> bool:
     """For a lock that does not say which of the project's indexes a package is from."""
     if "://" not in source.url:
         return any(Path(source.url, name).exists() for name in package.files)
@@ -157,7 +156,7 @@ def _has_files(source: Source, package: Locked) -> bool:
             page = http.Session().get(source.url, timeout=60).text
             return any(name in page for name in package.files)
         offered: Mapping[str, str | None] = {
-            file.filename: file.digests.get("sha256") for file in python_index.files_of(source.url, package.name)
+            file.filename: file.digests.get("sha256") for file in indexes.files_of(source.url, package.name)
         }
     except NoSuchProjectError:
         return False

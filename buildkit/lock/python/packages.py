@@ -19,10 +19,10 @@ from buildkit.lock.moves import NOTHING, Moves
 from buildkit.lock.python import advice, conflicts, indexes, layers, private_names, sources
 from buildkit.lock.python.private_names import PrivateNames
 from buildkit.lock.python.projects import Projects
+from buildkit.lock.python.resolver import Resolver, Unsolvable
 from buildkit.lock.python.router import DEFAULT
 from buildkit.lock.python.sdists import NeedsCompiler, Sdists
 from buildkit.lock.python.solution import Choice, Solution, by_package
-from buildkit.lock.python.wheels import Resolver, Unsolvable
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project import locations, wanted

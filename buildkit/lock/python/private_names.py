@@ -19,7 +19,6 @@ from pypi_simple import DistributionPackage, NoSuchProjectError, RepositoryPage,
 
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock.entries import Entry
-from buildkit.lock.python import index as python_index
 from buildkit.lock.python import indexes
 from buildkit.lock.python.router import DEFAULT
 from buildkit.lock.python.solution import Choice, Solution, by_package
@@ -100,7 +99,7 @@ class PrivateNames:
 
     def _on_default(self, name: str) -> list[DistributionPackage]:
         try:
-            return python_index.files_of(self._default_url, name)
+            return indexes.files_of(self._default_url, name)
         except NoSuchProjectError:
             return []
         except requests.RequestException as error:

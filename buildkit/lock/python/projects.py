@@ -10,10 +10,10 @@ from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput, first_few
 from buildkit.lock.python import installed, sources
+from buildkit.lock.python.resolver import ALL, Resolver
 from buildkit.lock.python.sdists import Sdists
 from buildkit.lock.python.solution import Choice, Solution
 from buildkit.lock.python.uv_settings import UvSettings
-from buildkit.lock.python.wheels import ALL, Resolver
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project import dependency_groups, locations, readers
 from buildkit.project.pyproject import PythonProject

@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from buildkit.errors import BadInput
+from buildkit.lock.python.resolver import ALL, Resolver, Unbuildable, Unsolvable
 from buildkit.lock.python.solution import Choice, Solution, by_package
-from buildkit.lock.python.wheels import ALL, Resolver, Unbuildable, Unsolvable
 
 # A build that needs a compiler then fails at once, as it would on the build platform.
 _NO_COMPILER = {"CC": "false", "CXX": "false", "FC": "false", "CARGO": "false", "MATURIN_NO_INSTALL_RUST": "1"}

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from buildkit.errors import BadInput
 from buildkit.lock.python import indexes
-from buildkit.lock.python.indexes import Source
+from buildkit.lock.python.indexes import PackageSource
 from buildkit.lock.python.router import DEFAULT
 from buildkit.lock.python.solution import fits, wheel_tags
 from buildkit.matrix.plan.images import RayImage
@@ -118,26 +118,26 @@ def _add_pips(found: Wanted, folder: Path, root: Path, mirror: str | None) -> No
         _add(found, config, NamedIndex(place, flat=True, links=True, is_of_machine=True), mirror)
 
 
-def source_of(found: Wanted, url: str, mirror: str | None) -> Source:
+def source_of(found: Wanted, url: str, mirror: str | None) -> PackageSource:
     """Return the source at a URL or path that a project names. An index that only its lock knows is added."""
     url = url.removeprefix("file://")
     if url and "://" not in url:
-        return Source(DEFAULT, url, flat=True)
+        return PackageSource(DEFAULT, url, flat=True)
     for link in found.links:
         if isinstance(link, str) and locations.key(link) == locations.key(url):
-            return Source(DEFAULT, indexes.with_login(link), flat=True)
+            return PackageSource(DEFAULT, indexes.with_login(link), flat=True)
     is_named = any(locations.key(index.url) == locations.key(url) for index in found.indexes.values())
     if _is_default(url, mirror) and not is_named:
-        return Source(DEFAULT, indexes.default_url(mirror))
+        return PackageSource(DEFAULT, indexes.default_url(mirror))
     name = found.add_index(url)
-    return Source(name, indexes.with_login(found.indexes[name].url, name))
+    return PackageSource(name, indexes.with_login(found.indexes[name].url, name))
 
 
 def asked_by_uv(
     found: Wanted, unlocked: Iterable[Reader], mirror: str | None
-) -> list[tuple[Source, dict[str, object]]]:
+) -> list[tuple[PackageSource, dict[str, object]]]:
     """Return the indexes of projects that have no lock, each with its table for uv. `find-links` has no table."""
-    listed: dict[Source, dict[str, object]] = {}
+    listed: dict[PackageSource, dict[str, object]] = {}
     for index in (index for reader in unlocked for index in reader.indexes):
         source = source_of(found, index.url, mirror)
         is_ours = index.default and source.name == DEFAULT and not source.flat

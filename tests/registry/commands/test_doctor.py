@@ -17,7 +17,7 @@ def examined(tmp_path, monkeypatch):
     engine = SimpleNamespace(info=info, buildx_version="0.29", driver="docker", exports_oci=True, runnable={"amd64"})
     monkeypatch.setattr(doctor, "Engine", lambda builder: engine)
     monkeypatch.setattr("buildkit.release.preflight._BINFMT", tmp_path)
-    monkeypatch.setattr("buildkit.lock.python.index.RayIndex.releases", lambda self: [])
+    monkeypatch.setattr("buildkit.lock.python.ray_releases.RayIndex.releases", lambda self: [])
     monkeypatch.setattr("buildkit.lock.conda.Conda.releases", lambda self, name, arch: ["3.12"])
 
     def results(*words, status):

@@ -11,7 +11,7 @@ from buildkit.errors import BadInput, NotReady
 from buildkit.kuberay import known_problems
 from buildkit.lock import files
 from buildkit.lock.python import indexes, sources
-from buildkit.lock.python.index import RayIndex
+from buildkit.lock.python.ray_releases import RayIndex
 from buildkit.lock.status import inputs_of
 from buildkit.project.readers.poetry import requirement_of
 from buildkit.util import processes

@@ -14,7 +14,7 @@ from packaging.version import Version
 
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock.python import indexes
-from buildkit.lock.python.indexes import Source
+from buildkit.lock.python.indexes import PackageSource
 from buildkit.lock.python.router import DEFAULT, Index, Router
 from buildkit.lock.python.solution import Choice, Solution, by_package, read_pylock
 from buildkit.project import locations, uv
@@ -70,7 +70,7 @@ class Resolver:
     """uv's options for the extras and groups of `projects`."""
     settings: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """Keys of uv.toml. They reach uv in a file, since they may hold logins."""
-    direct: Sequence[tuple[Source, Mapping[str, Any]]] = field(default=(), repr=False)
+    direct: Sequence[tuple[PackageSource, Mapping[str, Any]]] = field(default=(), repr=False)
     """A project's own indexes, each with its [[index]] table. uv asks these by itself, before the router."""
     fixed: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     """For each architecture, the index of each package that a project's own lock has placed."""
@@ -149,10 +149,10 @@ class Resolver:
             found |= self.files(arch, pins, source)
         return found
 
-    def _by_source(self, pins: str) -> dict[Source | None, list[str]]:
+    def _by_source(self, pins: str) -> dict[PackageSource | None, list[str]]:
         """Group uv's output by the project's index that it names for each package."""
         sources = {locations.key(source.url): source for source, _ in reversed(self.direct)}
-        found: dict[Source | None, list[str]] = {}
+        found: dict[PackageSource | None, list[str]] = {}
         for line, url in re.findall(r"^([^\s#].*)(?:\n\s+# from (.+))?", pins, re.M):
             source = sources.get(locations.key(url.removeprefix("file://"))) if url else None
             name = line.partition("==")[0]
@@ -162,7 +162,7 @@ class Resolver:
             found.setdefault(source, []).append(line.replace("==", "===", 1) if url else line)
         return found
 
-    def files(self, arch: str, pins: Sequence[str], source: Source | None) -> dict[str, Choice]:
+    def files(self, arch: str, pins: Sequence[str], source: PackageSource | None) -> dict[str, Choice]:
         """Return what one source offers of these exact versions. Nothing is resolved, and no other source is asked."""
         alone = replace(self, options=(), router=None, direct=(), settings=dict(self.settings))
         logins = self.router

@@ -8,24 +8,18 @@ from functools import cached_property
 import requests
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
-from pypi_simple import PYPI_SIMPLE_ENDPOINT, DistributionPackage, NoSuchProjectError, PyPISimple
+from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError
 
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock.python import indexes
 from buildkit.lock.python.router import DEFAULT
 from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import RayImage
-from buildkit.util import http, versions
+from buildkit.util import versions
 from buildkit.util.arch import MACHINE
 
 # Long enough for a dependency's hurried fix, short enough to miss the releases that later broke Ray.
 GRACE = timedelta(days=7)
-
-
-def files_of(url: str, name: str) -> list[DistributionPackage]:
-    """The files that an index lists for a package."""
-    with PyPISimple(url, session=http.Session()) as client:
-        return client.get_project_page(name, timeout=60).packages
 
 
 class RayIndex:
@@ -38,7 +32,7 @@ class RayIndex:
     def _wheels(self) -> dict[Version, dict[tuple[str, str], date | None]]:
         """version -> (Python tag, architecture) -> the day of its upload."""
         try:
-            packages = files_of(self._url, "ray")
+            packages = indexes.files_of(self._url, "ray")
         except (requests.RequestException, NoSuchProjectError) as error:
             response = getattr(error, "response", None)
             if response is not None and response.status_code in (401, 403):
