@@ -141,8 +141,11 @@ def _pipeline(project: Project, options: Options | None) -> Pipeline:
 def _receipts_in(project: Project, folder: Path | None) -> dict[str, Receipt] | None:
     from buildkit.release import steps
 
-    project.outputs.add([folder])
-    return steps.read_receipts(folder) if folder else None
+    if folder is None:
+        return None
+    found = steps.read_receipts(folder)
+    project.outputs.add_receipts(folder)
+    return found
 
 
 # The matrix, its locks and dockerfiles/

@@ -28,7 +28,7 @@ class HasSource(Protocol):
 
 
 @dataclass(frozen=True)
-class Source:
+class GoModule:
     """A Go module on this machine."""
 
     folder: Path
@@ -68,29 +68,29 @@ class Sources:
     def __init__(self, root: Path, checkouts: Path) -> None:
         self._root = root
         self._checkouts = checkouts
-        self._found: dict[tuple[str, str | None], Source] = {}
+        self._found: dict[tuple[str, str | None], GoModule] = {}
         self._lock = threading.RLock()
 
     def is_git(self, image: HasSource) -> bool:
         return bool(_GIT.match(image.source)) or ("#" in image.source and not (self._root / image.source).exists())
 
-    def get(self, image: HasSource, commit: str | None) -> Source:
+    def get(self, image: HasSource, commit: str | None) -> GoModule:
         """For a git URL, `commit` is the locked one; None takes what the ref names now."""
         key = (image.source, commit)
         with self._lock:
             if key not in self._found:
-                local = Source((self._root / os.path.expanduser(image.source)).resolve(), None)
+                local = GoModule((self._root / os.path.expanduser(image.source)).resolve(), None)
                 source = self._fetch(image.source, commit) if self.is_git(image) else local
                 self._found[key] = self._found[image.source, source.commit] = _checked(source, image.source)
             return self._found[key]
 
-    def _fetch(self, text: str, commit: str | None) -> Source:
+    def _fetch(self, text: str, commit: str | None) -> GoModule:
         url, _, fragment = with_escaped_login(text).partition("#")
         ref, _, subfolder = fragment.partition(":")
         if url.startswith("-") or ref.startswith("-") or ".." in Path(subfolder).parts:
             raise BadInput(f"{text} is not a git source.", "Write it as URL#ref:subfolder.")
         folder, commit = self.checkout(url if _GIT.match(url) else str(self._root / url), commit, ref)
-        return Source(folder / subfolder.strip("/"), commit)
+        return GoModule(folder / subfolder.strip("/"), commit)
 
     def checkout(self, url: str, commit: str | None, ref: str = "") -> tuple[Path, str]:
         """Return a folder with a commit of a repository, or else with what `ref` names now, and that commit.
@@ -111,7 +111,7 @@ class Sources:
         return self._checkouts / f"{repository}-{commit}", commit
 
 
-def _checked(source: Source, text: str) -> Source:
+def _checked(source: GoModule, text: str) -> GoModule:
     if (source.folder / "go.mod").is_file():
         return source
     inner = next(

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from buildkit.errors import BadInput
 from buildkit.project import git
-from buildkit.state import receipts
 from buildkit.util import files
 
 FORMAT = 2
@@ -71,22 +70,18 @@ class Outputs:
         return {*self._saved, *self._current, *self._replaced}
 
     def add(self, paths: Iterable[Path | None]) -> None:
-        """Note files that this run appends to, and folders of receipts that other runs have handed to it."""
+        """Note files that this run appends to."""
         for path in (path.resolve() for path in paths if path):
-            if path.is_dir():
-                self._add_receipts(path)
-            elif not path.exists() or not path.stat().st_size or self._is_unchanged(path):
+            if not path.exists() or not path.stat().st_size or self._is_unchanged(path):
                 self._current.add(path)
 
     def add_replaced(self, path: Path) -> None:
         """Note a file that this run overwrites, whatever it holds now."""
         self._replaced[path.resolve()] = _hash(path)
 
-    def _add_receipts(self, folder: Path) -> None:
-        for path in folder.rglob("*.json"):
-            with suppress(BadInput, OSError):
-                receipts.read(path)
-                self._current.add(path)
+    def add_receipts(self, folder: Path) -> None:
+        """Note the receipts that other runs have handed to this one. The caller has found each JSON file to be one."""
+        self._current.update(folder.resolve().rglob("*.json"))
 
     def beside(self, folders: Iterable[Path]) -> "Outputs":
         """Also leave out these folders, which are ours whatever they hold."""

@@ -13,7 +13,7 @@ from buildkit.project.exclusions import Exclusions, IgnoreRules, OwnFiles
 
 LEAVE_OUT = "If the image does not need it, list it under `ignore` or in .dockerignore."
 _PLACEHOLDERS = {".gitignore", ".gitkeep", ".keep"}
-_LITTER = {"__pycache__", ".DS_Store"}
+_LITTER = {".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".venv", "__pycache__"}
 
 
 def _parents(name: str) -> list[str]:
@@ -128,11 +128,11 @@ class Selection:
         path, listed = Path(folder.source), self._listed(folder)
         if not listed and not checkout.tracks(path):
             return self._walked(folder)
-        if folder.name and (dropped := self._dropped_by_git(folder)):
+        if dropped := self._dropped_by_git(folder):
             cause = f"git ignores {first_few(dropped)} in {self.root}, so the image does not get it."
-            remedy = f"To copy such a file, name that very file under `files`. {LEAVE_OUT}"
+            remedy = f"To copy such a file, name that very file under `files`, or run `git add --force`. {LEAVE_OUT}"
             if listed and all(posixpath.basename(entry.name) in _PLACEHOLDERS for entry in listed):
-                raise BadInput(f"{cause} {folder.name} holds nothing else.", remedy)
+                raise BadInput(f"{cause} {folder.name or 'It'} holds nothing else.", remedy)
             self._exclusions.warn(f"{cause} {remedy}")
         return self._kept(listed)
 

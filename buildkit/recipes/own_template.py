@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
 from e2b_dockerfile_utils import DockerfileInstruction, DockerfileSyntaxError, parse_dockerfile_ast
@@ -58,20 +59,27 @@ def _parse(dockerfile: str, template: Path) -> list[_ParsedStage]:
     return stages
 
 
+def _plain_start(path: str) -> str:
+    """Return a path up to its first wildcard or variable. A folder that git ignores is taken only if it is named."""
+    parts = [] if ".." in path else path.lstrip("/").split("/")
+    plain = takewhile(lambda part: not re.search(r"""[$*?\[\\'"]""", part), parts)
+    return posixpath.normpath("/".join(plain))
+
+
 def _taken_from_project(stages: Sequence[_ParsedStage], known: Collection[str]) -> Iterator[str]:
-    """Yield the further paths that are read in the matrix's folder. That is all of it, unless a COPY names them."""
+    """Yield the further paths that are read in the matrix's folder. That is all of it, unless they are named."""
     for stage in stages:
         if stage.parent == PROJECT:
             yield "."
         for instruction in stage.instructions:
-            flags = [flag.lower().removeprefix("--") for flag in instruction.flags]
+            flags = [flag.removeprefix("--") for flag in instruction.flags]
             mounts = csv.reader(flag.removeprefix("mount=") for flag in flags if flag.startswith("mount="))
-            if any(f"from={PROJECT}" in options for options in mounts):
-                yield "."
-            elif f"from={PROJECT}" in flags:
-                for path in (path for path in instruction.args[:-1] if path not in known):
-                    is_plain = not re.search(r"""[$*?\[\\'"]|\.\.""", path)
-                    yield posixpath.normpath(path.lstrip("/")) if is_plain else "."
+            for options in mounts:
+                settings = {key.lower(): value for key, _, value in (option.partition("=") for option in options)}
+                if settings.get("from", "").lower() == PROJECT:
+                    yield _plain_start(settings.get("source") or settings.get("src", ""))
+            if f"from={PROJECT}" in map(str.lower, flags):
+                yield from (_plain_start(path) for path in instruction.args[:-1] if path not in known)
 
 
 def _runs_on_target(stages: Sequence[_ParsedStage]) -> bool:

@@ -159,12 +159,16 @@ def test_init_in_a_folder_of_scripts_gives_an_image_and_its_secret_holds_the_tag
     cli("init", "--registry", prefix, "--arch", native)
     assert "failed secrets: anyone who can pull it can read /home/ray/app/.env" in cli("release", status=1).stderr
 
+    run("git", "init")
     put(tmp_path, {".gitignore": ".env\n"})
+    assert ": .gitignore, main.py, pyproject.toml, uv.lock.\n" in cli("release", status=2).stderr
+    run("git", "add", ".gitignore", "main.py", "pyproject.toml", "uv.lock")
     cli("release", "--level", "quick")
     project = Project(tmp_path / "matrix.yaml")
     scanned = images.scanned(project.store, project.receipts.all()[0].image)
     assert ("tomli" in scanned.packages, scanned.setting("WorkingDir")) == (True, "/home/ray/app")
-    assert {"main.py", ".env", "matrix.yaml", "dockerfiles"} & set(scanned.fs.names("/home/ray/app")) == {"main.py"}
+    held = set(scanned.fs.names("/home/ray/app")) - {"__pycache__"}
+    assert held == {".gitignore", "main.py", "pyproject.toml", "uv.lock"}
 
 
 def steps_that_ran(log):

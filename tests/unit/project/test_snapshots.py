@@ -16,7 +16,8 @@ from buildkit.images import image as builder
 from buildkit.state.fingerprint import inputs_of
 from buildkit.state.project import Project
 from tests.support import servers
-from tests.support.tools import COMMAND, ROOT, cli, locked_project
+from tests.support.git import commit
+from tests.support.tools import COMMAND, ROOT, cli, copy_lock, locked_project
 
 EXTENDS = '{% extends "ray-buildkit/ray.Dockerfile.j2" %}\n'
 
@@ -34,7 +35,7 @@ def put(path, text="x"):
 
 
 def operator_project(folder, source="src"):
-    shutil.copytree(ROOT / "dockerfiles/operator-v0.1.0", folder / "dockerfiles/operator-v0.1.0")
+    copy_lock("operator-v0.1.0", folder / "dockerfiles/operator-v0.1.0")
     shutil.copytree(ROOT / "examples/operator", folder / source, dirs_exist_ok=True)
     put(folder / "matrix.yaml", f"operator: {{version: v0.1.0, source: {source}}}")
     return folder / "matrix.yaml"
@@ -141,6 +142,19 @@ def test_a_file_that_a_projects_template_copies_is_an_input(tmp_path, block, nam
     after, handed = look(path)
     assert after != before
     assert b"two" in [value[0] for key, value in handed.items() if key != "arguments"]
+
+
+@pytest.mark.parametrize(
+    "block", ["COPY --from=project Dist/*.whl /w/", "RUN --mount=from=project,source=Dist,target=/p cp /p/* /tmp/"]
+)
+def test_a_template_can_name_a_folder_that_git_ignores(tmp_path, block):
+    path = locked_project(tmp_path)
+    put(tmp_path / "templates/ray.Dockerfile.j2", f"{EXTENDS}{{% block root %}}\n{block}\n{{% endblock %}}")
+    put(tmp_path / ".gitignore", "Dist/")
+    put(tmp_path / "Dist/a.whl")
+    cli("render", "-f", path)
+    commit(tmp_path)
+    assert "project/Dist/a.whl" in look(path)[1]
 
 
 @pytest.mark.parametrize("kind", ["files", "source"])

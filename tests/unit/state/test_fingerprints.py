@@ -152,7 +152,9 @@ def test_a_redirection_hides_a_file_only_until_someone_else_writes_it(matrix):
 def test_of_a_folder_of_receipts_only_the_receipts_are_left_out(matrix):
     project = images.fill(Project(matrix))
     write(matrix.parent, {"src/r/one.json": json.dumps(project.receipts.all()[0].to_json()), "src/mine.json": "{}"})
-    project.outputs.add([matrix.parent / "src"])
+    cli("publish", "-f", matrix, "--receipts", matrix.parent / "src", status=2)
+    assert {"src/mine.json", "src/r/one.json"} <= names(matrix)
+    project.outputs.add_receipts(matrix.parent / "src/r")
     project.outputs.save()
     assert names(matrix) == {"src/a.py", "src/b.py", "src/mine.json"}
 
