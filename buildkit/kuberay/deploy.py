@@ -199,11 +199,6 @@ def _service(image: Deployable, config: str) -> dict[str, Any]:
     return _resource("RayService", image.name, {"serveConfigV2": text, **spec})
 
 
-def ray_service(image: Deployable, import_path: str) -> dict[str, Any]:
-    """A RayService that serves one application at `/`."""
-    return _service(image, _config_of(import_path))
-
-
 def ray_job(image: Deployable, job: str) -> dict[str, Any]:
     """The RayJob of one of the image's jobs. It has a cluster of its own, which is removed after the job."""
     name, entrypoint = image.job_name(job), image.jobs[job]
@@ -333,6 +328,11 @@ def file_name(what: str, image: Deployable) -> str:
     return f"{what}-{image.id}.yaml"
 
 
+def job_file_name(job: str, image: Deployable) -> str:
+    """The name of the file of one of its jobs."""
+    return f"rayjob-{image.id}-{job}.yaml"
+
+
 def files(image: Deployable) -> dict[str, str]:
     """The text of each file, by its name. None of them holds a token."""
     values, cluster, service = (file_name(what, image) for what in ("values", "raycluster", "rayservice"))
@@ -343,6 +343,6 @@ def files(image: Deployable) -> dict[str, str]:
     if config := image.serve_config or (image.serve and _config_of(image.serve)):
         made[service] = _service_file(image, config, service)
     for job in image.jobs:
-        name = f"rayjob-{image.id}-{job}.yaml"
+        name = job_file_name(job, image)
         made[name] = _job_file(image, job, name)
     return made

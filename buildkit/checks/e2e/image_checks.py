@@ -30,6 +30,10 @@ _TEST_ENV = "ray-buildkit-test-env"
 _MOST_REPLICAS_ON_THE_NODE = 4
 
 
+def _objects(text: str) -> list[Object]:
+    return list(yamlfile.typed(yamlfile.parse(text, "a deploy file"), as_kubernetes=True))
+
+
 @dataclass(frozen=True)
 class Deployment:
     """One image at one site."""
@@ -51,13 +55,16 @@ class Deployment:
         """The text of one of its deploy files."""
         return deploy.files(self.image)[deploy.file_name(what, self.image)]
 
-    def apply(self, resource: str | Object) -> None:
+    def job_file(self, job: str) -> str:
+        """The text of the file of one of its jobs."""
+        return deploy.files(self.image)[deploy.job_file_name(job, self.image)]
+
+    def apply(self, text: str) -> None:
         """Apply a deploy file. No such file holds `test.env`, so its Pods get that from a Secret that is added here."""
         if not self.env:
-            self.site.kubectl.apply(resource)
+            self.site.kubectl.apply(text)
             return
-        text = resource if isinstance(resource, str) else json.dumps(resource)
-        documents = yamlfile.typed(yamlfile.parse(text, "a deploy file"), as_kubernetes=True)
+        documents = _objects(text)
         for pod in scheduling.pod_specs(documents):
             pod["containers"][0]["envFrom"] = [{"secretRef": {"name": _TEST_ENV}}]
         self.site.kubectl.apply(stand_ins.secret(_TEST_ENV, self.env), *documents)
@@ -115,6 +122,8 @@ def ray_job(deployment: Deployment) -> Verdict:
     if not site.knows("RayJob"):
         return skipped("this operator has no RayJob")
     spec = {"entrypoint": _JOB, "clusterSelector": {"ray.io/cluster": deployment.image.cluster_name}}
+    if deployment.image.needs_network_policy:  # The policy lets the operator submit a job, but no Pod of another's.
+        spec["submissionMode"] = "HTTPMode"
     site.kubectl.apply({"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": {"name": name}, "spec": spec})
     return proofs.job_succeeds(site.workload("RayJob", name), site.patience)
 
@@ -160,17 +169,16 @@ def autoscaler(deployment: Deployment) -> Verdict:
     return passed(f"{wanted} actors ran on {len(set(nodes))} workers, which went back to {least} when idle", **seconds)
 
 
-def _borrowed_service(image: Deployable) -> list[Object]:
-    """The RayService that an application's image gets, with payloads/sample_app.py mounted into its Pods."""
-    service = deploy.ray_service(image, "application:app")
-    config = service["spec"]["rayClusterConfig"]
-    for group in (config["headGroupSpec"], *config["workerGroupSpecs"]):
-        pod = group["template"]["spec"]
+def _sample_service(deployment: Deployment) -> list[Object]:
+    """The file that an application's image gets, with payloads/sample_app.py mounted into its Pods."""
+    image = replace(deployment.image, serve="application:app")
+    objects = _objects(replace(deployment, image=image).file("rayservice"))
+    for pod in scheduling.pod_specs(objects):
         pod["volumes"] = [{"name": _APPLICATION, "configMap": {"name": _APPLICATION}}]
         pod["containers"][0]["volumeMounts"] = [{"name": _APPLICATION, "mountPath": f"/{_APPLICATION}"}]
         pod["containers"][0]["workingDir"] = f"/{_APPLICATION}"
     data = {"application.py": payload.source("sample_app")}
-    return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": _APPLICATION}, "data": data}, service]
+    return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": _APPLICATION}, "data": data}, *objects]
 
 
 def _fitted(deployment: Deployment) -> tuple[Deployment, tuple[str, ...]]:
@@ -194,7 +202,7 @@ def ray_service(deployment: Deployment) -> Verdict:
     if image.serves:
         deployment.apply(deployment.file("rayservice"))
     elif image.has_serve:
-        site.kubectl.apply(*_borrowed_service(image))
+        site.kubectl.apply(*_sample_service(deployment))
     else:
         return skipped("the image has no Serve")
     service, requests = site.workload("RayService", image.name), application.requests if application else ()
@@ -215,11 +223,12 @@ def app_jobs(deployment: Deployment) -> Verdict:
     if not site.knows("RayJob"):
         return skipped("this operator has no RayJob")
     for name, job in deployment.application.jobs.items():
-        site.kubectl.apply(deploy.ray_job(image, name), dry_run=True)
+        site.kubectl.apply(deployment.job_file(name), dry_run=True)
         if job.test is None:
             said.append(f"{name} has no `test`, so its RayJob was only validated")
             continue
-        deployment.apply(deploy.ray_job(replace(image, jobs={**image.jobs, name: job.test}), name))
+        testing = replace(deployment, image=replace(image, jobs={**image.jobs, name: job.test}))
+        testing.apply(testing.job_file(name))
         verdict = proofs.job_succeeds(site.workload("RayJob", image.job_name(name)), site.patience)
         if verdict.status != "passed":
             return verdict

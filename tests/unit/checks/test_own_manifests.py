@@ -7,11 +7,12 @@ from types import SimpleNamespace
 import pytest
 from ruamel.yaml import YAML
 
-from buildkit.checks.e2e import answers, own_manifests
+from buildkit.checks.e2e import answers, image_checks, own_manifests
 from buildkit.checks.e2e.image_checks import Deployment
 from buildkit.checks.e2e.manifests import Manifest
-from buildkit.matrix.testing import Request
+from buildkit.matrix.testing import Job, Request
 from buildkit.registry.reference import Reference
+from buildkit.results import Rejected
 from buildkit.runtime.kubernetes import diagnosis, other_arch, scheduling
 from buildkit.runtime.kubernetes.stand_ins import StandIns
 from buildkit.runtime.kubernetes.view import View
@@ -168,9 +169,28 @@ def test_a_handed_out_file_gets_test_env_from_a_secret():
     assert service == YAML(typ="safe").load(deployment.file("rayservice"))
 
 
-def test_the_network_policy_of_an_older_ray_is_applied_with_its_cluster():
+@pytest.mark.parametrize(
+    ("check", "serve", "kinds"),
+    [
+        (image_checks.cluster_ready, None, ["NetworkPolicy", "RayCluster"]),
+        (image_checks.ray_service, "a:b", ["NetworkPolicy", "RayService"]),
+        (image_checks.ray_service, None, ["ConfigMap", "NetworkPolicy", "RayService"]),
+        (image_checks.app_jobs, None, ["NetworkPolicy", "RayJob"]),
+    ],
+)
+@pytest.mark.parametrize("env", [{}, {"KEY": "s3cret"}])
+def test_no_cluster_of_an_older_ray_starts_without_its_network_policy(check, serve, kinds, env):
     applied = []
-    site = SimpleNamespace(kubectl=SimpleNamespace(apply=lambda *documents: applied.extend(documents)))
-    deployment = Deployment(site, replace(APP, ray_version="2.48.0"), {}, env={"KEY": "s3cret"})
-    deployment.apply(deployment.file("raycluster"))
-    assert [each["kind"] for each in applied] == ["Secret", "NetworkPolicy", "RayCluster"]
+
+    def apply(*documents, dry_run=False):
+        for each in () if dry_run else documents:
+            applied.extend(YAML(typ="safe").load_all(each) if isinstance(each, str) else [each])
+
+    def workload(*names):
+        raise Rejected("no operator runs here")
+
+    site = SimpleNamespace(kubectl=SimpleNamespace(apply=apply), knows=bool, workload=workload, node=None)
+    image = replace(APP, ray_version="2.48.0", has_serve=True, serve=serve, serve_config=None, jobs={"a": "b"})
+    application = SimpleNamespace(jobs={"a": Job(entrypoint="b", test="c")}, requests=())
+    check.run(Deployment(site, image, {}, application, env), "t", "native")
+    assert [each["kind"] for each in applied if each["kind"] != "Secret"] == kinds
