@@ -10,7 +10,7 @@ from buildkit.matrix.plan.images import Image
 from buildkit.project.context import Context
 from buildkit.project.git import Checkout
 from buildkit.project.selection import Selection
-from buildkit.recipes.ray import folders
+from buildkit.recipes.ray import contexts
 from buildkit.state import never_copied, render
 from buildkit.state.project import Project
 
@@ -31,7 +31,7 @@ def _contexts(project: Project, image: Image) -> Iterable[Context]:
         project.progress.warn(f"Only the project and the `files` of {image.id} are listed, because {error.cause}")
     found = []
     if image.application and image.ray:
-        found.append(folders.context_of(project, image.ray, image.application.folder))
+        found.append(contexts.of_folder(project, image.ray, image.application.folder))
     if image.contents.files:
         found.append(Context(lambda: project.root, tuple(image.contents.files), image.contents.ignore))
     return found

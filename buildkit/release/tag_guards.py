@@ -64,15 +64,7 @@ def trust_only(project: Project, signer: Signer | None) -> None:
             return project.registries.trusts(reference)
         return False
 
-    def forget_blob(digest: str) -> None:
-        store = project.store
-        for note in store.root.glob(f"notes/*/{digest.removeprefix('sha256:')}"):
-            note.unlink()
-        for note in store.root.glob("layers/*"):
-            if digest.encode() in note.read_bytes():
-                note.unlink()
-
-    if lost := project.receipts.forget_untrusted(trusts, forget_blob):
+    if lost := project.receipts.forget_untrusted(trusts, project.store.forget):
         project.progress.note(f"Not reused, because this signer has not signed all of their parts: {first_few(lost)}.")
 
 

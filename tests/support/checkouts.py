@@ -4,7 +4,7 @@ from buildkit.project.exclusions import Exclusions
 from buildkit.project.outputs import Outputs
 from buildkit.project.selection import Selection
 from buildkit.project.snapshot import Snapshot
-from buildkit.recipes.ray import folders
+from buildkit.recipes.ray import contexts
 from buildkit.state import never_copied
 from buildkit.state.project import Project
 from buildkit.util.progress import Progress
@@ -48,7 +48,7 @@ def app_copy(matrix, progress=None):
     """What the builder would get of the first app's project: each file's text, or `-> target` for a link."""
     project = Project(matrix, progress=progress)
     image = next(image for image in project.plan.images if image.application)
-    context = folders.context_of(project, image.ray, image.application.folder)
+    context = contexts.of_folder(project, image.ray, image.application.folder)
     copy = project.new_scratch()
     Snapshot(Selection(context, never_copied.of(project))).copy_to(copy)
     return {

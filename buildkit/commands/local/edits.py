@@ -18,7 +18,7 @@ from buildkit.project.candidates import Entry
 from buildkit.project.context import Context
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.selection import Selection
-from buildkit.recipes.ray import folders
+from buildkit.recipes.ray import contexts
 from buildkit.results import Rejected
 from buildkit.runtime import payload
 from buildkit.runtime.places import Place
@@ -55,7 +55,7 @@ class Watcher:
         self._project = project
         self._image = image
         self._folder = image.application.folder
-        self._context = folders.context_of(project, image.ray, self._folder)
+        self._context = contexts.of_folder(project, image.ray, self._folder)
         self._config = [serve_config] if serve_config else []
         self._others: list[Context] = []
         self._next_look = 0.0

@@ -17,8 +17,8 @@ from buildkit.recipes.dockerfile import BASE, ImageSpec, Run, arguments, pairs, 
 from buildkit.recipes.own_template import PROJECT
 from buildkit.recipes.protocol import Recipe
 from buildkit.recipes.ray import gpu, models
+from buildkit.recipes.ray.contexts import index_secret, of_package
 from buildkit.recipes.ray.layers import HOME, RayLayers
-from buildkit.recipes.ray.sources import Sources
 from buildkit.recipes.ray.wheel_groups import wheel_groups
 
 
@@ -50,12 +50,11 @@ def _settings(image: Image, lock: RayLock, labels: Mapping[str, str]) -> list[st
 def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
     """Make the recipe of a Ray image, or of an app."""
     contents, app = image.contents, image.project
-    sources = Sources(project, image, app)
     own = None
     if app:
         own = Entry(app.name, origin={"folder": Path(os.path.relpath(app.folder, project.root.resolve())).as_posix()})
     located = {each.context: each for each in (*lock.entries(), *([own] if own else [])) if each.context}
-    contexts = {name: sources.of(entry) for name, entry in located.items()}
+    contexts = {name: of_package(project, image, entry) for name, entry in located.items()}
     wheels = {arch: wheel["path"] for arch, wheel in lock.inputs["wheels"].items()}
     if copied := (*wheels.values(), *contents.files):
         contexts[PROJECT] = Context(lambda: project.root, copied, contents.ignore)
@@ -77,7 +76,7 @@ def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
         contexts=contexts,
         runs_on_target=runs_in_image or files.COMPILED in lock.lists,
         sealed=not runs_in_image,
-        secrets=lambda: sources.secrets() | models.secrets_of(image),
+        secrets=lambda: {"indexes": index_secret(project, image)} | models.secrets_of(image),
     )
     values = {
         "system_layers": system,

@@ -11,7 +11,7 @@ from buildkit.checks.audit import ImageSource
 from buildkit.errors import BadInput
 from buildkit.matrix.model import Contents
 from buildkit.matrix.planner import make_plan
-from buildkit.recipes.ray.sources import Sources
+from buildkit.recipes.ray.contexts import of_folder
 from buildkit.state.project import Project
 from tests.support import images
 from tests.support.checkouts import copy_context, git
@@ -144,7 +144,7 @@ def test_an_app_follows_every_ignore_file(app, tmp_path):
     git(tmp_path, "init")
     put(tmp_path, {".gitignore": ".env\n", ".dockerignore": "fraud/secret.txt"})
     project = Project(tmp_path / "matrix.yaml")
-    context = Sources(project, image.ray, image.project).of_folder(image.application.folder)
+    context = of_folder(project, image.ray, image.application.folder)
     copy = copy_context(context, project.new_scratch())
     assert sorted(path.relative_to(copy).as_posix() for path in copy.rglob("*") if path.is_file()) == sorted(kept)
 
