@@ -519,8 +519,9 @@ def diff_published(project: Project, globs: Sequence[str] = (), *, arch: str | N
 
 def check(paths: Sequence[Path | str], *, arch: str | None = None, offline: bool = False) -> list[Result]:
     """Check Ray manifests or Helm values, and the images that they name. The path "-" is standard input."""
-    from buildkit.kuberay.check import LARGEST_FILE, RENDER_FIRST, check_text
+    from buildkit.kuberay.check import check_text
     from buildkit.kuberay.check.images import Catalogue
+    from buildkit.kuberay.manifests import LARGEST_FILE, RENDER_FIRST
     from buildkit.registry.registry import Registries
     from buildkit.registry.transport import QUICK
     from buildkit.util import yamlfile

@@ -20,6 +20,7 @@ from buildkit.kuberay.deploy_entries import Chart, Deployment, Entry, Kustomizat
 from buildkit.kuberay.image_uses import Use, Wanted, YamlPath
 from buildkit.kuberay.manifests import children, dig, text
 from buildkit.kuberay.yaml_edits import Edit
+from buildkit.project import git
 from buildkit.util import files
 from buildkit.util.yamlfile import Text
 
@@ -235,12 +236,12 @@ def _edit_template(wanted: Wanted, source: str) -> str:
 
 
 def _in_chart(chart: Chart, wanted: Wanted) -> Iterator[_Attempt]:
-    """Other releases may share the earlier values files, so those come last."""
+    """Other releases may share the earlier values files, so those come late. A pin that git ignores comes last."""
     paths = chart.values_files()
     merged: Any = {}
     for path in paths:
         merged = _merged(merged, deploy_entries.first_document(path) or {})
-    for path in dict.fromkeys(reversed(paths)):
+    for path in sorted(dict.fromkeys(reversed(paths)), key=lambda path: git.ignored_among(path.parent, [path.name])):
         yield from _in_files([path], wanted)
         for where, values in _settings(merged, (), wanted):
             yield path, partial(_put, where, values)

@@ -8,10 +8,7 @@ from buildkit.kuberay.check.clusters import VALUES, Cluster
 from buildkit.kuberay.check.findings import Finding
 from buildkit.kuberay.check.images import Catalogue
 from buildkit.kuberay.check.rules import cluster_spec, entrypoints, images, jobs_and_services, serve_config, tokens
-from buildkit.kuberay.manifests import LARGEST_FILE, RENDER_FIRST
 from buildkit.results import Result
-
-__all__ = ["LARGEST_FILE", "RENDER_FIRST", "check_text"]
 
 
 def _findings(cluster: Cluster, catalogue: Catalogue, arch: str | None) -> Iterator[Finding]:

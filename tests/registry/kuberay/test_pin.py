@@ -170,6 +170,15 @@ def test_values_that_lie_in_a_chart_are_judged_by_what_helm_makes_of_them(team, 
     assert (result.check, result.status) == ("token-required", "failed")
 
 
+def test_a_pin_goes_into_values_that_can_be_committed(team):
+    team.write(chart(JOINED, VALUES) | {"prod.yaml": "", "secrets.yaml": "key: a\n", ".gitignore": "secrets.yaml\n"})
+    run("git", "init", "--quiet")
+    before = team.files()
+    team.pin(Chart(team.folder / "chart", (team.folder / "prod.yaml", team.folder / "secrets.yaml")))
+    assert team.changed(before) == ["prod.yaml"]
+    assert team.pinned in helm("prod.yaml", "secrets.yaml")
+
+
 def test_an_image_that_a_template_spells_out_is_pinned_there(team):
     team.write(chart("IMAGE:old", ""))
     assert statuses(team.pin("chart")) == ["passed"]
