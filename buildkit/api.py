@@ -138,6 +138,14 @@ def _pipeline(project: Project, options: Options | None) -> Pipeline:
     return Pipeline(project, options or Options())
 
 
+def _at_its_registry(project: Project) -> Project:
+    """The default registry may have moved to a spare port. Call this before images are selected, since they name it."""
+    from buildkit.release import local_registry
+
+    local_registry.relocate(project)
+    return project
+
+
 def _receipts_in(project: Project, folder: Path | None) -> dict[str, Receipt] | None:
     from buildkit.release import steps
 
@@ -175,9 +183,12 @@ def schema() -> dict[str, Any]:
 
 def read_plan(path: Path, overrides: Mapping[str, str] | None = None) -> Plan:
     """Return the plan of a matrix file. This is quicker than opening a `Project`."""
-    from buildkit import matrix, recipes
+    from buildkit import matrix
+    from buildkit.lock import revisions
+    from buildkit.matrix.planner import make_plan
 
-    return recipes.make_plan(matrix.load(path, overrides))
+    file = matrix.load(path, overrides)
+    return revisions.applied(file, make_plan(file))
 
 
 def plan(project: Project, globs: Sequence[str] = (), *, arch: str | None = None) -> list[Image]:
@@ -355,12 +366,10 @@ def smoke_image(
 def e2e(project: Project, globs: Sequence[str] = (), *, options: E2eOptions | None = None) -> list[Result]:
     """Run the built images that hold Ray under the operator, on Kubernetes."""
     from buildkit.checks import e2e as end_to_end
-    from buildkit.release import local_registry
 
     options = options or end_to_end.Options()
     with project.exclusive():
-        local_registry.relocate(project)
-        results = end_to_end.run(project, plan(project, globs, arch=options.arch), options)
+        results = end_to_end.run(project, plan(_at_its_registry(project), globs, arch=options.arch), options)
     if not results:
         raise BadInput("none of the selected images holds Ray.", "`ray-buildkit plan` lists the images.")
     return results
@@ -464,14 +473,15 @@ def verify(
     """Compare the registry with the plan, and return one result for each tag."""
     from buildkit.release.verifying import verify_images
 
-    return verify_images(_pipeline(project, None), plan(project, globs, arch=arch), _receipts_in(project, receipts))
+    images = plan(_at_its_registry(project), globs, arch=arch)
+    return verify_images(_pipeline(project, None), images, _receipts_in(project, receipts))
 
 
 def pin(project: Project, globs: Sequence[str] = (), *, arch: str | None = None, check: bool = False) -> list[Result]:
     """Write the published tag and digest into each app's `deploy` files. With `check`, a change is a failure."""
     from buildkit.release import pinning
 
-    return pinning.pin(_pipeline(project, None), plan(project, globs, arch=arch), check=check)
+    return pinning.pin(_pipeline(project, None), plan(_at_its_registry(project), globs, arch=arch), check=check)
 
 
 # Inspecting
@@ -514,7 +524,7 @@ def diff_published(project: Project, globs: Sequence[str] = (), *, arch: str | N
     """Compare each built image with what is published. An image that has nothing to compare with gets None."""
     from buildkit.release import comparing
 
-    return comparing.diff_published(project, project.plan.select(globs, arch))
+    return comparing.diff_published(project, _at_its_registry(project).plan.select(globs, arch))
 
 
 def check(paths: Sequence[Path | str], *, arch: str | None = None, offline: bool = False) -> list[Result]:

@@ -4,9 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from buildkit.kuberay import known_problems
-from buildkit.lock import revisions
-from buildkit.matrix import MatrixFile, planner
-from buildkit.matrix.plan import Plan
 from buildkit.matrix.plan.images import Image, OperatorImage, RayImage
 
 if TYPE_CHECKING:
@@ -41,8 +38,3 @@ def _ray_warnings(images: Sequence[RayImage]) -> Iterator[str]:
 def warnings(images: Sequence[Image]) -> list[str]:
     """What a user should know of these images before they are built."""
     return list(dict.fromkeys(_ray_warnings([image.ray for image in images if image.ray])))
-
-
-def make_plan(file: MatrixFile) -> Plan:
-    """Return the plan of a matrix, at the revisions of its locks."""
-    return revisions.applied(file, planner.make_plan(file))

@@ -85,7 +85,6 @@ def _against_registry(builds: Builds, image: Image, targets: Sequence[Target]) -
 
 def diff_published(project: Project, targets: Sequence[Target]) -> dict[str, Diff | None]:
     """Return each image's diff by its id, or None if nothing is published to compare it with. This only reads."""
-    local_registry.locate(project)
     builds = Builds(project)
     return {image.id: _against_registry(builds, image, own) for image, own in by_image(targets)}
 

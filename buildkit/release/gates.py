@@ -89,6 +89,7 @@ def scan_targets(builds: Builds, targets: Sequence[Target], fail_on: str | None 
     rules = project.matrix.scan.model_copy(update={"fail_on": fail_on} if fail_on else {})
     if not all(map(builds.is_stored, targets)):
         local_registry.relocate(project)
+        targets = project.plan.again(targets)
     return scan.run(project, targets, partial(_sbom_of, builds), rules)
 
 

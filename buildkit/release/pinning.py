@@ -116,9 +116,8 @@ def pin(pipeline: Pipeline, images: Sequence[Image], *, check: bool = False) -> 
     """Pin what the registry holds, but only if `verify` finds that it is the tested build of this checkout."""
     _require_entries(images)
     results: list[Result] = []
-    for planned in filter(deploy_entries_of, images):
-        unverified = [result for result in verify_images(pipeline, [planned]) if not result.settles]
-        image = pipeline.project.at_destination(planned)
+    for image in filter(deploy_entries_of, images):
+        unverified = [result for result in verify_images(pipeline, [image]) if not result.settles]
         if unverified:
             why = f"{unverified[0].target}: {unverified[0].detail}"
             detail = f"the build of this checkout is not published, so nothing was pinned ({why})"

@@ -343,7 +343,7 @@ def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> Re
     targets = _at_a_registry(pipeline, targets, policy)
     outcomes = _outcomes(pipeline, builds, targets, _build_and_test(pipeline, targets, policy), policy)
     if not policy.stage:
-        _, unbuilt = build(pipeline, [target for target in operator if not builds.current(target)])
+        _, unbuilt = build(pipeline, [target for target in project.plan.again(operator) if not builds.current(target)])
         for problem in unbuilt.values():
             project.progress.warn(f"the operator for e2e could not be built: {problem}")
         _tag(pipeline, builds, outcomes, policy)

@@ -13,7 +13,7 @@ from buildkit.registry import manifests
 from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.registry.registry import Repository
 from buildkit.registry.transport import RegistryError
-from buildkit.release import destination, local_registry
+from buildkit.release import destination
 from buildkit.release.pipeline import Pipeline
 from buildkit.release.publish import lists
 from buildkit.release.publish.changes import holds_newer, left_behind
@@ -108,7 +108,6 @@ def _tested_digest(builds: Builds, target: Target) -> str | None:
 
 
 def _verify(builds: Builds, image: Image) -> list[Result]:
-    image = builds.project.at_destination(image)
     repository = builds.repository(image)
     if not any(map(builds.receipt, image.targets)):
         with suppress(Failure):  # the registry's own record is all there is, and it may be late
@@ -120,7 +119,6 @@ def _verify(builds: Builds, image: Image) -> list[Result]:
 
 def verify_image(pipeline: Pipeline, image: Image, given: Mapping[str, Receipt] | None = None) -> list[Result]:
     """Return a result for each tag. `given` holds other machines' receipts, to use instead of the project's."""
-    local_registry.relocate(pipeline.project)
     return _verify(pipeline.builds.with_receipts(given), image)
 
 
@@ -128,7 +126,6 @@ def verify_images(
     pipeline: Pipeline, images: Sequence[Image], given: Mapping[str, Receipt] | None = None
 ) -> list[Result]:
     """The same for several images, whose waits for missing tags overlap."""
-    local_registry.relocate(pipeline.project)
     destination.require_registry(pipeline.project, pipeline.project.registries)
     builds = pipeline.builds.with_receipts(given)
     found = tasks.each(lambda image: _verify(builds, image), images, limit=4)

@@ -59,7 +59,7 @@ class Builds:
 
     def repository(self, image: Image) -> Repository:
         """Return the repository that the image is published to."""
-        return self.project.registries.repository(self.project.at_destination(image).repository)
+        return self.project.registries.repository(image.repository)
 
     def _last(self, target: Target) -> Receipt | None:
         return self.project.receipts.get(target.id) if self.given is None else self.given.get(target.id)

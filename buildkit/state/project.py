@@ -83,19 +83,16 @@ class Project:
         return [self.matrix.registry, *(path.is_file() and path.read_bytes() for path in locks)]
 
     def _placed_plan(self) -> Plan:
-        images = tuple(map(self.at_destination, self._planned.images))
+        images = tuple(
+            replace(image, repository=self.matrix.registry + image.repository.removeprefix(self.named_registry))
+            for image in self._planned.images
+        )
         return revisions.applied(self.file, replace(self._planned, images=images))
 
     def move_registry(self, host: str) -> None:
         """Publish to the same repositories on another host."""
         _, slash, path = self.named_registry.partition("/")
         self.matrix = self.matrix.model_copy(update={"registry": host + slash + path})
-
-    def at_destination(self, image: Image) -> Image:
-        """An image that was planned before `move_registry`, as it is planned now."""
-        if not image.repository.startswith(f"{self.named_registry}/"):
-            return image
-        return replace(image, repository=self.matrix.registry + image.repository.removeprefix(self.named_registry))
 
     @cached_property
     def _ids_as_written(self) -> set[str]:

@@ -91,7 +91,7 @@ def test_an_error_is_one_json_document_too(tmp_path):
 
 
 def test_only_debug_shows_a_traceback(monkeypatch):
-    monkeypatch.setattr("buildkit.recipes.make_plan", lambda file: 1 / 0)
+    monkeypatch.setattr("buildkit.matrix.planner.make_plan", lambda file: 1 / 0)
     said = cli("plan", "-f", ROOT / "matrix.yaml", status=1).stderr
     assert "ZeroDivisionError" in said
     assert "Traceback" not in said
