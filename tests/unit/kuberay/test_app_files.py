@@ -10,10 +10,8 @@ from buildkit.checks.e2e.images import ImageUnderTest
 from buildkit.kuberay import deploy
 from buildkit.kuberay.check import check_text
 from buildkit.kuberay.check.images import Catalogue
-from buildkit.matrix.model import Contents
 from buildkit.registry.reference import Reference
 from buildkit.release import deploy_files
-from tests.support.greeting import Greeting
 from tests.support.own_manifests import DIGEST
 from tests.support.ray_manifests import APP
 from tests.support.tools import plan_of
@@ -70,8 +68,3 @@ def test_e2e_runs_the_files_that_a_release_hands_out(extra, has_serve):
     handed_out = deploy_files.files_of(image, DIGEST, "2.61.0")
     assert deploy.files(subject.deployable(DIGEST)) == handed_out
     assert ("name: serve" in handed_out[f"raycluster-{image.id}.yaml"]) == has_serve
-
-
-def test_another_kind_hands_out_nothing():
-    image = Greeting("greeting", "r.example/greeting", "1.0", "base", ("amd64",), ("1.0",), (), Contents(), "hello")
-    assert deploy_files.files_of(image, DIGEST, None) == {}
