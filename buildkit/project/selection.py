@@ -27,6 +27,8 @@ class Selection:
     def __init__(self, context: Context, exclusions: Exclusions) -> None:
         self.root = context.folder().resolve()
         self.is_fetched = exclusions.downloads is not None and self.root.is_relative_to(exclusions.downloads)
+        self.python_project = self.root if context.gitignore else None
+        """The folder, if it is taken as a Python project."""
         self.entries: dict[str, Entry] = {}
         self.named: set[str] = set()
         """The sources of the files that the matrix names one by one."""

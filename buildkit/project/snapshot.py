@@ -5,7 +5,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +75,7 @@ class Snapshot:
         self._private_keys: set[str] = set()
         self._searched_for: set[str] = set()
         self._own = [entry for entry in selection.own_files() if entry.name not in self._texts] if selection else []
+        self.python_project = selection.python_project if selection else None
         self.named = selection.named if selection else set()
         """The sources of the files that the matrix names one by one."""
         for name, text in self._texts.items():
@@ -149,15 +150,15 @@ class Snapshot:
         """Return the sources of the user's files that lie in a git work tree and are not tracked."""
         return {entry.source for entry in self._own if entry.stray}
 
-    def credential_files(self) -> dict[str, str]:
-        """Return the sources of the user's files that hold credentials, each with what it holds."""
-        found = {}
-        for entry in self._own:
-            if entry.name in self._private_keys:
-                found[entry.source] = credentials.PRIVATE_KEY
-            elif not entry.is_link and (kind := credentials.kind_of(entry.name, partial(self._content, entry))):
-                found[entry.source] = kind
-        return found
+    @cached_property
+    def credential_files(self) -> set[str]:
+        """The sources of the user's files that hold credentials."""
+        return {
+            entry.source
+            for entry in self._own
+            if entry.name in self._private_keys
+            or (not entry.is_link and credentials.kind_of(entry.name, partial(self._content, entry)))
+        }
 
     def files_with_a_password(self) -> list[str]:
         """Return the sources of the user's files that hold a password that this run has read."""

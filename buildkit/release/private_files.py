@@ -50,16 +50,21 @@ def _refuse_untracked(builds: Builds, image: Image, destination: str) -> None:
         )
 
 
-def _audited(project: Project, image: Image) -> list[Path]:
-    """The audit knows the layers of the app and of `files`, but not what a dependency or a template brought in."""
-    folders = [project.root / source for source in image.contents.files]
-    return [path.resolve() for path in (*folders, *([image.application.folder] if image.application else ()))]
+def _credential_files(builds: Builds, image: Image) -> set[str]:
+    return {source for snapshot in builds.inputs(image).snapshots for source in snapshot.credential_files}
 
 
-def _refuse_credentials(builds: Builds, image: Image, destination: str, audited: Sequence[Path] = ()) -> None:
-    """Refuse credential files, but for those in folders that the audit judges before anything is uploaded."""
-    found = {source for snapshot in builds.inputs(image).snapshots for source in snapshot.credential_files()}
-    found = {source for source in found if not any(map(Path(source).is_relative_to, audited))}
+def _unseen_by_the_audit(builds: Builds, image: Image) -> set[str]:
+    """The audit judges the layers of the app and of `files`, but not what a dependency or a template brought in."""
+    found = _credential_files(builds, image)
+    for snapshot in builds.inputs(image).snapshots:
+        if image.application and snapshot.python_project == image.application.folder.resolve():
+            found -= snapshot.credential_files
+    copied = [(builds.project.root / source).resolve() for source in image.contents.files]
+    return {source for source in found if not any(map(Path(source).is_relative_to, copied))}
+
+
+def _refuse_credentials(builds: Builds, image: Image, found: set[str], destination: str) -> None:
     if unnamed := found - _named(builds, image):
         raise Failure(
             f"{image.id} fails the check `secrets`: anyone who can pull from {destination} could read "
@@ -93,7 +98,7 @@ def before_building(builds: Builds, targets: Sequence[Target], cache: str | None
         _refuse_passwords(builds, image)
         if cache and not _is_default_registry(builds.project, cache):
             _refuse_untracked(builds, image, f"the cache {cache}")
-            _refuse_credentials(builds, image, f"the cache {cache}")
+            _refuse_credentials(builds, image, _credential_files(builds, image), f"the cache {cache}")
 
 
 def before_publishing(builds: Builds, targets: Sequence[Target]) -> None:
@@ -103,4 +108,4 @@ def before_publishing(builds: Builds, targets: Sequence[Target]) -> None:
         if not _is_default_registry(builds.project, image.repository):
             _refuse_untracked(builds, image, image.repository)
             if image.ray:  # an operator's image holds its program, and none of its source
-                _refuse_credentials(builds, image, image.repository, _audited(builds.project, image))
+                _refuse_credentials(builds, image, _unseen_by_the_audit(builds, image), image.repository)

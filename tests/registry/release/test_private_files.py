@@ -73,6 +73,14 @@ def a_template(folder):
     return "conf"
 
 
+def a_template_of_an_app(folder):
+    """Git ignores the folder, so it is not in the app's own layer."""
+    an_app(folder)
+    text = TEMPLATE % "COPY --from=project conf /etc/shop"
+    write(folder, {"conf/a.yaml": "x", ".gitignore": "conf/", "templates/ray.Dockerfile.j2": text})
+    return "conf"
+
+
 def beside_a_dockerfile(folder):
     locked_project(write(folder, {"templates/ray.Dockerfile.j2": TEMPLATE % "COPY *.csv /etc/"}))
     return "dockerfiles/ray-2.61.0-py312-cpu"
@@ -194,7 +202,7 @@ def test_the_default_registry_takes_a_project_that_was_never_committed(
 
 @pytest.mark.parametrize(
     ("make", "command"),
-    [(make, "release") for make in (a_path_dependency, a_template, beside_a_dockerfile)]
+    [(make, "release") for make in (a_path_dependency, a_template, a_template_of_an_app, beside_a_dockerfile)]
     + [(make, "build --cache gha") for make in (an_app, files, an_operator)],
 )
 @pytest.mark.parametrize("in_git", [True, False])
