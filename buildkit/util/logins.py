@@ -34,7 +34,7 @@ def _from_keyring(url: str, host: str, user: str) -> tuple[str, str]:
     """Ask for the URL and then for its host, as uv's provider `subprocess` does."""
     if not which("keyring"):
         remedy = "Install it with `uv tool install keyring`, or remove that setting."
-        raise NotReady("uv's keyring-provider is 'subprocess', but the program keyring is not on PATH.", remedy)
+        raise NotReady("the keyring-provider is 'subprocess', but the program keyring is not on PATH.", remedy)
     for service in (url, host):
         command = ["keyring", "get", service, user] if user else ["keyring", "get", service, "--mode", "creds"]
         done = processes.run(command, timeout=120)

@@ -44,7 +44,7 @@ class PipConfig:
 
     def with_login(self, url: str, name: str = "") -> str:
         """Return the URL with its login, for which the keyring is asked if these settings say so."""
-        return logins.with_login(url, name, keyring=self.values.get("keyring-provider") in ("subprocess", "import"))
+        return logins.with_login(url, name, keyring=self.values.get("keyring-provider") == "subprocess")
 
     def require_followed(self) -> None:
         """Refuse a setting that would make pip install something else than we do."""

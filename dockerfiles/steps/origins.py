@@ -38,7 +38,10 @@ def index_url(name: str) -> str:
 
 def _required(table: dict[str, str], key: str, what: str) -> str:
     if key not in table:
-        sys.exit(f"The URL of {what} comes in the secret 'indexes', which `ray-buildkit build` gives.")
+        sys.exit(
+            f"The URL of {what} comes in the secret 'indexes', which `ray-buildkit build` gives. If pip's or uv's "
+            "settings named it when the lock was made, this machine needs the same settings."
+        )
     return table[key]
 
 

@@ -14,11 +14,6 @@ from buildkit.project.wanted import Wanted
 from buildkit.util import http, logins, settings
 
 
-def login_variable(name: str, what: str) -> str:
-    """The variable that holds an index's USERNAME or PASSWORD."""
-    return logins.variable(name, what)
-
-
 def with_login(url: str, name: str = "") -> str:
     """The URL with the login of the index's variables, else its own, else netrc's."""
     return logins.with_login(locations.usable(url), name)
@@ -106,7 +101,7 @@ def refusal(refusals: Mapping[str, int]) -> NotReady:
             "NAME is its name in uv's settings, or DEFAULT if it has none. For another index, set indexes.python.",
         )
     if status in (401, 403):
-        user, password = login_variable(name, "USERNAME"), login_variable(name, "PASSWORD")
+        user, password = logins.variable(name, "USERNAME"), logins.variable(name, "PASSWORD")
         remedy = f"Set {user} and {password}, or put its login into ~/.netrc."
         return NotReady(f"the index '{name}' wants another login: it answered {status}.", remedy)
     answer = f"answered {status}" if status else "does not answer"

@@ -87,6 +87,7 @@ class Packages:
                 with tempfile.TemporaryDirectory() as scratch:
                     solution = self._solve_all(self._with_private_names(resolver, settled, Path(scratch)), core)
                     solution = self._private.placed(solution)
+                self._private.require_one_owner(self._image.id, solution, settled)
                 self._private.require_same_default(self._image.id, solution, settled)
             whole = _held_to_hashes(self._projects.completed(solution, resolver.python), self._wanted, resolver.python)
             if names := private_names.set_by_machine(whole):

@@ -11,6 +11,8 @@ lacks those settings must not lock the public package in its place.
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 from pathlib import Path
 
 import requests
@@ -24,7 +26,7 @@ from buildkit.lock.python.router import DEFAULT
 from buildkit.lock.python.solution import Choice, Solution, by_package
 from buildkit.project import locations
 from buildkit.project.wanted import Wanted
-from buildkit.util import files, http, tasks, versions
+from buildkit.util import files, http, settings, tasks, versions
 
 _MARK = {"set_by": "machine"}
 """In the origin of a package whose index or folder is named by no file of the project."""
@@ -97,16 +99,20 @@ class PrivateNames:
         self._private = {name: self._listed[name] for name, known in zip(names, are_public, strict=True) if not known}
         self.names = {*self._private, *(name for name in self._earlier if name not in settled)}
 
-    def _on_default(self, name: str) -> list[DistributionPackage]:
+    def _offered(self, name: str, index: str = DEFAULT) -> list[DistributionPackage]:
+        url = indexes.with_login(self._wanted.indexes[index].url, index) if index else self._default_url
         try:
-            return indexes.files_of(self._default_url, name)
+            return indexes.files_of(url, name)
         except NoSuchProjectError:
             return []
         except requests.RequestException as error:
-            raise indexes.refusal({DEFAULT: 0 if error.response is None else error.response.status_code}) from None
+            status = 0 if error.response is None else error.response.status_code
+            if status == 403 and index:  # an index in object storage answers so for what it lacks
+                return []
+            raise indexes.refusal({index: status}) from None
 
     def _is_public(self, name: str) -> bool:
-        offered = {file.filename: file.digests for file in self._on_default(name)}
+        offered = {file.filename: file.digests for file in self._offered(name)}
         same_name = (file for file in self._listed[name] if file.name in offered)
         return any(file.has_hash(offered[file.name].get("sha256")) for file in same_name)
 
@@ -151,7 +157,7 @@ class PrivateNames:
             if not choices or entry.name in settled or any(set(each.hashes) & set(entry.hashes) for each in choices):
                 return False
             version = versions.parse(entry.version)
-            same = (file for file in self._on_default(entry.name) if versions.parse(file.version or "") == version)
+            same = (file for file in self._offered(entry.name) if versions.parse(file.version or "") == version)
             return not any(file.digests.get("sha256") in (None, *entry.hashes) for file in same)
 
         for entry, lacks in zip(self._old, tasks.each(is_lacking, self._old, limit=8), strict=True):
@@ -162,6 +168,31 @@ class PrivateNames:
                     "Set indexes.python to the index that the lock was made with. "
                     f"If this index is the right one, run `ray-buildkit lock --upgrade {image}`.",
                 )
+
+    def require_one_owner(self, image: str, solution: Solution, settled: Collection[str]) -> None:
+        """Refuse a package from an extra index that mirrors the public one, if another has other files of its name.
+
+        pip gives its indexes no order, so either could be the private one. The public index itself cannot be.
+        """
+        untied = [name for name, index in self._wanted.indexes.items() if not index.packages]
+        asked = [name for name in untied if name not in self._wanted.explicit]
+        rivals = asked if settings.is_public_index(self._default_url) else [*asked, DEFAULT]
+        taken = {(name, each.origin.get("index")) for own in solution.values() for name, each in own.items()}
+        for index in asked if len(rivals) > 1 else ():
+            names = sorted(name for name, place in taken if place == index and name not in settled)
+            if not (names and self._offered("pip", index) and self._offered("ray", index)):
+                continue
+            disputed = tasks.each(partial(self._is_disputed, index, rivals), names, limit=8)
+            for name in compress(names, disputed):
+                raise BadInput(
+                    f"{image}: {self._wanted.indexes[index].url} mirrors the public index, and another of your indexes "
+                    f"has other files of {name}. One of the two may be somebody else's package.",
+                    f"Tie it to the right one:  extra_indexes: {{NAME: {{url: URL, packages: [{name}]}}}}",
+                )
+
+    def _is_disputed(self, index: str, rivals: Collection[str], name: str) -> bool:
+        held = {each: {file.filename for file in self._offered(name, each)} for each in rivals}
+        return any(names and names.isdisjoint(held[index]) for names in held.values())
 
     def refusal(self, image: str, explanation: str) -> BadInput | None:
         """Return the error for a failed resolution in which uv names one of these packages."""

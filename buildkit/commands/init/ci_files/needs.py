@@ -8,14 +8,14 @@ from string import Template
 from urllib.parse import urlsplit
 
 from buildkit.kuberay import deploy_entries
-from buildkit.lock.python import indexes
 from buildkit.lock.python.sources import all_wanted
 from buildkit.matrix import MatrixFile
 from buildkit.matrix.plan import Plan, architectures_of
 from buildkit.matrix.plan.images import Image
 from buildkit.matrix.testing import FromEnv
-from buildkit.project import readers
+from buildkit.project import locations, readers
 from buildkit.project.pyproject import PythonProject
+from buildkit.util import logins
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,12 @@ class Needs:
 def _secrets(file: MatrixFile, image: Image, project: PythonProject | None) -> Iterator[str]:
     if image.ray is None:
         return
-    named = all_wanted(file.path.parent.resolve(), image.ray, project, None).indexes
+    wanted = all_wanted(file.path.parent.resolve(), image.ray, project, None)
+    named = {name: index for name, index in wanted.indexes.items() if locations.key(index.url) not in wanted.of_machine}
     # PyTorch's indexes, which are public, are under /whl. Any other may want a login.
     private = [name for name, index in named.items() if not urlsplit(index.url).path.startswith("/whl")]
     for name in [*private, "default"] if file.matrix.indexes.python else private:
-        yield from (indexes.login_variable(name, what) for what in ("USERNAME", "PASSWORD"))
+        yield from (logins.variable(name, what) for what in ("USERNAME", "PASSWORD"))
     for model in image.contents.models.values():
         yield from Template(model.url).get_identifiers() if model.url else ["HF_TOKEN"]
     yield from (value.from_env for value in image.contents.test.env.values() if isinstance(value, FromEnv))

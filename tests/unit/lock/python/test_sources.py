@@ -117,6 +117,14 @@ def test_pips_main_index_is_the_mirror_unless_the_public_one_stands_beside_it(tm
     assert [index["url"] for index in secret_of(app)["indexes"]] == [public.url, PYPI_SIMPLE_ENDPOINT]
 
 
+def test_a_mirror_among_the_extra_indexes_does_not_serve_a_private_name(app, public, team, monkeypatch):
+    with Index(public.files) as mirror:
+        monkeypatch.setenv("PIP_EXTRA_INDEX_URL", f"{mirror.url} {team.url}")
+        with pytest.raises(BadInput, match=r"(?s)has other files of acme.*packages: \[acme\]"):
+            locked(app, pip="web")
+        assert_private(locked(app, pip="web", extra_indexes={"team": {"url": team.url, "packages": "acme*"}}))
+
+
 def test_the_public_index_is_never_asked_before_a_mirror(app, public):
     put(app, {"requirements.txt": f"--extra-index-url {PYPI_SIMPLE_ENDPOINT}\nray==2.61.0"})
     assert [index["url"] for index in secret_of(app)["indexes"]] == [public.url]
