@@ -222,11 +222,16 @@ def _adapter(shape: type) -> TypeAdapter[Any]:
     return TypeAdapter(shape)
 
 
-def revision(folder: Path) -> int:
-    """The revision of the lock in a folder; 0 if there is no lock. A lock that cannot be read is refused."""
+def revision(folder: Path, version: str | None = None) -> int:
+    """The revision of the lock in a folder. It is 0 if there is no lock, or if it counts for another `version`.
+
+    This does not read the lock's lists, but a lock that cannot be read is refused.
+    """
     _refuse_conflicts(folder)
     if not (folder / LOCK).exists():
         return 0
     resolved = files.read_versioned(folder / LOCK, FORMAT, _remedy(folder)).get("resolved")
-    found = resolved.get("revision") if isinstance(resolved, dict) else None
+    if not isinstance(resolved, dict) or (version and resolved.get("revision_of", version) != version):
+        return 0
+    found = resolved.get("revision")
     return found if type(found) is int and found > 0 else 0

@@ -4,7 +4,6 @@ An app keeps its lock from version to version, so a lock also says which version
 """
 
 from dataclasses import replace
-from pathlib import Path
 
 from buildkit.lock import files
 from buildkit.lock.files import AnyLock
@@ -15,17 +14,11 @@ from buildkit.matrix.plan.images import Image
 _KEYS = ("revision", "revision_of")
 
 
-def _stored(folder: Path, version: str) -> int:
-    """Return the revision that the lock in a folder gives this version."""
-    number = files.revision(folder)
-    lock = files.read(folder)[0] if number else None
-    return number if lock and lock.resolved.get("revision_of", version) == version else 0
-
-
 def applied(file: MatrixFile, plan: Plan) -> Plan:
     """Return the plan with each image at the revision that its lock gives it."""
     folder = file.path.parent / "dockerfiles"
-    return assemble(file, [image.at_revision(_stored(folder / image.id, image.version)) for image in plan.images])
+    images = [image.at_revision(files.revision(folder / image.id, image.version)) for image in plan.images]
+    return assemble(file, images)
 
 
 def of(lock: AnyLock | None, image: Image) -> int:

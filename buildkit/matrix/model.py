@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat, TypeAdapter, WrapVal
 from buildkit.kuberay.deploy_entries import Chart, Entry
 from buildkit.matrix import values as v
 from buildkit.matrix.section import Section
-from buildkit.matrix.testing import AppTest, Body, Job, Test
+from buildkit.matrix.testing import AppTest, Body, Job, Request, Test
 from buildkit.matrix.values import Many
 from buildkit.matrix.weights import Model
 
@@ -154,6 +154,12 @@ class App(Flavor):
     jobs: dict[v.Name, Job] = Field({}, description="Batch jobs, by name.")
     test: AppTest = Field(AppTest.model_construct(), description="Settings for tests alone.")
     deploy: Many[DeployEntry] = Field((), description="Your own manifests, Helm values, charts or kustomize folders.")
+
+    @property
+    def requests(self) -> tuple[Request, ...]:
+        """Those under `test.requests`. `serve_request` is another way to write the first."""
+        first = self.serve_request
+        return (*([Request(path=first.path, body=first.body or None)] if first else ()), *self.test.requests)
 
     def deploy_entries(self, root: Path) -> tuple[Entry, ...]:
         """The entries under `deploy`, with their paths joined to the matrix's folder."""

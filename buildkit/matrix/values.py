@@ -165,7 +165,6 @@ GoPackage = Annotated[
 Url = Annotated[str, AfterValidator(_matching(r"https?://\S+", "a URL. Start it with https://"))]
 ImageFolder = Annotated[str, AfterValidator(_folder_in_image)]
 PackagePattern = Annotated[str, AfterValidator(_package_pattern)]
-ImportPath = Annotated[str, AfterValidator(_matching(_IMPORT_PATH, "an import path. Write it like 'shop.api:app'"))]
 ServeEntry = Annotated[str, AfterValidator(_serve_entry)]
 UrlPath = Annotated[str, AfterValidator(_matching(r"/[!-~]*", "a URL's path. Start it with /"))]
 Severity = Annotated[

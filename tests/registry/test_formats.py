@@ -11,7 +11,7 @@ from buildkit import lock
 from buildkit.checks.smoke.suite import checks_of
 from buildkit.errors import BadInput
 from buildkit.images import layer_records
-from buildkit.lock import files, upgrade
+from buildkit.lock import files, models, upgrade
 from buildkit.project import outputs
 from buildkit.release import record
 from buildkit.release.publish import lists
@@ -192,6 +192,30 @@ def test_the_migration_keeps_every_pin_and_raises_the_revision_once(tmp_path, na
         assert (files.SIZES in new.lists) == (files.RAY in new.lists)
         assert json.loads((project.folder(image) / files.LOCK).read_text())["format"] == files.FORMAT
     assert cli_json("lock", "-f", project.file.path) == {"locked": {}, "newer_ray": [], "revisions": {}}
+
+
+def test_the_migration_keeps_the_bases_digest_and_asks_for_no_model_again(tmp_path):
+    url, digest = f"http://127.0.0.1:{servers.free_port()}/weights.bin", "sha256:" + "ab" * 32
+    project = Project(locked_project(tmp_path, f"  models: {{/opt/weights.bin: {{url: '{url}'}}}}\n"))
+    (image,) = project.plan.images
+    state = lock.inspect(project, image)
+    pin = models.PinnedModel((models.PinnedFile("", 7, "cd" * 32),), url=models.url_key(url))
+    stored = {**state.lock.lists, files.MODELS: models.listing({"/opt/weights.bin": pin})}
+    old = files.Lock(state.inputs, {**state.lock.resolved, "base_digest": digest}, stored, generation=0)
+    files.write(project.folder(image), old)
+    assert lock.update(project, [image]).revisions == {image.id: 1}
+    new = lock.current(project, image)
+    assert (new.resolved["base_digest"], new.lists) == (digest, stored)
+
+
+def test_format_5_opens_whole_and_is_written_back_unchanged(tmp_path):
+    project = copy_of("format-5", tmp_path)
+    assert [image.home_tag for image in project.plan.images] == ["2.61.0-py312-cpu-r2", "0.1.0-r2", "v0.1.0-r1"]
+    for image in project.plan.images:
+        path = project.folder(image) / files.LOCK
+        before = json.loads(path.read_text())
+        files.write(project.folder(image), lock.current(project, image))
+        assert json.loads(path.read_text()) == before
 
 
 def test_the_migration_undoes_a_move_that_the_matrix_did_not_ask_for():

@@ -15,7 +15,6 @@ from buildkit.matrix.plan import architectures_of, tags
 from buildkit.matrix.plan.application import Application
 from buildkit.matrix.plan.images import RayImage
 from buildkit.matrix.plan.ray_images import merged
-from buildkit.matrix.testing import Request
 from buildkit.matrix.values import is_serve_config
 from buildkit.project import dependency_groups, ray_and_python, readers
 from buildkit.project.pyproject import PythonProject
@@ -138,13 +137,12 @@ def _application(file: MatrixFile, name: str, app: App, folder: Path, dependenci
     if app.test.requests and not (app.serve or app.deploy):
         cause = f"apps.{name}: it has 'test.requests', but no Serve application to send them to"
         raise file.error(("apps", name, "test", "requests"), cause, "Name a Serve config or an import path in 'serve'.")
-    old = [Request(path=app.serve_request.path, body=app.serve_request.body or None)] if app.serve_request else []
     return Application(
         name,
         folder,
         import_path=None if config else app.serve,
         serve_config=_serve_config(file, name, root / config) if config else None,
-        requests=(*old, *app.test.requests),
+        requests=app.requests,
         jobs=app.jobs,
         deploy=app.deploy_entries(root),
         dependencies=tuple(dependencies),

@@ -1,0 +1,1 @@
+"""A small Ray Serve application."""
