@@ -159,7 +159,7 @@ def test_the_records_of_65945cb_open_whole(released_by):
 
     recorded = {each.annotations.get("fingerprint") for each in project.receipts.get("app-greeter-amd64").layers}
     repository = project.registries.repository(f"{project.matrix.registry}/greeter")
-    assert {offer.fingerprint for offer in layer_records.offers(repository, ["0.1.0"])} == recorded - {None}
+    assert {each.fingerprint for each in layer_records.published_layers(repository, ["0.1.0"])} == recorded - {None}
     cli("prune")
     assert len(project.receipts.all()) == 3
 

@@ -150,7 +150,7 @@ def test_images_of_one_ray_and_python_get_one_patch(public, tmp_path):
 
     edit(path, "3.12.12", "3.12")
     cli("lock", "--upgrade")
-    patches = [files.read(folder)[0].resolved["python"] for folder in (tmp_path / "dockerfiles").iterdir()]
+    patches = [files.read(folder)[0].resolved["python"] for folder in (tmp_path / "dockerfiles").glob("*-*")]
     assert (len(patches), len(set(patches))) == (3, 1)
     assert "3.12.12" not in patches
 

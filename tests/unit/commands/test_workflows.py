@@ -266,7 +266,8 @@ def test_a_review_folds_what_is_generated_and_shows_the_locks(tmp_path, own):
         said = run("git", "check-attr", "linguist-generated", "gitlab-generated", "--", *names, cwd=tmp_path).stdout
         return {line.endswith(": set") for line in said.splitlines()}
 
-    generated = ("Dockerfile", "generated.json", "steps/seal.py", "steps/tools.txt")
+    assert folded("dockerfiles/steps/seal.py", "dockerfiles/steps/tools.txt") == {True}
+    generated = ("Dockerfile", "generated.json")
     for folder in ("dockerfiles/app-shop", "dockerfiles/ray-2.61.0-py312-cpu"):
         assert folded(*(f"{folder}/{name}" for name in generated)) == {True}
         assert folded(f"{folder}/lock.json", f"{folder}/requirements-extra.txt") == {False}
