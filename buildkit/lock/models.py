@@ -19,8 +19,8 @@ from buildkit.lock import download
 from buildkit.lock.download import DownloadError
 from buildkit.lock.files import MODELS, AnyLock
 from buildkit.lock.moves import MODEL, Moves
+from buildkit.matrix.model import Model
 from buildkit.matrix.plan.images import Image
-from buildkit.matrix.weights import Model
 from buildkit.util import files, redact, settings, tasks
 from buildkit.util.progress import Progress
 

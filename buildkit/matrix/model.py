@@ -1,20 +1,127 @@
 """The keys of matrix.yaml, their defaults, and the JSON Schema made from them."""
 
+import json
+import re
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, TypeAdapter, WrapValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    TypeAdapter,
+    WithJsonSchema,
+    WrapValidator,
+    model_validator,
+)
 
 from buildkit.kuberay.deploy_entries import Chart, Entry
 from buildkit.matrix import values as v
-from buildkit.matrix.section import Section
-from buildkit.matrix.testing import AppTest, Body, Job, Request, Test
 from buildkit.matrix.values import Many
-from buildkit.matrix.weights import Model
+from buildkit.util import yamlfile
 
 FORMAT = 1
 DEFAULT_REGISTRY = "localhost:5000"
+
+
+class Section(BaseModel):
+    """A mapping in the matrix."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_keys(cls, data: Any) -> Any:
+        """An empty key means its default. Keys that start with `x-` only hold anchors."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        return {
+            key: value
+            for key, value in data.items()
+            if not key.startswith("x-") and (value is not None or key not in cls.model_fields)
+        }
+
+
+def _as_json(body: Any) -> Any:
+    """Text is sent as it is. A mapping or a list becomes JSON."""
+    return json.dumps(yamlfile.typed(body), allow_nan=False) if isinstance(body, dict | list) else body
+
+
+Body = Annotated[str, BeforeValidator(_as_json), WithJsonSchema({"type": ["string", "object", "array"]})]
+
+
+class FromEnv(Section):
+    """A value that is taken from the environment in which the tests are started."""
+
+    from_env: v.Variable = Field(description="The name of the variable.")
+
+
+class Test(Section):
+    """Settings for tests alone. None of them enters the image, its labels or a deploy file."""
+
+    env: dict[v.Variable, FromEnv | v.Value] = Field({}, description="Environment variables that only tests get.")
+    skip_imports: Many[v.Line] = Field((), description="Modules that the smoke test does not import.")
+
+
+class Request(Section):
+    """An HTTP request to a Serve application, and the answer that it must get."""
+
+    path: v.UrlPath = Field("/", description="The path, with its query.")
+    body: Body | None = Field(None, description="JSON to POST, as text or as YAML. Without it, the request is a GET.")
+    status: int | None = Field(None, ge=100, le=599, description="The answer's status. The default is any below 400.")
+    contains: str | None = Field(None, description="A text that the answer must contain.")
+
+
+class AppTest(Test):
+    """The same for an application, which can also be sent requests."""
+
+    requests: Many[Request] = Field((), description="The default is a GET of each route prefix.")
+
+
+class Job(Section):
+    """A batch job that runs in an application's image."""
+
+    entrypoint: v.Line = Field(min_length=1, description="The command of its RayJob.")
+    test: v.Line | None = Field(None, description="The command that the smoke test submits.")
+
+
+def _hub_name(text: str) -> str:
+    text = text.strip()
+    if not re.fullmatch(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}(@\w[\w./+-]*)?", text, re.ASCII) or ".." in text:
+        raise ValueError("this is not the name of a model. Write OWNER/NAME or OWNER/NAME@REVISION, and no URL.")
+    return text
+
+
+class Model(Section):
+    """Where the files of a model come from."""
+
+    huggingface: Annotated[str, AfterValidator(_hub_name)] | None = Field(
+        None, description="A repository on Hugging Face, as OWNER/NAME[@REVISION]."
+    )
+    include: Many[v.Line] = Field((), description="Globs of the files to take from it. The default is all of them.")
+    url: v.Url | None = Field(None, description="The URL of a single file.", repr=False)
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.huggingface) == bool(self.url):
+            raise ValueError("a model needs exactly one source. Give it 'huggingface' or 'url'.")
+        if self.url and self.include:
+            raise ValueError("'include' chooses files on Hugging Face, and a 'url' is one file. Remove 'include'.")
+        return self
+
+    @property
+    def repository(self) -> str:
+        """The OWNER/NAME of `huggingface`."""
+        return (self.huggingface or "").partition("@")[0]
+
+    @property
+    def revision(self) -> str | None:
+        """The branch, tag or commit of `huggingface`. None means the default branch."""
+        return (self.huggingface or "").partition("@")[2] or None
 
 
 class Check(Section):

@@ -11,9 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from buildkit.errors import BadInput, Failure, first_few
+from buildkit.matrix.model import FromEnv
 from buildkit.matrix.plan import by_image
 from buildkit.matrix.plan.images import Image, Target
-from buildkit.matrix.testing import FromEnv
 from buildkit.project import credentials
 from buildkit.release.local_registry import host_of, is_default
 from buildkit.state.current import Builds

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from buildkit.errors import BadInput
 from buildkit.kuberay import serve_config
 from buildkit.kuberay.manifests import entries
+from buildkit.matrix.model import Request
 from buildkit.matrix.plan import requests
 from buildkit.matrix.plan.requests import PlannedRequest
-from buildkit.matrix.testing import Request
 from buildkit.results import Verdict, failed, passed
 from buildkit.runtime.kubernetes.kubectl import Object
 from buildkit.runtime.kubernetes.workloads import Workload

@@ -11,7 +11,7 @@ from buildkit.kuberay.check import check_text, clusters, values
 from buildkit.kuberay.check.images import Catalogue
 from buildkit.kuberay.deploy_entries import Kustomization, PlainFile
 from buildkit.kuberay.manifests import dig, entries, mappings
-from buildkit.matrix.testing import Request
+from buildkit.matrix.model import Request
 from buildkit.registry.reference import Reference
 from buildkit.results import failures
 from buildkit.runtime.kubernetes.kubectl import Object

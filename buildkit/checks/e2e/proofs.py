@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Sequence
 
 from buildkit.checks.e2e import answers
-from buildkit.matrix.testing import Request
+from buildkit.matrix.model import Request
 from buildkit.results import Rejected, Verdict, cannot_tell, failed, passed, skipped
 from buildkit.runtime import payload
 from buildkit.runtime.kubernetes import diagnosis, stand_ins

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from buildkit.kuberay.deploy_entries import Entry
 from buildkit.kuberay.serve_config import Config, of_import_path, parse
-from buildkit.matrix.testing import Job, Request
+from buildkit.matrix.model import Job, Request
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable
 
 from buildkit.errors import BadInput
+from buildkit.matrix.model import FromEnv, Test
 from buildkit.matrix.plan.images import Image
-from buildkit.matrix.testing import FromEnv, Test
 from buildkit.util import redact
 
 

@@ -8,10 +8,9 @@ from typing import Any
 
 from buildkit.errors import suggest
 from buildkit.matrix import MatrixFile
-from buildkit.matrix.model import Contents, Ray
+from buildkit.matrix.model import Contents, Ray, Test
 from buildkit.matrix.plan import architectures_of, tags
 from buildkit.matrix.plan.images import RayImage
-from buildkit.matrix.testing import Test
 from buildkit.util import versions
 
 Cell = tuple[str, str, str]

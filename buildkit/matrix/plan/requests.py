@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from buildkit.matrix.testing import Request
+from buildkit.matrix.model import Request
 from buildkit.util.redact import redact
 
 # Serve's proxy gives this answer for a path that no application has, and also until it has learnt a new route.

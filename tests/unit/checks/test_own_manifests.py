@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from buildkit.checks.e2e import answers, image_checks, own_manifests
 from buildkit.checks.e2e.image_checks import Deployment
 from buildkit.checks.e2e.manifests import Manifest
-from buildkit.matrix.testing import Job, Request
+from buildkit.matrix.model import Job, Request
 from buildkit.registry.reference import Reference
 from buildkit.results import Rejected
 from buildkit.runtime.kubernetes import diagnosis, other_arch, scheduling

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from buildkit.checks.smoke.app import diagnosis
 from buildkit.checks.smoke.ray.shell_checks import Shell
-from buildkit.matrix.testing import Job
+from buildkit.matrix.model import Job
 from buildkit.results import Check, Verdict, failed, passed, skipped, warned
 from buildkit.runtime import payload
 from buildkit.runtime.app_cluster import CPUS, AppCluster

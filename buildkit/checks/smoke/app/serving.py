@@ -9,8 +9,8 @@ from buildkit.checks.audit import ScannedImage
 from buildkit.checks.smoke.app import diagnosis
 from buildkit.kuberay import serve_config
 from buildkit.kuberay.serve_config import Config
+from buildkit.matrix.model import Request
 from buildkit.matrix.plan import requests
-from buildkit.matrix.testing import Request
 from buildkit.results import Verdict, check, failed, passed, skipped
 from buildkit.runtime import emulator
 from buildkit.runtime.app_cluster import AppCluster

@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 from buildkit.kuberay import deploy_entries
 from buildkit.lock.python.sources import all_wanted
 from buildkit.matrix import MatrixFile
+from buildkit.matrix.model import FromEnv
 from buildkit.matrix.plan import Plan, architectures_of
 from buildkit.matrix.plan.images import Image
-from buildkit.matrix.testing import FromEnv
 from buildkit.project import locations, readers
 from buildkit.project.pyproject import PythonProject
 from buildkit.util import logins

@@ -3,7 +3,7 @@
 import pytest
 
 from buildkit.checks.smoke.app import jobs
-from buildkit.matrix.testing import Job
+from buildkit.matrix.model import Job
 
 FILES = {"job.py": "", "tools/run.py": "", "shop/__init__.py": "raise RuntimeError", "shop/batch.py": ""}
 
