@@ -474,14 +474,14 @@ def verify(
     from buildkit.release.verifying import verify_images
 
     images = plan(_at_its_registry(project), globs, arch=arch)
-    return verify_images(_pipeline(project, None), images, _receipts_in(project, receipts))
+    return verify_images(_builds(project).with_receipts(_receipts_in(project, receipts)), images)
 
 
 def pin(project: Project, globs: Sequence[str] = (), *, arch: str | None = None, check: bool = False) -> list[Result]:
     """Write the published tag and digest into each app's `deploy` files. With `check`, a change is a failure."""
     from buildkit.release import pinning
 
-    return pinning.pin(_pipeline(project, None), plan(_at_its_registry(project), globs, arch=arch), check=check)
+    return pinning.pin(_builds(project), plan(_at_its_registry(project), globs, arch=arch), check=check)
 
 
 # Inspecting

@@ -1,6 +1,6 @@
 """`pin`: find the published image of this checkout, and write its tag and digest into the team's own files."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +11,10 @@ from buildkit.kuberay.pins import Rendering
 from buildkit.matrix.plan.deployable import deploy_entries_of, wanted_image
 from buildkit.matrix.plan.images import Image
 from buildkit.registry.reference import Reference
-from buildkit.release.pipeline import Pipeline
 from buildkit.release.publish import Outcome
 from buildkit.release.verifying import verify_image, verify_images
 from buildkit.results import Result, Status, failures
-from buildkit.state.receipts import Receipt
+from buildkit.state.current import Builds
 
 
 def _result(where: str, status: Status, detail: str, remedy: str = "") -> Result:
@@ -67,17 +66,17 @@ def write(
     return written + [_checked(each) for each in renderings if each.own and (check or not each.stale)]
 
 
-def _published(pipeline: Pipeline, image: Image, receipts: Mapping[str, Receipt] | None = None) -> Reference | None:
+def _published(builds: Builds, image: Image) -> Reference | None:
     """The most exact tag that holds the tested build of this checkout, whole, and its digest.
 
     That need not be one of the image's own tags: after a later revision, it is kept under its -rN tag.
     """
-    repository = pipeline.repository(image)
-    if receipts:  # it was written a moment ago, and some registries are slow to show that
+    repository = builds.repository(image)
+    if builds.given:  # it was written a moment ago, and some registries are slow to show that
         repository.wait_for(image.home_tag)
     for tag in dict.fromkeys([*image.home_tags, *(image.tags or image.aarch64_tags)]):
         if root := repository.resolve(tag):
-            results = verify_image(pipeline, replace(image, tags=(tag,), aarch64_tags=()), receipts)
+            results = verify_image(builds, replace(image, tags=(tag,), aarch64_tags=()))
             # A tag that holds something newer is skipped.
             is_tested = all(result.status in ("passed", "warned") for result in results)
             if is_tested and repository.resolve(tag) == root:
@@ -85,43 +84,43 @@ def _published(pipeline: Pipeline, image: Image, receipts: Mapping[str, Receipt]
     return None
 
 
-def _pin(pipeline: Pipeline, image: Image, receipts: Mapping[str, Receipt] | None, *, check: bool) -> list[Result]:
-    reference = _published(pipeline, image, receipts)
+def _pin(builds: Builds, image: Image, *, check: bool) -> list[Result]:
+    reference = _published(builds, image)
     if reference is None:
         detail = f"no tag in {image.repository} holds the build of this checkout, so nothing was pinned"
         remedy = "Release it under a tag of its own: leave out a --tag that holds a newer version, such as latest."
         return [_result(image.id, "failed", detail, remedy)]
-    return write(image, reference, pipeline.project.plan.images, pipeline.project.root, check=check)
+    return write(image, reference, builds.project.plan.images, builds.project.root, check=check)
 
 
-def pin_released(pipeline: Pipeline, outcomes: Sequence[Outcome]) -> None:
+def pin_released(builds: Builds, outcomes: Sequence[Outcome]) -> None:
     """Pin each image that a release has published. One that cannot be pinned gets a problem, though its tags moved."""
     for outcome in outcomes:
         if outcome.problem or not deploy_entries_of(outcome.image):
             continue
         receipts = {receipt.target: receipt for receipt in outcome.receipts.values()}
         try:
-            results = _pin(pipeline, outcome.image, receipts, check=False)
+            results = _pin(builds.with_receipts(receipts), outcome.image, check=False)
         except BuildkitError as error:
             results = [_error_result(outcome.image, error)]
         for result in results:
             if result.settles:
-                pipeline.project.progress.note(f"{result.target}: {result.detail}")
+                builds.project.progress.note(f"{result.target}: {result.detail}")
             else:
                 outcome.problem = f"its tags are settled, but {result.detail.rstrip('.')}. {result.remedy}"
                 outcome.not_ready = not failures(results)
 
 
-def pin(pipeline: Pipeline, images: Sequence[Image], *, check: bool = False) -> list[Result]:
+def pin(builds: Builds, images: Sequence[Image], *, check: bool = False) -> list[Result]:
     """Pin what the registry holds, but only if `verify` finds that it is the tested build of this checkout."""
     _require_entries(images)
     results: list[Result] = []
     for image in filter(deploy_entries_of, images):
-        unverified = [result for result in verify_images(pipeline, [image]) if not result.settles]
+        unverified = [result for result in verify_images(builds, [image]) if not result.settles]
         if unverified:
             why = f"{unverified[0].target}: {unverified[0].detail}"
             detail = f"the build of this checkout is not published, so nothing was pinned ({why})"
             results.append(_result(image.id, "failed", detail, "Run `ray-buildkit release --pin`."))
         else:
-            results += _pin(pipeline, image, None, check=check)
+            results += _pin(builds, image, check=check)
     return results

@@ -193,8 +193,8 @@ def _tag(pipeline: Pipeline, builds: Builds, outcomes: Sequence[Outcome], policy
     comparing.add_diffs(pipeline.project, outcomes)
 
 
-def _confirm(pipeline: Pipeline, outcome: Outcome) -> None:
-    wrong = failures(verify_image(pipeline, outcome.image))
+def _confirm(builds: Builds, outcome: Outcome) -> None:
+    wrong = failures(verify_image(builds, outcome.image))
     outcome.problem = "; ".join(f"{result.target}: {result.detail}" for result in wrong) or None
 
 
@@ -211,11 +211,11 @@ def _append(path: Path, text: str) -> None:
         ) from None
 
 
-def _write_files(pipeline: Pipeline, outcomes: Sequence[Outcome], policy: Policy) -> Released:
+def _write_files(builds: Builds, outcomes: Sequence[Outcome], policy: Policy) -> Released:
     """Write the pins, the record, the report, the deploy files and the summary."""
-    project = pipeline.project
+    project = builds.project
     if policy.pin:
-        pinning.pin_released(pipeline, outcomes)
+        pinning.pin_released(builds, outcomes)
     made = record.make(outcomes, dry_run=policy.dry_run)
     record.write(record.folder_of(project), made, outcomes)
     for image in made["images"]:
@@ -306,7 +306,7 @@ def publish(
     outcomes = _outcomes(pipeline, builds, targets, pipeline.run(staged, (pipeline.stage, staged)), policy)
     if not policy.stage:
         _tag(pipeline, builds, outcomes, policy)
-    return _write_files(pipeline, outcomes, policy)
+    return _write_files(builds, outcomes, policy)
 
 
 def _build_and_test(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> dict[str, str]:
@@ -348,5 +348,5 @@ def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> Re
             project.progress.warn(f"the operator for e2e could not be built: {problem}")
         _tag(pipeline, builds, outcomes, policy)
     if not (policy.stage or policy.dry_run):
-        tasks.each(partial(_confirm, pipeline), [outcome for outcome in outcomes if not outcome.problem], limit=2)
-    return _write_files(pipeline, outcomes, policy)
+        tasks.each(partial(_confirm, builds), [outcome for outcome in outcomes if not outcome.problem], limit=2)
+    return _write_files(builds, outcomes, policy)

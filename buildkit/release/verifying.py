@@ -14,12 +14,10 @@ from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.registry.registry import Repository
 from buildkit.registry.transport import RegistryError
 from buildkit.release import destination
-from buildkit.release.pipeline import Pipeline
 from buildkit.release.publish import lists
 from buildkit.release.publish.changes import holds_newer, left_behind
 from buildkit.results import Check, Result, Verdict, failed, passed, skipped, warned
 from buildkit.state.current import Builds
-from buildkit.state.receipts import Receipt
 from buildkit.util import tasks
 
 
@@ -107,7 +105,8 @@ def _tested_digest(builds: Builds, target: Target) -> str | None:
     return None if checks_of(target.image).standing_failures(seen_here) else receipt.image.digest
 
 
-def _verify(builds: Builds, image: Image) -> list[Result]:
+def verify_image(builds: Builds, image: Image) -> list[Result]:
+    """Return a result for each tag of the image."""
     repository = builds.repository(image)
     if not any(map(builds.receipt, image.targets)):
         with suppress(Failure):  # the registry's own record is all there is, and it may be late
@@ -117,16 +116,8 @@ def _verify(builds: Builds, image: Image) -> list[Result]:
     return verify(repository, image, tested)
 
 
-def verify_image(pipeline: Pipeline, image: Image, given: Mapping[str, Receipt] | None = None) -> list[Result]:
-    """Return a result for each tag. `given` holds other machines' receipts, to use instead of the project's."""
-    return _verify(pipeline.builds.with_receipts(given), image)
-
-
-def verify_images(
-    pipeline: Pipeline, images: Sequence[Image], given: Mapping[str, Receipt] | None = None
-) -> list[Result]:
+def verify_images(builds: Builds, images: Sequence[Image]) -> list[Result]:
     """The same for several images, whose waits for missing tags overlap."""
-    destination.require_registry(pipeline.project, pipeline.project.registries)
-    builds = pipeline.builds.with_receipts(given)
-    found = tasks.each(lambda image: _verify(builds, image), images, limit=4)
+    destination.require_registry(builds.project, builds.project.registries)
+    found = tasks.each(lambda image: verify_image(builds, image), images, limit=4)
     return [result for results in found for result in results]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from buildkit.release import pinning
-from buildkit.release.pipeline import Options, Pipeline
+from buildkit.state.current import Builds
 from buildkit.state.project import Project
 from tests.support import images
 from tests.support.own_manifests import JOB, SERVICE, statuses, with_deploy
@@ -17,10 +17,10 @@ def test_only_the_published_build_of_this_checkout_is_pinned(app, tmp_path_facto
     project, folder = images.fill(app), tmp_path_factory.mktemp("deploy")
     image = with_deploy(project.plan.select(["app-*"])[0].image, folder, {"service.yaml": SERVICE})
     cli("publish", "--registry", f"{project.matrix.registry}/other")
-    assert statuses(pinning.pin(Pipeline(project, Options()), [image])) == ["failed"]
+    assert statuses(pinning.pin(Builds(project), [image])) == ["failed"]
     assert "sha256" not in (folder / "service.yaml").read_text()
     cli("publish")
-    assert statuses(pinning.pin(Pipeline(project, Options()), [image])) == ["passed"]
+    assert statuses(pinning.pin(Builds(project), [image])) == ["passed"]
     assert images.held(image.repository, [image.home_tag])[image.home_tag] in (folder / "service.yaml").read_text()
 
 
