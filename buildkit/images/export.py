@@ -10,6 +10,7 @@ from buildkit.images.packing import Packer
 from buildkit.matrix.plan.images import Target
 from buildkit.recipes.protocol import Recipe
 from buildkit.registry.manifests import Descriptor
+from buildkit.state.archives import take_archive
 from buildkit.state.project import Project
 from buildkit.state.store import Store
 
@@ -60,6 +61,6 @@ def _through_classic_store(
         request = replace(request, output={"type": "docker", "name": name})
         run_logged(engine, request, target.id, project.logs, project.progress)
         with project.progress.step(f"store {target.id}"), engine.saving(name) as archive:
-            return exported.take_archive(archive)
+            return take_archive(exported, archive)
     finally:
         engine.remove_image(name)

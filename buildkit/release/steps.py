@@ -31,9 +31,9 @@ from buildkit.release.publish.signing import Signer
 from buildkit.release.verifying import verify_image
 from buildkit.results import Result, failures
 from buildkit.state import published, receipts, render
+from buildkit.state.archives import write_archive
 from buildkit.state.current import Builds, NotBuilt
 from buildkit.state.receipts import Receipt
-from buildkit.state.store import write_archive
 from buildkit.util import files, tasks
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from buildkit.results import Mode
 from buildkit.runtime import emulator
 from buildkit.runtime.logs import END_MARK, SHOW_FATAL
 from buildkit.runtime.places import Container
-from buildkit.state.store import write_archive
+from buildkit.state.archives import write_archive
 from buildkit.util import files, tasks
 from buildkit.util.redact import redact
 

@@ -1,23 +1,18 @@
 """The local OCI layout: every built image, known by its digest."""
 
-import gzip
-import io
-import json
 import secrets
-import tarfile
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from shutil import copyfileobj, rmtree
-from typing import IO
+from shutil import rmtree
 
 from buildkit.errors import Failure
 from buildkit.registry import manifests
-from buildkit.registry.layers import CHUNK, ChunkReader
-from buildkit.registry.manifests import Content, Descriptor, Manifest
+from buildkit.registry.layers import CHUNK
+from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.registry.registry import Registries, Repository
 from buildkit.registry.transport import RegistryError, Retries
 from buildkit.state.blob_records import BlobRecords
@@ -165,51 +160,12 @@ class Store:
         files.write_atomic(self.path(descriptor.digest), data)
         return descriptor
 
-    def add_stream(self, media_type: str, stream: IO[bytes], *, compress: bool = False) -> Descriptor:
-        with self.scratch() as folder:
-            with (folder / "blob").open("wb") as out:
-                if compress:
-                    with gzip.GzipFile("", "wb", 6, out, mtime=0) as zipped:
-                        copyfileobj(stream, zipped, CHUNK)
-                else:
-                    copyfileobj(stream, out, CHUNK)
-            digest = f"sha256:{files.hash_file(folder / 'blob')}"
-            return Descriptor(media_type, digest, (folder / "blob").replace(self.path(digest)).stat().st_size)
-
     def exported(self) -> list[Descriptor]:
         """The manifests that the index names, with lists opened up."""
         found = []
         for entry in manifests.entries((self.root / "index.json").read_bytes()):
             found += manifests.entries(self.manifest(entry)) if entry.is_list else [entry]
         return found
-
-    def take_archive(self, stream: IO[bytes]) -> list[Descriptor]:
-        """Take in the output of `docker save`; return the images that it holds whole.
-
-        The classic image store saves layers uncompressed, so those are compressed here.
-        """
-        stored: dict[str, Descriptor] = {}
-        listing = b"[]"
-        with tarfile.open(fileobj=stream, mode="r|", bufsize=CHUNK) as archive:
-            for member in archive:
-                if member.isreg() and (reader := archive.extractfile(member)):
-                    if member.name == "manifest.json":
-                        listing = reader.read()
-                    elif member.name.startswith("blobs/"):
-                        stored[member.name] = self._take_saved_blob(reader)
-        images = []
-        for image in json.loads(listing):
-            config = replace(stored[image["Config"]], media_type=manifests.CONFIG)
-            made = manifests.make_manifest(config, (stored[name] for name in image["Layers"]))
-            images.append(self.add(manifests.MANIFEST, made))
-        return images
-
-    def _take_saved_blob(self, reader: IO[bytes]) -> Descriptor:
-        start = reader.read(512)
-        is_tar = start[257:262] == b"ustar" or start == bytes(512)
-        kind = "+zstd" if start.startswith(b"\x28\xb5\x2f\xfd") else "+gzip"
-        chunks = (chunk for part in ([start], iter(partial(reader.read, CHUNK), b"")) for chunk in part)
-        return self.add_stream(manifests.LAYER + kind, io.BufferedReader(ChunkReader(chunks)), compress=is_tar)
 
     def write_index(self, images: Mapping[str, Descriptor]) -> None:
         """Name the images for other tools: `skopeo inspect oci:STORE:TARGET`."""
@@ -251,28 +207,3 @@ class Store:
             for folder in (self.root / "scratch", self.root / "layers", *self.root.glob("packed*")):
                 rmtree(folder, ignore_errors=True)
         return freed
-
-
-def write_archive(content: Content, image: Descriptor, name: str, out: IO[bytes]) -> None:
-    """Stream one image as a tar that `docker load` takes, with either of its image stores."""
-    manifest = Manifest.read(content, image)
-
-    def member(blob: Descriptor) -> str:
-        return f"blobs/sha256/{blob.digest.removeprefix('sha256:')}"
-
-    listing = {"Config": member(manifest.config), "RepoTags": [name], "Layers": list(map(member, manifest.layers))}
-    documents = {
-        "oci-layout": b'{"imageLayoutVersion": "1.0.0"}',
-        "index.json": manifests.make_list([replace(image, annotations={"io.containerd.image.name": name})], {}),
-        "manifest.json": manifests.encode([listing]),
-        member(image): content.manifest(image),
-    }
-    parts = [(path, len(data), iter([data])) for path, data in documents.items()]
-    parts += [(member(blob), blob.size, content.blob(blob)) for blob in dict.fromkeys(manifest.blobs)]
-    for path, size, chunks in parts:
-        info = tarfile.TarInfo(path)
-        info.size = size
-        out.write(info.tobuf())
-        out.writelines(chunks)
-        out.write(bytes(-size % tarfile.BLOCKSIZE))
-    out.write(bytes(2 * tarfile.BLOCKSIZE))

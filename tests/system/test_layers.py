@@ -17,8 +17,9 @@ from buildkit.lock import files as lock_files
 from buildkit.recipes.ray import wheel_groups
 from buildkit.registry.compression import ZSTD_TYPE
 from buildkit.registry.manifests import Manifest
+from buildkit.state.archives import write_archive
 from buildkit.state.fingerprint import inputs_of
-from buildkit.state.store import Store, write_archive
+from buildkit.state.store import Store
 from buildkit.util.arch import MACHINE
 from tests.support import apt, images, layered, servers
 from tests.support.hub import Hub

@@ -17,6 +17,7 @@ from buildkit.registry.manifests import Content, Descriptor, ambiguities, images
 from buildkit.registry.reference import Reference
 from buildkit.registry.registry import Registries, Repository
 from buildkit.registry.transport import RegistryError
+from buildkit.state.archives import take_archive
 from buildkit.state.current import Build, Builds
 from buildkit.state.project import Project
 from buildkit.state.store import Store
@@ -115,6 +116,6 @@ def anywhere(text: str, expected: Contents, engine: "Engine", registries: Regist
     with tempfile.TemporaryDirectory(prefix="ray-buildkit-") as folder:
         store = Store(Path(folder))
         with engine.saving(text) as archive:
-            saved = store.take_archive(archive)
+            saved = take_archive(store, archive)
         images = {arch: image for entry in saved for arch, image in images_of(store, entry).items()}
         yield _sources(text, store, images, expected)

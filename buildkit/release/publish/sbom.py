@@ -9,8 +9,9 @@ from buildkit.registry import manifests
 from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.release.publish import programs
 from buildkit.state import attestations
+from buildkit.state.archives import write_archive
 from buildkit.state.receipts import Receipt
-from buildkit.state.store import Store, write_archive
+from buildkit.state.store import Store
 
 _SPDX = "https://spdx.dev/Document"
 

@@ -18,7 +18,7 @@ from buildkit.runtime.kubernetes.kubectl import Kubectl
 from buildkit.runtime.lab import Lab
 from buildkit.runtime.logs import last_words
 from buildkit.runtime.places import Container
-from buildkit.state.store import write_archive
+from buildkit.state.archives import write_archive
 from buildkit.util import tasks
 
 FILES = Path(__file__).with_name("node_files")

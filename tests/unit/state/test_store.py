@@ -1,14 +1,18 @@
 """The store's record of each blob, and its archives."""
 
+import gzip
+import io
 import shutil
 from dataclasses import replace
 
 import pytest
 
 from buildkit.registry import manifests
-from buildkit.registry.manifests import Descriptor
+from buildkit.registry.manifests import Descriptor, Manifest
+from buildkit.state.archives import take_archive, write_archive
 from buildkit.state.blob_records import PackedLayer
 from buildkit.state.store import Store
+from tests.support import images
 from tests.support.tools import ROOT
 
 ONE, TWO = (PackedLayer(Descriptor.of("layer", data), manifests.digest_of(data * 2)) for data in (b"one", b"two"))
@@ -58,3 +62,14 @@ def test_the_notes_of_version_0_2_open_and_give_way_to_newer_records(tmp_path):
     assert not Store(store.root).is_referenced(ONE.blob)
     store.prune([])
     assert not [path for path in store.root.rglob("*") if path.is_file()]
+
+
+def test_an_archive_reads_back_with_its_plain_layers_compressed(store, tmp_path):
+    made = Manifest.read(store, images.make(store, "amd64", {"a": "text"}))
+    plain = images.tar({"b": "text"})
+    layers = [*made.layers, store.add(manifests.LAYER, plain)]
+    archive, other = io.BytesIO(), Store(tmp_path / "other")
+    write_archive(store, store.add(manifests.MANIFEST, manifests.make_manifest(made.config, layers)), "a:1", archive)
+    (image,) = take_archive(other, io.BytesIO(archive.getvalue()))
+    first, second = Manifest.read(other, image).layers
+    assert (first, gzip.decompress(other.manifest(second))) == (layers[0], plain)
