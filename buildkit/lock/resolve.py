@@ -107,7 +107,7 @@ class Locker:
         # A patch keeps to a date that the matrix itself has set. A package that is named passes that one too.
         is_unlimited = bool(self.moves.wheels) or (self.moves.everything and not image.resolve_as_of)
 
-        packages = Packages(self.project, image, inputs, kept, image.project, self.moves)
+        packages = Packages(self.project, image, inputs, kept, self.moves)
         resolver = Resolver(image.id, python, base["glibc"], self.project.mirrors.variables())
         resolver = replace(resolver, undated=undated, upgraded=self.moves.wheels)
         if packages.has_own:

@@ -37,7 +37,7 @@ def inputs_of(project: Workspace, image: Image) -> Mapping[str, Any]:
     if isinstance(image, OperatorImage):
         return _operator_inputs(project, image)
     assert image.ray
-    return ray_inputs(project.root, image.ray, image.ray.project)
+    return ray_inputs(project.root, image.ray)
 
 
 def stored(project: Workspace, image: Image) -> tuple[AnyLock | None, list[str]]:

@@ -100,7 +100,7 @@ def lock_packages(folder, old=None, **entry):
     project, image = plan(folder, **entry)
     inputs = inputs_of(project, image)
     resolver = Resolver(image.id, platform.python_version(), "2.36", project.mirrors.variables())
-    lists = Packages(project, image.ray, inputs, old, image.project).lists(resolver, None)
+    lists = Packages(project, image, inputs, old).lists(resolver, None)
     lock_packages.said = "\n".join(project.progress.lines)
     assert not [name for name, text in lists.items() if "://" in text or str(folder) in text]
     return files.Lock(inputs, {"as_of": None}, lists)

@@ -57,12 +57,12 @@ def _link(link: str | Path, root: Path) -> str:
     return f"path:{os.path.relpath(link, root)}#{files.hash_value(listed)[:16]}"
 
 
-def ray_inputs(root: Path, image: RayImage, app: PythonProject | None = None) -> RayInputs:
+def ray_inputs(root: Path, image: RayImage) -> RayInputs:
     """Reads the files that the matrix names. An index is known by its name alone, so that it may move.
 
     The machine's own settings are no input, since one lock serves every machine.
     """
-    asked = wanted.of(root, image.contents)
+    asked, app = wanted.of(root, image.contents), image.project
     inputs: RayInputs = {
         "ray": image.ray_version,
         "python": image.python,

@@ -27,7 +27,6 @@ from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project import locations, wanted
 from buildkit.project.locations import Location
-from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers.locked import applies
 from buildkit.project.wanted import Hashes, Wanted
 from buildkit.util import pip_config, versions
@@ -44,10 +43,9 @@ class Packages:
         image: RayImage,
         inputs: RayInputs,
         old: RayLock | None,
-        app: PythonProject | None,
         moves: Moves = NOTHING,
     ) -> None:
-        self._moves = moves
+        self._moves, app = moves, image.project
         self._project, self._image, self._inputs, self._old, self._app = project, image, inputs, old, app
         self._wanted = sources.all_wanted(project.root, image, app, project.mirrors.python)
         self._projects = Projects(image, self._wanted, app, project.mirrors.python)

@@ -52,6 +52,16 @@ def test_an_app_gets_revision_tags_and_a_new_version_starts_again(matrix):
     assert planned(matrix)[0] == "1.5.0-r1"
 
 
+def test_an_open_project_plans_the_revision_that_its_lock_has_now(matrix):
+    project = Project(matrix)
+    path = project.folder(project.plan.default) / files.LOCK
+    before = path.read_bytes()
+    lock.revise(project, project.plan.images)
+    assert project.plan.default.home_tag == "1.4.2-r1"
+    path.write_bytes(before)  # as `git revert` would
+    assert project.plan.default.home_tag == "1.4.2"
+
+
 def test_a_given_tag_has_a_revision_only_if_it_is_the_version(matrix):
     cli("lock", "--revision", "2")
     assert planned(matrix, "sha-abc") == ["sha-abc", "sha-abc-aarch64"]

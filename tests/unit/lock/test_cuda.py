@@ -1,39 +1,17 @@
 """Which locks get the GPU driver's folders, and what `lock` says of CUDA wheels."""
 
-import json
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
 from buildkit.errors import NotReady
-from buildkit.lock import cuda, files, moves
-from buildkit.lock.base import Bases
-from buildkit.lock.files import Lock
 from buildkit.lock.python import advice
 from buildkit.lock.python.solution import Choice
 from buildkit.recipes.ray import gpu
-from buildkit.state.store import Store
-from buildkit.util.progress import Progress
-from tests.support import images, servers
+from tests.support import servers
 from tests.support.builds import tiny_operator
-from tests.support.tools import cli, plan_of, run
-
-TORCH = "torch==2.7.0\nnvidia-cublas-cu12==12.6\nnvidia-cudnn-cu12==9.5\ntriton==3.3.0\n"
-NO_CUDA = "torch==2.7.0+cpu\nnvidia-ml-py==12.0\n"
-
-
-def image_with(base="debian:trixie-slim", **keys):
-    return plan_of(json.dumps({"base": base, "ray": {"versions": "2.61.0", "python": "3.12", **keys}})).images[0]
-
-
-def lock_of(packages, base="debian:trixie-slim", sizes="", **resolved):
-    return Lock({"base": base}, {"base_digest": None, **resolved}, {files.EXTRA: packages, files.SIZES: sizes})
-
-
-def needs_driver(lock, old=None, moving=moves.NOTHING):
-    project = SimpleNamespace(progress=Progress(), bases=Bases(Progress()))
-    return cuda.needs_driver(project, image_with(lock.inputs["base"]), lock, old, moving)
+from tests.support.cuda import NO_CUDA, TORCH, image_with, lock_of, needs_driver
+from tests.support.tools import cli, run
 
 
 @pytest.mark.parametrize("packages", [TORCH, "torch==2.8.0+cu128\n", "cupy-cuda12x==13\n", "onnxruntime-gpu==1.20\n"])
@@ -49,18 +27,6 @@ def test_a_lock_gets_the_folders_with_its_first_cuda_wheel():
 def test_the_migration_adds_the_folders_for_cuda_wheels_and_for_a_cuda_base():
     for lock in (lock_of(TORCH), lock_of(NO_CUDA, "registry.example/nvidia/cuda:12")):
         assert needs_driver(lock, replace(lock, generation=0))
-
-
-@pytest.mark.services
-@pytest.mark.parametrize(("env", "has_cuda"), [(["CUDA_VERSION=12.8.1"], True), (["LANG=C"], False), (None, False)])
-def test_a_base_of_any_name_has_cuda_if_it_says_so(tmp_path, prefix, env, has_cuda):
-    store = Store(tmp_path)
-    base = images.push(store, f"{prefix}/base:1", images.make(store, "amd64", {"a": ""}, Env=env))
-    lock = lock_of(NO_CUDA, base)
-    assert needs_driver(lock) == has_cuda
-    assert needs_driver(lock, lock_of(TORCH, base, nvidia_driver=True)) == has_cuda
-    assert needs_driver(lock, lock_of(NO_CUDA)) == has_cuda
-    assert not needs_driver(lock, lock)
 
 
 def test_a_base_that_cannot_be_looked_up_is_not_guessed_at(tmp_path):

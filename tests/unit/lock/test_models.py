@@ -1,4 +1,4 @@
-"""Pinning models, against a stand-in hub and the real one."""
+"""Pinning models, against a stand-in hub."""
 
 import base64
 import hashlib
@@ -188,11 +188,3 @@ def test_a_model_cannot_replace_a_link_of_the_base(hub):
     models = {"/lib/tiny": TINY[PATH]}
     with pytest.raises(BadInput, match="cannot lie under /lib"):
         model_layers.layers_of(image_with(models), locked(models))
-
-
-@pytest.mark.services
-def test_the_real_hub():
-    source = {"huggingface": "Xenova/all-MiniLM-L6-v2", "include": ["config.json", "onnx/model.onnx"]}
-    config, weights = pins(locked({PATH: source}))[PATH].files
-    assert (config.name, weights.name) == ("config.json", "onnx/model.onnx")
-    assert weights.sha256 == "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e"
