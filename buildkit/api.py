@@ -22,7 +22,7 @@ from buildkit.util.progress import Progress
 _CLASSES = {
     "Built": "release.steps.Built",
     "Diff": "checks.diff.Diff",
-    "E2eOptions": "checks.e2e.Options",
+    "E2eOptions": "checks.e2e.E2eOptions",
     "Image": "matrix.plan.images.Image",
     "Options": "release.pipeline.Options",
     "Outcome": "release.publish.Outcome",
@@ -42,7 +42,7 @@ _CLASSES = {
 
 if TYPE_CHECKING:
     from buildkit.checks.diff import Diff
-    from buildkit.checks.e2e import Options as E2eOptions
+    from buildkit.checks.e2e import E2eOptions
     from buildkit.commands.prune import Pruned
     from buildkit.commands.run import Ran
     from buildkit.commands.serve import Serving
@@ -367,7 +367,7 @@ def e2e(project: Project, globs: Sequence[str] = (), *, options: E2eOptions | No
     """Run the built images that hold Ray under the operator, on Kubernetes."""
     from buildkit.checks import e2e as end_to_end
 
-    options = options or end_to_end.Options()
+    options = options or end_to_end.E2eOptions()
     with project.exclusive():
         results = end_to_end.run(project, plan(_at_its_registry(project), globs, arch=options.arch), options)
     if not results:
@@ -385,7 +385,7 @@ def e2e_image(
     """Run any Ray image under the operator, as `e2e --image` does."""
     from buildkit.checks import e2e as end_to_end
 
-    return end_to_end.run_image(project, reference, options or end_to_end.Options(), progress or Progress())
+    return end_to_end.run_image(project, reference, options or end_to_end.E2eOptions(), progress or Progress())
 
 
 def e2e_manifest(
@@ -394,7 +394,7 @@ def e2e_manifest(
     """Run the user's own Ray resources or Helm values under the operator, as `e2e --manifest` does."""
     from buildkit.checks import e2e as end_to_end
 
-    return end_to_end.run_manifest(project, path, options or end_to_end.Options(), progress or Progress())
+    return end_to_end.run_manifest(project, path, options or end_to_end.E2eOptions(), progress or Progress())
 
 
 def run(

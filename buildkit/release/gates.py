@@ -23,7 +23,7 @@ from buildkit.state.current import Builds, NotBuilt
 from buildkit.state.project import Project
 
 if TYPE_CHECKING:
-    from buildkit.checks.e2e import Options as E2eOptions
+    from buildkit.checks.e2e import E2eOptions
 
 
 def apply_verdict(outcome: Outcome, gate: str, results: Sequence[Result]) -> None:

@@ -37,7 +37,7 @@ from buildkit.state.receipts import Receipt
 from buildkit.util import files, tasks
 
 if TYPE_CHECKING:
-    from buildkit.checks.e2e import Options as E2eOptions
+    from buildkit.checks.e2e import E2eOptions
 
 
 @dataclass(frozen=True)

@@ -25,11 +25,11 @@ from buildkit.state.project import Project
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
 
-__all__ = ["Options", "own_operator", "preflight", "run", "run_image", "run_manifest"]
+__all__ = ["E2eOptions", "own_operator", "preflight", "run", "run_image", "run_manifest"]
 
 
 @dataclass(frozen=True)
-class Options:
+class E2eOptions:
     """The flags of `e2e`."""
 
     operator_image: str | None = None
@@ -46,7 +46,7 @@ def own_operator(project: Project | None) -> Image | None:
     return next((image for image in project.plan.images if image.operator_chart), None) if project else None
 
 
-def preflight(project: Project | None, options: Options) -> None:
+def preflight(project: Project | None, options: E2eOptions) -> None:
     """Refuse options that leave no operator to use. Nothing is started, and the operator need not be built yet."""
     charts = Charts.find(options.chart) if options.chart else Charts()
     if options.context:
@@ -75,7 +75,7 @@ def _charts_of_source(project: Project, image: Image) -> Charts:
 
 @contextmanager
 def _session(
-    project: Project | None, options: Options, progress: Progress, builds: Builds | None = None
+    project: Project | None, options: E2eOptions, progress: Progress, builds: Builds | None = None
 ) -> Iterator[InContext | OnNode]:
     preflight(project, options)
     matrix, logs = (project.matrix, project.logs) if project else (Matrix(), Path(".ray-buildkit/logs").absolute())
@@ -94,7 +94,7 @@ def _session(
         yield OnNode(charts, logs, progress, registries, engine, operator, matrix.base, Mirrors.choose(matrix.indexes))
 
 
-def run(project: Project, images: Sequence[Image], options: Options, builds: Builds | None = None) -> list[Result]:
+def run(project: Project, images: Sequence[Image], options: E2eOptions, builds: Builds | None = None) -> list[Result]:
     """Test the current build of each image that holds Ray, one after the other."""
     builds, subjects = builds or Builds(project), []
     for image in images:
@@ -110,7 +110,7 @@ def run(project: Project, images: Sequence[Image], options: Options, builds: Bui
         return [result for subject in subjects for result in session.test_image(subject, options.arch)]
 
 
-def run_image(project: Project | None, name: str, options: Options, progress: Progress) -> list[Result]:
+def run_image(project: Project | None, name: str, options: E2eOptions, progress: Progress) -> list[Result]:
     """Test any Ray image, from a registry or the local engine."""
     reference = lookup.parse(name)
     with _session(project, options, progress) as session, ExitStack() as stack:
@@ -123,7 +123,7 @@ def run_image(project: Project | None, name: str, options: Options, progress: Pr
         )
 
 
-def run_manifest(project: Project | None, path: Path, options: Options, progress: Progress) -> list[Result]:
+def run_manifest(project: Project | None, path: Path, options: E2eOptions, progress: Progress) -> list[Result]:
     """Test the user's own resources, or values of the ray-cluster chart."""
     manifest = Manifest.read(path)
     with _session(project, options, progress) as session:
