@@ -164,8 +164,18 @@ def test_a_fingerprint_covers_exactly_what_the_rendered_dockerfile_reads(with_ev
 def test_images_that_differ_in_python_or_in_ray_share_the_layers_that_they_can(monkeypatch):
     monkeypatch.setattr(Bases, "find", lambda *arguments: BASE)
     project = Project(ROOT / "matrix.yaml")
+    current = lock.current
+
+    def with_system_pins(project, image):
+        """The repository's locks leave them out, and no layer is reused that a lock does not decide."""
+        locked = current(project, image)
+        return replace(locked, lists={**locked.lists, files.SYSTEM: "pins"})
+
+    assert fingerprints(take(project, project.plan.images[0]))["system"] is None
+    monkeypatch.setattr(lock, "current", with_system_pins)
     found = {image.id: fingerprints(take(project, image)) for image in project.plan.images}
     first = found["ray-2.61.0-py312-cpu"]
+    assert all(first.values())
     assert changed(first, found["ray-2.61.0-py311-cpu"]) == {"python", "dependencies", "ray"}
     assert {"ray"} <= changed(first, found["ray-2.58.2-py312-cpu"]) <= {"dependencies", "ray"}
     assert found["operator-v0.1.0"] == {"manager": None}
