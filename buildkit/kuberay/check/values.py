@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from buildkit.kuberay.check.findings import Finding
+from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.manifests import dig, entries, is_true, items, text
 from buildkit.util.yamlfile import Map, Seq, Text, line_of
 
@@ -17,13 +17,16 @@ _POD_KEYS = (
     *("initContainers", "nodeSelector", "affinity", "restartPolicy", "volumes"),
     *("serviceAccountName", "priorityClassName", "runtimeClassName"),
 )
-_NO_AUTH_OPTIONS = "Give the token through common.containerEnv, or write a RayCluster."
+_NO_AUTH_OPTIONS = "Remove it, and give the token through common.containerEnv, or write a RayCluster."
 _NO_PROBES = "Write a RayCluster to set probes."
 _IGNORED_AT_THE_TOP = {"authOptions": _NO_AUTH_OPTIONS, **dict.fromkeys(_CLUSTER_KEYS, "Move it under head.")}
 _IGNORED_IN_THE_IMAGE = {
-    "registry": "Write it into image.repository.",
+    "registry": "Move it into image.repository.",
     "digest": "Remove it, so that `pin` writes the digest into image.tag.",
 }
+_HARMFUL_IF_IGNORED = ("authOptions", "registry", "digest")
+"""Without these the head is open, or another image runs."""
+_NAME_THE_CHART = "If these are values of your own chart, name that chart under `deploy`, or check what Helm renders."
 _IGNORED_IN_A_GROUP = {
     "authOptions": _NO_AUTH_OPTIONS,
     "env": "Name it containerEnv.",
@@ -121,7 +124,10 @@ def ignored(values: Any) -> Iterator[Finding]:
         for key in entries(mapping):
             if key in remedies:
                 detail = f"the ray-cluster chart, up to 1.7.0, does not read {path}{key}"
-                yield Finding(line_of(key), "values-ignored", "warned", detail, remedies[key])
+                if key in _HARMFUL_IF_IGNORED and mapping[key]:
+                    yield failure(key, "values-ignored", detail, f"{remedies[key]} {_NAME_THE_CHART}")
+                else:
+                    yield Finding(line_of(key), "values-ignored", "warned", detail, remedies[key])
     if (small := entries(more, "smallGroup")) and "disabled" not in small:
         detail = "the chart's own values disable smallGroup, so it makes no such group"
         yield Finding(line_of(more, ["smallGroup"]), "values-ignored", "warned", detail, "Add disabled: false.")

@@ -222,6 +222,18 @@ def test_the_remedy_for_helm_names_keys_that_the_chart_reads():
     assert "head.authOptions" in said["values-ignored"].detail
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"head": {"authOptions": {"mode": "token"}}},
+        {"image": {"registry": "registry.example", "repository": "ray", "tag": "2.58.2"}},
+        {"image": {"repository": "registry.example/ray", "tag": "2.58.2", "digest": "sha256:" + "0" * 64}},
+    ],
+)
+def test_an_ignored_value_fails_if_the_head_is_open_or_another_image_runs(settings):
+    assert found(values(worker={"replicas": 1}, **settings)) == [("values-ignored", "failed")]
+
+
 def test_values_with_no_tag_are_read():
     document = {"head": SCALING, "worker": {"replicas": 4, "minReplicas": 0}}
     assert found(document) == [("image-absent", "skipped"), ("replicas", "warned")]
