@@ -18,6 +18,8 @@ def _unrefused_answer(caller: Place, host: str, server: str, token: str, seconds
         )
         return None if code == "UNAUTHENTICATED" else str(code)
     port, path = _JOB_APIS[server]
+    if server == "dashboard":  # Unless its operator says otherwise, a head serves this on loopback alone.
+        host = "127.0.0.1"
     # The body names no job, so nothing runs even where the caller is let in.
     status, text = payload.call(
         caller,
@@ -35,7 +37,10 @@ def _unrefused_answer(caller: Place, host: str, server: str, token: str, seconds
 
 
 def judge(caller: Place, ray_version: str, host: str, seconds: float, *, is_head: bool) -> Verdict:
-    """Ask the node at `host`. That a caller with the token gets in is shown by the other checks, which all use it."""
+    """Ask the node at `host`. The `caller` is its cluster's head.
+
+    That a caller with the token gets in is shown by the other checks, which all use it.
+    """
     if not pods.has_token(ray_version):
         return skipped("this Ray has no token authentication")
     has_guarded_agent = pods.agent_has_token(ray_version)

@@ -91,7 +91,7 @@ def test_a_stub_that_hides_the_driver_is_rejected(torch, judge):
     assert judge(gpu_driver, scanned, stub, Env=env).startswith("failed: the stub /opt/stubs/libcuda.so.1 hides")
 
 
-def test_an_image_of_an_older_lock_only_gets_a_warning(torch, judge):
+def test_an_image_from_elsewhere_only_gets_a_warning(torch, judge):
     _, scanned = torch
     assert judge(gpu_driver, scanned, Labels={}, Env=env_with(scanned, LD_LIBRARY_PATH="")).startswith("warned")
 
