@@ -3,7 +3,6 @@
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -136,7 +135,6 @@ def test_what_was_published_stays_under_r0(released_by, release):
 @pytest.mark.parametrize("is_edited", [False, True])
 def test_the_migration_is_no_consent_to_publish_edited_code_under_a_version(released_by, is_edited):
     project = released_by("65945cb")
-    edit(project.state / "outputs.json", "/project", str(project.root))
     before = earlier.digests_under(project)["app-greeter"]
     if is_edited:
         edit(project.root / "src/greeter/api.py", "Hello", "Goodbye")
@@ -155,7 +153,7 @@ def test_the_records_of_65945cb_open_whole(released_by):
         repository = project.registries.repository(target.image.repository)
         published = lists.published_receipt(repository, target, receipt.fingerprint)
         assert (published.image.digest, published.evidence.level) == (receipt.image.digest, "quick")
-    assert outputs.Outputs(project.state / "outputs.json").paths == {Path("/project/images.env")}
+    assert outputs.Outputs(project.state / "outputs.json").paths == {project.root / "images.env"}
 
     recorded = {each.annotations.get("fingerprint") for each in project.receipts.get("app-greeter-amd64").layers}
     repository = project.registries.repository(f"{project.matrix.registry}/greeter")

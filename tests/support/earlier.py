@@ -6,7 +6,7 @@ import shutil
 from buildkit.registry import manifests
 from buildkit.release.publish.upload import Uploader
 from buildkit.state.project import Project
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, edit
 
 DATA = ROOT / "tests/data"
 RELEASES = ("5d904ef", "9e0063e", "65945cb")
@@ -59,6 +59,8 @@ def released_by(release, folder, registry, monkeypatch):
         data if release == "5d904ef" else data / "project", folder, ignore=shutil.ignore_patterns("state", "published")
     )
     shutil.copytree(data / "state", folder / ".ray-buildkit")
+    if release == "65945cb":  # its record of outputs holds whole paths
+        edit(folder / ".ray-buildkit/outputs.json", "/project", str(folder))
     monkeypatch.chdir(folder)
     monkeypatch.setenv("RAY_BUILDKIT_REGISTRY", f"{registry.host}/team")
     project = Project(folder / "matrix.yaml", {"registry": f"{registry.host}/team"})
