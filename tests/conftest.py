@@ -72,6 +72,13 @@ def _no_wait_for_rivals(monkeypatch):
     monkeypatch.setattr("buildkit.release.publish.claims.wait_for_rivals", lambda repository: None)
 
 
+@pytest.fixture(autouse=True)
+def _short_pauses(request, monkeypatch):
+    """A fault that a test injects does not pass with time. The tests that build meet the real network too."""
+    if not request.node.get_closest_marker("engine"):
+        monkeypatch.setattr("buildkit.util.network.PAUSES", (0.01,) * 4)
+
+
 @pytest.hookimpl(tryfirst=True)  # pytest-xdist reads the groups in the same hook
 def pytest_collection_modifyitems(items):
     """A test's folder says what it needs."""

@@ -1,4 +1,4 @@
-"""Run buildx: with the machine's secrets, a log that explains a failure, and another try after a fault of its own."""
+"""Run buildx: with the machine's secrets, a log that explains a failure, and more tries after a passing fault."""
 
 import re
 import shlex
@@ -10,14 +10,19 @@ from pathlib import Path
 from typing import TypeVar
 
 from buildkit.docker.engine import BuildRequest, Engine, EngineError
-from buildkit.errors import Failure
-from buildkit.util import settings, tasks
+from buildkit.errors import BuildkitError, Failure, NotReady
+from buildkit.util import network, settings, tasks
+from buildkit.util.network import NetworkFault
 from buildkit.util.progress import Progress
 from buildkit.util.redact import redact
 from buildkit.util.settings import Mirrors
 
 T = TypeVar("T")
 
+COMPILER_FAILED = 65
+"""The exit status of a step that fails after its downloads, with the network no longer in use."""
+_NETWORK_GIVEN_UP = 75
+"""That of a step which has used up tries of its own, as steps/model_layer.py does, since it can resume."""
 _ATTEMPTS = 4
 _SOLVER_FAULTS = (
     # Another build shared steps with this one, and ended first.
@@ -37,14 +42,9 @@ _UNKNOWN_PACKAGE = (
 _CAUSES = {
     r"no space left on device": "The disk is full. Run `ray-buildkit prune` and `docker buildx prune`.",
     r"exec format error": "A step ran on the target platform, and QEMU is not registered. Run `ray-buildkit doctor`.",
-    r"certificate.verify.failed|unknown ?issuer|x509:|invalid peer certificate": (
-        "A server's certificate is not trusted. Set SSL_CERT_FILE to your CA bundle."
-    ),
+    network.UNTRUSTED: "A server's certificate is not trusted. Set SSL_CERT_FILE to your CA bundle.",
     r"failed to resolve source metadata|pull access denied|no match for platform": (
         "The base image cannot be pulled. Check 'base' and `docker login`, or set RAY_BUILDKIT_BASE_MIRROR."
-    ),
-    r"temporary failure|could not resolve|dns error|no such host|network is unreachable": (
-        "Build steps cannot reach the network. Set https_proxy, or RAY_BUILDKIT_BUILD_NETWORK=host."
     ),
     r"nor the snapshot service": (
         "The mirror has dropped a locked version, and the snapshot service did not give that file. Check "
@@ -60,6 +60,9 @@ _CAUSES = {
     ),
     r"hash mismatch|checksum mismatch": "A download differs from the lock. Check the mirror, then `lock --upgrade`.",
     r"missing go\.sum entry|updates to go\.mod needed": "The operator's module is untidy. Run `go mod tidy` in it.",
+    r"@v\S+: (?:reading \S+: 4\d\d|invalid version|unrecognized import path|module lookup disabled)": (
+        "The Go proxy does not give a module that the operator needs. Check go.mod, indexes.go and GOPRIVATE."
+    ),
     r"\.go:\d+:\d+: ": "The operator's source does not compile. Fix the error above.",
     r"exit code: 137|cannot allocate memory": "The builder ran out of memory. Give it more, or pass --jobs 1.",
     r'error mounting "sysfs"': (
@@ -72,6 +75,9 @@ _CAUSES = {
         "Give `build` or `release` the option --jobs 1."
     ),
 }
+_NO_NETWORK = (
+    f"{network.REMEDY}\nIf only build steps lack the network, set https_proxy, or RAY_BUILDKIT_BUILD_NETWORK=host."
+)
 _one_at_a_time = threading.Lock()
 """One stage runs its steps while the one before it streams out. Builds that start together can miss BuildKit's cache
 for the steps that they share."""
@@ -97,10 +103,10 @@ def network_secrets(mirrors: Mirrors, more: Mapping[str, str] | None = None) -> 
 
 
 def run_logged(engine: Engine, request: BuildRequest, name: str, logs: Path, progress: Progress) -> None:
-    """Build, with the log in `logs`. A failure is explained from it, and a fault of BuildKit itself is retried."""
+    """Build, with the log in `logs`. A failure is explained from it, and a passing fault is tried again."""
     path = logs / f"{name}.build.log"
     path.parent.mkdir(parents=True, exist_ok=True)
-    despite_solver_faults(lambda: _run_once(engine, request, name, path, progress), path)
+    despite_faults(lambda: _run_once(engine, request, name, path, progress), path, progress)
 
 
 def _run_once(engine: Engine, request: BuildRequest, name: str, path: Path, progress: Progress) -> None:
@@ -141,8 +147,17 @@ def exported_stage(
             raise explain(name, path) from None
 
 
-def despite_solver_faults(build: Callable[[], T], log: Path) -> T:
-    """Run a build that writes `log`. The steps that had finished are in the cache, so another try costs little."""
+def despite_faults(build: Callable[[], T], log: Path, progress: Progress) -> T:
+    """Run a build that writes `log`, and run it again after a fault of the network or of BuildKit itself.
+
+    This serves every download of a build, from the base's pull to a step of the project's own template. The steps
+    that had finished are in the cache, so another try costs little, and the failed step starts from a clean state.
+    """
+    note = f"the network failed, so the build of {log.name.removesuffix('.build.log')} is tried again"
+    return network.retrying(lambda: _despite_solver_faults(build, log), lambda: progress.note(note))
+
+
+def _despite_solver_faults(build: Callable[[], T], log: Path) -> T:
     for _ in range(_ATTEMPTS - 1):
         try:
             return build()
@@ -159,17 +174,26 @@ def stage_of(line: str) -> str | None:
     return match and (match[1] or match[2])
 
 
-def explain(name: str, path: Path) -> Failure:
+def explain(name: str, path: Path) -> BuildkitError:
     """The failed step's last lines, and the likely cause."""
     lines = path.read_text("utf-8").splitlines()
-    step = next((line.split()[0] for line in lines if re.match(r"#\d+ ERROR", line)), None)
+    # A build goes on without a cache that it cannot import.
+    imports = {line.split()[0] for line in lines if re.match(r"#\d+ importing cache manifest", line)}
+    failed = (line.split()[0] for line in lines if re.match(r"#\d+ ERROR", line))
+    step = next((each for each in failed if each not in imports), None)
     own = [line.partition(" ")[2] for line in lines if line.startswith(f"{step} ")] if step else lines
     shown = own if len(own) <= _LINES_SHOWN else own[:1] + own[-_LINES_SHOWN:]
-    evidence = "\n".join(own[1:] + lines[-2:])
+    said = "\n".join(f"  {line[:240]}" for line in shown)
+    evidence = "\n".join((own[1:] if step else shown) + lines[-2:])
+    cause, remedy = f"the network failed while {name} was built:\n{said}", f"{_NO_NETWORK}\nThe whole log is {path}"
+    if f"exit code: {_NETWORK_GIVEN_UP}" in evidence and not re.search(network.UNTRUSTED, evidence, re.I):
+        return NotReady(cause, remedy)
+    if f"exit code: {COMPILER_FAILED}" not in evidence and network.is_fault(evidence):
+        return NetworkFault(cause, remedy, said=evidence, step=own[0] if step else "")
     sign = next((sign for sign in _CAUSES if re.search(sign, evidence, re.I)), None)
     kind = UnknownSystemPackage if sign == _UNKNOWN_PACKAGE else Failure
     return kind(
-        f"building {name} failed:\n" + "\n".join(f"  {line[:240]}" for line in shown),
+        f"building {name} failed:\n{said}",
         (f"Likely cause: {_CAUSES[sign]}\n" if sign else "") + f"The whole log is {path}",
     )
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from buildkit.errors import Failure, NotReady
-from buildkit.util import arch, processes, tasks
+from buildkit.util import arch, network, processes, tasks
 
 INSTALL = (
     "Linux: install Docker Engine 25 or newer with buildx, start it, and join the docker group. "
@@ -202,12 +202,12 @@ class Engine:
         return answer.output.strip() if answer.code == 0 else ""
 
     def _build_options(self, request: BuildRequest) -> Iterator[str]:
-        network = os.environ.get("RAY_BUILDKIT_BUILD_NETWORK")
-        if network is None and self.driver == "docker" and not self.has_bridge:
-            network = "host"
+        steps_network = os.environ.get("RAY_BUILDKIT_BUILD_NETWORK")
+        if steps_network is None and self.driver == "docker" and not self.has_bridge:
+            steps_network = "host"
         single = {
             "builder": self.builder,
-            "network": network,
+            "network": steps_network,
             "platform": f"linux/{request.arch}",
             "target": request.stage,
             "no-cache-filter": request.uncached_stage,
@@ -308,6 +308,12 @@ class Engine:
 
     def has_image(self, image: str) -> bool:
         return self._call("image", "inspect", "--format", "{{.Id}}", image, timeout=60).code == 0
+
+    def pull(self, image: str) -> None:
+        command = self._command("pull", "--quiet", image)
+        done = network.run("Docker", lambda: processes.run(command, timeout=1800))
+        if done.code != 0:
+            raise EngineError(f"Docker could not pull {image}: {done.stderr.strip() or 'it timed out'}")
 
     def tag(self, image: str, name: str) -> None:
         done = self._call("image", "tag", image, name, timeout=60)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from buildkit.docker.builds import BuilderSpace, despite_solver_faults, exported_stage
+from buildkit.docker.builds import BuilderSpace, despite_faults, exported_stage
 from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.images import assembly, layer_records
 from buildkit.images.export import export_image
@@ -147,7 +147,7 @@ class LayeredBuild:
                 with exported_stage(self.engine, request, log_name, project.logs, project.progress) as read:
                     return self._newly_built(planned, pack(project.store, read, planned.compression, scratch))
 
-        return despite_solver_faults(build, project.logs / f"{log_name}.build.log")
+        return despite_faults(build, project.logs / f"{log_name}.build.log", project.progress)
 
 
 def _annotated(planned: PlannedLayer, resolved: ResolvedLayer) -> Descriptor:

@@ -11,7 +11,7 @@ from buildkit.registry import layers
 from buildkit.registry.manifests import Descriptor, Manifest, images_of
 from buildkit.registry.reference import HUB, Reference
 from buildkit.registry.registry import Registries
-from buildkit.registry.transport import QUICK, RegistryError
+from buildkit.registry.transport import FOR_BASES, DownloadFailed, RegistryError
 from buildkit.util import settings
 from buildkit.util.progress import Progress
 
@@ -29,6 +29,8 @@ class Base:
     root: Descriptor | None
     """None if the registry could not tell; `problem` says why."""
     problem: str = ""
+    is_unreachable: bool = False
+    """Whether the problem is a fault of the network."""
 
     @property
     def pinned(self) -> str:
@@ -38,6 +40,8 @@ class Base:
         """Return `root`. A lock must not guess a base's digest, its glibc, or whether it has CUDA."""
         if self.root:
             return self.root
+        if self.stand_in and self.is_unreachable:
+            raise NotReady(self.problem, "Check the network and RAY_BUILDKIT_BASE_MIRROR.")
         if self.stand_in:
             raise BadInput(self.problem, "Push that base to RAY_BUILDKIT_BASE_MIRROR, or unset it.")
         raise NotReady(
@@ -52,7 +56,7 @@ class Bases:
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self.registries = Registries(QUICK)
+        self.registries = Registries(FOR_BASES)
         self._found: dict[Reference, Base] = {}
         self._glibc: dict[Reference, str] = {}
         self._lock = threading.Lock()
@@ -70,12 +74,12 @@ class Bases:
             if reference not in self._found:
                 try:
                     root = self.registries.repository(reference).resolve(reference.selector)
-                    problem = "" if root else f"{reference} is not in its registry."
+                    base = Base(reference, stand_in, root, "" if root else f"{reference} is not in its registry.")
                 except RegistryError as error:
-                    root, problem = None, error.cause
-                self._found[reference] = Base(reference, stand_in, root, problem)
-                if problem:
-                    self._progress.warn(f"cannot look up the base image {name}: {problem}")
+                    base = Base(reference, stand_in, None, error.cause, isinstance(error, DownloadFailed))
+                self._found[reference] = base
+                if base.problem:
+                    self._progress.warn(f"cannot look up the base image {name}: {base.problem}")
             return self._found[reference]
 
     def require(self, base: Base, architectures: set[str]) -> None:

@@ -1,7 +1,8 @@
 """Python, Go and the test control plane, from conda-forge."""
 
 import asyncio
-from collections.abc import Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from packaging.version import Version as PythonVersion
@@ -18,7 +19,7 @@ from rattler.exceptions import GatewayError, SolverError
 from rattler.package import BuildString
 
 from buildkit.errors import BadInput, NotReady
-from buildkit.util import tasks, versions
+from buildkit.util import network, tasks, versions
 from buildkit.util.arch import ARCHITECTURES, CONDA_SUBDIR
 
 T = TypeVar("T")
@@ -28,8 +29,16 @@ Solution = Mapping[str, Sequence[RepoDataRecord]]
 _UNUSED = ("tk", "ld_impl_linux-64", "ld_impl_linux-aarch64")
 
 
-def _awaited(call: Coroutine[Any, Any, T]) -> T:
-    return tasks.abandonable(lambda: asyncio.run(call))
+def _ask(question: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def once() -> T:
+        try:
+            return tasks.abandonable(lambda: asyncio.run(question()))
+        except GatewayError as error:
+            kind = network.NetworkFault if network.is_fault(str(error)) else NotReady
+            remedy = "Check the network and SSL_CERT_FILE, or set indexes.conda to a mirror."
+            raise kind(f"cannot read the conda channel: {error}", remedy) from None
+
+    return network.retrying(once)
 
 
 class Conda:
@@ -39,17 +48,10 @@ class Conda:
         self._channel = channel or "conda-forge"
         self._gateway = Gateway()
 
-    def _unreachable(self, error: Exception) -> NotReady:
-        remedy = "Check the network and SSL_CERT_FILE, or set indexes.conda to a mirror."
-        return NotReady(f"cannot read the conda channel: {error}", remedy)
-
     def releases(self, name: str, arch: str) -> list[PythonVersion]:
         """Final releases, newest first."""
-        query = self._gateway.query([self._channel], [Subdir(CONDA_SUBDIR[arch])], [name], recursive=False)
-        try:
-            records = [record for found in _awaited(query) for record in found]
-        except GatewayError as error:
-            raise self._unreachable(error) from None
+        query = partial(self._gateway.query, [self._channel], [Subdir(CONDA_SUBDIR[arch])], [name], recursive=False)
+        records = [record for found in _ask(query) for record in found]
         return sorted({final for r in records if (final := versions.final(str(r.version)))}, reverse=True)
 
     def solve(self, specs: Sequence[str], arch: str, glibc: str) -> list[RepoDataRecord] | None:
@@ -61,8 +63,9 @@ class Conda:
         platforms = [Subdir(CONDA_SUBDIR[arch]), Subdir("noarch")]
         for constraints in (["icu <0"], []):
             try:
-                return _awaited(
-                    solve(
+                return _ask(
+                    partial(
+                        solve,
                         [self._channel],
                         specs,
                         self._gateway,
@@ -73,8 +76,6 @@ class Conda:
                 )
             except SolverError:
                 continue
-            except GatewayError as error:
-                raise self._unreachable(error) from None
         return None
 
     def python(self, wanted: str, architectures: Sequence[str], glibc: str) -> tuple[str, Solution]:

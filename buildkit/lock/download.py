@@ -27,8 +27,9 @@ _TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
 class DownloadError(Exception):
     """Its text never holds the URL, which may be a secret."""
 
-    def __init__(self, problem: str, status: int | None = None) -> None:
+    def __init__(self, problem: str, status: int | None = None, *, may_pass: bool = True) -> None:
         super().__init__(problem)
+        self.may_pass = may_pass
         self.status = status
 
     @property
@@ -85,6 +86,13 @@ def _body(response: HTTPResponse, start: int) -> Iterator[bytes]:
         raise IncompleteRead(b"", response.length)
 
 
+def _may_pass(reason: object, url: str) -> bool:
+    """Waiting brings no trusted certificate, and no server to a port of this machine."""
+    is_local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
+    is_vacant = is_local and isinstance(reason, ConnectionRefusedError)
+    return not (is_vacant or isinstance(reason, ssl.SSLCertVerificationError))
+
+
 def _attempt(url: str, token: str, start: int, ca_bundle: str | None) -> Iterator[bytes]:
     opener = build_opener(_Redirects, HTTPSHandler(context=ssl.create_default_context(cafile=ca_bundle)))
     try:
@@ -95,7 +103,8 @@ def _attempt(url: str, token: str, start: int, ca_bundle: str | None) -> Iterato
     except HTTPException as error:
         raise DownloadError(f"the download broke off ({type(error).__name__})") from None
     except OSError as error:
-        raise DownloadError(f"the connection failed ({getattr(error, 'reason', error)})") from None
+        reason = getattr(error, "reason", error)
+        raise DownloadError(f"the connection failed ({reason})", may_pass=_may_pass(reason, url)) from None
 
 
 def chunks(
@@ -110,7 +119,7 @@ def chunks(
                 yield chunk
             return
         except DownloadError as error:
-            if not error.is_temporary or failures == len(_PAUSES):
+            if not (error.is_temporary and error.may_pass) or failures == len(_PAUSES):
                 raise
             pause(_PAUSES[failures])
             failures += 1

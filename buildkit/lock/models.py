@@ -21,7 +21,7 @@ from buildkit.lock.files import MODELS, AnyLock
 from buildkit.lock.moves import MODEL, Moves
 from buildkit.matrix.model import Model
 from buildkit.matrix.plan.images import Image
-from buildkit.util import files, redact, settings, tasks
+from buildkit.util import files, network, redact, settings, tasks
 from buildkit.util.progress import Progress
 
 if TYPE_CHECKING:
@@ -193,14 +193,17 @@ def _commit_and_tree(model: Model) -> tuple[str, list["RepoFile"]]:
             raise BadInput(cause, f"Check the name. {TOKEN_REMEDY}") from None
         problem = f"status {status}" if status else f"{type(error).__name__}: {error}"
         remedy = "Check the network and SSL_CERT_FILE, or set HF_ENDPOINT to a mirror."
-        raise NotReady(f"cannot ask Hugging Face for {model.repository} ({problem}).", remedy) from None
+        cause = f"cannot ask Hugging Face for {model.repository} ({problem})."
+        if status in network.TEMPORARY_STATUSES or network.is_fault(problem):
+            raise network.NetworkFault(cause, remedy, said=f"{hub_endpoint()}: {problem}") from None
+        raise NotReady(cause, remedy) from None
 
 
 def _commit_and_files(model: Model) -> tuple[str, list[HubFile]]:
     """The commit that the model's revision names now, and the files there that its `include` selects."""
     from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
 
-    commit, tree = _commit_and_tree(model)
+    commit, tree = network.retrying(lambda: _commit_and_tree(model))
     by_name = {file.path: file for file in tree}
     selected: set[str] = set()
     for pattern in model.include or ("*",):

@@ -20,6 +20,7 @@ from buildkit.lock.system_list import Answer
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import RayImage
 from buildkit.util.files import write_atomic
+from buildkit.util.network import NetworkFault
 
 NEEDED = ("bash", "wget", "ca-certificates", "libstdc++6")
 """What KubeRay's probes and Ray's binaries need; recipes/steps/system_layer.sh names the same."""
@@ -69,6 +70,8 @@ class SystemPackages:
         prefer = [line.package for line in before if not moving.has(moves.APT + line.package.name)]
         try:
             lists = self.lists(found, image.architectures, own, prefer, _updates(old, moving))
+        except NetworkFault:
+            raise
         except NotReady as error:
             if is_locked or moving:
                 raise NotReady(f"{image.id}: system packages cannot be resolved: {error.cause}", error.remedy) from None

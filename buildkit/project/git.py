@@ -12,7 +12,7 @@ from shutil import which
 from urllib.parse import urlsplit
 
 from buildkit.errors import BadInput, NotReady
-from buildkit.util import processes
+from buildkit.util import network, processes
 from buildkit.util.redact import without_login
 
 _MINUTES = 15
@@ -256,13 +256,14 @@ def fetch(folder: Path, url: str, revision: str) -> str:
 
     def git(*arguments: str) -> str:
         # Ssh may need the terminal to ask for a passphrase.
-        code, output, complaint = _run(folder, "-c", "core.autocrlf=false", *arguments, terminal=True)
-        if code:
+        command = ["-c", "core.autocrlf=false", *arguments]
+        done = network.run("git", lambda: processes.Finished(*_run(folder, *command, terminal=True)))
+        if done.code:
             raise BadInput(
-                f"git {arguments[0]} failed: {complaint}",
+                f"git {arguments[0]} failed: {done.stderr}",
                 "Check the URL, and that the ref is a branch, a tag or a whole commit id.",
             )
-        return output.strip()
+        return done.stdout.strip()
 
     folder.mkdir()
     git("init", "--quiet")

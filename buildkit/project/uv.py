@@ -7,7 +7,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from buildkit.util import processes, settings
+from buildkit.util import network, processes, settings
 
 
 def run(arguments: Sequence[str], folder: Path, env: Mapping[str, str], *, timeout: float = 3600) -> processes.Finished:
@@ -24,4 +24,5 @@ def run(arguments: Sequence[str], folder: Path, env: Mapping[str, str], *, timeo
         filter(None, (own.get("no_proxy") or own.get("NO_PROXY"), "127.0.0.1"))
     )
     command = [find_uv_bin(), "--color=never", "--no-python-downloads", "--no-progress", *arguments]
-    return processes.run(command, cwd=folder, env=own, timeout=timeout, terminal=True)  # git may ask for a passphrase
+    # git may need the terminal to ask for a passphrase.
+    return network.run("uv", lambda: processes.run(command, cwd=folder, env=own, timeout=timeout, terminal=True))

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from buildkit.docker.builds import COMPILER_FAILED
 from buildkit.lock.files import CONDA
 from buildkit.lock.inputs import OperatorLock
 from buildkit.lock.workspace import Workspace
@@ -21,10 +22,16 @@ _FINISH = """mkdir -p /out/etc/ssl/certs /out/tmp \\
 
 
 def _go_build(main: str) -> Run:
-    """Modules are downloaded as the build needs them, once for all architectures, into the cache."""
+    """`go list` downloads the modules that the build needs into the cache, and the compiler then has no network.
+
+    They are one step, because the builder may drop that cache between two.
+    """
     package = main if main.startswith(".") else f"./{main}"
-    command = f"go build -trimpath -buildvcs=false -ldflags='-s -w' -o /out/manager {package}"
-    return online(f"env GOOS=linux GOARCH=$TARGETARCH {command}", Mount("/source", origin=_SOURCE), cached=True)
+    target = "env GOOS=linux GOARCH=$TARGETARCH"
+    download = f"{target} go list -deps -buildvcs=false {package} >/dev/null"
+    build = f"{target} GOPROXY=off go build -trimpath -buildvcs=false -ldflags='-s -w' -o /out/manager {package}"
+    command = f"{download} \\\n    && ({build} || exit {COMPILER_FAILED})"
+    return online(command, Mount("/source", origin=_SOURCE), cached=True)
 
 
 def _layer(go_version: str, go_build: Run) -> LayerSpec:

@@ -113,7 +113,9 @@ class Repository:
     def _download(self, blob: Descriptor) -> Iterator[bytes]:
         """A broken download goes on from where it stopped."""
         received = 0
-        for _ in range(self.transport.retries.attempts):
+        for attempt in range(self.transport.retries.attempts):
+            if attempt:
+                tasks.pause(self.transport.retries.wait(attempt - 1))
             headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={received}-"} if received else {})
             url = f"{self._url}/blobs/{blob.digest}"
             got = self.access.read("GET", url, expect=(200, 206), headers=headers, stream=True)
@@ -127,6 +129,8 @@ class Repository:
                     received += len(fresh)
                     yield fresh
                 return
+        cause = f"the download of {blob.digest} from {self.transport.host} broke off each time."
+        raise self.transport.given_up(RegistryError(cause, "Check the network, and run the command again."))
 
     def has_blob(self, blob: Descriptor) -> bool:
         url = f"{self._url}/blobs/{blob.digest}"

@@ -16,14 +16,14 @@ from urllib.request import parse_http_list, parse_keqv_list
 
 import requests
 
-from buildkit.errors import Failure
+from buildkit.errors import Failure, NotReady
 from buildkit.registry import credentials
 from buildkit.registry.reference import HUB, is_loopback
 from buildkit.util import settings, tasks
 from buildkit.util.http import Session, causes, origin
+from buildkit.util.network import TEMPORARY_STATUSES
 
-_TRANSIENT = (408, 429, 500, 502, 503, 504)
-_CONCLUSIVE = tuple(status for status in range(200, 600) if status not in _TRANSIENT)
+_CONCLUSIVE = tuple(status for status in range(200, 600) if status not in TEMPORARY_STATUSES)
 _LONGEST_WAIT = 120.0
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 """What OpenSSL, depending on its version, calls an answer in plain HTTP."""
@@ -43,8 +43,14 @@ class RegistryError(Failure):
         super().__init__(cause, remedy)
         self.status = status
         self.retry_after: str | None = None
+        self.is_refused = False
+        """Whether nothing listens on the port."""
         self.codes: tuple[str, ...] = ()
         """The error codes in the registry's answer, such as MANIFEST_BLOB_UNKNOWN."""
+
+
+class DownloadFailed(RegistryError, NotReady):
+    """The network failed while a base image was read."""
 
 
 class _TokenServerBusy(requests.ConnectionError):
@@ -62,6 +68,8 @@ class Retries:
     attempts: int = 6
     first_wait: float = 0.5
     timeout: tuple[float, float] = (15, 180)  # to connect; between bytes
+    for_bases: bool = False
+    """A base is only downloaded, so a fault that lasts is the network's, and a vacant local port is not waited for."""
 
     @property
     def patience(self) -> float:
@@ -82,6 +90,7 @@ class Retries:
 
 
 QUICK = Retries(attempts=2, first_wait=0.2, timeout=(5, 30))
+FOR_BASES = Retries(attempts=5, first_wait=1, timeout=(10, 60), for_bases=True)
 
 
 def _carries_login(response: requests.Response) -> bool:
@@ -110,7 +119,7 @@ class Transport:
     def __init__(self, host: str, retries: Retries) -> None:
         self.host = host
         self.retries = retries
-        self._session = Session(_certificates_of(host))
+        self._session = Session(_certificates_of(host), has_own_retries=True)
         self._root = f"https://{'registry-1.docker.io' if host == HUB else host}"
         self._settled = not _may_be_plain(host)
         self._scheme_lock = threading.Lock()
@@ -140,7 +149,7 @@ class Transport:
         try:
             answer = self.request("GET", "/v2/", "", expect=_CONCLUSIVE, anonymous=True)
         except RegistryError as error:
-            if error.status in _TRANSIENT:
+            if error.status in TEMPORARY_STATUSES:
                 return None
             raise
         kind, status = answer.headers.get("Content-Type", ""), answer.status_code
@@ -184,9 +193,18 @@ class Transport:
             except requests.RequestException as cause:
                 error = self._unreachable(what, cause)
             attempt += 1
-            if attempt >= attempts or not is_transient(error):
+            if not is_transient(error):
                 raise error
+            if attempt >= attempts or (self.retries.for_bases and error.is_refused and is_loopback(self.host)):
+                raise self.given_up(error)
             tasks.pause(self.retries.wait(attempt - 1, error.retry_after))
+
+    def given_up(self, error: RegistryError) -> RegistryError:
+        """Return what to raise when the last try has met this passing fault."""
+        if not self.retries.for_bases:
+            return error
+        remedy = "Check the network and the registry's address, and run the command again."
+        return DownloadFailed(f"the network failed: {error.cause}", remedy, error.status)
 
     def _send(
         self, method: str, url: str, scope: str | None, headers: Mapping[str, str], body: Any, stream: bool
@@ -251,7 +269,7 @@ class Transport:
         else:
             headers = {"Authorization": login.basic} if login else {}
             response = self._http("GET", realm, params=query | {"scope": scope.split()}, headers=headers)
-        if response.status_code in _TRANSIENT:
+        if response.status_code in TEMPORARY_STATUSES:
             tasks.pause(self.retries.wait(0, response.headers.get("Retry-After")))
             raise _TokenServerBusy
         if response.status_code != 200:
@@ -279,7 +297,7 @@ class Transport:
             return LoginRefused(f"{cause}: the password or token of {self._login.username} is wrong.", remedy, status)
         if status in (401, 403):
             remedy = f"Run `docker login {self.host}` with an account that may use this repository."
-        elif status in _TRANSIENT:
+        elif status in TEMPORARY_STATUSES:
             remedy = _TRY_AGAIN
         else:
             remedy = "Check the repository's name and settings in the registry."
@@ -299,9 +317,11 @@ class Transport:
         # The exception's own text holds the URL, whose query may be signed.
         known = (words for kind, words in _NO_ANSWER.items() if any(isinstance(each, kind) for each in causes(cause)))
         reason = next(known, type(cause).__name__)
-        return RegistryError(f"{what} got no answer ({reason}).", "Check the address, and that it is running.")
+        error = RegistryError(f"{what} got no answer ({reason}).", "Check the address, and that it is running.")
+        error.is_refused = any(isinstance(each, ConnectionRefusedError) for each in causes(cause))
+        return error
 
 
 def is_transient(error: RegistryError) -> bool:
     """Whether trying again may help."""
-    return error.status is None or error.status in _TRANSIENT
+    return error.status is None or error.status in TEMPORARY_STATUSES

@@ -78,7 +78,9 @@ def start(engine: "Engine", image: str, name: str, port: int, address: str = "12
         reach: dict[str, object] = {"publish": [(f"{address}:{port}", 5000)]}
     else:
         reach = {"networks": ["host"], "userns": "host", "envs": {"REGISTRY_HTTP_ADDR": f"{address}:{port}"}}
-    engine.start(name, image, [], pull="missing", volumes=[(name, "/var/lib/registry")], **reach)
+    if not engine.has_image(image):
+        engine.pull(image)
+    engine.start(name, image, [], volumes=[(name, "/var/lib/registry")], **reach)
     if not tasks.poll(lambda: listens(port, address.strip("[]")), 30):
         raise NotReady(f"the container {name} does not answer on port {port}.")
 

@@ -11,7 +11,7 @@ from buildkit.checks.audit import lookup
 from buildkit.checks.smoke.session import Tester
 from buildkit.checks.smoke.suite import checks_of
 from buildkit.docker.engine import Engine
-from buildkit.errors import Failure
+from buildkit.errors import Failure, NotReady
 from buildkit.images import image as builder
 from buildkit.matrix.plan import by_image
 from buildkit.matrix.plan.images import Image, Target
@@ -168,6 +168,8 @@ class Pipeline:
                 for step, needing in needs:
                     if chosen := [target for target in own if target.id in needing]:
                         step(image, chosen)
+            except NotReady:  # a base that cannot be downloaded is a Failure too
+                raise
             except (Failure, NotBuilt) as error:
                 return str(error)
             return None

@@ -13,7 +13,7 @@ from requests.auth import HTTPBasicAuth
 
 from buildkit import __version__
 from buildkit.errors import NotReady
-from buildkit.util import settings, trust
+from buildkit.util import network, settings, trust
 
 
 def origin(url: str) -> tuple[str, str | None, int]:
@@ -73,13 +73,30 @@ def _login_in_url(request: Any) -> Any:
 
 
 class Session(requests.Session):
-    """It sends only the login that its caller gives. `certificates` are CAs beside the user's and the system's."""
+    """It sends only the login that its caller gives. `certificates` are CAs beside the user's and the system's.
 
-    def __init__(self, certificates: Sequence[Path] = ()) -> None:
+    A request is sent again after a fault of the network, unless the caller `has_own_retries`.
+    """
+
+    def __init__(self, certificates: Sequence[Path] = (), *, has_own_retries: bool = False) -> None:
         super().__init__()
+        self._has_own_retries = has_own_retries
         self.headers["User-Agent"] = f"ray-buildkit/{__version__}"
         self.auth = _login_in_url
         self.mount("https://", _Adapter(certificates))
+
+    def request(self, *arguments: Any, **options: Any) -> requests.Response:
+        tries = network.Tries()
+        while not self._has_own_retries:
+            try:
+                response = super().request(*arguments, **options)
+            except requests.RequestException as error:
+                if not (network.is_fault(repr(error)) and tries.wait_for_next(repr(error))):
+                    raise
+            else:
+                if not (response.status_code in network.TEMPORARY_STATUSES and tries.wait_for_next("")):
+                    return response
+        return super().request(*arguments, **options)
 
     def rebuild_auth(self, prepared_request: Any, response: Any) -> None:
         """Drop the login when a redirect leaves its server, and never add one from ~/.netrc."""

@@ -36,7 +36,8 @@ FROM go AS manager
 ARG TARGETARCH
 RUN --mount=from=source,target=/source --mount=type=cache,id=ray-buildkit,target=/cache --mount=type=secret,id=ca \
     --mount=type=secret,id=env \
-    sh /steps/online.sh env GOOS=linux GOARCH=$TARGETARCH go build -trimpath -buildvcs=false -ldflags='-s -w' -o /out/manager .
+    sh /steps/online.sh env GOOS=linux GOARCH=$TARGETARCH go list -deps -buildvcs=false . >/dev/null \
+    && (env GOOS=linux GOARCH=$TARGETARCH GOPROXY=off go build -trimpath -buildvcs=false -ldflags='-s -w' -o /out/manager . || exit 65)
 RUN mkdir -p /out/etc/ssl/certs /out/tmp \
     && cp /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/ \
     && echo 'nonroot:x:65532:65532:nonroot:/:/sbin/nologin' >/out/etc/passwd \

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -54,7 +55,8 @@ def fetch(model: Any, file: Any) -> None:
                 if size > file["size"]:  # it is another file, so there is no need to fill the disk with it
                     break
     except DownloadError as error:
-        sys.exit(f"Cannot download {path}: {error}.\n{remedy(model, error)}")
+        print(f"Cannot download {path}: {error}.\n{remedy(model, error)}", file=sys.stderr)
+        sys.exit(os.EX_TEMPFAIL if error.is_temporary else 1)
     if digest.hexdigest() != file["sha256"]:
         name = shlex.quote(f"model:{model['path']}")
         sys.exit(

@@ -24,6 +24,8 @@ from urllib.request import Request, urlopen
 
 DEFAULT = ""
 """The name of the default index."""
+_NO_ANSWER = 0
+_TEMPORARY = (_NO_ANSWER, 408, 429, 500, 502, 503, 504)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Index:
         return parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
 
     def status(self, page: str, cafile: str | None) -> int:
-        """What it answers for a page; 0 if it does not."""
+        """What it answers for a page. Raises OSError if it does not."""
         request, parts = Request(f"{self.plain_url}/{page}"), urlsplit(self.url)
         if parts.username or parts.password:
             login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
@@ -55,8 +57,13 @@ class Index:
                 return int(response.status)
         except HTTPError as error:
             return error.code
-        except OSError:
-            return 0
+
+
+def _may_pass(reason: object, index: Index) -> bool:
+    """Waiting brings no trusted certificate, and no server to a port of this machine."""
+    is_local = urlsplit(index.url).hostname in ("localhost", "127.0.0.1", "::1")
+    is_vacant = is_local and isinstance(reason, ConnectionRefusedError)
+    return not (is_vacant or isinstance(reason, ssl.SSLCertVerificationError))
 
 
 class Router:
@@ -67,6 +74,8 @@ class Router:
         self.fixed = dict(fixed)
         self.refusals: dict[str, int] = {}
         """The status with which each index refused to say whether it has a package."""
+        self.worth_asking_again: set[str] = set()
+        """The packages for which that refusal may pass."""
         self.never_default: set[str] = set()
         """The names that the default index must not serve."""
         self._cafile = cafile
@@ -103,11 +112,20 @@ class Router:
         return self.indexes[self.fixed.setdefault(package, DEFAULT)]
 
     def _has(self, index: Index, package: str) -> bool | None:
-        status = index.status(f"{package}/", self._cafile)
-        # An index in object storage, as PyTorch's is, answers 403 for what it lacks.
-        if status in (200, 404) or (status == 403 and index.status("", self._cafile) == 200):
-            return status == 200
+        if package in self.worth_asking_again and self.refusals.get(index.name) in _TEMPORARY:
+            self.refusals.pop(index.name, None)
+        self.worth_asking_again.discard(package)
+        try:
+            status = index.status(f"{package}/", self._cafile)
+            # An index in object storage, as PyTorch's is, answers 403 for what it lacks.
+            if status in (200, 404) or (status == 403 and index.status("", self._cafile) == 200):
+                return status == 200
+            may_pass = status in _TEMPORARY
+        except OSError as error:
+            status, may_pass = _NO_ANSWER, _may_pass(getattr(error, "reason", error), index)
         self.refusals[index.name] = status
+        if may_pass:
+            self.worth_asking_again.add(package)
         return None
 
     def tables(self) -> list[dict[str, object]]:
@@ -130,7 +148,8 @@ class Router:
                 package = re.sub(r"[-_.]+", "-", self.path.strip("/")).lower()
                 index = router.route(package)
                 if index is None:
-                    self.send_response(424)
+                    # After 503, uv asks again, and at last reports a fault of the network.
+                    self.send_response(503 if package in router.worth_asking_again else 424)
                 elif index.name == DEFAULT and package in router.never_default:
                     self.send_response(404)
                 else:

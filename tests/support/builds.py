@@ -45,6 +45,19 @@ def need_sandbox():
     need("ray-buildkit-" in os.environ.get("DOCKER_HOST", ""), "the private engine (scripts/sandbox run make test)")
 
 
+@pytest.fixture
+def container_builder(engine):
+    """A builder of the test's own, whose caches are cold."""
+    need_sandbox()
+    name, image = f"test-{secrets.token_hex(4)}", run(ROOT / "scripts/builder-image").stdout.strip()
+    options = ["--driver=docker-container", f"--driver-opt=image={image}", "--driver-opt=network=host"]
+    try:
+        run("docker", "buildx", "create", f"--name={name}", *options, "--bootstrap")
+        yield name
+    finally:
+        run("docker", "buildx", "rm", name, status=None)
+
+
 @contextmanager
 def without_qemu(arch):
     need_sandbox()

@@ -1,7 +1,6 @@
 """Other builders than the sandbox's own: the container that the release workflow starts, and Docker 26.1."""
 
 import json
-import secrets
 import shutil
 
 import pytest
@@ -12,18 +11,6 @@ from tests.support.builds import RAY, need_sandbox
 from tests.support.tools import COMMAND, ROOT, cli, crane_list, locked_project, run
 
 pytestmark = [pytest.mark.services, pytest.mark.engine]
-
-
-@pytest.fixture
-def container_builder(engine):
-    need_sandbox()
-    name, image = f"test-{secrets.token_hex(4)}", run(ROOT / "scripts/builder-image").stdout.strip()
-    options = ["--driver=docker-container", f"--driver-opt=image={image}", "--driver-opt=network=host"]
-    try:
-        run("docker", "buildx", "create", f"--name={name}", *options, "--bootstrap")
-        yield name
-    finally:
-        run("docker", "buildx", "rm", name, status=None)
 
 
 def test_a_docker_container_builder_gives_the_default_builders_digests(released, container_builder, tmp_path):

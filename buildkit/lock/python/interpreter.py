@@ -7,7 +7,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from buildkit.errors import NotReady
-from buildkit.util import processes
+from buildkit.util import network, processes
 
 # In a process of its own, since the downloader's threads can abort an orderly exit.
 _INSTALL = """
@@ -32,7 +32,8 @@ def interpreter(minor: str, channel: str | None = None) -> str:
     with FileLock(folder.with_name(f"{folder.name}.lock")):
         if not (folder / ".installed").exists():
             command = [sys.executable, "-c", _INSTALL, f"python {minor}.* *_cp*", str(folder)]
-            done = processes.run(command, env=os.environ | {"CONDA_CHANNEL": channel or "conda-forge"}, timeout=1800)
+            env = os.environ | {"CONDA_CHANNEL": channel or "conda-forge"}
+            done = network.run("the conda installer", lambda: processes.run(command, env=env, timeout=1800))
             if done.code != 0:
                 raise NotReady(
                     f"Python {minor} could not be installed into {folder}: {done.stderr.strip()[-400:]}",

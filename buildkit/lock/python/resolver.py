@@ -20,6 +20,7 @@ from buildkit.lock.python.solution import Choice, Solution, by_package, read_pyl
 from buildkit.project import locations, uv
 from buildkit.util import processes
 from buildkit.util.arch import MACHINE, manylinux
+from buildkit.util.network import NetworkFault
 
 _ROUNDS = 20
 _CHANGING_PINS = ("override-dependencies", "constraint-dependencies", "exclude-dependencies")
@@ -86,7 +87,12 @@ class Resolver:
         tables = [*(table for _, table in self.direct if table), *(self.router.tables() if self.router else ())]
         (folder / "uv.toml").write_text(tomli_w.dumps({**self.settings, "index": tables}), "utf-8")
         command = [*arguments, "--config-file=uv.toml", *self.options]
-        return uv.run(command, folder, {**self.environment, **variables}, timeout=timeout)
+        try:
+            return uv.run(command, folder, {**self.environment, **variables}, timeout=timeout)
+        except NetworkFault:
+            if self.router and self.router.refusals:  # uv would name the router, and not the index behind it
+                raise indexes.refusal(self.router.refusals) from None
+            raise
 
     def solve(
         self, wanted: Mapping[str, Sequence[str]], prefer: Mapping[str, Mapping[str, str]], as_of: date | None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from buildkit.errors import NotReady
-from buildkit.util import processes, settings
+from buildkit.util import network, processes, settings
 
 _SECONDS = 1800
 
@@ -42,7 +42,8 @@ class Tools:
             environment |= dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), str(bundle.absolute()))
         environment |= {"NO_COLOR": "1", "UV_PYTHON_DOWNLOADS": "never", **variables}
         given = {name: value for name, value in environment.items() if value or name not in variables}
-        return processes.run(command, cwd=folder, env=given, timeout=_SECONDS, terminal=True)
+        name = Path(command[0]).name
+        return network.run(name, lambda: processes.run(command, cwd=folder, env=given, timeout=_SECONDS, terminal=True))
 
 
 def last_lines(done: processes.Finished) -> str:

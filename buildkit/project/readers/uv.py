@@ -17,6 +17,7 @@ from buildkit.project.readers.locked import Environment, Locked, reading, requir
 from buildkit.project.readers.protocol import Groups, Reader
 from buildkit.project.readers.tools import Tools, last_lines
 from buildkit.util import processes
+from buildkit.util.network import NetworkFault
 from buildkit.util.tomlfile import dig, texts
 
 _ERROR = 2
@@ -90,12 +91,19 @@ class UvReader(Reader):
             or any(each.has_dynamic_dependencies for each in self.project.family)
             or any(index.flat for index in self.indexes)
         )
-        failures = []
+        failures, fault = [], None
         for options in (["--offline"], []) if needs_network else (["--offline"],):
             for variables in settings:
-                failures.append(tools.run([*command, *options], self.project.folder, variables))
+                try:
+                    failures.append(tools.run([*command, *options], self.project.folder, variables))
+                except NetworkFault as error:  # the next setting may name an index that this machine reaches
+                    fault = fault or error
+                    continue
                 if failures[-1].code == 0:
                     return
+        if fault:
+            remedy = f"{fault.remedy}\nIf {self.lock_file} is out of date, run `uv lock`."
+            raise NetworkFault(f"uv cannot check {self.lock_file}: {fault.cause}", remedy)
         done = failures[-len(settings)]
         if done.code == _ERROR:
             cause = f"uv cannot check {self.lock_file}.\n{last_lines(done)}"

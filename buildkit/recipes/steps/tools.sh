@@ -12,5 +12,9 @@ find /var/cache/apt/archives -name '*.deb' -print0 |
   cat /usr/share/ca-certificates/mozilla/*.crt >/etc/ssl/certs/ca-certificates.crt
 # What a base tells pip is meant for its own Python. Only its index counts here.
 PIP_ROOT_USER_ACTION=ignore PIP_REQUIRE_VIRTUALENV=0 PIP_USER=0 PIP_CONSTRAINT=/dev/null python3 -m pip install --quiet \
-  --no-cache-dir --no-compile --disable-pip-version-check --no-deps --require-hashes --target /tools -r /steps/tools.txt
+  --no-cache-dir --no-compile --disable-pip-version-check --no-deps --require-hashes --target /tools -r /steps/tools.txt \
+  --log /dev/shm/pip.log || {
+  grep 'Could not fetch URL' /dev/shm/pip.log >&2  # pip itself reports a failing index as one that lacks the package
+  exit 1
+}
 rm -rf /var/cache/apt/archives/*.deb /var/lib/apt/lists/*
