@@ -33,6 +33,10 @@ class Result:
     """The check on the same target that did not pass, and so kept this one from running."""
     reused_from: str | None = None
     """The digest that this result was obtained on, if that is another image's."""
+    timed_out: bool = False
+    """It did not pass because something took too long. A busy machine can explain no other failure."""
+    from_earlier_run: bool = False
+    """It is a failure that stands, and that the latest run has not repeated."""
 
     @property
     def settles(self) -> bool:
@@ -40,7 +44,7 @@ class Result:
         return self.status in ("passed", "warned") or self.reason in ("does not apply", "settled before")
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not None}
+        return {key: value for key, value in asdict(self).items() if value is not None and value is not False}
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class Verdict:
     reason: Reason | None = None
     remedy: str = ""
     """A remedy that fits this failure better than the check's own."""
+    timed_out: bool = False
 
 
 def passed(detail: str, **metrics: float) -> Verdict:
@@ -63,6 +68,11 @@ def passed(detail: str, **metrics: float) -> Verdict:
 def failed(detail: str, **metrics: float) -> Verdict:
     """It does not."""
     return Verdict("failed", detail, metrics)
+
+
+def too_slow(detail: str, **metrics: float) -> Verdict:
+    """It does not, or not within the time that it was given."""
+    return Verdict("failed", detail, metrics, timed_out=True)
 
 
 def warned(detail: str, **metrics: float) -> Verdict:
@@ -88,8 +98,9 @@ def could_not_run(detail: str) -> Verdict:
 class Rejected(Exception):
     """Fails the running check from inside a helper."""
 
-    def __init__(self, detail: str, **metrics: float) -> None:
+    def __init__(self, detail: str, *, timed_out: bool = False, **metrics: float) -> None:
         super().__init__(detail)
+        self.timed_out = timed_out
         self.metrics = metrics
 
 
@@ -108,13 +119,14 @@ class Check(Generic[T]):
         try:
             verdict = self.judge(subject)
         except Rejected as rejection:
-            verdict = failed(str(rejection), **rejection.metrics)
+            verdict = (too_slow if rejection.timed_out else failed)(str(rejection), **rejection.metrics)
         return self.result(verdict, target, mode, round(time.monotonic() - started, 2))
 
     def result(self, verdict: Verdict, target: str, mode: Mode, seconds: float = 0.0) -> Result:
         remedy = redact(verdict.remedy or self.remedy) if verdict.status in ("failed", "warned") else ""
         detail = redact(verdict.detail)
-        return Result(target, self.name, verdict.status, mode, seconds, detail, remedy, verdict.metrics, verdict.reason)
+        found = Result(target, self.name, verdict.status, mode, seconds, detail, remedy, verdict.metrics)
+        return replace(found, reason=verdict.reason, timed_out=verdict.timed_out)
 
     def skip(self, target: str, mode: Mode, reason: str) -> Result:
         """The result of this check when it could not run."""

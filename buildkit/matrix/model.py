@@ -130,6 +130,7 @@ class Check(Section):
     name: v.Name = Field(description="The check's name in results.")
     command: str | None = Field(None, description="A bash command that must exit 0.")
     imports: Many[v.Module] = Field((), description="Python modules that must import.")
+    timeout: int = Field(900, ge=1, le=86400, description="The seconds that it may take natively. Emulation gets more.")
 
     @model_validator(mode="after")
     def _does_something(self) -> Self:

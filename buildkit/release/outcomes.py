@@ -17,7 +17,21 @@ NO_TAG_MOVED = "None of its tags moved."
 def with_results(image: Image, receipt: Receipt, results: Sequence[Result], seconds: float = 0.0) -> Receipt:
     """Add those of a run's results that are about the receipt's target to its evidence."""
     own = [result for result in results if result.target == receipt.target]
-    return replace(receipt, smoke=checks_of(image).add(receipt.evidence, receipt.image.digest, own, seconds))
+    before = with_failures_dated(receipt).evidence
+    return replace(receipt, smoke=checks_of(image).add(before, receipt.image.digest, own, seconds))
+
+
+def _dated(result: Result) -> Result:
+    if result.status != "failed" or result.from_earlier_run:
+        return result
+    return replace(result, detail=f"in an earlier run: {result.detail}", from_earlier_run=True)
+
+
+def with_failures_dated(receipt: Receipt) -> Receipt:
+    """Mark the failures so far as those of an earlier run. They stand until their checks have been run again."""
+    if (evidence := receipt.evidence) is None:
+        return receipt
+    return replace(receipt, smoke=replace(evidence, results=tuple(map(_dated, evidence.results))))
 
 
 def objections(outcome: Outcome, level: str, *, alone: bool) -> list[str]:

@@ -1,12 +1,13 @@
 """Let the checks of Ray itself stand when only an application's code has changed since they passed.
 
 They stand if another image has the same configuration and the same layers below the last, has settled each of those
-checks in its present version, and neither image's last layer can change how Ray runs.
+checks in its present version, and neither image's last layer can change how Ray runs. A task runs all the same, and
+after any failure on those layers, only an image that has been tested since then can serve.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 from buildkit.checks.audit import ScannedImage, lookup
@@ -36,7 +37,7 @@ class _Earlier(NamedTuple):
 
 
 def _earlier_images(builds: Builds, target: Target) -> Iterator[_Earlier]:
-    """Look in the store first, and then in the image's repository."""
+    """Look in the store first, from the most recently tested, and then in the image's repository."""
     store, receipts = builds.project.store, builds.project.receipts
     for digest in receipts.tested_digests():
         if (path := store.path(digest)).exists() and (evidence := receipts.evidence(digest)):
@@ -92,11 +93,13 @@ def _last_layer(content: Content, image: Descriptor) -> Changes:
 
 
 def _earlier_that_serves(builds: Builds, build: Build, checks: Sequence[Required]) -> _Earlier | None:
-    candidates = (
+    alike = (
         earlier
         for earlier in _earlier_images(builds, build.target)
-        if _has_settled(earlier, checks) and _differs_in_last_layer_only(earlier, build)
+        if (failures(earlier.evidence.results) or _has_settled(earlier, checks))
+        and _differs_in_last_layer_only(earlier, build)
     )
+    candidates = takewhile(lambda earlier: not failures(earlier.evidence.results), alike)
     if (first := next(candidates, None)) is None:
         return None
     scanned = ScannedImage.read(lookup.of_build(builds, build))

@@ -24,7 +24,7 @@ from buildkit.release import (
     tag_guards,
 )
 from buildkit.release.local_registry import ensure_running, is_default
-from buildkit.release.outcomes import NO_TAG_MOVED, outcome_of
+from buildkit.release.outcomes import NO_TAG_MOVED, outcome_of, with_failures_dated
 from buildkit.release.pipeline import Pipeline
 from buildkit.release.publish import Outcome, Publisher, origin, programs
 from buildkit.release.publish.signing import Signer
@@ -234,6 +234,13 @@ def _require_test_variables(pipeline: Pipeline, targets: Sequence[Target]) -> No
     environment.require(target.image for target in targets if pipeline.level_to_run(target) not in (None, "quick"))
 
 
+def _date_failures(pipeline: Pipeline, targets: Sequence[Target]) -> None:
+    """A run shows the failures that stand, also those whose checks it does not get to."""
+    for receipt in filter(None, map(pipeline.builds.receipt, targets)):
+        if (dated := with_failures_dated(receipt)) != receipt:
+            pipeline.project.save(dated)
+
+
 def build(pipeline: Pipeline, targets: Sequence[Target]) -> tuple[list[Target], dict[str, str]]:
     """Build the targets that the store lacks. Return those, and the problems by image."""
     needed = [target for target in targets if pipeline.options.force or not pipeline.builds.is_stored(target)]
@@ -284,6 +291,7 @@ def smoke(pipeline: Pipeline, targets: Sequence[Target]) -> list[Result]:
         preflight.require(pipeline, (), needed)
     if len(needed) < len(targets):
         progress.note(f"Passed already, and not run again without --force: {len(targets) - len(needed)}.")
+    _date_failures(pipeline, targets)
     problems = pipeline.run(needed, (pipeline.smoke, needed))
     results = [Result(image_id, "run", "failed", "static", 0.0, problem) for image_id, problem in problems.items()]
     for target in targets:
@@ -323,6 +331,7 @@ def _build_and_test(pipeline: Pipeline, targets: Sequence[Target], policy: Polic
         preflight.require(pipeline, to_build, to_test, pushes=not policy.dry_run)
     else:
         pipeline.project.progress.note("every target is built and tested already")
+    _date_failures(pipeline, targets)
     to_stage = () if policy.dry_run else targets if policy.stage else to_work
     build_step = partial(pipeline.build, from_registry=True)
     return pipeline.run(targets, (build_step, to_build), (pipeline.smoke, to_work), (pipeline.stage, to_stage))

@@ -70,4 +70,4 @@ class AppCluster:
         if is_started and not node.is_head:
             node.wait_for_agent(self.nodes[0])
         if not is_started or node.probe(pods.RAYLET_PROBE, node.loaded.patience(60)) is None:
-            raise Rejected(f"the application's node never became ready: {node.container.cause()}")
+            raise Rejected(f"the application's node never became ready: {node.container.cause()}", timed_out=True)

@@ -56,6 +56,7 @@ NEEDS_AMD64 = (
 )
 _STARTING = ("node-start", "probe-raylet", "node-stays-up", "init-closed-port", "init-live-head")
 _UNKNOWN_INSTRUCTION = re.compile(r"Illegal instruction|SIGILL", re.I)
+_ABORT = re.compile(rf"Check failed|SIGABRT|SIGSEGV|Segmentation fault|{_CRASH.pattern}", re.I)
 
 
 def cpu_env(engine: Engine, image: str, arch: str, program: str) -> dict[str, str]:
@@ -70,11 +71,17 @@ def cpu_env(engine: Engine, image: str, arch: str, program: str) -> dict[str, st
 
 
 def keeps_ray_from_starting(result: Result, arch: str) -> bool:
-    """Whether a failure is what Rosetta and qemu-x86_64 are known to do to a sound amd64 Ray."""
+    """Whether a failure is what Rosetta and qemu-x86_64 are known to do to a sound amd64 Ray.
+
+    They lack some instructions, and they make Ray hang or crash as it starts. They do not explain a Python error.
+    """
     if (result.status, result.mode, arch) != ("failed", "emulated", "amd64"):
         return False
-    was_killed_for_it = result.metrics.get("exit_status") == 128 + signal.SIGILL
-    return result.check in _STARTING or was_killed_for_it or bool(_UNKNOWN_INSTRUCTION.search(result.detail))
+    killed_by = result.metrics.get("exit_status", 0) - 128
+    if killed_by == signal.SIGILL or bool(_UNKNOWN_INSTRUCTION.search(result.detail)):
+        return True
+    has_crashed = killed_by in (signal.SIGABRT, signal.SIGSEGV) or bool(_ABORT.search(result.detail))
+    return result.check in _STARTING and (result.timed_out or has_crashed)
 
 
 def blamed(result: Result) -> Result:

@@ -71,8 +71,8 @@ class LoadedImage:
             raise NotReady(cause, emulator.INSTALL_QEMU)
 
 
-def _deadline() -> dict[str, str]:
-    return {DEADLINE_LABEL: str(int(time.time()) + 2 * LIFETIME)}
+def _deadline(lifetime: int = LIFETIME) -> dict[str, str]:
+    return {DEADLINE_LABEL: str(int(time.time()) + LIFETIME + lifetime)}
 
 
 @contextmanager
@@ -174,9 +174,11 @@ class Lab:
         )
         return container
 
-    def supervise(self, role: str, image: str, command: Sequence[str], **options: Any) -> Container:
-        arguments = ["-c", _SUPERVISOR, "supervisor", str(LIFETIME), *command]
-        return self.start(role, image, arguments, entrypoint="/bin/bash", **options)
+    def supervise(
+        self, role: str, image: str, command: Sequence[str], *, lifetime: int = LIFETIME, **options: Any
+    ) -> Container:
+        arguments = ["-c", _SUPERVISOR, "supervisor", str(lifetime), *command]
+        return self.start(role, image, arguments, entrypoint="/bin/bash", **{"labels": _deadline(lifetime), **options})
 
     def run(
         self,

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from buildkit.docker.engine import ContainerState, Engine, Outcome
 from buildkit.results import Rejected
-from buildkit.runtime.logs import END_MARK, SHOW_FATAL, last_words
+from buildkit.runtime.logs import END_MARK, SHOW_FATAL, last_words, shows_timeout
 
 
 class Place(Protocol):
@@ -26,10 +26,11 @@ class Place(Protocol):
         if outcome.code == 0:
             return outcome.output
         self.require_running()
-        if outcome.code is None:
-            raise Rejected(f"{what} took more than {timeout:.0f} s: {last_words(outcome.output)}")
         said = last_words(outcome.output)
-        raise Rejected(f"{what} ended with status {outcome.code}: {said}", exit_status=outcome.code)
+        if outcome.code is None:
+            raise Rejected(f"{what} took more than {timeout:.0f} s: {said}", timed_out=True)
+        detail = f"{what} ended with status {outcome.code}: {said}"
+        raise Rejected(detail, timed_out=shows_timeout(outcome.output), exit_status=outcome.code)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ class Container(Place):
     def require_running(self) -> None:
         if not (state := self.state()).running:
             how = "was OOM-killed" if state.oom_killed else f"ended with status {state.code}"
-            raise Rejected(f"the {self.role} {how}: {last_words(self.logs(), 5)}", exit_status=state.code)
+            log = self.logs()
+            timed_out = not state.oom_killed and shows_timeout(log)
+            raise Rejected(f"the {self.role} {how}: {last_words(log, 5)}", timed_out=timed_out, exit_status=state.code)
 
     def logs(self) -> str:
         return self.engine.logs(self.name)

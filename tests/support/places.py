@@ -1,12 +1,12 @@
 """This machine, in place of a container or a Pod. Many payloads need only Python."""
 
-import subprocess
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from buildkit.docker.engine import Outcome
 from buildkit.runtime.places import Place
+from buildkit.util import processes
 
 
 @dataclass
@@ -15,9 +15,9 @@ class ThisMachine(Place):
     env: dict = field(default_factory=dict)
 
     def execute(self, command, timeout, stdin=b""):
-        assert command[0] == "python"
-        words = [word for word in command[1:] if word != "-I"]  # Tests offer their packages through PYTHONPATH.
+        words = list(command)
+        if words[0] == "python":  # Tests offer their packages through PYTHONPATH, which -I would ignore.
+            words = [sys.executable, *(word for word in words[1:] if word != "-I")]
         env = {"PATH": f"{Path(sys.executable).parent}:/bin", **self.env}
-        streams = {"input": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        done = subprocess.run([sys.executable, *words], cwd=self.folder, env=env, **streams)
-        return Outcome(done.returncode, done.stdout.decode())
+        done = processes.run(words, timeout=timeout, stdin=stdin, env=env, cwd=self.folder, one_stream=True)
+        return Outcome(done.code, done.stdout)

@@ -135,18 +135,55 @@ def test_each_check_rejects_its_fault(smoke, released, native, tmp_path):
     assert any("no shelf for ***" in path.read_text() for path in (tmp_path / "logs").rglob("*.log"))
 
 
-def test_a_config_that_cannot_be_deployed_is_rejected(released, engine, native, tmp_path):
+@pytest.mark.long
+def test_a_folder_that_breaks_ray_fails_the_task(smoke):
+    results = smoke("", {"pyarrow/notes.md": ""})
+    assert (results["task"].status, "pyarrow" in results["task"].detail) == ("failed", True), results["task"]
+
+
+POST_ONLY = """
+from fastapi import FastAPI
+from pydantic import BaseModel
+from ray import serve
+
+api = FastAPI()
+
+class Order(BaseModel):
+    count: int
+
+@serve.deployment
+@serve.ingress(api)
+class Till:
+    @api.post("/orders")
+    def order(self, order: Order):
+        return order.count
+
+app = Till.bind()
+"""
+FALLBACK = """
+import ctypes
+try:
+    ctypes.CDLL("libcuda.so.1")
+except OSError:
+    import cpu_backend
+"""
+
+
+def test_a_config_that_cannot_be_deployed_is_rejected_and_a_refused_get_is_no_pass(released, engine, native, tmp_path):
     cases = [
         ("{import_path: 'shop:keyed', deployments: [{name: Keyed, num_replicas: many}]}", "num_replicas", "'serve'"),
         ("{import_path: 'absent:app'}", "No module named 'absent'", "The image has no module absent"),
+        ("{import_path: 'fallback:app'}", "No module named 'cpu_backend'", "The image has no module cpu_backend"),
+        ("{import_path: 'till:app'}", "No request of yours was sent", '{"path": "/orders", "body": {"count": 1}}'),
         ("{import_path: 'shop:keyed'}", "KeyError: 'API_KEY'", "test: {env: {API_KEY: VALUE}}"),
     ]
-    nodes = []
+    nodes, code = [], {"shop.py": SHOP, "fallback.py": FALLBACK, "till.py": POST_ONLY}
     with Lab(engine, tmp_path) as lab:
         for application, said, remedy in cases:
             files = {"serve.yaml": f"applications: [{application}]"}
             image = applications.planned(tmp_path / "shop", "serve: serve.yaml", files)
-            source = applications.source(released.project.store, released.half(native), image, {"shop.py": SHOP})
+            source = applications.source(released.project.store, released.half(native), image, code)
             cluster = AppCluster(lab, lab.load(ScannedImage.read(source)), nodes=nodes)
             result = app_serves.run(cluster, "t", "native")
-            assert (result.status, said in result.detail, remedy in result.remedy) == ("failed", True, True), result
+            status = "warned" if "till" in application else "failed"
+            assert (result.status, said in result.detail, remedy in result.remedy) == (status, True, True), result

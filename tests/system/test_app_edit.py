@@ -26,7 +26,8 @@ def test_an_edit_runs_the_apps_checks_alone_unless_it_shadows_a_module(tmp_path,
     with (tmp_path / "src/greeter/api.py").open("a") as code:
         code.write("EDITED = True\n")
     results = release()
-    assert results["task"]["detail"].startswith("not run again")
+    assert results["node-start"]["detail"].startswith("not run again")
+    assert (results["task"]["status"], "reused_from" in results["task"]) == ("passed", False)
     assert (results["app-serves"]["status"], results["app-serves"]["mode"]) == ("passed", "native")
 
     (tmp_path / "json.py").write_text("raise ImportError('this is not the standard module')\n")

@@ -11,21 +11,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from buildkit.checks.smoke import attempts, pressure
-from buildkit.checks.smoke.suite import Definition, Run
+from buildkit.checks.smoke import pressure
 from buildkit.commands import doctor
-from buildkit.docker.engine import Engine, EngineError, Info
-from buildkit.errors import NotReady
+from buildkit.docker.engine import Engine, Info
 from buildkit.release import machine_checks
 from buildkit.release.pipeline import Pipeline
-from buildkit.results import Result, not_run
-from buildkit.runtime.logs import last_words
 from buildkit.util import tasks
-from buildkit.util.progress import Progress
 from tests.support.builds import RAY
 from tests.support.tools import COMMAND, cli, run
-
-CALM, STARVED = 0.5, 10.0
 
 
 @contextmanager
@@ -39,84 +32,6 @@ def busy_loops(count, seconds):
         yield
 
 
-class Scene:
-    """A suite whose `node-start` fails on cue, on a machine whose load is on cue."""
-
-    def __init__(self, monkeypatch, *cues, native="amd64"):
-        self.cues, self.tried, self.is_alone, self.load = list(cues), [], False, CALM
-        monkeypatch.setattr(pressure, "now", lambda: self.load)
-        monkeypatch.setattr(attempts, "CALM_DOWN_SECONDS", 0)
-        self.loaded = [
-            SimpleNamespace(target=arch, emulated=arch != native, scanned=SimpleNamespace(arch=arch))
-            for arch in ("amd64", "arm64")
-        ]
-
-    def suite(self, given):
-        self.load, failing = self.cues.pop(0)
-        self.tried.append(("+".join(sorted(given.tested)), len(given.loaded), self.is_alone))
-        for loaded in (loaded for loaded in given.loaded if loaded.target in given.tested):
-            mode, fails = "emulated" if loaded.emulated else "native", loaded.target in failing
-            yield Result(loaded.target, "node-start", "failed" if fails else "passed", mode, 1, "the raylet aborted")
-
-    @contextmanager
-    def alone(self):
-        self.is_alone = True
-        yield
-
-    def judge(self):
-        lab = SimpleNamespace(clear=lambda: None, keep_logs=lambda: None)
-        given = Run(lab, self.loaded, {"amd64", "arm64"}, "standard", None, None, lambda _: None)
-        definition = Definition(holds_ray=True, run=lambda given: list(self.suite(given)))
-        self.results = attempts.judge(definition, given, self.alone, Progress())
-        assert self.cues == []
-        return [result.reason or result.status for result in sorted(self.results, key=lambda result: result.target)]
-
-
-BOTH = ("amd64", "arm64")
-
-
-@pytest.mark.parametrize(
-    ("cues", "verdicts"),
-    [
-        ([(CALM, BOTH)], ["failed", "failed"]),
-        ([(STARVED, ())], ["passed", "passed"]),
-        ([(STARVED, BOTH), (CALM, ()), (CALM, ())], ["passed", "passed"]),
-        ([(STARVED, BOTH), (CALM, ()), (CALM, BOTH)], ["passed", "failed"]),
-        ([(STARVED, BOTH), (STARVED, BOTH)], ["could not run", "could not run"]),
-        ([(STARVED, ["arm64"]), (STARVED, BOTH)], ["passed", "could not run"]),
-    ],
-)
-def test_only_a_failure_on_a_calm_machine_stands(monkeypatch, cues, verdicts):
-    scene = Scene(monkeypatch, *cues)
-    assert scene.judge() == verdicts
-    assert all("starved" in r.detail and "raylet aborted" in r.detail and r.remedy for r in not_run(scene.results))
-
-
-def test_the_second_try_is_alone_and_an_emulated_worker_keeps_its_native_head(monkeypatch):
-    scene = Scene(monkeypatch, (STARVED, BOTH), (CALM, ()), (CALM, ()))
-    scene.judge()
-    assert scene.tried == [("amd64+arm64", 2, False), ("amd64", 1, True), ("arm64", 2, True)]
-
-
-@pytest.mark.parametrize(("load", "error"), [(CALM, EngineError), (STARVED, NotReady)])
-def test_an_engine_that_times_out_on_a_starved_machine_is_not_ready(monkeypatch, load, error):
-    def times_out(_):
-        raise EngineError("the container is gone.")
-
-    scene = Scene(monkeypatch)
-    scene.suite = times_out
-    monkeypatch.setattr(pressure.Gauge, "worst", load)
-    with pytest.raises(error, match="container is gone"):
-        scene.judge()
-
-
-def test_on_an_arm64_host_an_amd64_ray_that_cannot_start_has_no_verdict(monkeypatch):
-    scene = Scene(monkeypatch, (CALM, BOTH), native="arm64")
-    assert scene.judge() == ["could not run", "failed"]
-    assert "Rosetta" in scene.results[0].detail
-    assert "release --stage" in scene.results[0].remedy
-
-
 @pytest.mark.long  # brief, but it would starve the tests that run beside it
 def test_busy_loops_are_measured_and_doctor_names_them(monkeypatch):
     monkeypatch.setattr(pressure, "_EVERY_SECONDS", 0.01)
@@ -124,18 +39,6 @@ def test_busy_loops_are_measured_and_doctor_names_them(monkeypatch):
         assert machine_checks.load.judge(None).status == "warned"
         assert tasks.poll(lambda: gauge.worst >= pressure.STARVED, 10)
     assert tasks.poll(lambda: machine_checks.load.judge(None).status == "passed", 10)
-
-
-def test_the_fatal_line_is_quoted_and_not_the_stack_after_it():
-    fatal = "[2026-01-05 10:00:00,123 C 77 77] (raylet) node_manager.cc:3500:  "
-    boilerplate = (
-        "An unexpected system state has occurred. You have likely discovered a bug in Ray. Please report this "
-        "issue and we'll work with you to fix it. "
-    )
-    log = "Some Ray subprocesses exited\n--- ended with status 1\n{}Check failed: no port file\n*** StackTrace\nmain\n"
-    assert last_words(log.format(fatal + boilerplate)) == f"{fatal}Check failed: no port file"
-    assert last_words(log.format("")) == "Some Ray subprocesses exited"
-    assert last_words("starting\npanic: no CRDs\n\ngoroutine 1:\nmain.main()\n\tmain.go:9\n") == "panic: no CRDs"
 
 
 def engine_with(**changes):

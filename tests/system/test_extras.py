@@ -33,7 +33,7 @@ def checked(engine, logs, reference):
         head = ClusterMember(loaded, cluster, cluster.start(loaded))
         assert head.node.wait_until_started() and head.node.probe(RAYLET_PROBE, 60)
         results = [check.run(head, "t", "native") for check in extra_checks.NATIVE]
-        shell = Shell(loaded, head.node.container)
+        shell = Shell(loaded, head.node.container, lab.logs)
         results += [
             check.run(shell, "t", "native") for check in (extra_checks.extras_import, extra_checks.extras_untested)
         ]

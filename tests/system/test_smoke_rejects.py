@@ -231,7 +231,7 @@ def test_the_remaining_checks_reject_an_image_that_starts_but_misbehaves(release
         unstartable = ClusterMember(subject, cluster, cluster.start(subject, restricted=True))
         corrupting = ClusterMember(subject, cluster, cluster.start(subject, env={"CORRUPT": "1"}))
         assert corrupting.node.wait_until_started()
-        shell = Shell(subject, head.node.container)
+        shell = Shell(subject, head.node.container, lab.logs)
         cases = [
             *((check, head, "ms of KubeRay's 5 s") for check in node_checks.PROBES),
             *((check, head, "riscv64") for check in (node_checks.task, *node_checks.FULL)),

@@ -50,6 +50,7 @@ SEARCHES = {"search", "match", "fullmatch", "findall", "finditer", "startswith",
 SEARCHES |= {"count", "partition", "rpartition", "removeprefix", "removesuffix"}
 # These look for what QEMU or the image's Python has said, which a failure's detail quotes.
 SEARCHES_OF_QUOTES = {
+    "_ABORT.search(result.detail)",
     "_CRASH.search(result.detail)",
     "_UNKNOWN_INSTRUCTION.search(result.detail)",
     "missing_variable(result.detail)",

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from buildkit.checks.smoke import pressure
 from buildkit.checks.smoke.suite import Definition, Run
-from buildkit.errors import Failure, NotReady
-from buildkit.results import Result, failures, not_run
+from buildkit.docker.engine import EngineError
+from buildkit.errors import NotReady
+from buildkit.results import Result, failures
 from buildkit.runtime import emulator
 from buildkit.util import tasks
 from buildkit.util.progress import Progress
@@ -25,8 +26,8 @@ class _Attempt:
     """For each CPU. Measured only after a failure."""
 
     @property
-    def is_starved(self) -> bool:
-        return self.rivals >= pressure.STARVED
+    def timeouts(self) -> list[Result]:
+        return [result for result in failures(self.results) if result.timed_out]
 
 
 def _starvation(rivals: float) -> str:
@@ -47,13 +48,13 @@ def _excused(results: Sequence[Result], failing: Sequence[Result], why: str, rem
     return list(map(excuse, results))
 
 
-def _attempt(definition: Definition, run: Run) -> _Attempt:
+def _attempt(definition: Definition, run: Run, too_many_rivals: float) -> _Attempt:
     assert definition.run
     with pressure.Gauge() as gauge:
         try:
             results = definition.run(run)
-        except Failure as error:  # calls to the engine time out too
-            if gauge.worst < pressure.STARVED:
+        except EngineError as error:  # Calls to the engine time out too, and that is no verdict on the image.
+            if gauge.worst < too_many_rivals:
                 raise
             raise NotReady(f"{_starvation(gauge.worst)}: {error.cause}", pressure.REMEDY) from None
     if not failures(results):
@@ -63,25 +64,33 @@ def _attempt(definition: Definition, run: Run) -> _Attempt:
     return _Attempt(results, max(gauge.worst, pressure.now()))
 
 
-def _fair(attempt: _Attempt) -> list[Result]:
-    if not attempt.is_starved:
-        return attempt.results
-    return _excused(attempt.results, failures(attempt.results), _starvation(attempt.rivals), pressure.REMEDY)
+def _merged(first: Sequence[Result], second: Sequence[Result]) -> list[Result]:
+    """Return the results of both tries. The second replaces a verdict of the first only by one of its own."""
+    merged = {(result.target, result.check): result for result in first}
+    for result in second:
+        earlier = merged.get((result.target, result.check))
+        if earlier is None or not earlier.settles or result.status != "skipped":
+            merged[result.target, result.check] = result
+    return list(merged.values())
 
 
-def _one_by_one(definition: Definition, run: Run, first: _Attempt) -> list[Result]:
-    """Try each architecture that lacks a verdict again, the native one first, since it is the other's head."""
-    results = _fair(first)
-    heads = [loaded for loaded in run.loaded if definition.holds_ray and not loaded.emulated]
-    for loaded in sorted(run.loaded, key=lambda loaded: loaded.emulated):
-        if not any(result.target == loaded.target for result in not_run(results)):
-            continue
+def _second_tries(definition: Definition, run: Run, results: list[Result], targets: set[str]) -> list[Result]:
+    """Try these targets again, the native one first, since it is the other's head. Each try has logs of its own."""
+    heads, logs = [loaded for loaded in run.loaded if definition.holds_ray and not loaded.emulated], run.lab.logs
+    for loaded in sorted((each for each in run.loaded if each.target in targets), key=lambda each: each.emulated):
         run.lab.clear()
+        run.lab.logs = logs / f"second-try-{loaded.scanned.arch}"
         needed = [loaded] if loaded in heads else [*heads, loaded]
-        second = _attempt(definition, replace(run, loaded=needed, tested={loaded.scanned.arch}))
-        results = [result for result in results if result.target != loaded.target] + _fair(second)
-        if second.is_starved:
-            break
+        try:
+            second = _attempt(definition, replace(run, loaded=needed, tested={loaded.scanned.arch}), pressure.CALM)
+        except NotReady:
+            return results
+        # What passed the first time, and fails now that the machine is still busy, does not fail for the image's sake.
+        settled = {(result.target, result.check) for result in results if result.settles}
+        unfair = [each for each in failures(second.results) if each.timed_out or (each.target, each.check) in settled]
+        if second.rivals >= pressure.CALM and unfair:
+            return _merged(results, _excused(second.results, unfair, _starvation(second.rivals), pressure.REMEDY))
+        results = _merged(results, second.results)
     return results
 
 
@@ -93,16 +102,20 @@ def _without_the_emulators_faults(results: Sequence[Result], run: Run) -> list[R
 
 
 def judge(definition: Definition, run: Run, alone: Alone, progress: Progress) -> list[Result]:
-    """The suite's results. What fails on a starved machine gets a second try, and then "could not run"."""
-    first = _attempt(definition, run)
+    """The suite's results. What times out on a starved machine gets a second try, and then "could not run"."""
+    first = _attempt(definition, run, pressure.STARVED)
     results = first.results
-    if first.is_starved:
-        checks = ", ".join(dict.fromkeys(result.check for result in failures(results)))
-        progress.warn(f"{checks} did not pass, but {_starvation(first.rivals)}. Trying again, alone.")
-        run.say("wait for the machine")
-        with alone():
-            tasks.poll(lambda: pressure.now() < pressure.STARVED, CALM_DOWN_SECONDS, 2)
-            results = _one_by_one(definition, run, first)
+    if first.rivals >= pressure.STARVED:
+        results = _excused(results, first.timeouts, _starvation(first.rivals), pressure.REMEDY)
+        # Another try cannot save a target that has also failed in another way.
+        targets = {each.target for each in first.timeouts} - {each.target for each in failures(results)}
+        if targets:
+            checks = ", ".join(dict.fromkeys(each.check for each in first.timeouts if each.target in targets))
+            progress.warn(f"{checks} took too long, but {_starvation(first.rivals)}. Trying again, alone.")
+            run.say("wait for the machine")
+            with alone():
+                tasks.poll(lambda: pressure.now() < pressure.CALM, CALM_DOWN_SECONDS, 2)
+                results = _second_tries(definition, run, results, targets)
     if definition.holds_ray:
         results = _without_the_emulators_faults(results, run)
     return [emulator.blamed(result) for result in results]

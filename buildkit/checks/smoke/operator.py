@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from buildkit.results import Result, Verdict, check, failed, failures, passed, skipped
+from buildkit.results import Result, Verdict, check, failed, failures, passed, skipped, too_slow
 from buildkit.runtime.kubernetes import control_plane
 from buildkit.runtime.kubernetes.control_plane import PODS, RAYCLUSTERS, ControlPlane
 from buildkit.runtime.kubernetes.helper_images import HelperImages, Unavailable
@@ -52,7 +52,7 @@ def starts(deployment: Deployment) -> Verdict:
     deployment.loaded.require_emulator(said)
     if state.running or state.code:
         how = "did not end" if state.running else f"ended with status {state.code}"
-        return failed(f"/manager --help {how}: {last_words(said)}")
+        return (too_slow if state.running else failed)(f"/manager --help {how}: {last_words(said)}")
     return passed("/manager --help ran as 65532, with a read-only root and no capabilities")
 
 
@@ -71,7 +71,7 @@ def ready(deployment: Deployment) -> Verdict:
         return [path for path in _ENDPOINTS if plane.fetch(f"http://{container.address}:{path}")[0] != 200]
 
     if not tasks.poll(lambda: not silent(), deployment.loaded.patience(30), 1):
-        return failed(f"it never became ready: no 200 from :{', :'.join(silent())}. {last_words(container.logs())}")
+        return too_slow(f"it never became ready: no 200 from :{', :'.join(silent())}. {last_words(container.logs())}")
     return passed(f"ready against a real API server, with {len(deployment.installed)} CRDs installed")
 
 
@@ -89,7 +89,7 @@ def reconciles(deployment: Deployment) -> Verdict:
 
     if pods := tasks.poll(heads, deployment.loaded.patience(30), 1):
         return passed(f"a new RayCluster got the head Pod {pods[0]['metadata']['name']}")
-    return failed(f"a new RayCluster got no head Pod: {last_words(container.logs())}")
+    return too_slow(f"a new RayCluster got no head Pod: {last_words(container.logs())}")
 
 
 STANDARD = (starts,)

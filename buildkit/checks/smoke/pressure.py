@@ -13,6 +13,8 @@ from buildkit.util import tasks
 
 STARVED = 4.0
 """With this many rivals for each CPU, Ray's fixed timeouts fail sound images."""
+CALM = 2.0
+"""With fewer, a machine that was starved has recovered. Our own containers are one of these."""
 REMEDY = "Stop other work on this machine, or use one with more CPUs, and run the command again."
 _SPIN_SECONDS = 0.02
 _BLOCK = bytes(4 << 20)

@@ -48,7 +48,7 @@ class Definition:
 
 def _run_ray(run: Run) -> list[Result]:
     if run.only_app:
-        return app_suite.run(run.lab, run.loaded, run.tested, run.say)
+        return app_suite.run(run.lab, run.loaded, run.tested, run.say, with_task=True)
     return ray_suite.run(run.lab, run.loaded, run.tested, run.level, run.helpers, run.say)
 
 
@@ -111,11 +111,11 @@ def checks_of(image: Image) -> Suite:
 def checks_of_ray(image: Image) -> frozenset[str]:
     """Return the names of the checks, at every level, that a run with `only_app` leaves out.
 
-    They judge Ray and its base. The audit and the checks of the image's own contents are not among them.
+    They judge Ray and its base. The audit, `task` and the checks of the image's own contents are not among them.
     """
     definition = SUITES[image.suite]
     checks = (*definition.standard(image.contents), *definition.full) if definition.holds_ray else ()
-    return frozenset(check.name for check in checks)
+    return frozenset(check.name for check in checks) - {app_suite.task.name}
 
 
 def suite_of(image: Image) -> str:

@@ -91,7 +91,7 @@ class ScaledCluster:
         if not self.until(
             lambda: "Fetched pod data" in self.sidecar.logs() or "Listing pods" in self.sidecar.logs(), 150
         ):
-            raise Rejected("the autoscaler never read its RayCluster's Pods")
+            raise Rejected("the autoscaler never read its RayCluster's Pods", timed_out=True)
 
     def _start_pod(self, name: str, kind: str, group: str, **options: Any) -> RayNode:
         """Returns once Ray is up. Ten nodes that start at once on a small machine miss Ray's own deadlines."""
@@ -114,7 +114,7 @@ class ScaledCluster:
         status = {"phase": "Running", "podIP": node.container.address, "containerStatuses": [running]}
         self.plane.call("PATCH", f"{PODS}/{name}/status", {"status": status})
         if not node.wait_until_started():
-            raise Rejected(f"Ray did not start in {name}")
+            raise Rejected(f"Ray did not start in {name}", timed_out=True)
         return node
 
     def _group(self) -> dict[str, Any]:

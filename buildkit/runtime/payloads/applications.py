@@ -26,9 +26,11 @@ def _deploy(config: Any) -> list[str]:
 def _state(application: Any) -> dict[str, Any]:
     deployments = application["deployments"].values()
     replicas = [[replica["state"] == "RUNNING" for replica in each["replicas"]] for each in deployments]
+    messages = [each["message"] for each in (application, *deployments) if each["message"]]
     return {
         "status": application["status"],
-        "message": "\n".join(filter(None, (each["message"] for each in (application, *deployments)))),
+        "message": "\n".join(messages),
+        "messages": messages,
         "deployments": [each["deployment_config"] for each in deployments],
         "has_replicas": all(map(any, replicas)),
         "settled": all(each["status"] == "HEALTHY" for each in deployments) and all(map(all, replicas)),
@@ -39,8 +41,8 @@ def _states() -> dict[str, Any]:
     return {name: _state(each) for name, each in _get_global_client().get_serve_details()["applications"].items()}
 
 
-def _deploy_and_wait(config: Any, is_ready: Any, seconds: float) -> tuple[dict[str, Any], dict[str, str]]:
-    """Return the state of each application that became ready, and what is wrong with each of the others."""
+def _deploy_and_wait(config: Any, is_ready: Any, seconds: float) -> tuple[dict[str, Any], dict[str, list[str]]]:
+    """Return the state of each application that became ready, and Serve's messages about each of the others."""
     names, deadline = _deploy(config), time.monotonic() + seconds
     while True:
         time.sleep(0.5)
@@ -49,8 +51,10 @@ def _deploy_and_wait(config: Any, is_ready: Any, seconds: float) -> tuple[dict[s
         waiting = [name for name in names if name not in failed and not is_ready(states[name])]
         if not waiting or time.monotonic() > deadline:
             break
-    problems = {name: states[name]["message"] for name in failed}
-    problems |= {name: f"{states[name]['message']}\nit was not ready after {seconds:.0f} s" for name in waiting}
+    problems = {name: states[name]["messages"] for name in (*failed, *waiting)}
+    for name in waiting:
+        if "Traceback" not in states[name]["message"]:  # Otherwise Serve is still retrying a replica that fails.
+            problems[name].append(f"TimeoutError: it was not ready after {seconds:.0f} s")
     return {name: states[name] for name in names if name not in problems}, problems
 
 
@@ -76,7 +80,7 @@ def build(whole: Any, config: Any, seconds: float) -> Any:
     return {"problems": problems, "deployments": deployments}
 
 
-def run(config: Any, seconds: float) -> dict[str, str]:
+def run(config: Any, seconds: float) -> dict[str, list[str]]:
     """Return what is wrong with each application that does not come to run."""
     connect()
     return _deploy_and_wait(config, lambda state: state["status"] == "RUNNING" and state["has_replicas"], seconds)[1]

@@ -79,53 +79,72 @@ def references(wanted: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield from ((path if ":" in path else ":".join(path.rsplit(".", 1)), "") for path in wanted["import_paths"])
 
 
+def load_one(name: str) -> None:
+    """Load a MODULE or a MODULE:ATTRIBUTE, or carry out an import statement."""
+    if name.startswith(("import ", "from ")):
+        exec(name, {})
+        return
+    module, _, attributes = name.partition(":")
+    reduce(getattr, filter(None, attributes.split(".")), import_module(module))
+
+
 def load_each(names: list[str], answers: Any, log: int) -> None:
-    """This runs in a child process. It sends "" for each success, and stops after the first traceback."""
+    """This runs in a child process. It sends each name's traceback, or "", with its warnings. A traceback ends it."""
     os.dup2(log, 1)
     os.dup2(log, 2)
+    raised: list[str] = []
     for name in names:
-        module, _, attributes = name.partition(":")
-        sys.argv = [module]
+        sys.argv = [name.partition(":")[0]]
+        raised.clear()
+        # `catch_warnings` would undo the filters that a module sets for those after it.
+        warnings.showwarning = lambda message, category, *_, **__: raised.append(f"{category.__name__}: {message}")
         try:
-            reduce(getattr, filter(None, attributes.split(".")), import_module(module))
+            load_one(name)
         except BaseException:
-            answers.send(traceback.format_exc())
+            answers.send((traceback.format_exc(), []))
             return
-        answers.send("")
+        answers.send(("", raised))
 
 
-def first_failure(names: list[str], seconds: float) -> tuple[int, str]:
-    """Load these in one new process. Return how many loaded, and what stopped the next."""
+def first_failure(names: list[str], seconds: float) -> tuple[list[list[str]], str]:
+    """Load these in one new process. Return the warnings of each that loaded, and what stopped the next."""
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
+    loaded: list[list[str]] = []
     with tempfile.TemporaryFile() as log:
         child = context.Process(target=load_each, args=(names, sender, log.fileno()))
         child.start()
         try:
-            for count in range(len(names)):
+            for _ in names:
                 if not wait([receiver, child.sentinel], seconds):
-                    return count, f"TimeoutError: the import did not end within {seconds:.0f} s"
+                    return loaded, f"TimeoutError: the import did not end within {seconds:.0f} s"
                 if not receiver.poll():
                     child.join()
                     log.seek(0)
                     said = log.read().decode(errors="replace")
-                    return count, f"{said}\nthe process ended with status {child.exitcode}"
-                if problem := receiver.recv():
-                    return count, problem
-            return len(names), ""
+                    return loaded, f"{said}\nthe process ended with status {child.exitcode}"
+                problem, raised = receiver.recv()
+                if problem:
+                    return loaded, problem
+                loaded.append(raised)
+            return loaded, ""
         finally:
             child.kill()
 
 
-def load_all(names: list[str], seconds: float) -> dict[str, str]:
-    """Modules share a process, since that is much quicker. One that fails there starts the next, and that decides."""
-    problems = {}
+def load_all(names: list[str], seconds: float) -> dict[str, Any]:
+    """Return the traceback of each name, or "", and the warnings of each that has some.
+
+    Modules share a process, since that is much quicker. One that fails there starts the next, and that decides.
+    """
+    problems, raised = dict.fromkeys(names, ""), {}
     while names:
-        count, problem = first_failure(names, seconds)
-        if count == 0:
+        loaded, problem = first_failure(names, seconds)
+        raised.update({names[index]: said for index, said in enumerate(loaded) if said})
+        if not loaded:
             problems[names[0]] = problem
-        names = names[max(count, 1) :]
-    return problems
+        names = names[max(len(loaded), 1) :]
+    return {"modules": problems, "warnings": raised}
 
 
 def compile_all(folder: str, skip: list[str]) -> dict[str, str]:
@@ -150,9 +169,8 @@ def load(wanted: dict[str, Any]) -> dict[str, Any]:
     skip, found = wanted["skip"], list(references(wanted))
     left_out = {name for name, package in found if is_skipped(name.split(":")[0], skip) or is_skipped(package, skip)}
     names = list(dict.fromkeys(name for name, _ in found if name not in left_out))
-    problems = load_all(names, wanted["seconds"])
     return {
-        "modules": {name: problems.get(name, "") for name in names},
+        **load_all(names, wanted["seconds"]),
         "files": compile_all(wanted["folder"], skip) if wanted["folder"] else {},
         "skipped": sorted(left_out),
     }

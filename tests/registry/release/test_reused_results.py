@@ -1,12 +1,16 @@
 """When the checks of Ray itself stand for a new build of an app. tests/system/test_app_edit.py runs the real ones."""
 
+import os
 import shutil
 
 import pytest
 
+from buildkit.checks.smoke.app.app_suite import task
 from buildkit.checks.smoke.suite import checks_of_ray
 from buildkit.registry.registry import Repository
+from buildkit.release.outcomes import with_results
 from buildkit.release.reused_results import results_that_stand
+from buildkit.results import failed, failures
 from tests.support.images import app_builds as build
 from tests.support.tools import cli
 
@@ -22,8 +26,8 @@ def test_they_stand_after_an_edit_and_say_so(app, state):
         shutil.rmtree(app.state)
     results = results_that_stand(*build(app, EDITED), "standard")
     names = {result.check for result in results}
-    assert {"task", "node-start"} <= names <= checks_of_ray(earlier.target.image)
-    assert "app-serves" not in names
+    assert {"restricted", "node-start"} <= names <= checks_of_ray(earlier.target.image)
+    assert not {"app-serves", "task"} & names
     assert len(results) == 2 * len(names)
     assert all(result.settles and result.detail.startswith("not run again") for result in results)
     assert earlier.receipt.image.digest[:19] in results[0].detail
@@ -65,6 +69,32 @@ def test_only_the_last_layer_of_a_published_image_is_downloaded(app, monkeypatch
 def test_they_run_again_whenever_more_could_have_changed(app, before, after):
     build(app, **{"code": CODE, "level": "standard"} | before)
     assert results_that_stand(*build(app, **{"code": EDITED} | after), "standard") == []
+
+
+def test_a_failure_on_the_same_lower_layers_ends_the_reuse_until_another_image_has_passed(app):
+    def age():
+        for path in (app.state / "evidence").iterdir():
+            os.utime(path, (path.stat().st_mtime - 60,) * 2)
+
+    build(app, CODE, "standard")
+    age()
+    build(app, {"home/ray/app/pyarrow/notes.md": ""}, "standard", task="failed")
+    age()
+    assert results_that_stand(*build(app, EDITED), "standard") == []
+    _, (sound, _) = build(app, EDITED, "standard")
+    results = results_that_stand(*build(app, {"home/ray/app/main.py": "third"}), "standard")
+    assert results[0].reused_from == sound.receipt.image.digest
+
+
+def test_a_failure_that_a_run_did_not_get_to_is_shown_as_an_earlier_one(app):
+    _, (failing, _) = build(app, CODE, "standard", task="failed")
+    image, receipt = failing.target.image, failing.receipt
+    for _ in range(2):
+        receipt = with_results(image, receipt, [task.skip(receipt.target, "native", "the machine was starved")])
+    (old,) = failures(receipt.evidence.results)
+    assert (old.from_earlier_run, old.detail.count("in an earlier run")) == (True, 1)
+    new = task.result(failed("again"), receipt.target, "native")
+    assert failures(with_results(image, receipt, [new]).evidence.results) == [new]
 
 
 def test_a_higher_level_than_was_proved_runs_them_all(app):

@@ -3,41 +3,66 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
-from buildkit.checks.smoke.app import diagnosis
+from buildkit.checks.smoke.app import diagnosis, imports
 from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.matrix.model import Job
-from buildkit.results import Check, Verdict, failed, passed, skipped, warned
+from buildkit.results import Check, Verdict, failed, passed, skipped, too_slow, warned
 from buildkit.runtime import payload
 from buildkit.runtime.app_cluster import CPUS, AppCluster
+from buildkit.runtime.lab import LIFETIME
 from buildkit.runtime.logs import last_words
 from buildkit.runtime.places import Container
 from buildkit.util.arch import MACHINE
 
 JOB_SECONDS = 240
 _AIDS = "/tmp/ray-buildkit-aids"
+_SKIP_REMEDY = "If the module comes only at run time, name it in the matrix:  test: {skip_imports: [NAME]}"
 _UV_REMEDY = "The image holds the project's packages already, so remove `uv run`. Or add:  pip: [uv]"
 
 
+def _of_imports(answers: Mapping[str, Any], kind: str) -> dict[str, Any]:
+    """Return the "modules" or the "warnings" of all jobs, by the place of each import."""
+    found = ((name, each[kind]) for name, answer in answers.items() for each in answer["imports"])
+    return {f"{place} (job {name})": said for name, by_place in found for place, said in by_place.items()}
+
+
 def resolve(jobs: Mapping[str, Job]) -> Check[Shell]:
-    """Make the check that the image has the program, and the script or module, of each entrypoint."""
+    """Make the check that the image has each entrypoint's program, its script or module, and what that imports."""
 
     def judge(shell: Shell) -> Verdict:
         given = {name: job.entrypoint for name, job in jobs.items()}
-        answers = payload.call(shell.container, "entrypoints.resolve", shell.loaded.patience(120), entrypoints=given)
+        scanned = shell.loaded.scanned
+        answers = payload.call(
+            shell.container,
+            "entrypoints.resolve",
+            LIFETIME,
+            entrypoints=given,
+            own=imports.own_packages(scanned.source),
+            skip=scanned.source.expected.test.skip_imports,
+            seconds=shell.loaded.patience(imports.SECONDS_FOR_EACH),
+        )
         if lacking := {name: answer["lacks"] for name, answer in answers.items() if answer.get("lacks")}:
             detail = "; ".join(f"{name} needs {what}, which the image lacks" for name, what in lacking.items())
             needs_uv = any(answers[name].get("program") in ("uv", "uvx") for name in lacking)
             return replace(failed(detail), remedy=_UV_REMEDY if needs_uv else "")
         if broken := [f"{name}: {answer['problem']}" for name, answer in answers.items() if answer.get("problem")]:
             return failed("; ".join(broken))
+        problems = _of_imports(answers, "modules")
+        for_gpu = imports.excused_for_gpu(scanned, problems)
+        if unloaded := {place: problem for place, problem in problems.items() if problem and place not in for_gpu}:
+            verdict = imports.cannot_load(scanned, unloaded)
+            return replace(verdict, remedy=f"{verdict.remedy or 'Correct the code or the dependency.'} {_SKIP_REMEDY}")
         said = [f"{name} runs {answer.get('runs', 'what the shell decides')}" for name, answer in answers.items()]
+        said += [f"imports that resolve: {len(problems) - len(for_gpu)}"] if problems else []
+        said += [f"does not apply without a GPU driver: {', '.join(for_gpu)}"] if for_gpu else []
         if unknown := [name for name, answer in answers.items() if "runs" not in answer and not jobs[name].test]:
             return replace(warned("; ".join(said)), remedy=f"Give the job {unknown[0]} a 'test' command.")
-        return passed("; ".join(said))
+        return imports.with_warnings(passed("; ".join(said)), _of_imports(answers, "warnings"))
 
     remedy = "Correct the job's entrypoint, or add its program to the project's scripts, to 'pip' or to 'apt'."
-    return Check("job-entrypoints", remedy, judge)
+    return Check("job-entrypoints", remedy, judge, version="2")
 
 
 def _with_aids(node: Container, command: str) -> str:
@@ -76,10 +101,11 @@ def test_of(name: str, command: str) -> Check[AppCluster]:
         if status in ("PENDING", "RUNNING"):
             seconds = cluster.loaded.patience(JOB_SECONDS)
             remedy = f"Give the job a smaller 'test'. It must fit one node with {CPUS} CPUs and no GPU."
-            return replace(failed(f"`{command}` took more than {seconds:.0f} s: {last_words(output)}"), remedy=remedy)
-        if diagnosis.needs_gpu_driver(cause := diagnosis.cause_of(output)):
+            return replace(too_slow(f"`{command}` took more than {seconds:.0f} s: {last_words(output)}"), remedy=remedy)
+        cause = diagnosis.cause_of(output)
+        if diagnosis.lacks_only_gpu_driver([output]) and diagnosis.is_meant_for_gpu(scanned):
             return skipped(f"`{command}` needs a GPU driver: {cause}")
-        return diagnosis.failure(scanned, f"`{command}` failed: {cause}", output)
+        return diagnosis.failure(scanned, f"`{command}` failed: {cause}", [output])
 
     remedy = "Read the job's output in the kept logs. It had no network and no GPU."
-    return Check(f"job-test-{name}", remedy, judge, version="2")
+    return Check(f"job-test-{name}", remedy, judge, version="3")

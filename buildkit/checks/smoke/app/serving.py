@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from buildkit.checks.audit import ScannedImage
-from buildkit.checks.smoke.app import diagnosis
+from buildkit.checks.smoke.app import diagnosis, openapi
 from buildkit.kuberay import serve_config
 from buildkit.kuberay.serve_config import Config
 from buildkit.matrix.model import Request
 from buildkit.matrix.plan import requests
-from buildkit.results import Verdict, check, failed, passed, skipped
+from buildkit.results import Verdict, check, failed, passed, skipped, warned
 from buildkit.runtime import emulator
 from buildkit.runtime.app_cluster import AppCluster
-from buildkit.runtime.logs import plain_lines
-from buildkit.runtime.requests import send
+from buildkit.runtime.logs import plain_lines, shows_timeout
+from buildkit.runtime.requests import NO_ANSWER, Answer, send
 from buildkit.util.arch import MACHINE
 
 DEPLOY_SECONDS = 180
@@ -49,15 +49,10 @@ def _on_node(config: Config, address: str) -> Config:
     return config
 
 
-def _wants_gpu(deployments: Sequence[Config]) -> bool:
-    bundles = (bundle for each in deployments for bundle in each.get("placement_group_bundles", ()))
-    options = (each.get("ray_actor_options") or {} for each in deployments)
-    return any(bundle.get("GPU") for bundle in bundles) or any(each.get("num_gpus") for each in options)
-
-
-def _not_deployed(scanned: ScannedImage, problems: dict[str, str]) -> Verdict:
-    detail = "; ".join(f"{name} did not deploy: {diagnosis.cause_of(text)}" for name, text in problems.items())
-    return diagnosis.failure(scanned, detail, "\n".join(problems.values()))
+def _not_deployed(scanned: ScannedImage, problems: dict[str, list[str]]) -> Verdict:
+    causes = {name: diagnosis.cause_of("\n".join(messages)) for name, messages in problems.items()}
+    detail = "; ".join(f"{name} did not deploy: {cause}" for name, cause in causes.items())
+    return diagnosis.failure(scanned, detail, [message for messages in problems.values() for message in messages])
 
 
 def _last_traceback(cluster: AppCluster) -> str:
@@ -67,22 +62,51 @@ def _last_traceback(cluster: AppCluster) -> str:
     return re.split(r"\n(?:INFO|WARNING|ERROR) ", start + rest)[0] if start else ""
 
 
+def _draft(cluster: AppCluster, prefix: str) -> Config | None:
+    request = requests.PlannedRequest(f"{prefix.rstrip('/')}/openapi.json")
+    answer = send(cluster.head.container, _PROXY, request, seconds=cluster.loaded.patience(REQUEST_SECONDS), lag=0)
+    return openapi.draft(answer.text, prefix)
+
+
+def _answered(cluster: AppCluster, answers: Sequence[Answer]) -> Verdict:
+    """A refusal of the GET that we made up shows that the application runs, and not that it can do its work."""
+    said = "; ".join(f"{answer.request} with {answer.status}: {requests.excerpt(answer.text)}" for answer in answers)
+    detail = f"answered {said}" if said else "has no route to send a request to"
+    made_up = [answer for answer in answers if answer.request.is_default]
+    if made_up:
+        detail += f". No request of yours was sent to {', '.join(answer.request.path for answer in made_up)}"
+    if not (refused := [answer for answer in made_up if answer.status >= 400]):
+        return passed(detail)
+    drafts = list(filter(None, (_draft(cluster, answer.request.path) for answer in refused)))
+    how = "This one is drafted from the app's OpenAPI document" if drafts else "For example"
+    listed = json.dumps(drafts or [{"path": refused[0].request.path, "body": {"text": "hello"}}], ensure_ascii=False)
+    remedy = f"Add a request that makes the app do its work. {how}:  test: {{requests: {listed}}}"
+    return replace(warned(f"{detail}, so its work is untested"), remedy=remedy)
+
+
+def _is_late(answer: Answer) -> bool:
+    if answer.status == NO_ANSWER:
+        return shows_timeout(answer.text)
+    is_route_unknown_yet = answer.request.is_default and requests.is_unrouted(answer.status, answer.text)
+    return answer.status == 408 or is_route_unknown_yet
+
+
 def _send(cluster: AppCluster, planned: Sequence[requests.PlannedRequest]) -> Verdict:
     head, patience = cluster.head.container, cluster.loaded.patience
     answers = [send(head, _PROXY, each, seconds=patience(REQUEST_SECONDS), lag=patience(5)) for each in planned]
     problems = [answer.problem for answer in answers if answer.problem]
-    said = [f"{answer.request} with {answer.status}: {requests.excerpt(answer.text)}" for answer in answers]
     if not problems:
-        return passed(f"answered {'; '.join(said)}" if said else "has no route to send a request to")
+        return _answered(cluster, answers)
     # An answer of 500 says nothing of its cause, but the replica logs it.
     crashed = any(answer.status >= 500 for answer in answers)
     logged = _last_traceback(cluster) if crashed else ""
     problems += [f"a replica logged {diagnosis.cause_of(logged)}"] if logged else []
-    verdict = diagnosis.failure(cluster.loaded.scanned, "; ".join(problems), logged)
-    return replace(verdict, remedy=verdict.remedy or _REQUEST_REMEDY)
+    verdict = diagnosis.failure(cluster.loaded.scanned, "; ".join(problems), [logged])
+    timed_out = all(_is_late(answer) for answer in answers if answer.problem)
+    return replace(verdict, remedy=verdict.remedy or _REQUEST_REMEDY, timed_out=timed_out)
 
 
-@check("app-serves", "Read the logs of Serve in the kept logs. The test has no network and no GPU.", version=2)
+@check("app-serves", "Read the logs of Serve in the kept logs. The test has no network and no GPU.", version=3)
 def app_serves(cluster: AppCluster) -> Verdict:
     scanned = cluster.loaded.scanned
     config, stated = _subject(scanned)
@@ -96,15 +120,16 @@ def app_serves(cluster: AppCluster) -> Verdict:
         return replace(failed(detail[:900]), remedy="Correct these keys in the file that 'serve' names.")
 
     problems, scaled = built["problems"], serve_config.scale_down(usable, built["deployments"])
-    for_gpu = [name for name, text in problems.items() if diagnosis.needs_gpu_driver(text)]
+    lacking = [name for name, messages in problems.items() if diagnosis.lacks_only_gpu_driver(messages)]
+    for_gpu = lacking if diagnosis.is_meant_for_gpu(scanned) else []
     if len(for_gpu) == len(problems):
         kept = [each for each in scaled.config["applications"] if serve_config.name_of(each) not in for_gpu]
         placed = _on_node(scaled.config | {"applications": kept}, cluster.node.container.address)
         problems = cluster.drive("applications.run", DEPLOY_SECONDS + 60, config=placed, seconds=seconds)
         # A replica that asked for no GPU would not get one in production either.
-        asked = [name for name in problems if _wants_gpu(built["deployments"][name])]
-        for_gpu += [name for name in asked if diagnosis.needs_gpu_driver(problems[name])]
-    if broken := {name: text for name, text in problems.items() if name not in for_gpu}:
+        asked = [name for name in problems if diagnosis.wants_gpu(built["deployments"][name])]
+        for_gpu += [name for name in asked if diagnosis.lacks_only_gpu_driver(problems[name])]
+    if broken := {name: messages for name, messages in problems.items() if name not in for_gpu}:
         return _not_deployed(scanned, broken)
 
     running = [name for name in map(serve_config.name_of, config["applications"]) if name not in for_gpu]
@@ -114,8 +139,9 @@ def app_serves(cluster: AppCluster) -> Verdict:
     routes = serve_config.routes(config)
     planned = requests.requests_for(stated, routes)
     verdict = _send(cluster, [each for each in planned if requests.application_at(each.path, routes) not in for_gpu])
-    if verdict.status != "passed":
+    if verdict.status == "failed":
         return verdict
     notes += [f"scaled down: {'; '.join(scaled.changes)}"] if scaled.changes else []
     notes += [f"not applied: {', '.join(sorted(config.keys() - usable))}"] if config != usable else []
-    return passed(". ".join([f"{', '.join(running)} ran on {MACHINE[scanned.arch]}, and {verdict.detail}", *notes]))
+    ran = f"{', '.join(running)} ran on {MACHINE[scanned.arch]}, and {verdict.detail}"
+    return replace(verdict, detail=". ".join([ran, *notes]))

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from buildkit.kuberay import pods
-from buildkit.results import Check, Result, Verdict, check, could_not_run, failed, failures, passed, skipped
+from buildkit.results import Check, Result, Verdict, check, could_not_run, failed, failures, passed, skipped, too_slow
 from buildkit.runtime.kubernetes import control_plane
 from buildkit.runtime.kubernetes.control_plane import ControlPlane
 from buildkit.runtime.kubernetes.helper_images import HelperImages, Unavailable
@@ -35,7 +35,7 @@ def scale_up(cluster: ScaledCluster) -> Verdict:
     while (count := len(cluster.workers)) < _ACTORS:
         if not cluster.until(lambda: len(cluster.workers) > count, _STALL_SECONDS):
             why = "it adds each request to the Pods that exist, not to `replicas`, so requests overwrite each other"
-            return failed(
+            return too_slow(
                 f"the autoscaler stalled at {count} of {_ACTORS} workers. While Pods lagged, replicas read {readings}"
                 + (f": {why}" if count else "")
             )
@@ -59,11 +59,11 @@ def scale_down(cluster: ScaledCluster) -> Verdict:
     cluster.until(lambda: len(cluster.workers) <= 2, 120)
     cluster.until(lambda: len(cluster.workers) != 2, 2 * _IDLE_SECONDS)
     if (len(cluster.workers), cluster.replicas, len(cluster.removed)) != (2, 2, 2):
-        return failed(
+        return (too_slow if len(cluster.workers) > 2 else failed)(
             f"with minReplicas 2, {len(cluster.workers)} of 4 workers remain and {len(cluster.removed)} were removed"
         )
     if unwell := [name for name, node in cluster.workers.items() if node.probe(pods.RAYLET_PROBE, 10) is None]:
-        return failed(f"{', '.join(unwell)} stayed, but fails its probe")
+        return too_slow(f"{', '.join(unwell)} stayed, but fails its probe")
     log = cluster.sidecar.logs()
     why = (
         "they were idle, as its log says"

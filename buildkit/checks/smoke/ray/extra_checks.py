@@ -8,7 +8,7 @@ from collections.abc import Callable
 from buildkit.checks.smoke.ray.extras import EXTRAS, extras_of, stated
 from buildkit.checks.smoke.ray.node_checks import ClusterMember
 from buildkit.checks.smoke.ray.shell_checks import Shell
-from buildkit.results import Check, Rejected, Verdict, check, failed, passed, skipped, warned
+from buildkit.results import Check, Verdict, check, failed, passed, skipped, warned
 
 _ANSWER = 42
 
@@ -58,5 +58,5 @@ def extras_emulated(member: ClusterMember) -> Verdict:
         return skipped("no extra is left to use under QEMU")
     for name in rest:
         if (verdict := _use(member, name)).status != "passed":
-            raise Rejected(f"{name}: {verdict.detail}")
+            return failed(f"{name}: {verdict.detail}")
     return passed("; ".join(EXTRAS[name].does for name in rest))

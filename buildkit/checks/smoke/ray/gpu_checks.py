@@ -29,9 +29,10 @@ class Subject:
         )
 
 
-def _has_cuda(scanned: ScannedImage) -> bool:
+def has_cuda(scanned: ScannedImage) -> bool:
+    """Say whether the image holds a part of CUDA, or was built to find a node's driver."""
     has_wheels = any(cuda.is_cuda_package(name, version) for name, version in scanned.packages.items())
-    return has_wheels or "CUDA_VERSION" in scanned.env
+    return has_wheels or "CUDA_VERSION" in scanned.env or gpu.LABEL in scanned.labels
 
 
 def _objection(scanned: ScannedImage) -> Callable[[str], Verdict]:
@@ -54,7 +55,7 @@ def _with_stand_in_driver(subject: Subject) -> Container:
 )
 def gpu_driver(subject: Subject) -> Verdict:
     scanned = subject.loaded.scanned
-    if not _has_cuda(scanned) and gpu.LABEL not in scanned.labels:
+    if not has_cuda(scanned):
         return skipped("the image has no CUDA")
     pod = _with_stand_in_driver(subject)
     own_copies = []

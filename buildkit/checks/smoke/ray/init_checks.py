@@ -5,9 +5,9 @@ import time
 
 from buildkit.checks.smoke.ray.node_checks import ClusterMember
 from buildkit.kuberay import pods
-from buildkit.results import Verdict, check, could_not_run, failed, passed, warned
+from buildkit.results import Verdict, check, could_not_run, failed, passed, too_slow, warned
 from buildkit.runtime.lab import BACKGROUND, LoadedImage
-from buildkit.runtime.logs import last_words
+from buildkit.runtime.logs import last_exception, last_words
 
 # The body of KubeRay's wait-gcs-ready loop, tried $2 times, and then the container's own memory figures.
 # That loop outlives a crash, and sound images have one now and then, so a crash earns up to three tries.
@@ -46,7 +46,11 @@ def _init_container(member: ClusterMember, address: str, *, live: bool) -> Verdi
         return failed(f"OOM-killed: `ray health-check` needs more than {pods.INIT_MEMORY_MIB}Mi", headroom_mib=0)
     if not figures or int(figures[1]) >= 124 or (figures[1] == "0") != live:
         how = f"status {figures[1]}" if figures else "no end"
-        return failed(f"`ray health-check` gave {how}: {last_words(said.partition('code=')[0])}")
+        # When its own deadline passes, the command gives status 1 and no reason.
+        is_late = not figures or figures[1] == "124" or (figures[1] == "1" and not last_exception(said))
+        return (too_slow if is_late else failed)(
+            f"`ray health-check` gave {how}: {last_words(said.partition('code=')[0])}"
+        )
     verdict = _init_figures(loaded, figures[2], time.monotonic() - started)
     if crash := re.search(r"^crashed with status .*", said, re.M):
         return warned(f"{verdict.detail}, after a try that {last_words(crash[0])}", **verdict.metrics)

@@ -10,7 +10,7 @@ from typing import Any
 
 from buildkit.checks import tokens
 from buildkit.kuberay import pods
-from buildkit.results import Rejected, Verdict, check, failed, passed, skipped
+from buildkit.results import Rejected, Verdict, check, failed, passed, skipped, too_slow
 from buildkit.runtime import payload
 from buildkit.runtime.lab import LoadedImage
 from buildkit.runtime.nodes import Cluster, RayNode
@@ -34,10 +34,6 @@ class ClusterMember:
     def head(self) -> RayNode:
         assert self.cluster.head
         return self.cluster.head
-
-    @property
-    def machine(self) -> str:
-        return MACHINE[self.loaded.scanned.arch]
 
     def drive(self, function: str, seconds: float = 90, **arguments: Any) -> Any:
         """Call a function of payloads/ on the head."""
@@ -70,7 +66,7 @@ class ClusterMember:
 @check("node-start", _SEE_LOGS, version=2)
 def node_start(member: ClusterMember) -> Verdict:
     if not member.node.wait_until_started():
-        return failed(f"`ray start` never reported success: {member.node.container.cause()}")
+        return too_slow(f"`ray start` never reported success: {member.node.container.cause()}")
     member.started = time.monotonic()
     return passed(f"the {'head' if member.node.is_head else 'worker'} started with KubeRay's command line")
 
@@ -80,11 +76,11 @@ def probed(node: RayNode, command: str) -> Verdict:
     limit = pods.HEAD_PROBE_SECONDS if node.is_head else pods.WORKER_PROBE_SECONDS
     seconds = node.probe(command, node.loaded.patience(60))
     if seconds is None:
-        return failed(f"`{command}` never passed")
+        return too_slow(f"`{command}` never passed")
     detail, metrics = (f"{seconds * 1000:.0f} ms of KubeRay's {limit} s", {"latency_seconds": round(seconds, 3)})
     if node.loaded.emulated:
         return passed(f"{detail} (emulated: the time does not count)", **metrics)
-    return (passed if seconds <= limit else failed)(detail, **metrics)
+    return (passed if seconds <= limit else too_slow)(detail, **metrics)
 
 
 _PROBE_REMEDY = "Read dashboard_agent.log and dashboard.log in the kept logs. KubeRay would restart this Pod forever."
@@ -112,13 +108,14 @@ def probe_http(member: ClusterMember) -> Verdict:
     return probed(member.node, f"wget -T 2 -q -O- http://{member.node.container.address}:{pods.HTTP_PROBE_PATH}")
 
 
-def _answered(member: ClusterMember, machine: str, what: str) -> Verdict:
-    return (passed if machine == member.machine else failed)(f"{what} answered {machine}")
+def answered(loaded: LoadedImage, machine: str, what: str) -> Verdict:
+    """Judge the machine type that something in the image has answered with."""
+    return (passed if machine == MACHINE[loaded.scanned.arch] else failed)(f"{what} answered {machine}")
 
 
 @check("task", _SEE_LOGS)
 def task(member: ClusterMember) -> Verdict:
-    return _answered(member, member.task["machine"], "a task")
+    return answered(member.loaded, member.task["machine"], "a task")
 
 
 @check("cross-arch", "Both architectures need the same Ray and the same Python patch version.")
@@ -141,7 +138,7 @@ def restricted(member: ClusterMember) -> Verdict:
     if not member.loaded.emulated:  # an emulated node is started restricted, to spare a second one
         member = ClusterMember(member.loaded, member.cluster, member.cluster.start(member.loaded, restricted=True))
         if not member.node.wait_until_started() or member.node.probe(pods.RAYLET_PROBE, 60) is None:
-            return failed(f"a restricted worker never became ready: {member.node.container.cause()}")
+            return too_slow(f"a restricted worker never became ready: {member.node.container.cause()}")
     uid = member.cluster.lab.arbitrary_uid
     if (member.task["uid"], member.task["read_only"]) != (uid, True):
         return failed(f"the engine did not apply the restrictions: {member.task}")
@@ -155,7 +152,7 @@ def node_stays_up(member: ClusterMember) -> Verdict:
     member.node.container.require_running()
     age = time.monotonic() - member.started
     if member.node.probe(pods.RAYLET_PROBE, member.loaded.patience(10)) is None:
-        return failed(f"the node is not healthy {age:.0f} s after it started")
+        return too_slow(f"the node is not healthy {age:.0f} s after it started")
     return passed(f"healthy {age:.0f} s after it started")
 
 
@@ -170,7 +167,9 @@ def job(member: ClusterMember) -> Verdict:
     submit = ["ray", "job", "submit", "--address=http://127.0.0.1:8265", "--no-wait", f"--submission-id={name}"]
     head.require([*submit, f"--entrypoint-resources={place}", "--", "python", "-c", program], 180, "submitting the job")
     member.drive("cluster.require_job", name=name)
-    return _answered(member, member.node.container.require(["cat", f"/tmp/{name}"], 60, "the job"), "a submitted job")
+    return answered(
+        member.loaded, member.node.container.require(["cat", f"/tmp/{name}"], 60, "the job"), "a submitted job"
+    )
 
 
 @check("serve", "Read the logs under serve/ in Ray's session folder. Serve needs the extra 'serve'.")
@@ -184,7 +183,7 @@ def serve(member: ClusterMember) -> Verdict:
         return verdict
     fetch = ["wget", "-T", "60", "-q", "-O-", f"http://localhost:8000/{route}"]
     tasks.poll(lambda: container.execute(fetch, 90).code == 0, member.loaded.patience(20), 2)
-    return _answered(member, container.require(fetch, 90, "the request").strip(), "a deployment, over HTTP,")
+    return answered(member.loaded, container.require(fetch, 90, "the request").strip(), "a deployment, over HTTP,")
 
 
 def _probe_wheel() -> tuple[str, bytes]:
@@ -203,7 +202,7 @@ def runtime_env(member: ClusterMember) -> Verdict:
     container, (name, content) = member.node.container, _probe_wheel()
     container.require(["/bin/bash", "-c", f"cat >/tmp/{name}"], 60, "writing a wheel to /tmp", content)
     machine = member.drive("cluster.runtime_env", 120, address=container.address, wheel=f"/tmp/{name}")
-    return _answered(member, machine, "a wheel that runtime_env installed offline")
+    return answered(member.loaded, machine, "a wheel that runtime_env installed offline")
 
 
 PROBES = (probe_raylet, probe_gcs, probe_http)

@@ -1,17 +1,22 @@
 """Checks that need the image, but no running Ray."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 from buildkit.checks.smoke.ray.extras import compiled_modules
 from buildkit.matrix import model
-from buildkit.results import Check, Rejected, Verdict, check, failed, passed
+from buildkit.results import Check, Rejected, Verdict, check, failed, passed, too_slow
 from buildkit.runtime import payload
-from buildkit.runtime.lab import Lab, LoadedImage
+from buildkit.runtime.lab import LIFETIME, Lab, LoadedImage
+from buildkit.runtime.logs import last_words
 from buildkit.runtime.places import Container
+from buildkit.util import files
+from buildkit.util.redact import redact
 
 _DEFAULT_EXTRA = ("aiohttp", "aiohttp_cors", "grpc", "opencensus", "prometheus_client")
+_FROM_THE_MATRIX = "This check comes from 'checks' in the matrix."
 SHELLS = {
     "with no shell": (),
     "under bash -c": ("/bin/bash", "-c", 'exec "$@"', "bash"),
@@ -26,12 +31,16 @@ class Shell:
 
     loaded: LoadedImage
     container: Container
+    logs: Path
+    """The folder in which logs are kept."""
 
     @classmethod
-    def open(cls, lab: Lab, loaded: LoadedImage, role: str, env: Mapping[str, str] | None = None) -> "Shell":
-        container = lab.idle(loaded, role, env)
+    def open(
+        cls, lab: Lab, loaded: LoadedImage, role: str, env: Mapping[str, str] | None = None, lifetime: int = LIFETIME
+    ) -> "Shell":
+        container = lab.idle(loaded, role, env, lifetime=lifetime)
         loaded.require_emulator(container.execute(["/bin/bash", "-c", ":"], 60).output + container.logs())
-        return cls(loaded, container)
+        return cls(loaded, container, lab.logs)
 
     def require(self, command: list[str], what: str) -> str:
         return self.container.require(command, self.loaded.patience(90), what)
@@ -102,16 +111,29 @@ def cli_commands(shell: Shell) -> Verdict:
 
 
 def own(wanted: model.Check) -> Check[Shell]:
-    """A check from the matrix."""
+    """A check from the matrix. Its whole output is kept, whether or not it passes."""
+    commands = {"the import": ["python", "-c", f"import {', '.join(wanted.imports)}"]} if wanted.imports else {}
+    commands |= {"the command": ["/bin/bash", "-c", wanted.command]} if wanted.command else {}
 
     def judge(shell: Shell) -> Verdict:
-        if wanted.imports:
-            shell.require(["python", "-c", f"import {', '.join(wanted.imports)}"], "the import")
-        if wanted.command:
-            shell.require(["/bin/bash", "-c", wanted.command], "the command")
+        log, said = shell.logs / f"{shell.loaded.scanned.arch}-own-{wanted.name}.log", ""
+        seconds, where = shell.loaded.patience(wanted.timeout), f"Its whole output is in {log}."
+        for what, command in commands.items():
+            # Docker does not end a command whose caller has given up, and it would slow the checks after it.
+            outcome = shell.container.execute(["timeout", "--signal=KILL", f"{seconds + 5:.0f}", *command], seconds)
+            said += outcome.output
+            files.write_atomic(log, redact(said))
+            if outcome.code is None:
+                remedy = f"If it needs longer, raise the check's  timeout: {wanted.timeout}  in the matrix. {where}"
+                detail = f"{what} took more than {seconds:.0f} s: {last_words(outcome.output)}"
+                return replace(too_slow(detail), remedy=remedy)
+            if outcome.code:
+                shell.container.require_running()
+                detail = f"{what} ended with status {outcome.code}: {last_words(outcome.output)}"
+                return replace(failed(detail, exit_status=outcome.code), remedy=f"{_FROM_THE_MATRIX} {where}")
         return passed(wanted.command or f"imported {', '.join(wanted.imports)}")
 
-    return Check(f"own-{wanted.name}", "This check comes from 'checks' in the matrix.", judge)
+    return Check(f"own-{wanted.name}", _FROM_THE_MATRIX, judge)
 
 
 PREREQUISITES = (path_login_shell, path_shell, path_exec, wget)

@@ -12,11 +12,12 @@ from tests.support.places import ThisMachine
 
 @pytest.fixture
 def shell(tmp_path, store):
-    def shell(entry="", files=None, site=None):
+    def shell(entry="", files=None, site=None, cuda=False):
         folder = tmp_path / "shop"
         image = applications.planned(folder, f"workdir: {folder}\n{entry}", files)
-        source = applications.source(store, images.make(store, "amd64", images.ray_layer("amd64")), image, {})
+        wheels = applications.installed("nvidia-cublas-cu12", {}) if cuda else {}
+        source = applications.source(store, images.make(store, "amd64", images.ray_layer("amd64")), image, {}, wheels)
         place = ThisMachine(folder, {"PYTHONPATH": str(put(tmp_path / "site", site or {}))})
-        return Shell(LoadedImage(ScannedImage.read(source), "", "native"), place)
+        return Shell(LoadedImage(ScannedImage.read(source), "", "native"), place, tmp_path / "logs")
 
     return shell

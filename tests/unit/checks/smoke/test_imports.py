@@ -48,6 +48,7 @@ def test_direct_dependencies_the_apps_packages_and_its_scripts_are_loaded(shell)
 def test_a_failure_gets_the_remedy_that_fits(shell, code, said, remedy):
     result = judged(shell("pip: [dep]", site=installed("dep", {"dep.py": code})))
     assert (result.status, said in result.detail, remedy in result.remedy) == ("failed", True, True), result
+    assert not result.timed_out
 
 
 def test_every_fault_is_named(shell):
@@ -61,7 +62,7 @@ def test_every_fault_is_named(shell):
 def test_an_import_that_never_ends_fails(shell, monkeypatch):
     monkeypatch.setattr(module, "SECONDS_FOR_EACH", 0.2)
     result = judged(shell("pip: [dep]", site=installed("dep", {"dep.py": "import signal; signal.pause()"})))
-    assert (result.status, "did not end" in result.detail) == ("failed", True)
+    assert (result.status, "did not end" in result.detail, result.timed_out) == ("failed", True, True)
 
 
 def test_a_module_is_not_blamed_for_one_that_was_imported_before_it(shell):
@@ -70,8 +71,41 @@ def test_a_module_is_not_blamed_for_one_that_was_imported_before_it(shell):
 
 
 def test_what_needs_a_gpu_driver_does_not_apply(shell):
-    result = judged(shell("pip: [flash]", site=installed("flash", {"flash.py": NO_DRIVER})))
+    result = judged(shell("pip: [flash]", site=installed("flash", {"flash.py": NO_DRIVER}), cuda=True))
     assert (result.reason, result.detail) == ("does not apply", "does not apply without a GPU driver: flash")
+
+
+@pytest.mark.parametrize(
+    ("fallback", "said"),
+    [("import cpu_backend", "No module named 'cpu_backend'"), ("assert False", ""), ("raise Unusable('no')", "")],
+)
+def test_a_broken_fallback_is_not_excused_by_the_driver_error_before_it(shell, fallback, said):
+    code = f"class Unusable(Exception): pass\ntry:\n    {NO_DRIVER}\nexcept ImportError:\n    {fallback}"
+    result = judged(shell("pip: [flash]", site=installed("flash", {"flash.py": code}), cuda=True))
+    assert (result.status, said in result.detail) == ("failed", True), result
+
+
+@pytest.mark.parametrize(("gpus", "status"), [(0, "failed"), (1, "passed")])
+def test_without_cuda_a_missing_driver_is_excused_only_if_the_app_asks_for_a_gpu(shell, gpus, status):
+    deployment = f"{{name: A, ray_actor_options: {{num_gpus: {gpus}}}}}"
+    files = {"serve.yaml": f"applications: [{{import_path: 'api:app', deployments: [{deployment}]}}]"}
+    result = judged(shell("serve: serve.yaml", files | {"api.py": NO_DRIVER}))
+    assert (result.status, "num_gpus" in result.remedy) == (status, not gpus), result
+
+
+@pytest.mark.parametrize(
+    ("category", "text", "status", "remedy"),
+    [
+        ("RuntimeWarning", "Couldn't find ffmpeg or avconv", "warned", "apt: [ffmpeg]"),
+        ("UserWarning", "Using the slow parser", "warned", "add it to the dependencies"),
+        ("FutureWarning", "This will change", "passed", ""),
+    ],
+)
+def test_the_warnings_of_an_import_are_shown(shell, category, text, status, remedy):
+    site = installed("dep", {"dep.py": f"import warnings; warnings.warn({text!r}, {category})"})
+    result = judged(shell("pip: [dep]", site=site))
+    assert (result.status, remedy in result.remedy) == (status, True), result
+    assert f"dep raised {category}: {text}" in result.detail
 
 
 def test_skip_imports_takes_modules_packages_and_scripts(shell):

@@ -31,7 +31,8 @@ def versions(folder, entry=ENTRY, config=CONFIG):
         ("status: 200", "status: 201", {"app-serves"}),
         ("size: 1", "size: 2", {"app-serves"}),
         ("shop:build", "shop:other", {"app-serves", "imports"}),
-        ("[flash]", "[]", {"imports"}),
+        ("[flash]", "[]", {"imports", "job-entrypoints"}),
+        ("'true'}", "'true', timeout: 20}", {"own-mine"}),
         ("--all", "--most", {"job-entrypoints"}),
         ("--few", "--fewer", {"job-test-nightly"}),
         ("A: one", "A: two", OF_THE_APP),
@@ -55,11 +56,10 @@ def test_a_pass_of_the_earlier_serve_check_does_not_count(tmp_path):
     assert versions(tmp_path, "serve: 'shop:app'")["app-serves"] != "1"
 
 
-def test_the_checks_of_ray_leave_the_audit_and_the_apps_own(tmp_path):
+def test_the_checks_of_ray_leave_the_audit_the_task_and_the_apps_own(tmp_path):
     image = applications.planned(tmp_path, ENTRY, {"serve.yaml": CONFIG})
-    assert {check.name for check in checks_of(image).checks if check.level != "quick"} - checks_of_ray(
-        image
-    ) == OF_THE_APP
+    running = {check.name for check in checks_of(image).checks if check.level != "quick"}
+    assert running - checks_of_ray(image) == {*OF_THE_APP, "task"}
     assert not checks_of_ray(image) & {check.name for check in checks_of(image).at("quick")}
 
 
