@@ -51,6 +51,7 @@ _FAULT = re.compile("|".join(_SIGNS), re.I | re.M)
 UNTRUSTED = r"certificate.verif(?:y|ication).failed|unknown ?issuer|x509:|invalid peer certificate|certificate problem"
 _DEFINITE = re.compile(
     rf"{UNTRUSTED}|hash mismatch|checksum mismatch|do not match the hashes|no space left on device"
+    r"|dpkg returned an error code"  # apt has downloaded all by then, and a package's script may miss a local service
     r"|:\d+:\d+: (?:fatal )?error: ",  # a compiler quotes the source, which may hold any words
     re.I,
 )

@@ -19,7 +19,7 @@ from buildkit.project.locations import Location
 from buildkit.project.readers.locked import Locked
 from buildkit.project.readers.protocol import Reader
 from buildkit.project.wanted import Wanted
-from buildkit.util import http, tasks
+from buildkit.util import http, network, tasks
 
 
 def line_of(package: Locked) -> str:
@@ -153,8 +153,10 @@ def _has_files(source: PackageSource, package: Locked) -> bool:
     source.require_login(package.name)
     try:
         if source.flat:
-            page = http.Session().get(source.url, timeout=60).text
-            return any(name in page for name in package.files)
+            page = http.Session().get(source.url, timeout=60)
+            if page.status_code in network.TEMPORARY_STATUSES:
+                page.raise_for_status()
+            return any(name in page.text for name in package.files)
         offered: Mapping[str, str | None] = {
             file.filename: file.digests.get("sha256") for file in indexes.files_of(source.url, package.name)
         }

@@ -19,7 +19,7 @@ from buildkit.lock import download
 from buildkit.lock.python import indexes
 from buildkit.lock.python.router import Router
 from buildkit.project import locations
-from buildkit.util import files, http, settings, tasks
+from buildkit.util import files, http, network, settings, tasks
 from buildkit.util.arch import MACHINE
 
 _sizes: dict[str, int] = {}
@@ -105,7 +105,11 @@ def _size(item: Mapping[str, Any], folder: Path, router: Router | None) -> int:
                 response = session.head(_with_login(item["url"], router), timeout=60, allow_redirects=True)
                 response.raise_for_status()
                 _sizes[item["url"]] = int(response.headers.get("Content-Length", 0))
-        except requests.RequestException:
+        except requests.RequestException as error:
+            # The size decides a wheel's layer, so the lock must not depend on the network's luck.
+            if error.response is None or error.response.status_code in network.TEMPORARY_STATUSES:
+                cause = f"the network failed while the size of {item['url']} was asked for ({type(error).__name__})."
+                raise network.NetworkFault(cause) from None
             return 0
     return _sizes[item["url"]]
 

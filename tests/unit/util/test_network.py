@@ -5,14 +5,18 @@ import sys
 import pytest
 
 from buildkit.errors import BadInput, BuildkitError
+from buildkit.lock import download, models
 from buildkit.lock.base import Bases
 from buildkit.lock.conda import Conda
+from buildkit.lock.python import solution
 from buildkit.lock.python.ray_releases import RayIndex
 from buildkit.lock.python.router import DEFAULT, Index, Router
+from buildkit.matrix.model import Model
 from buildkit.project import git, uv
 from buildkit.util import http, network
 from buildkit.util.progress import Progress
 from tests.support import packages, servers
+from tests.support.hub import REPOSITORY, Hub
 
 
 @pytest.fixture
@@ -96,6 +100,25 @@ def test_a_private_index_that_drops_connections_keeps_its_turn(pauses, tmp_path)
     assert (pauses, router.refusals, public.asked) == ([1, 3], {}, [])
 
 
+def test_a_size_is_never_guessed_after_a_fault(pauses, tmp_path):
+    with servers.Server(lambda request: request.answer(503)) as server, pytest.raises(network.NetworkFault):
+        solution._size({"url": f"http://{server.host}/big.whl"}, tmp_path, None)
+
+
+def test_the_hub_outlasts_a_fault(pauses):
+    with Hub({"config.json": b"{}"}) as hub, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_ENDPOINT", hub.url)
+        faults = [1, 2]
+        hub.fault = lambda request: bool(faults and faults.pop() and not request.reset())
+        commit, _ = models._commit_and_files(Model(huggingface=REPOSITORY))
+    assert (commit, pauses) == (hub.branches["main"], [1, 3])
+
+
+def test_a_download_does_not_wait_for_a_vacant_port():
+    with pytest.raises(download.DownloadError):
+        list(download.chunks(f"http://127.0.0.1:{servers.free_port()}/file", pause=pytest.fail))
+
+
 def test_no_try_starts_long_after_the_first_fault(pauses, monkeypatch):
     tries = network.Tries()
     assert tries.wait_for_next("timed out")
@@ -116,6 +139,7 @@ def test_no_try_starts_long_after_the_first_fault(pauses, monkeypatch):
         ("ssh: Could not resolve hostname git.example: Temporary failure in name resolution", True),
         ("fatal: couldn't find remote ref absent", False),
         ('a.c:3:9: error: expected ; before "connection refused"', False),
+        ("Failed to connect to bus\nE: Sub-process /usr/bin/dpkg returned an error code (1)", False),
         ("SyntaxError: unexpected EOF while parsing", False),
     ],
 )
