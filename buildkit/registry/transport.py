@@ -230,13 +230,16 @@ class Transport:
         with self._scheme_lock:  # one thread asks for all
             if self._settled:
                 return
-            plain = f"http://{self.host}"
+            plain, failure = f"http://{self.host}", None
             try:
                 self._http("GET", f"https://{self.host}/v2/")
             except requests.RequestException as error:
+                failure = error
+            # Outside the handler, so that a fault of this second request is not put down to TLS.
+            if failure:
                 # A TLS server answers plain HTTP with 400, or not at all.
-                if _is_untrusted(error) or self._http("GET", f"{plain}/v2/").status_code == 400:
-                    raise
+                if _is_untrusted(failure) or self._http("GET", f"{plain}/v2/").status_code == 400:
+                    raise failure
                 self._root = plain
             self._settled = True
 

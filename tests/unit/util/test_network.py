@@ -17,6 +17,7 @@ from buildkit.util import http, network
 from buildkit.util.progress import Progress
 from tests.support import packages, servers
 from tests.support.hub import REPOSITORY, Hub
+from tests.support.relays import Relay
 
 
 @pytest.fixture
@@ -100,6 +101,12 @@ def test_a_private_index_that_drops_connections_keeps_its_turn(pauses, tmp_path)
     assert (pauses, router.refusals, public.asked) == ([1, 3], {}, [])
 
 
+def test_a_plain_registry_that_drops_connections_is_not_told_to_speak_tls(pauses, tmp_path):
+    with servers.Server(lambda request: request.answer(404)) as empty, Relay(f"http://{empty.host}", drops=2) as relay:
+        assert "is not in its registry" in str(failure_of("base", relay.url, tmp_path))
+    assert len(pauses) == 2
+
+
 def test_a_size_is_never_guessed_after_a_fault(pauses, tmp_path):
     with servers.Server(lambda request: request.answer(503)) as server, pytest.raises(network.NetworkFault):
         solution._size({"url": f"http://{server.host}/big.whl"}, tmp_path, None)
@@ -108,8 +115,7 @@ def test_a_size_is_never_guessed_after_a_fault(pauses, tmp_path):
 def test_the_hub_outlasts_a_fault(pauses):
     with Hub({"config.json": b"{}"}) as hub, pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_ENDPOINT", hub.url)
-        faults = [1, 2]
-        hub.fault = lambda request: bool(faults and faults.pop() and not request.reset())
+        hub.fault = lambda request: len(pauses) < 2 and (request.reset() or True)
         commit, _ = models._commit_and_files(Model(huggingface=REPOSITORY))
     assert (commit, pauses) == (hub.branches["main"], [1, 3])
 
