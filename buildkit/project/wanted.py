@@ -15,6 +15,8 @@ from buildkit.project.locations import Location, is_location, requirement
 from buildkit.util import settings, textfile
 from buildkit.util.pip_config import PipConfig
 
+MAX_FILES = 200
+MAX_TOTAL = 4 * textfile.MAX_BYTES
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-f": "--find-links", "-i": "--index-url"}
 _HASH = re.compile(r"\s--hash(?:=|\s+)(\S+)")
 _WITHOUT_EFFECT = ("--require-hashes",)  # every package is locked by its hash
@@ -40,6 +42,32 @@ class Hashes:
     sha256: frozenset[str]
     line: str
     """The file and the number of the line."""
+
+
+@dataclass
+class _Includes:
+    """Follows the `-r` and `-c` lines of one requirements file. A file counts each time that it is included."""
+
+    top: Path
+    parents: list[Path] = field(default_factory=list)
+    files: int = 0
+    characters: int = 0
+
+    def enter(self, path: Path) -> str:
+        """Return the file's text."""
+        if path.resolve() in self.parents:
+            raise BadInput(f"{path} includes itself.", "Remove that line.")
+        text = textfile.read(path, or_utf16=True)
+        self.parents.append(path.resolve())
+        self.files, self.characters = self.files + 1, self.characters + len(text)
+        if self.files > MAX_FILES or self.characters > MAX_TOTAL:
+            limit = f"{MAX_FILES} files" if self.files > MAX_FILES else f"{MAX_TOTAL >> 20} MiB"
+            cause = f"with what its -r and -c lines include, {self.top} is past the limit of {limit}."
+            raise BadInput(cause, "Include each file only once.")
+        return text
+
+    def leave(self) -> None:
+        self.parents.pop()
 
 
 @dataclass
@@ -86,12 +114,13 @@ class Wanted:
         self.indexes.setdefault(name, ExtraIndex(url))
         return name
 
-    def read(self, path: Path, parents: tuple[Path, ...] = (), *, constrains: bool = False) -> None:
+    def read(self, path: Path, *, constrains: bool = False) -> None:
         """Add a requirements file, or one of constraints."""
-        if path.resolve() in parents:
-            raise BadInput(f"{path} includes itself.", "Remove that line.")
+        self._read(path, _Includes(path), constrains=constrains)
+
+    def _read(self, path: Path, includes: _Includes, *, constrains: bool) -> None:
         pending = ""
-        for number, raw in enumerate([*textfile.read(path, or_utf16=True).split("\n"), ""], 1):
+        for number, raw in enumerate([*includes.enter(path).split("\n"), ""], 1):
             line = pending + re.sub(r"(^|\s)#.*", "", raw).strip()
             if line.endswith("\\"):
                 pending = line[:-1] + " "
@@ -100,7 +129,7 @@ class Wanted:
             pending, line = "", _HASH.sub("", line).strip()
             try:
                 if line.startswith("-"):
-                    self._option(line, path.parent, (*parents, path.resolve()), constrains=constrains)
+                    self._option(line, path.parent, includes, constrains=constrains)
                 elif line and constrains:
                     self.constraints.append(_constraint(line))
                 elif line:
@@ -109,8 +138,9 @@ class Wanted:
                     self.hashes.append(_hashes(line, hashes, path, number))
             except ValueError as error:
                 raise BadInput(f"{path}:{number}: {error}") from None
+        includes.leave()
 
-    def _option(self, line: str, folder: Path, parents: tuple[Path, ...], *, constrains: bool) -> None:
+    def _option(self, line: str, folder: Path, includes: _Includes, *, constrains: bool) -> None:
         parts = re.fullmatch(r"(--[\w-]+|-.?)[\s=]*(.*)", line)
         assert parts
         option, value = _SHORT.get(parts[1], parts[1]), parts[2].strip("'\"")
@@ -118,7 +148,7 @@ class Wanted:
         if option == "--prefer-binary":
             self.prefer_binary = True
         elif option in ("--requirement", "--constraint"):
-            self.read(self._local(value, folder), parents, constrains=constrains or option == "--constraint")
+            self._read(self._local(value, folder), includes, constrains=constrains or option == "--constraint")
         elif option == "--editable" and value:
             self.located.append(Location.parse(value, folder))
         elif option == "--find-links":
