@@ -2,6 +2,7 @@
 
 import runpy
 import shutil
+import subprocess
 
 import pytest
 from ruamel.yaml import YAML
@@ -272,3 +273,14 @@ def test_a_review_folds_what_is_generated_and_shows_the_locks(tmp_path, own):
         assert folded(*(f"{folder}/{name}" for name in generated)) == {True}
         assert folded(f"{folder}/lock.json", f"{folder}/requirements-extra.txt") == {False}
     assert folded("dockerfiles/dev/Dockerfile", "matrix.yaml", "a.png") == {False}
+
+
+@pytest.mark.parametrize("arch", ["amd64", "arm64", "riscv64"])
+def test_gitlabs_jobs_refuse_a_helm_with_another_checksum(tmp_path, arch):
+    matrix = project(tmp_path, f"{APP}    deploy: [{{chart: deploy}}]\n")
+    jobs = parsed(written(matrix, "gitlab")[".gitlab-ci.yml"]).values()
+    (script,) = (step for job in jobs for step in job.get("before_script", ()) if "get.helm.sh" in step)
+    stand_ins = f"dpkg() {{ echo {arch}; }}; curl() {{ echo other >/tmp/helm.tgz; }}; tar() {{ echo unpacked; }}\n"
+    command = ["bash", "-c", (stand_ins + script).replace("/tmp/", f"{tmp_path}/")]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, "unpacked" in done.stdout) == (1, False)
