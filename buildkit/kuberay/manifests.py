@@ -12,7 +12,7 @@ from buildkit.util.yamlfile import Text
 
 LARGEST_FILE = 8 << 20
 RENDER_FIRST = "Render templates first: helm template ... | ray-buildkit check -"
-_QUANTITY = re.compile(r"(\d+(?:\.\d+)?(?:e\d{1,2})?)(?:([kKMGT])(i?))?")
+_QUANTITY = re.compile(r"(\d{1,30}(?:\.\d+)?(?:e[-+]?\d{1,2})?)(?:([mkKMGT])(i?))?")
 
 
 @dataclass(frozen=True)
@@ -103,11 +103,11 @@ def integer(node: Any, *keys: str) -> int | None:
 
 
 def size(node: Any, *keys: str) -> float | None:
-    """The bytes of a quantity such as 2G or 512Mi."""
+    """The number that a quantity such as 2G, 512Mi or 500m stands for."""
     match = _QUANTITY.fullmatch(text(node, *keys) or "")
     if not match:
         return None
-    power = "KMGT".index(match[2].upper()) + 1 if match[2] else 0
+    power = {None: 0, "m": -1, "k": 1, "K": 1, "M": 2, "G": 3, "T": 4}[match[2]]
     return float(match[1]) * (1024.0 if match[3] else 1000.0) ** power
 
 

@@ -16,15 +16,21 @@ from typing import Any
 
 from buildkit.errors import BadInput, Failure, first_few
 from buildkit.kuberay import deploy_entries, image_uses, manifests, yaml_edits
+from buildkit.kuberay.check import clusters
+from buildkit.kuberay.check.values import releases
 from buildkit.kuberay.deploy_entries import Chart, Deployment, Entry, Kustomization, PlainFile, shown
 from buildkit.kuberay.image_uses import Use, Wanted, YamlPath
 from buildkit.kuberay.manifests import children, dig, text
 from buildkit.kuberay.yaml_edits import Edit
 from buildkit.project import git
 from buildkit.util import files
-from buildkit.util.yamlfile import Text
+from buildkit.util.yamlfile import Text, line_of
 
 _GENERATED_NAME = re.compile(r"(.+)-[2456789bcdfghkmt]{10}")
+_NAME_THE_VALUES = (
+    "Keep its values in files, and write {chart: FOLDER, values: [FILE]} under `deploy` in its place. "
+    "`helm pull --untar` gives you the folder of a remote chart."
+)
 
 _Attempt = tuple[Path, Callable[[str], str]]
 """A file, and what to make of its text."""
@@ -127,11 +133,40 @@ def _require_clear_uses(renderings: Sequence[Rendering], wanted: Wanted) -> None
         )
 
 
+def _require_readable(rendering: Rendering) -> None:
+    """Refuse what may run the image in a way that neither the checks nor a pin can see."""
+    name = rendering.deployment.name
+    for document in rendering.documents:
+        if other := next((each for each in clusters.unread(document) if each.status == "skipped"), None):
+            remedy = _NAME_THE_VALUES if any(releases(document)) else "Leave it out of `deploy`."
+            raise BadInput(f"{name}:{other.line}: {other.detail}.", remedy)
+        for release in releases(document):
+            if release.unread and any(
+                rendering.wanted.owns(use) is not False for use in rendering.wanted.uses_in([release.node])
+            ):
+                cause = f"{name}:{line_of(release.node)}: nothing shows what this release runs, since {release.unread}."
+                raise BadInput(cause, _NAME_THE_VALUES)
+    for use in rendering.uses:
+        mapping: Any = rendering.documents
+        for step in use.path:
+            mapping = dict(children(mapping)).get(step)
+        if key := next((key for key in use.keys.values() if isinstance(dig(mapping, key), dict | list)), None):
+            cause = f"{name}:{line_of(mapping, [key])}: the image's `{key}` is a mapping or a list, and must be text."
+            raise BadInput(cause, f'Write `{key}: ""`, or give it a value in quotes.')
+
+
+def _render_entry(entry: Entry, wanted: Wanted) -> list[Rendering]:
+    renderings = [_render(deployment, wanted) for deployment in deploy_entries.deployments_of(entry)]
+    for each in renderings:
+        _require_readable(each)
+    return renderings
+
+
 def render_all(entries: Sequence[Entry], wanted: Wanted) -> list[Rendering]:
     """Render an app's entries. They must name its image, and leave no doubt about where."""
     found: dict[Deployment, Rendering] = {}
     for entry in entries:
-        renderings = [_render(deployment, wanted) for deployment in deploy_entries.deployments_of(entry)]
+        renderings = _render_entry(entry, wanted)
         _require_clear_uses(renderings, wanted)
         found |= {each.deployment: each for each in renderings}
     if not any(each.own for each in found.values()):
@@ -152,7 +187,7 @@ class Preview:
 
 def preview(entry: Entry, wanted: Wanted) -> list[Preview]:
     """Where nothing names the repository itself, the team deploys from another registry, and the last name decides."""
-    renderings = [_render(deployment, wanted) for deployment in deploy_entries.deployments_of(entry)]
+    renderings = _render_entry(entry, wanted)
     repository, previews = wanted.reference.repository, []
     is_named = any(use.repository == repository for each in renderings for use in each.uses)
     for each in renderings:

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from buildkit.checks.audit import ScannedImage, lookup
-from buildkit.kuberay.check.rules.serve_config import KEYS
+from buildkit.kuberay.check.releases import NEWEST
+from buildkit.kuberay.check.rules.serve_config import KEYS, keys_of
 from buildkit.runtime.lab import Lab
 from tests.support.builds import RAY
 
@@ -36,4 +37,4 @@ def keys_in(source, engine, logs):
 
 def test_the_keys_are_those_of_ray(released, engine, native, tmp_path):
     (source,) = lookup.in_store(released.project, f"{RAY}-{native}")
-    assert keys_in(source, engine, tmp_path) == {level: sorted(keys.split()) for level, keys in KEYS.items()}
+    assert keys_in(source, engine, tmp_path) == {level: sorted(keys_of(level, NEWEST)) for level in KEYS}

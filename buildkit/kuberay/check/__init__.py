@@ -7,7 +7,16 @@ from buildkit.kuberay.check import clusters, values
 from buildkit.kuberay.check.clusters import VALUES, Cluster
 from buildkit.kuberay.check.findings import Finding
 from buildkit.kuberay.check.images import Catalogue
-from buildkit.kuberay.check.rules import cluster_spec, entrypoints, images, jobs_and_services, serve_config, tokens
+from buildkit.kuberay.check.rules import (
+    cluster_spec,
+    entrypoints,
+    images,
+    jobs_and_services,
+    serve_config,
+    serve_pods,
+    start_params,
+    tokens,
+)
 from buildkit.results import Result
 
 
@@ -16,14 +25,18 @@ def _findings(cluster: Cluster, catalogue: Catalogue, arch: str | None) -> Itera
     yield from (finding for _, finding in looked_up if finding)
     for rule in jobs_and_services.RULES:
         yield from rule(cluster)
-    yield from serve_config.check(cluster)
+    known = [facts for facts, _ in looked_up[: len(cluster.groups)]]
+    yield from serve_config.check(cluster, images.ray_of(cluster, next(iter(known), None)))
     if cluster.kind == VALUES:
         yield from values.ignored(cluster.document)
+        yield from values.malformed_images(cluster.document)
     if not cluster.groups:
         return
     for rule in cluster_spec.RULES:
         yield from rule(cluster)
-    known = [facts for facts, _ in looked_up[: len(cluster.groups)]]
+    for group, facts in zip(cluster.groups, known, strict=True):
+        yield from start_params.check(cluster, group, facts.ray if facts else None, images.ray_of(cluster, facts))
+    yield from serve_pods.check(cluster)
     yield from images.container_order(cluster, catalogue)
     yield from images.mismatches(cluster, known)
     yield from images.stated_version(cluster, known)

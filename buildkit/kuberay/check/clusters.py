@@ -172,6 +172,10 @@ def find(document: Any) -> Iterator[Cluster]:
         yield _from_spec(VALUES, document, values.as_spec(document))
     else:
         yield from map(_from_resource, filter(_is_readable, _resources(document)))
+    for release in values.releases(document):
+        if not release.unread:
+            own = entries(release.values) or values.at(release.node, {})
+            yield _from_spec(VALUES, own, values.as_spec(own))
 
 
 def unread(document: Any) -> Iterator[Finding]:
@@ -184,7 +188,7 @@ def unread(document: Any) -> Iterator[Finding]:
         elif not _is_readable(resource):
             remedy = "Give it one. If this is a patch, check what kustomize renders."
             yield Finding(line_of(resource), "not-read", "failed", f"this {kind} has no spec", remedy)
-    charts = (dig(document, "spec", "chart", "spec", "chart"), dig(document, "spec", "source", "chart"))
-    if "ray-cluster" in charts or entries(document, "ray-cluster"):  # Flux, Argo CD, or a parent chart
-        detail = "values for the ray-cluster chart that stand inside another document were not read"
-        yield Finding(line_of(document), "not-read", "skipped", detail, RENDER_FIRST)
+    for release in values.releases(document):
+        if release.is_kuberays and release.unread:
+            detail = f"this release of the ray-cluster chart was not read, since {release.unread}"
+            yield Finding(line_of(release.node), "not-read", "skipped", detail, RENDER_FIRST)

@@ -286,8 +286,7 @@ def test_a_variable_is_named_as_one():
     "document",
     [
         resource("RayPipeline", spec()),
-        {"kind": "HelmRelease", "spec": {"chart": {"spec": {"chart": "ray-cluster"}}, "values": values()}},
-        {"ray-cluster": values()},
+        {"kind": "HelmRelease", "spec": {"chart": {"spec": {"chart": "ray-cluster"}}, "valuesFrom": [{"name": "v"}]}},
     ],
 )
 def test_what_was_not_read_is_said(document):

@@ -102,8 +102,8 @@ def test_a_finding_has_the_line_of_the_file():
         (job("python -m shop.api"), None),
         (job("python -m gone"), "no module gone"),
         (job("python gone.py"), "no /app/gone.py"),
-        (job("python gone.py", "working_dir: s3://bucket/code.zip"), None),
-        (job("uv run main.py", "working_dir: s3://bucket/code.zip"), "`pip: [uv]`"),
+        (job("python gone.py", "working_dir: https://files.example/code.zip"), None),
+        (job("uv run main.py", "working_dir: https://files.example/code.zip"), "`pip: [uv]`"),
         (job("uv run main.py", "pip: [uv]"), None),
     ],
 )

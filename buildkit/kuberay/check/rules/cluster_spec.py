@@ -63,18 +63,6 @@ def _replicas(cluster: Cluster) -> Iterator[Finding]:
             yield Finding(line_of(group.settings["replicas"]), "replicas", "warned", detail, remedy)
 
 
-def _start_params(cluster: Cluster) -> Iterator[Finding]:
-    for group in cluster.groups:
-        params = entries(group.settings, "rayStartParams")
-        twice = [key for key in ("num-cpus", "num-gpus", "memory", "resources") if text(params, key)]
-        if twice and entries(group.settings, "resources"):
-            detail = f"{group.name} has both `resources` and {twice[0]} in rayStartParams"
-            yield failure(params[twice[0]], "start-params", detail, "Keep Ray's resources in one of the two.")
-        if "labels" in params:
-            detail = f"{group.name} has labels in rayStartParams, which KubeRay refuses from 1.5 on"
-            yield failure(params["labels"] or params, "start-params", detail, "Move them to the group's own `labels`.")
-
-
 def _autoscaler(cluster: Cluster) -> Iterator[Finding]:
     options, check = dig(cluster.spec, "autoscalerOptions"), "autoscaler-options"
     variable = variables(cluster.groups[0].container).get(V2_VARIABLE)
@@ -204,7 +192,6 @@ RULES = (
     _pods,
     _group_names,
     _replicas,
-    _start_params,
     _autoscaler,
     _autoscaled_groups,
     _fault_tolerance,

@@ -1,4 +1,4 @@
-"""The image holds what a RayService imports and what a RayJob runs, unless something else may bring it."""
+"""The image holds what a RayService imports, what a RayJob runs, and what fetches their runtime_env."""
 
 import posixpath
 import re
@@ -12,15 +12,24 @@ from buildkit.errors import Failure
 from buildkit.kuberay.check.clusters import Cluster, Group
 from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.images import Catalogue
+from buildkit.kuberay.check.rules.images import is_one_image
 from buildkit.kuberay.check.rules.serve_config import config_of
 from buildkit.kuberay.manifests import dig, embedded, entries, items, placeholder, text, variables
 from buildkit.registry import filesystem
 from buildkit.registry.image_files import ImageFiles
 from buildkit.registry.reference import Reference
-from buildkit.util.yamlfile import line_of
+from buildkit.util.yamlfile import Text, line_of
 
 _BRINGS_PROGRAMS = ("pip", "uv", "conda", "container", "image_uri", "py_executable")
 _BRINGS_FILES = ("working_dir", "py_modules")
+_DOWNLOADERS = {
+    "s3": {"boto3": "boto3"},
+    "gs": {"google.cloud.storage": "google-cloud-storage"},
+    "azure": {"azure.storage.blob": "azure-storage-blob", "azure.identity": "azure-identity"},
+    "abfss": {"adlfs": "adlfs", "azure.identity": "azure-identity"},
+}
+"""The modules that Ray imports for a URI's scheme, and their packages. ray[default] has all that https needs."""
+_GIT_URL = re.compile(r"(^|[\s@=])git\+\w+://")
 _SHELL_WORDS = "cd export set source . exec eval ulimit umask unset trap if for while until case time command exit : !"
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _PYTHON = re.compile(r"python[\d.]*")
@@ -149,21 +158,58 @@ def _job(entrypoint: Any, words: list[str], runtime_env: Any, head: ContainerFil
             yield failure(entrypoint, check, f"{image} has no {script}, and no volume or runtime_env brings it", remedy)
 
 
+def _runtime_envs(cluster: Cluster) -> list[Any]:
+    """Those that are set up in the head's image. A deployment may run only on workers that have another."""
+    applications = items(config_of(cluster), "applications")
+    found = [embedded(text(cluster.job, "runtimeEnvYAML")), *(dig(each, "runtime_env") for each in applications)]
+    if all(is_one_image(group, cluster.groups[0]) for group in cluster.groups):
+        deployments = (each for application in applications for each in items(application, "deployments"))
+        found += [dig(each, "ray_actor_options", "runtime_env") for each in deployments]
+    return found
+
+
+def _downloads(runtime_env: Any) -> list[Text]:
+    """The URIs and requirements that Ray cannot fetch with its own packages."""
+    uris = [text(runtime_env, "working_dir"), *items(runtime_env, "py_modules")]
+    lists = (items(runtime_env, tool) or items(runtime_env, tool, "packages") for tool in ("pip", "uv"))
+    requirements = [each for listed in lists for each in listed]
+    return [
+        *(each for each in uris if isinstance(each, Text) and each.partition("://")[0] in _DOWNLOADERS),
+        *(each for each in requirements if isinstance(each, Text) and _GIT_URL.search(each)),
+    ]
+
+
+def _download(source: Text, head: ContainerFiles) -> Iterator[Finding]:
+    """Ray's agent downloads with the image's own Python, so the `pip` of a runtime_env does not help."""
+    scheme, image, check = source.partition("://")[0], head.group.image, "runtime-env"
+    if scheme in _DOWNLOADERS:
+        if lacking := [package for module, package in _DOWNLOADERS[scheme].items() if head.lacks_module(module)]:
+            detail = f"Ray needs {' and '.join(lacking)} to download from {scheme}://, which {image} lacks"
+            remedy = f"Add `pip: [{', '.join(lacking)}]` to the image in the matrix, or put the code into the image."
+            yield failure(source, check, detail, remedy)
+    elif head.lacks_program("git"):
+        remedy = "Move the requirement to the image's `pip` in the matrix, or add `apt: [git]` there."
+        yield failure(source, check, f"this requirement needs git, which {image} lacks", remedy)
+
+
 def check(cluster: Cluster, catalogue: Catalogue) -> Iterator[Finding]:
     """Read the files of the head's image, but only if the resource depends on them and a registry is at hand."""
     group, entrypoint = cluster.groups[0], text(cluster.job, "entrypoint")
     runtime_env = embedded(text(cluster.job, "runtimeEnvYAML"))
     paths = _import_paths(cluster)
     words = [] if _brings(runtime_env, _BRINGS_PROGRAMS) else _first_command(entrypoint or "")
-    if not (paths or words) or _is_changed_at_start(group):
+    downloads = [source for each in _runtime_envs(cluster) for source in _downloads(each)]
+    if not (paths or words or downloads) or _is_changed_at_start(group):
         return
-    name = "import-path" if paths else "job-entrypoint"
+    name = "import-path" if paths else "job-entrypoint" if words else "runtime-env"
     try:
         image = catalogue.files(Reference.parse(group.image or ""))
     except Failure as error:
         detail = f"the files of {group.image} were not read: {error.cause}"
-        yield Finding(line_of(paths[0] if paths else entrypoint), name, "skipped", detail, error.remedy)
+        yield Finding(line_of(entrypoint if words else [*paths, *downloads][0]), name, "skipped", detail, error.remedy)
         return
     if image:
         head = ContainerFiles(group, image)
-        yield from _imports(paths, head) if paths else _job(entrypoint, words, runtime_env, head)
+        yield from _job(entrypoint, words, runtime_env, head) if words else _imports(paths, head)
+        for source in downloads:
+            yield from _download(source, head)

@@ -119,9 +119,23 @@ def ray_of(cluster: Cluster, facts: Facts | None) -> str | None:
     return (facts and facts.ray) or _stated(cluster)
 
 
+def _identity(image: str | None) -> str | None:
+    """What is the same for two spellings of one image, and for its halves."""
+    try:
+        reference = Reference.parse(image or "")
+    except ValueError:
+        return image
+    return reference.digest or f"{reference.repository}:{reference.selector.removesuffix(AARCH64)}"
+
+
+def is_one_image(one: Container, other: Container) -> bool:
+    """NAME is NAME:latest, and a digest decides alone."""
+    return _identity(one.image) == _identity(other.image)
+
+
 def mismatches(cluster: Cluster, known: Known) -> Iterator[Finding]:
     """A worker whose Ray or Python is not the head's."""
-    head, heads_image = known[0], (cluster.groups[0].image or "").removesuffix(AARCH64)
+    head = known[0]
     for group, own in zip(cluster.groups[1:], known[1:], strict=True):
         if head is None or own is None:
             continue
@@ -130,7 +144,7 @@ def mismatches(cluster: Cluster, known: Known) -> Iterator[Finding]:
                 detail = f"{group.name} has {what} {theirs}, and the head {heads}: it cannot join"
                 remedy = "Use one image for head and workers."
                 yield Finding(group.line, f"{what.lower()}-mismatch", "failed", detail, remedy)
-        if not (own.ray and head.ray) and (group.image or "").removesuffix(AARCH64) != heads_image:
+        if not (own.ray and head.ray) and not is_one_image(group, cluster.groups[0]):
             detail = f"{group.name} has another image than the head, and nothing tells if its Ray is the same"
             yield Finding(group.line, "ray-mismatch", "skipped", detail)
 

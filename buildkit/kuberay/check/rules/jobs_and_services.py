@@ -32,16 +32,23 @@ def _name(cluster: Cluster) -> Iterator[Finding]:
         yield failure(name, "name", f"{name} cannot be the name of a Service, so KubeRay refuses it", remedy)
 
 
-def _embedded_yaml(value: Text | None, key: str, check: str) -> Iterator[Finding]:
+def _embedded_yaml(value: Any, key: str, check: str) -> Iterator[Finding]:
     """A key that is repeated in it does not trouble KubeRay."""
-    if value is None or placeholder(value):
+    if value is None:
+        return
+    if not isinstance(value, Text):
+        yield failure(value, check, f"{key} must be text that holds YAML", f"Start it with `{key}: |`.")
         return
     try:
         documents = yamlfile.parse(value, key, allow_repeated_keys=True)
     except BadInput as error:
-        yield failure(value, check, error.cause.rstrip("."), error.remedy)
+        found = placeholder(value)
+        if found and not isinstance(error, yamlfile.PastLimit):
+            yield Finding(value.line, check, "skipped", f"{key} is not YAML yet: it holds {found.what}", found.remedy)
+        else:
+            yield failure(value, check, error.cause.rstrip("."), error.remedy)
         return
-    if documents and not isinstance(documents[0], Map):
+    if documents and not isinstance(documents[0], Map) and not placeholder(value):
         yield failure(value, check, f"{key} must hold a YAML mapping", "Write `key: value` lines in it.")
 
 
@@ -83,7 +90,7 @@ def _job(cluster: Cluster) -> Iterator[Finding]:
     policy = text(cluster.spec, "headGroupSpec", "template", "spec", "restartPolicy")
     if dig(job, "submissionMode") == "SidecarMode" and policy in ("Always", "OnFailure"):
         yield failure(policy, "job-spec", "in SidecarMode the head must not restart", "Set restartPolicy to Never.")
-    yield from _embedded_yaml(text(job, "runtimeEnvYAML"), "runtimeEnvYAML", "job-spec")
+    yield from _embedded_yaml(dig(job, "runtimeEnvYAML"), "runtimeEnvYAML", "job-spec")
     yield from unschedulable("the job's submitter", dig(job, "submitterPodTemplate", "spec"))
 
 
@@ -124,7 +131,7 @@ def _service(cluster: Cluster) -> Iterator[Finding]:
     if strategy == incremental and not (cluster.autoscaling and dig(spec, "upgradeStrategy", "clusterUpgradeOptions")):
         remedy = "Set enableInTreeAutoscaling and upgradeStrategy.clusterUpgradeOptions."
         yield failure(strategy, check, "an incremental upgrade needs the autoscaler, and its own options", remedy)
-    yield from _embedded_yaml(text(spec, "serveConfigV2"), "serveConfigV2", check)
+    yield from _embedded_yaml(dig(spec, "serveConfigV2"), "serveConfigV2", check)
 
 
 RULES = (_name, _job, _cron_job, _service)
