@@ -16,6 +16,30 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class Demand:
+    """What one kind of replica, task, actor or placement group asks of Ray."""
+
+    bundles: tuple[Mapping[str, float], ...]
+    """Resources by Ray's names, such as CPU, GPU and memory. Each bundle must fit one node."""
+    most: int = 1
+    """How many of this kind may run at once."""
+    first: int = 1
+    """How many run from the start."""
+    application: str = ""
+    """The Serve application, if it is a replica."""
+
+
+Demands = Mapping[str, tuple[Demand, ...]]
+"""What Ray reported, by the name of the check that asked."""
+SERVE_CHECK = "app-serves"
+
+
+def job_check(job: str) -> str:
+    """The name of the check that runs a job's `test`."""
+    return f"job-test-{job}"
+
+
+@dataclass(frozen=True)
 class Result:
     """What one check found on one target, and how."""
 
@@ -37,6 +61,8 @@ class Result:
     """It did not pass because something took too long. A busy machine can explain no other failure."""
     from_earlier_run: bool = False
     """It is a failure that stands, and that the latest run has not repeated."""
+    demands: tuple[Demand, ...] | None = None
+    """What the app asked of Ray during the check, if Ray reported that."""
 
     @property
     def settles(self) -> bool:
@@ -58,6 +84,7 @@ class Verdict:
     remedy: str = ""
     """A remedy that fits this failure better than the check's own."""
     timed_out: bool = False
+    demands: tuple[Demand, ...] | None = None
 
 
 def passed(detail: str, **metrics: float) -> Verdict:
@@ -126,7 +153,7 @@ class Check(Generic[T]):
         remedy = redact(verdict.remedy or self.remedy) if verdict.status in ("failed", "warned") else ""
         detail = redact(verdict.detail)
         found = Result(target, self.name, verdict.status, mode, seconds, detail, remedy, verdict.metrics)
-        return replace(found, reason=verdict.reason, timed_out=verdict.timed_out)
+        return replace(found, reason=verdict.reason, timed_out=verdict.timed_out, demands=verdict.demands)
 
     def skip(self, target: str, mode: Mode, reason: str) -> Result:
         """The result of this check when it could not run."""

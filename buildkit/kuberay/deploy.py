@@ -1,18 +1,20 @@
 """The files that deploy an image on KubeRay: Helm values, a RayCluster, and an app's RayService and RayJobs."""
 
 import io
-import math
+import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
-from buildkit.kuberay import pods
+from buildkit.kuberay import pods, sizing
 from buildkit.kuberay.serve_config import SERVE_PORT, ServeNeeds, needs_of
+from buildkit.kuberay.sizing import Workers
+from buildkit.results import SERVE_CHECK, Demand, Demands, job_check
 from buildkit.util.files import hash_value
 
 TOKEN_KEY = "auth_token"
@@ -20,8 +22,8 @@ TOKEN_KEY = "auth_token"
 ARCH_LABEL = "kubernetes.io/arch"
 _LONGEST_NAME = 40  # with "-cluster", or the chart's "-kuberay", below the 50 at which KubeRay cuts a Secret's name
 WORKER_GROUP = "workers"
-_REPLICAS = {"replicas": 1, "minReplicas": 1, "maxReplicas": 4}
-_ONE_SMALL_REPLICA = ServeNeeds()
+_HEAD_SIZE = {"requests": {"cpu": "1", "memory": "5Gi"}, "limits": {"cpu": "2", "memory": "5Gi"}}
+_DEFAULT_PORTS = ServeNeeds()
 _MEMBER_LABEL = "ray-buildkit-cluster"
 _OPERATOR_LABELS = {"app.kubernetes.io/component": "kuberay-operator"}
 _DASHBOARD_PORT = 8265
@@ -60,6 +62,22 @@ class Deployable:
     """The text of its Serve config, if it has one in place of an import path."""
     jobs: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The entrypoint of each of its jobs, by name."""
+    demands: Demands = field(default_factory=dict, hash=False)
+
+    @property
+    def serve_needs(self) -> ServeNeeds:
+        """What its Serve applications need, as far as that is known."""
+        reported = self.demands.get(SERVE_CHECK, ())
+        return needs_of(self.serve_config or (_config_of(self.serve) if self.serve and not reported else ""), reported)
+
+    def job_demands(self, job: str) -> tuple[Demand, ...]:
+        """What the `test` of one of its jobs asked for."""
+        return self.demands.get(job_check(job), ())
+
+    @property
+    def all_demands(self) -> list[Demand]:
+        """What its Serve applications and all of its jobs ask for."""
+        return [*self.serve_needs.demands, *(demand for job in self.jobs for demand in self.job_demands(job))]
 
     @property
     def name(self) -> str:
@@ -108,13 +126,59 @@ class Deployable:
         return f"{self.name}-token"
 
 
-def _resources(*, is_head: bool, needs: ServeNeeds = _ONE_SMALL_REPLICA) -> dict[str, Any]:
-    """A worker is large enough for the largest replica. Ray keeps a part of its memory for the object store."""
-    if is_head:
-        return {"requests": {"cpu": "1", "memory": "5Gi"}, "limits": {"cpu": "2", "memory": "5Gi"}}
-    gibibytes = max(2 * needs.cpus, math.ceil(1.5 * needs.memory_bytes / 2**30) + 1)
-    size = {"cpu": str(needs.cpus), "memory": f"{gibibytes}Gi"}
-    return {"requests": size, "limits": size | ({"nvidia.com/gpu": str(needs.gpus)} if needs.gpus else {})}
+@dataclass(frozen=True)
+class _Layout:
+    """The Pods of one cluster."""
+
+    head_cpus: int
+    groups: Mapping[str, Workers]
+    """By name. The first always has a worker, and the autoscaler starts those of the others."""
+
+    @classmethod
+    def of(cls, demands: Sequence[Demand], *, is_idle: bool = False) -> "_Layout":
+        """A cluster that `is_idle` has no work when it starts, so it starts with a small worker."""
+        groups = sizing.groups_for(demands)
+        first, *others = sizing.with_small_workers(groups) if is_idle else groups
+        named = {f"{WORKER_GROUP}-{number}": group for number, group in enumerate(others, 2)}
+        return cls(sizing.head_cpus(demands), {WORKER_GROUP: first, **named})
+
+    @property
+    def head_params(self) -> dict[str, str]:
+        return {"num-cpus": str(self.head_cpus)}
+
+
+def _size(workers: Workers) -> dict[str, Any]:
+    return {"requests": workers.requests, "limits": workers.limits}
+
+
+def _replicas(group: str, workers: Workers) -> dict[str, int]:
+    least = int(group == WORKER_GROUP)
+    return {"replicas": least, "minReplicas": least, "maxReplicas": workers.most}
+
+
+def _start_params(workers: Workers) -> dict[str, str]:
+    """KubeRay puts the value into a shell line as it is."""
+    return {"resources": shlex.quote(json.dumps(workers.custom, ensure_ascii=False))} if workers.custom else {}
+
+
+def _about_size(image: Deployable, layout: _Layout, *, serve: bool = False, jobs: Sequence[str] = ()) -> list[str]:
+    """Say what the workers' size rests on."""
+    unknown = [f"the Serve application {name!r}" for name in image.serve_needs.unreported if serve]
+    unknown += [f"the job {job!r}" for job in jobs if job_check(job) not in image.demands]
+    checks, lines = [*([SERVE_CHECK] if serve else []), *map(job_check, jobs)], []
+    if any(check in image.demands for check in checks):
+        lines += ["The workers fit what the app asked of Ray in the smoke test. Raise their memory if it uses more."]
+    if unknown:
+        lines += [
+            f"Ray has not reported what the code of {' and '.join(unknown)} asks for, so the workers may be too small.",
+            "Ray reports that at level standard, for an application that can be built without a GPU, and for a job",
+            "whose `test` runs without emulation.",
+        ]
+    for group, workers in layout.groups.items():
+        if workers.custom:
+            names = ", ".join(map(repr, workers.custom))
+            lines += [f"The group {group} tells Ray that it has {names}. Give it a nodeSelector for nodes that do."]
+    return ["", *lines] if lines else []
 
 
 def _placement(image: Deployable) -> dict[str, Any]:
@@ -137,7 +201,7 @@ def _pod(image: Deployable, name: str, spec: dict[str, Any]) -> dict[str, Any]:
     return {**({"metadata": metadata} if metadata else {}), "spec": {**_placement(image), **spec}}
 
 
-def _network_policy(image: Deployable, name: str, needs: ServeNeeds = _ONE_SMALL_REPLICA) -> dict[str, Any]:
+def _network_policy(image: Deployable, name: str, needs: ServeNeeds = _DEFAULT_PORTS) -> dict[str, Any]:
     """The kubelet's probes and `kubectl port-forward` pass any policy, and the autoscaler is in the head's Pod."""
     operator = {"namespaceSelector": {}, "podSelector": {"matchLabels": dict(_OPERATOR_LABELS)}}
     serve_ports = [needs.port, *([needs.grpc_port] if needs.grpc_port else [])]
@@ -151,11 +215,13 @@ def _network_policy(image: Deployable, name: str, needs: ServeNeeds = _ONE_SMALL
     return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": {"name": name}, "spec": spec}
 
 
-def _template(image: Deployable, name: str, needs: ServeNeeds, *, is_head: bool) -> dict[str, Any]:
+def _template(image: Deployable, name: str, needs: ServeNeeds, workers: Workers | None) -> dict[str, Any]:
+    """Without `workers`, it is the head's."""
+    is_head = workers is None
     container: dict[str, Any] = {
         "name": "ray-head" if is_head else "ray-worker",
         "image": image.reference,
-        "resources": _resources(is_head=is_head, needs=needs),
+        "resources": _size(workers) if workers else _HEAD_SIZE,
     }
     ports = {"gcs-server": 6379, "dashboard": _DASHBOARD_PORT, "client": 10001} if is_head else {}
     if (is_head and (image.has_serve or image.serves)) or needs.port != SERVE_PORT:
@@ -165,20 +231,22 @@ def _template(image: Deployable, name: str, needs: ServeNeeds, *, is_head: bool)
     return _pod(image, name, {"containers": [container]})
 
 
-def _cluster_spec(image: Deployable, name: str, needs: ServeNeeds = _ONE_SMALL_REPLICA) -> dict[str, Any]:
-    workers = {
-        "groupName": WORKER_GROUP,
-        **_REPLICAS,
-        "maxReplicas": max(_REPLICAS["maxReplicas"], needs.most_replicas),
-        "rayStartParams": {},
-        "template": _template(image, name, needs, is_head=False),
-    }
+def _cluster_spec(image: Deployable, name: str, layout: _Layout, needs: ServeNeeds = _DEFAULT_PORTS) -> dict[str, Any]:
+    groups = [
+        {
+            "groupName": group,
+            **_replicas(group, workers),
+            "rayStartParams": _start_params(workers),
+            "template": _template(image, name, needs, workers),
+        }
+        for group, workers in layout.groups.items()
+    ]
     return {
         "rayVersion": DoubleQuotedScalarString(image.ray_version),
         **({"authOptions": {"mode": "token"}} if image.needs_token else {}),
         "enableInTreeAutoscaling": True,
-        "headGroupSpec": {"rayStartParams": {"num-cpus": "0"}, "template": _template(image, name, needs, is_head=True)},
-        "workerGroupSpecs": [workers],
+        "headGroupSpec": {"rayStartParams": layout.head_params, "template": _template(image, name, needs, None)},
+        "workerGroupSpecs": groups,
     }
 
 
@@ -195,7 +263,8 @@ def _service(image: Deployable, config: str) -> dict[str, Any]:
     """A block keeps the config readable, but YAML does not carry every character in one."""
     is_kept = config.replace("\n", "").isprintable() and not config[:1].isspace()
     text = LiteralScalarString(config) if is_kept else DoubleQuotedScalarString(config)
-    spec = {"rayClusterConfig": _cluster_spec(image, image.name, needs_of(config))}
+    needs = image.serve_needs
+    spec = {"rayClusterConfig": _cluster_spec(image, image.name, _Layout.of(needs.demands), needs)}
     return _resource("RayService", image.name, {"serveConfigV2": text, **spec})
 
 
@@ -215,7 +284,8 @@ def ray_job(image: Deployable, job: str) -> dict[str, Any]:
     else:
         # A submitter's own shell would take the quotes, and run whatever follows `&&` outside the cluster.
         spec["submissionMode"] = "HTTPMode"
-    return _resource("RayJob", name, {**spec, "rayClusterSpec": _cluster_spec(image, name)})
+    spec["rayClusterSpec"] = _cluster_spec(image, name, _Layout.of(image.job_demands(job)))
+    return _resource("RayJob", name, spec)
 
 
 def _token_variables(image: Deployable) -> list[dict[str, Any]]:
@@ -223,22 +293,32 @@ def _token_variables(image: Deployable) -> list[dict[str, Any]]:
     return [{"name": "RAY_AUTH_MODE", "value": "token"}, {"name": "RAY_AUTH_TOKEN", "valueFrom": source}]
 
 
-def _values(image: Deployable) -> dict[str, Any]:
+def _values(image: Deployable, layout: _Layout) -> dict[str, Any]:
     """The chart joins repository and tag with a colon, so the digest rides on the tag. It has no `authOptions`."""
     quoted = DoubleQuotedScalarString
     head = {
         "rayVersion": quoted(image.ray_version),
         "enableInTreeAutoscaling": True,
         **({"autoscalerOptions": {"env": _token_variables(image)}} if image.needs_token else {}),
-        "rayStartParams": {"num-cpus": "0"},
-        "resources": _resources(is_head=True),
+        "rayStartParams": layout.head_params,
+        "resources": _HEAD_SIZE,
     }
-    worker = {**_REPLICAS, "resources": _resources(is_head=False)}
+    groups = {
+        group: {
+            **_replicas(group, workers),
+            **({"rayStartParams": _start_params(workers)} if workers.custom else {}),
+            "resources": _size(workers),
+            **_placement(image),
+            **_membership(image, image.chart_name),
+        }
+        for group, workers in layout.groups.items()
+    }
     return {
         "image": {"repository": quoted(image.repository), "tag": quoted(f"{image.tag}@{image.digest}")},
         **({"common": {"containerEnv": _token_variables(image)}} if image.needs_token else {}),
         "head": head | _placement(image) | _membership(image, image.chart_name),
-        "worker": worker | _placement(image) | _membership(image, image.chart_name),
+        "worker": groups.pop(WORKER_GROUP),
+        **({"additionalWorkerGroups": groups} if groups else {}),
     }
 
 
@@ -255,7 +335,7 @@ def _file(comment: list[str], document: dict[str, Any]) -> str:
 
 
 def _resource_file(
-    image: Deployable, comment: list[str], resource: dict[str, Any], needs: ServeNeeds = _ONE_SMALL_REPLICA
+    image: Deployable, comment: list[str], resource: dict[str, Any], needs: ServeNeeds = _DEFAULT_PORTS
 ) -> str:
     """The policy comes first, so that it is there before any Pod is."""
     if not image.needs_network_policy:
@@ -282,7 +362,8 @@ def _values_file(image: Deployable, name: str) -> str:
         *([f"  {policy}"] if image.needs_network_policy else []),
         f"  helm install {image.name} kuberay/ray-cluster --values {shlex.quote(name)}",
     ]
-    return _file(comment, _values(image))
+    layout = _Layout.of(image.all_demands, is_idle=True)
+    return _file(comment + _about_size(image, layout, serve=True, jobs=list(image.jobs)), _values(image, layout))
 
 
 def _cluster_file(image: Deployable, name: str) -> str:
@@ -294,21 +375,25 @@ def _cluster_file(image: Deployable, name: str) -> str:
             "",
             f"  kubectl get secret {image.cluster_name} -o jsonpath='{{.data.{TOKEN_KEY}}}' | base64 --decode",
         ]
-    spec = _cluster_spec(image, image.cluster_name)
+    layout = _Layout.of(image.all_demands, is_idle=True)
+    comment += _about_size(image, layout, serve=True, jobs=list(image.jobs))
+    spec = _cluster_spec(image, image.cluster_name, layout)
     return _resource_file(image, comment, _resource("RayCluster", image.cluster_name, spec))
 
 
 def _service_file(image: Deployable, config: str, name: str) -> str:
+    needs = image.serve_needs
     comment = [
         "A RayService for KubeRay.",
         "",
         f"  kubectl apply --filename {shlex.quote(name)}",
         f"  kubectl wait --for condition=Ready --timeout 10m rayservice/{image.name}",
-        f"  kubectl port-forward service/{image.name}-serve-svc {needs_of(config).port}",
+        f"  kubectl port-forward service/{image.name}-serve-svc {needs.port}",
     ]
     if image.needs_token:
         comment += ["", "KubeRay 1.5.1 or newer makes Ray's token, in a Secret named as the service's RayCluster."]
-    return _resource_file(image, comment, _service(image, config), needs_of(config))
+    comment += _about_size(image, _Layout.of(needs.demands), serve=True)
+    return _resource_file(image, comment, _service(image, config), needs)
 
 
 def _job_file(image: Deployable, job: str, name: str) -> str:
@@ -320,6 +405,7 @@ def _job_file(image: Deployable, job: str, name: str) -> str:
     ]
     if image.needs_token:
         comment += ["", "KubeRay 1.5.1 or newer makes Ray's token, in a Secret named as the job's RayCluster."]
+    comment += _about_size(image, _Layout.of(image.job_demands(job)), jobs=[job])
     return _resource_file(image, comment, ray_job(image, job))
 
 

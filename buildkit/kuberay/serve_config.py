@@ -4,13 +4,15 @@ Only its outline is checked here. Whether the rest is valid is for Ray to say, i
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 from buildkit.errors import BadInput
-from buildkit.kuberay.manifests import entries, items
+from buildkit.kuberay.manifests import dig, entries, is_true, items, mappings
+from buildkit.results import Demand
 from buildkit.util import yamlfile
 
 Config = dict[str, Any]
@@ -18,6 +20,9 @@ Config = dict[str, Any]
 
 SERVE_PORT = 8000
 _GRPC_PORT = 9000
+_MOST_REPLICAS_OF_AUTO = 100
+_MOST_GPUS_OF_A_NODE = 8
+_MOST_DEVICES_OF_A_MODEL = 1024
 _EXAMPLE = "`serve build MODULE:APP` writes a Serve config. It starts with 'applications:'."
 _RESOURCES = ("num_cpus", "num_gpus", "memory", "object_store_memory", "resources")
 _NODE_CHOICES = ("accelerator_type", "label_selector", "fallback_strategy")
@@ -66,57 +71,106 @@ def routes(config: Config) -> dict[str, str]:
     return {name: prefix for name, prefix in prefixes.items() if isinstance(prefix, str)}
 
 
-@dataclass(frozen=True)
-class ServeNeeds:
-    """What a config needs of its cluster, apart from options that are set in code. The default is one small replica."""
-
-    port: int = SERVE_PORT
-    grpc_port: int | None = None
-    cpus: int = 1
-    """The CPUs of the largest replica. The same goes for `gpus`."""
-    gpus: int = 0
-    memory_bytes: int = 0
-    most_replicas: int = 1
-    """The number of replicas when every deployment has scaled up."""
-    first_replicas: int = 1
-    """The number of replicas at the start."""
+def _number(value: Any) -> float | None:
+    """Ray itself reports a value that is no number, in the smoke test."""
+    try:
+        return number if math.isfinite(number := float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
 
 
 def _whole(node: Any, key: str, default: int) -> int:
-    """Round a number up. Ray itself reports a value that is no number, in the smoke test."""
-    try:
-        return math.ceil(float(node[key]))
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return default
+    number = _number(entries(node).get(key))
+    return default if number is None else math.ceil(number)
 
 
-def _most_replicas(deployment: Any) -> int:
-    return _whole(entries(deployment, "autoscaling_config"), "max_replicas", _whole(deployment, "num_replicas", 1))
+def _amounts(resources: Any) -> dict[str, float]:
+    numbers = {str(name): _number(value) for name, value in entries(resources).items()}
+    return {name: number for name, number in sorted(numbers.items()) if number and number > 0}
 
 
-def _first_replicas(deployment: Any) -> int:
-    scaling = entries(deployment, "autoscaling_config")
-    return _whole(scaling, "initial_replicas", _whole(scaling, "min_replicas", _whole(deployment, "num_replicas", 1)))
+def _together(bundles: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    total: Counter[str] = Counter()
+    for bundle in bundles:
+        total.update(bundle)
+    return dict(total)
 
 
-def needs_of(config: str | None) -> ServeNeeds:
-    """Read the text of a Serve config."""
+def _accelerator(options: Any) -> dict[str, float]:
+    kind = dig(options, "accelerator_type")
+    return {f"accelerator_type:{kind}": 0.001} if kind else {}
+
+
+def replica_needs(deployment: Any) -> list[dict[str, float]]:
+    """Return the resources that a replica's options name, by Ray's names. Each item must fit one Pod.
+
+    `deployment` is an entry of a config's `deployments`, typed or not, or one as Serve reports it.
+    """
+    if bundles := [_amounts(bundle) for bundle in items(deployment, "placement_group_bundles")]:
+        return [_together(bundles)] if dig(deployment, "placement_group_strategy") == "STRICT_PACK" else bundles
+    options = entries(deployment, "ray_actor_options")
+    named = {"CPU": options.get("num_cpus"), "GPU": options.get("num_gpus"), "memory": options.get("memory")}
+    return [_amounts(named | _accelerator(options) | entries(options, "resources"))]
+
+
+def demand_of(deployment: Any, application: str = "") -> Demand:
+    """Say what a deployment asks for. GPUs that Ray would rather pack get one node, since they exchange much data."""
+    bundles, scaling = replica_needs(deployment), entries(deployment, "autoscaling_config")
+    is_packed = (dig(deployment, "placement_group_strategy") or "PACK") == "PACK"
+    if is_packed and 1 < _together(bundles).get("GPU", 0) <= _MOST_GPUS_OF_A_NODE:
+        bundles = [_together(bundles)]
+    fixed, is_auto = _whole(deployment, "num_replicas", 1), dig(deployment, "num_replicas") == "auto"
+    first = _whole(scaling, "initial_replicas", _whole(scaling, "min_replicas", fixed))
+    most = _whole(scaling, "max_replicas", _MOST_REPLICAS_OF_AUTO if is_auto else fixed)
+    return Demand(tuple(bundles), most, first, application)
+
+
+def _llm_deployments(application: Any) -> Iterator[Config]:
+    """A model of `ray.serve.llm` takes a GPU for each of its shards. One whose config is in a file counts as one."""
+    models = [each for each in mappings(entries(application, "args")) if "model_loading_config" in each]
+    in_files = sum(isinstance(each, str) for each in items(application, "args", "llm_configs"))
+    for model in [*models, *[{}] * in_files] or [{}]:
+        engine, group = entries(model, "engine_kwargs"), entries(model, "placement_group_config")
+        shards = _whole(engine, "tensor_parallel_size", 1) * _whole(engine, "pipeline_parallel_size", 1)
+        shard = {"CPU": 1} if is_true(model, "use_cpu") else {"CPU": 1, "GPU": 1, **_accelerator(model)}
+        deployment = entries(model, "deployment_config") | {
+            "placement_group_bundles": items(group, "bundles") or [shard] * min(shards, _MOST_DEVICES_OF_A_MODEL),
+            "placement_group_strategy": dig(group, "strategy"),
+        }
+        yield from [deployment] * min(_whole(engine, "data_parallel_size", 1), _MOST_DEVICES_OF_A_MODEL)
+
+
+def _written_demands(application: Any) -> list[Demand]:
+    deployments = items(application, "deployments") or [{}]
+    if str(dig(application, "import_path")).startswith("ray.serve.llm"):
+        deployments += _llm_deployments(application)
+    return [demand_of(deployment, name_of(entries(application))) for deployment in deployments]
+
+
+@dataclass(frozen=True)
+class ServeNeeds:
+    """What Serve applications need of their cluster."""
+
+    port: int = SERVE_PORT
+    grpc_port: int | None = None
+    demands: tuple[Demand, ...] = ()
+    unreported: tuple[str, ...] = ()
+    """The applications of which only the config is known, and not the options in their code."""
+
+
+def needs_of(config: str | None, reported: Sequence[Demand] = ()) -> ServeNeeds:
+    """Read the text of a Serve config. What Ray has `reported` of an application replaces what the config says."""
     documents = yamlfile.parse(config or "", "the Serve config")
     if not documents:
-        return ServeNeeds()
-    applications = items(documents[0], "applications")
-    deployments = [each for application in applications for each in items(application, "deployments")]
-    options = [entries(deployment, "ray_actor_options") for deployment in deployments]
-    unlisted = sum(not items(application, "deployments") for application in applications)
+        return ServeNeeds(demands=tuple(reported))
+    known = {demand.application for demand in reported}
+    others = [each for each in items(documents[0], "applications") if name_of(entries(each)) not in known]
     grpc = entries(documents[0], "grpc_options")
     return ServeNeeds(
         port=_whole(entries(documents[0], "http_options"), "port", SERVE_PORT),
         grpc_port=_whole(grpc, "port", _GRPC_PORT) if items(grpc, "grpc_servicer_functions") else None,
-        cpus=max([1, *(_whole(each, "num_cpus", 1) for each in options)]),
-        gpus=max([0, *(_whole(each, "num_gpus", 0) for each in options)]),
-        memory_bytes=max([0, *(_whole(each, "memory", 0) for each in options)]),
-        most_replicas=sum(map(_most_replicas, deployments)) + unlisted,
-        first_replicas=sum(map(_first_replicas, deployments)) + unlisted,
+        demands=(*reported, *(demand for application in others for demand in _written_demands(application))),
+        unreported=tuple(name_of(entries(application)) for application in others),
     )
 
 

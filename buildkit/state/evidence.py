@@ -1,10 +1,11 @@
 """Evidence by check and digest: a run adds to it, and a level is proved only if each of its checks is settled."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from buildkit.results import LEVELS, Result, covers, failures
+from buildkit.results import LEVELS, Demand, Demands, Result, covers, failures
 from buildkit.state.receipts import Evidence
 from buildkit.util import files
 
@@ -110,7 +111,19 @@ class Suite:
         local = self.add(evidence, published.digest, ())
         inherited = {**local.inherited, **published.inherited}
         relies_on = (*local.relies_on, *published.relies_on)
+        kept = {name: each for name, each in local.inherited_demands.items() if name not in published.inherited}
+        local = replace(local, inherited_demands={**kept, **published.inherited_demands})
         return self.add(replace(local, inherited=inherited, relies_on=relies_on), published.digest, ())
+
+    def demands(self, all_evidence: Iterable[Evidence | None]) -> Demands:
+        """What an app asked of Ray on any of its architectures, in checks as the matrix sets them today."""
+        today = {check.name: check.version for check in self.checks}
+        found: dict[str, list[Demand]] = defaultdict(list)
+        for evidence in filter(None, all_evidence):
+            for name, reported in demands_in(evidence).items():
+                if settled(evidence)[name] == today.get(name):
+                    found[name] += [demand for demand in reported if demand not in found[name]]
+        return {name: tuple(reported) for name, reported in found.items()}
 
 
 def settled(evidence: Evidence) -> dict[str, str]:
@@ -123,6 +136,16 @@ def settled(evidence: Evidence) -> dict[str, str]:
     }
     broken = {result.check for result in failures(evidence.results)}
     return {name: version for name, version in {**evidence.inherited, **own}.items() if name not in broken}
+
+
+def demands_in(evidence: Evidence) -> Demands:
+    """What the app asked of Ray in each settled check. Where this machine's run has no report, the list's stands."""
+    versions, found = settled(evidence), {}
+    for name, reported in evidence.inherited_demands.items():
+        if name in versions and versions[name] == evidence.inherited.get(name):
+            found[name] = reported
+    own = (result for result in evidence.results if result.settles and result.check in evidence.versions)
+    return found | {result.check: result.demands for result in own if result.demands is not None}
 
 
 def _replaces(new: Result, old: Result, *, is_same: bool) -> bool:

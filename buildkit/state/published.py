@@ -4,23 +4,29 @@ All work that is reused from a registry is found here, and only in the lists tha
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+
+from pydantic import TypeAdapter, ValidationError
 
 from buildkit.matrix.plan.images import Target
 from buildkit.registry import manifests
 from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.registry.registry import Repository
 from buildkit.registry.transport import RegistryError
-from buildkit.results import LEVELS, Result
+from buildkit.results import LEVELS, Demand, Demands, Result
 from buildkit.state.receipts import Evidence, Receipt
 
 FINGERPRINT = "io.ray-buildkit.fingerprint"
 SUITE = "io.ray-buildkit.smoke.suite"
 LEVEL = "io.ray-buildkit.smoke.level"
 CHECKS = "io.ray-buildkit.smoke.checks"
+DEMANDS = "io.ray-buildkit.smoke.demands."
+"""Followed by the name of a check."""
 ATTACHMENT = "io.ray-buildkit.attachment"
 _MOST_OTHER_TAGS = 8
+_REPORT = TypeAdapter(tuple[Demand, ...])
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,20 @@ class PublishedList:
 def proof_tag(fingerprint: str) -> str:
     """Where a target's inputs and checks are recorded when its image's own list, which must not change, lacks them."""
     return f"proof-{fingerprint[:40]}"
+
+
+def demand_annotations(demands: Demands) -> dict[str, str]:
+    """Return the annotations of a list's entry that hold what the app asked of Ray."""
+    return {f"{DEMANDS}{check}": _REPORT.dump_json(reported).decode() for check, reported in sorted(demands.items())}
+
+
+def _demands_in(annotations: Mapping[str, str]) -> Demands:
+    """One that cannot be read counts as not reported, and the deploy files say so."""
+    found = {}
+    for key in (key for key in annotations if key.startswith(DEMANDS)):
+        with suppress(ValidationError):
+            found[key.removeprefix(DEMANDS)] = _REPORT.validate_json(annotations[key])
+    return found
 
 
 def _as_version(tag: str) -> tuple[bool, list[int]]:
@@ -89,6 +109,7 @@ def receipt_in(published: PublishedList, target: Target, fingerprint: str | None
     checks = dict(pair.partition("=")[::2] for pair in entry.annotations.get(CHECKS, "").split(",") if pair)
     suite, results = entry.annotations.get(SUITE, ""), (note(target.id, str(level)),)
     evidence = Evidence(entry.digest, str(level), suite, results, inherited=checks, relies_on=relies_on)
+    evidence = replace(evidence, inherited_demands=_demands_in(entry.annotations))
     attachments = {
         other.annotations[ATTACHMENT]: other
         for other in listed

@@ -8,7 +8,7 @@ REPOSITORY@DIGEST, so that a later run that signs can tell which of this machine
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from buildkit.errors import BadInput, Failure
 from buildkit.registry.manifests import Descriptor
-from buildkit.results import Result, failures
+from buildkit.results import Demands, Result, failures
 from buildkit.util import files
 
 FORMAT = 3
@@ -46,6 +46,8 @@ class Evidence:
     inherited: Mapping[str, str] = field(default_factory=dict)
     """The checks, with their versions, that a published list says were settled."""
     relies_on: tuple[str, ...] = field(default=(), compare=False)
+    inherited_demands: Demands = field(default_factory=dict)
+    """What that list says the app asked of Ray in those checks."""
 
     @property
     def passed(self) -> bool:
@@ -53,7 +55,7 @@ class Evidence:
         return bool(self.results or self.inherited) and not failures(self.results)
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"results": [result.to_json() for result in self.results]}
+        return asdict(self) | {"results": [result.to_json() for result in self.results]}
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from buildkit.checks.smoke import session
 from buildkit.checks.smoke.app.serving import app_serves
 from buildkit.checks.smoke.suite import checks_of, checks_of_ray
 from buildkit.matrix import Matrix
+from buildkit.results import Demand
 from buildkit.runtime.app_cluster import AppCluster
 from buildkit.runtime.lab import Lab
 from buildkit.util.arch import MACHINE
@@ -64,8 +65,9 @@ applications:
 JOB = """
 import os, platform, sys, ray
 ray.init()
-machines = {platform.machine(), ray.get(ray.remote(lambda: platform.machine()).remote())}
+machines = {platform.machine(), ray.get(ray.remote(num_cpus=2)(lambda: platform.machine()).remote())}
 assert machines == {sys.argv[1]}, f"ran on {machines} with {os.environ['TOKEN']}"
+assert ray.util.placement_group([{"CPU": 0.5}] * 2, strategy="STRICT_PACK").wait(120)
 """
 TOKEN = "env: {TOKEN: {from_env: SHOP_TOKEN}}"
 
@@ -109,6 +111,10 @@ def test_a_sound_app_passes(smoke, native, foreign, where):
     assert f'GET /b with 200: [2,null,"***","{MACHINE[arch]}"]' in detail
     assert "does not apply without a GPU driver: large" in detail
     assert "a/Shop: 1 replica instead of 40, without " in detail
+    assert Demand(({"CPU": 1, "GPU": 2, "TPU": 1},), 40, 40, "a") in results["app-serves"].demands
+    assert Demand(({"CPU": 64, "GPU": 8},), 1, 1, "large") in results["app-serves"].demands
+    asked = (Demand(({"CPU": 1},)), Demand(({"CPU": 2},))) if where == "native" else None
+    assert results["job-test-nightly"].demands == asked
 
 
 def test_each_check_rejects_its_fault(smoke, released, native, tmp_path):

@@ -1,7 +1,7 @@
 """Run images, with the files that a release hands out, under a real operator on a real Kubernetes node."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from buildkit.checks.audit import lookup
 from buildkit.checks.e2e.images import ImageUnderTest
 from buildkit.checks.e2e.manifests import Manifest
 from buildkit.checks.e2e.session import InContext, OnNode, native_source
+from buildkit.checks.smoke.suite import checks_of
 from buildkit.docker.engine import Engine
 from buildkit.errors import BadInput
 from buildkit.matrix import Matrix
@@ -16,11 +17,11 @@ from buildkit.matrix.model import Contents
 from buildkit.matrix.plan import environment
 from buildkit.matrix.plan.images import Image
 from buildkit.registry.registry import Registries
-from buildkit.results import Result
+from buildkit.results import Demands, Result
 from buildkit.runtime.kubernetes import sites
 from buildkit.runtime.kubernetes.operator import Charts
 from buildkit.state import render
-from buildkit.state.current import Builds
+from buildkit.state.current import Builds, NotBuilt
 from buildkit.state.project import Project
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
@@ -94,6 +95,16 @@ def _session(
         yield OnNode(charts, logs, progress, registries, engine, operator, matrix.base, Mirrors.choose(matrix.indexes))
 
 
+def _demands(builds: Builds, image: Image) -> Demands:
+    """Return what the smoke test saw the app ask of Ray, since the files of a release are sized by that."""
+    targets = sorted(image.targets, key=lambda target: target.arch) if image.application else ()
+    found = []
+    for target in targets:
+        with suppress(NotBuilt):
+            found.append(builds.require(target).receipt.evidence)
+    return checks_of(image).demands(found)
+
+
 def run(project: Project, images: Sequence[Image], options: E2eOptions, builds: Builds | None = None) -> list[Result]:
     """Test the current build of each image that holds Ray, one after the other."""
     builds, subjects = builds or Builds(project), []
@@ -103,7 +114,8 @@ def run(project: Project, images: Sequence[Image], options: E2eOptions, builds: 
             reference = lookup.parse(f"{image.repository}:{image.home_tag}")
             sources = lookup.built(builds, image.id)
             ray_version = builds.inputs(image).lock.resolved["ray"]
-            subjects.append(ImageUnderTest(image.id, image.id, reference, sources, image, ray_version))
+            demands = _demands(builds, image)
+            subjects.append(ImageUnderTest(image.id, image.id, reference, sources, image, ray_version, demands))
     if not subjects:
         return []
     with _session(project, options, project.progress, builds) as session:

@@ -181,15 +181,25 @@ def _sample_service(deployment: Deployment) -> list[Object]:
     return [{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": _APPLICATION}, "data": data}, *objects]
 
 
-def _fitted(deployment: Deployment) -> tuple[Deployment, tuple[str, ...]]:
-    """Scale a Serve config down if the throwaway node cannot run it as it is. Also return what was changed."""
-    text = deployment.image.serve_config
-    needs = needs_of(text)
-    if not (text and deployment.site.node and (needs.gpus or needs.first_replicas > _MOST_REPLICAS_ON_THE_NODE)):
-        return deployment, ()
-    scaled = serve_config.scale_down(serve_config.parse(text, "the Serve config"))
-    image = replace(deployment.image, serve_config=json.dumps(scaled.config))
-    return replace(deployment, image=image), scaled.changes
+def _fitted(deployment: Deployment) -> tuple[Deployment, list[str]]:
+    """Make a RayService one that the throwaway node can run. Also return what that took."""
+    image, changes = deployment.image, []
+    if not (deployment.site.node and image.serves):
+        return deployment, []
+    text = image.serve_config
+    config = serve_config.parse(text, "the config") if text else serve_config.of_import_path(str(image.serve), "app")
+    if any("GPU" in bundle for demand in needs_of(text).demands for bundle in demand.bundles):
+        scaled = serve_config.scale_down(config)
+        config, changes = scaled.config, list(scaled.changes)
+    if sum(demand.first for demand in image.serve_needs.demands) > _MOST_REPLICAS_ON_THE_NODE:
+        config["target_capacity"] = 1  # This also reaches the numbers that are set in code.
+        changes.append("each deployment has 1% of its replicas, and at least one")
+    if changes:
+        deployment = replace(deployment, image=replace(image, serve_config=json.dumps(config)))
+    pods = scheduling.pod_specs(_objects(deployment.file("rayservice")))
+    if devices := scheduling.offer_devices(deployment.site.kubectl, pods):
+        changes.append(f"the node offers {', '.join(devices)}, but has no such device")
+    return deployment, changes
 
 
 @check("rayservice", READ_LOGS)

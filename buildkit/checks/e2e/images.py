@@ -1,7 +1,7 @@
 """The images to be tested, and what their deploy files say of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from buildkit.checks.audit import ImageSource, ScannedImage
 from buildkit.errors import BadInput
@@ -11,6 +11,7 @@ from buildkit.matrix.plan.images import Image
 from buildkit.registry.manifests import images_of
 from buildkit.registry.reference import Reference
 from buildkit.registry.registry import Registries
+from buildkit.results import Demands
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class ImageUnderTest:
     """The image of the matrix that it was built as. None is an image from elsewhere."""
     ray_version: str = ""
     """For an image of the matrix, the Ray in its lock."""
+    demands: Demands = field(default_factory=dict)
 
     @property
     def has_own_manifests(self) -> bool:
@@ -46,7 +48,7 @@ class ImageUnderTest:
     def deployable(self, digest: str) -> Deployable:
         """What a release says of an image of the matrix. Any other image is read."""
         if self.planned:
-            return deployable(self.planned, digest, self.ray_version)
+            return deployable(self.planned, digest, self.ray_version, self.demands)
         scanned = ScannedImage.read(self.sources[0])
         if scanned.ray_version is None:
             raise BadInput(f"{self.target} holds no Ray.", "Name a Ray image. An operator goes in --operator-image.")

@@ -7,6 +7,7 @@ from buildkit.kuberay.deploy_entries import Entry
 from buildkit.kuberay.image_uses import Wanted
 from buildkit.matrix.plan.images import Image
 from buildkit.registry.reference import Reference
+from buildkit.results import Demands
 
 _EXTRAS_WITH_SERVE = {"serve", "serve-grpc", "serve-async-inference", "air", "all", "all-cpp", "llm"}
 
@@ -16,7 +17,7 @@ def has_serve(extras: Iterable[str]) -> bool:
     return not _EXTRAS_WITH_SERVE.isdisjoint(extras)
 
 
-def deployable(image: Image, digest: str, ray_version: str) -> Deployable:
+def deployable(image: Image, digest: str, ray_version: str, demands: Demands) -> Deployable:
     """Describe an image that holds Ray. `ray_version` is the one in its lock."""
     application, extras = image.application, image.ray.extras if image.ray else ()
     return Deployable(
@@ -30,6 +31,7 @@ def deployable(image: Image, digest: str, ray_version: str) -> Deployable:
         architectures=image.architectures,
         serve_config=application.serve_config if application else None,
         jobs={name: job.entrypoint for name, job in application.jobs.items()} if application else {},
+        demands=demands,
     )
 
 

@@ -8,8 +8,17 @@ from buildkit.registry import manifests
 from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.registry.registry import Repository
 from buildkit.release.publish import origin
-from buildkit.state.evidence import settled
-from buildkit.state.published import ATTACHMENT, CHECKS, FINGERPRINT, LEVEL, SUITE, published_receipt
+from buildkit.state.evidence import demands_in, settled
+from buildkit.state.published import (
+    ATTACHMENT,
+    CHECKS,
+    DEMANDS,
+    FINGERPRINT,
+    LEVEL,
+    SUITE,
+    demand_annotations,
+    published_receipt,
+)
 from buildkit.state.receipts import Receipt
 
 _VERSION = "org.opencontainers.image.version"
@@ -26,6 +35,7 @@ def make(image: Image, receipts: Sequence[Receipt], annotations: Mapping[str, st
         proof = {FINGERPRINT: receipt.fingerprint, SUITE: receipt.smoke.suite, LEVEL: receipt.smoke.level}
         if checks := settled(receipt.smoke):
             proof[CHECKS] = ",".join(f"{name}={version}" for name, version in sorted(checks.items()))
+        proof |= demand_annotations(demands_in(receipt.smoke))
         images.append(replace(receipt.image, annotations=proof))
         for kind, entry in sorted(receipt.attachments.items()):
             attachments.append(replace(entry, annotations={**entry.annotations, ATTACHMENT: kind}))
@@ -97,6 +107,7 @@ def says_no_more(published: bytes, wanted: bytes) -> bool:
         ]
         for entry in manifests.entries(data):
             notes = {key: value for key, value in entry.annotations.items() if key not in (SUITE, LEVEL, CHECKS)}
+            found += [(entry.digest, key, notes.pop(key)) for key in list(notes) if key.startswith(DEMANDS)]
             found.append(replace(entry, annotations=notes).to_json())
             found += [(entry.digest, check) for check in entry.annotations.get(CHECKS, "").split(",") if check]
         return set(map(manifests.encode, found))
@@ -132,4 +143,5 @@ def is_recorded(repository: Repository, target: Target, receipt: Receipt) -> boo
     known = published_receipt(repository, target, receipt.fingerprint)
     if not (known and known.smoke and receipt.smoke) or known.image != receipt.image:
         return False
-    return settled(known.smoke).items() >= settled(receipt.smoke).items()
+    has_demands = demands_in(known.smoke).items() >= demands_in(receipt.smoke).items()
+    return has_demands and settled(known.smoke).items() >= settled(receipt.smoke).items()

@@ -88,6 +88,16 @@ def _classes(pods: list[Object]) -> Iterator[Object]:
         yield {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": name}, "handler": "runc"}
 
 
+def offer_devices(kubectl: Kubectl, pods: list[Object]) -> list[str]:
+    """Let the node offer the GPUs and other extended resources that the Pods ask for, and return their names."""
+    devices = sorted({name for each in mappings(pods) for name in entries(each, "resources", "limits") if "/" in name})
+    if devices:
+        (node,), offer = kubectl.get("nodes"), dict.fromkeys(devices, "1000")
+        change = json.dumps({"status": {"capacity": offer, "allocatable": offer}})
+        kubectl.require("patch", "node", name_of(node), "--subresource=status", "--type=merge", f"--patch={change}")
+    return devices
+
+
 def prepare_node(kubectl: Kubectl, documents: Any, held: list[Object]) -> list[str]:
     """Label the node, and let it offer what the Pods ask for. Return what was done, for the user."""
     (node,), pods, notes = kubectl.get("nodes"), pod_specs(documents), []
@@ -99,11 +109,7 @@ def prepare_node(kubectl: Kubectl, documents: Any, held: list[Object]) -> list[s
     if not is_accepted:
         _ignore_placement(kubectl)
         notes.append("one node cannot meet all of the Pods' selectors and affinities, so it ignores them")
-    devices = sorted({name for each in mappings(pods) for name in entries(each, "resources", "limits") if "/" in name})
-    if devices:
-        offer = dict.fromkeys(devices, "1000")
-        change = json.dumps({"status": {"capacity": offer, "allocatable": offer}})
-        kubectl.require("patch", "node", name_of(node), "--subresource=status", "--type=merge", f"--patch={change}")
+    if devices := offer_devices(kubectl, pods):
         notes.append(f"the node offers {', '.join(devices)}, but has no such device")
     own = {(item["kind"], name_of(item)) for item in held}
     if classes := [each for each in _classes(pods) if (each["kind"], name_of(each)) not in own]:

@@ -63,8 +63,10 @@ def _options(application: str, deployment: Any) -> Any:
     info, _ = _get_global_client().get_deployment_info(deployment["name"], application)
     bundles = info.replica_config.placement_group_bundles
     options = {key: deployment.get(key) for key in ("name", "num_replicas", "ray_actor_options")}
-    options["autoscaling_config"] = bool(deployment.get("autoscaling_config"))
-    return {**options, "placement_group_bundles": bundles} if bundles else options
+    scaling = deployment.get("autoscaling_config") or {}
+    options["autoscaling_config"] = {key: value for key, value in scaling.items() if key.endswith("_replicas")}
+    strategy = info.replica_config.placement_group_strategy
+    return {**options, "placement_group_bundles": bundles, "placement_group_strategy": strategy} if bundles else options
 
 
 def build(whole: Any, config: Any, seconds: float) -> Any:

@@ -65,6 +65,6 @@ def test_every_pod_of_two_architectures_tolerates_the_taint_of_gke():
 def test_e2e_runs_the_files_that_a_release_hands_out(extra, has_serve):
     (image,) = plan_of(f"ray: {{versions: 2.61.0, python: 3.12, extras: [{extra}]}}").images
     subject = ImageUnderTest(image.id, image.id, Reference.parse(image.repository), [], image, "2.61.0")
-    handed_out = deploy_files.files_of(image, DIGEST, "2.61.0")
+    handed_out = deploy_files.files_of(image, DIGEST, "2.61.0", {})
     assert deploy.files(subject.deployable(DIGEST)) == handed_out
     assert ("name: serve" in handed_out[f"raycluster-{image.id}.yaml"]) == has_serve

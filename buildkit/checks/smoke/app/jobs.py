@@ -1,14 +1,17 @@
 """The checks of an app's jobs: each entrypoint resolves in the image, and each test command succeeds."""
 
+import json
 import shlex
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from buildkit.checks.smoke.app import diagnosis, imports
 from buildkit.checks.smoke.ray.shell_checks import Shell
+from buildkit.kuberay import serve_config
 from buildkit.matrix.model import Job
-from buildkit.results import Check, Verdict, failed, passed, skipped, too_slow, warned
+from buildkit.results import Check, Demand, Rejected, Verdict, failed, job_check, passed, skipped, too_slow, warned
 from buildkit.runtime import payload
 from buildkit.runtime.app_cluster import CPUS, AppCluster
 from buildkit.runtime.lab import LIFETIME
@@ -17,6 +20,8 @@ from buildkit.runtime.places import Container
 from buildkit.util.arch import MACHINE
 
 JOB_SECONDS = 240
+_MOST_AT_ONCE = 2 * CPUS
+"""So many workers hold all actors of one kind that can have run at once on the test's node."""
 _AIDS = "/tmp/ray-buildkit-aids"
 _SKIP_REMEDY = "If the module comes only at run time, name it in the matrix:  test: {skip_imports: [NAME]}"
 _UV_REMEDY = "The image holds the project's packages already, so remove `uv run`. Or add:  pip: [uv]"
@@ -89,6 +94,20 @@ def _run(cluster: AppCluster, name: str, command: str) -> tuple[str, str]:
     return answer["status"], output or answer["message"]
 
 
+def _demands(cluster: AppCluster, name: str) -> tuple[Demand, ...] | None:
+    """Return what a job asked for, in an order that does not depend on the run. Only a native cluster is asked."""
+    if cluster.loaded.emulated:
+        return None
+    counts: Counter[str] = Counter()
+    for demand in map(serve_config.demand_of, cluster.drive("demands.of_job", 120, name=name)):
+        # The test's own node will not be there.
+        here = f"node:{cluster.node.container.address}"
+        bundles = [{key: value for key, value in bundle.items() if key != here} for bundle in demand.bundles]
+        if any(bundles):
+            counts[json.dumps(bundles, sort_keys=True)] += demand.most
+    return tuple(Demand(tuple(json.loads(key)), min(count, _MOST_AT_ONCE)) for key, count in sorted(counts.items()))
+
+
 def test_of(name: str, command: str) -> Check[AppCluster]:
     """Make the check that submits a job's `test`."""
 
@@ -97,7 +116,12 @@ def test_of(name: str, command: str) -> Check[AppCluster]:
         status, output = _run(cluster, f"test-{name}", command)
         if status == "SUCCEEDED":
             how = "was run on the head" if cluster.head.loaded.emulated else "was submitted"
-            return passed(f"`{command}` {how}, and succeeded on {MACHINE[scanned.arch]}")
+            detail = f"`{command}` {how}, and succeeded on {MACHINE[scanned.arch]}"
+            try:
+                return replace(passed(detail), demands=_demands(cluster, f"test-{name}"))
+            except Rejected as why:
+                verdict = warned(f"{detail}, but Ray did not report what it asked for: {why}")
+                return replace(verdict, remedy="Check the size of its RayJob's workers, or test again with --force.")
         if status in ("PENDING", "RUNNING"):
             seconds = cluster.loaded.patience(JOB_SECONDS)
             remedy = f"Give the job a smaller 'test'. It must fit one node with {CPUS} CPUs and no GPU."
@@ -108,4 +132,4 @@ def test_of(name: str, command: str) -> Check[AppCluster]:
         return diagnosis.failure(scanned, f"`{command}` failed: {cause}", [output])
 
     remedy = "Read the job's output in the kept logs. It had no network and no GPU."
-    return Check(f"job-test-{name}", remedy, judge, version="3")
+    return Check(job_check(name), remedy, judge, version="3")

@@ -11,7 +11,7 @@ from buildkit.kuberay import serve_config
 from buildkit.kuberay.serve_config import Config
 from buildkit.matrix.model import Request
 from buildkit.matrix.plan import requests
-from buildkit.results import Verdict, check, failed, passed, skipped, warned
+from buildkit.results import SERVE_CHECK, Verdict, check, failed, passed, skipped, warned
 from buildkit.runtime import emulator
 from buildkit.runtime.app_cluster import AppCluster
 from buildkit.runtime.logs import plain_lines, shows_timeout
@@ -106,7 +106,7 @@ def _send(cluster: AppCluster, planned: Sequence[requests.PlannedRequest]) -> Ve
     return replace(verdict, remedy=verdict.remedy or _REQUEST_REMEDY, timed_out=timed_out)
 
 
-@check("app-serves", "Read the logs of Serve in the kept logs. The test has no network and no GPU.", version=3)
+@check(SERVE_CHECK, "Read the logs of Serve in the kept logs. The test has no network and no GPU.", version=3)
 def app_serves(cluster: AppCluster) -> Verdict:
     scanned = cluster.loaded.scanned
     config, stated = _subject(scanned)
@@ -134,8 +134,10 @@ def app_serves(cluster: AppCluster) -> Verdict:
 
     running = [name for name in map(serve_config.name_of, config["applications"]) if name not in for_gpu]
     notes = [f"does not apply without a GPU driver: {', '.join(for_gpu)}"] if for_gpu else []
+    reported = sorted(built["deployments"].items())
+    demands = tuple(serve_config.demand_of(each, name) for name, deployments in reported for each in deployments)
     if not running:
-        return skipped(notes[0])
+        return replace(skipped(notes[0]), demands=demands)
     routes = serve_config.routes(config)
     planned = requests.requests_for(stated, routes)
     verdict = _send(cluster, [each for each in planned if requests.application_at(each.path, routes) not in for_gpu])
@@ -144,4 +146,4 @@ def app_serves(cluster: AppCluster) -> Verdict:
     notes += [f"scaled down: {'; '.join(scaled.changes)}"] if scaled.changes else []
     notes += [f"not applied: {', '.join(sorted(config.keys() - usable))}"] if config != usable else []
     ran = f"{', '.join(running)} ran on {MACHINE[scanned.arch]}, and {verdict.detail}"
-    return replace(verdict, detail=". ".join([ran, *notes]))
+    return replace(verdict, detail=". ".join([ran, *notes]), demands=demands)
