@@ -15,6 +15,7 @@ from buildkit.errors import BadInput
 from buildkit.matrix import Matrix
 from buildkit.matrix.model import Contents
 from buildkit.matrix.plan import environment
+from buildkit.matrix.plan.deployable import deploy_entries_of
 from buildkit.matrix.plan.images import Image
 from buildkit.registry.registry import Registries
 from buildkit.results import Demands, Result
@@ -102,7 +103,14 @@ def _demands(builds: Builds, image: Image) -> Demands:
     for target in targets:
         with suppress(NotBuilt):
             found.append(builds.require(target).receipt.evidence)
-    return checks_of(image).demands(found)
+    demands, application = checks_of(image).demands(found), image.application
+    has_work = application and (application.config or any(job.test for job in application.jobs.values()))
+    if has_work and not (demands or deploy_entries_of(image)):
+        builds.project.progress.warn(
+            f"Ray has not reported what {image.id} asks for in its code, so the workers of its files may be too small. "
+            f"Run `ray-buildkit smoke {image.id}` first."
+        )
+    return demands
 
 
 def run(project: Project, images: Sequence[Image], options: E2eOptions, builds: Builds | None = None) -> list[Result]:
