@@ -1,13 +1,9 @@
 """The supported API takes an image all the way, step by step."""
 
-import pytest
-
 from buildkit import api
 from tests.support import images
 from tests.support.builds import tiny_operator
 from tests.support.tools import cli, crane_list
-
-pytestmark = [pytest.mark.services, pytest.mark.engine]
 
 
 def test_the_api_releases_an_operator(tmp_path, prefix, engine):

@@ -17,7 +17,6 @@ from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
 from tests.support import applications, images
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
 SECRET = "s3cret-of-the-team"
 SHOP = """
 import os, platform

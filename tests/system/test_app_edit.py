@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.tools import ROOT, cli_json, failed
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 
 def test_an_edit_runs_the_apps_checks_alone_unless_it_shadows_a_module(tmp_path, prefix, native, monkeypatch):

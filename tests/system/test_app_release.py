@@ -20,7 +20,6 @@ from tests.support.git import commit
 from tests.support.packages import Index, put, sdist, source_tree, wheel
 from tests.support.tools import COMMAND, ROOT, cli, cli_json, crane_list, edit, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
 USER, PASSWORD = "me@corp.example", "hun#ter/2-of-the-index"
 BACKEND = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
 MODULES = ["greeter", "shared", "acme_lib", "acme_core", "from_git", "pure", "native", "by_path"]

@@ -6,7 +6,7 @@ from tests.support import images
 from tests.support.builds import built
 from tests.support.tools import cli_json, failed
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.long]
+pytestmark = pytest.mark.long
 CONFIG = "/opt/ray/lib/python3.12/site-packages/ray/autoscaler/_private/kuberay/autoscaling_config.py"
 MISCONFIGURED = b"""
 import os

@@ -10,7 +10,6 @@ from tests.support.builds import need_sandbox, tiny_operator
 from tests.support.images import Link
 from tests.support.tools import COMMAND, ROOT, cli, cli_json, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
 SANDBOX, REMAPPED = ROOT / "scripts/sandbox", {"RAY_BUILDKIT_SANDBOX_STORE": "remapped"}
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 RAY = "ray: {versions: 2.61.0, python: 3.12, extras: [default]}\n"

@@ -10,8 +10,6 @@ from buildkit.util.arch import ARCHITECTURES
 from tests.support.builds import RAY, need_sandbox
 from tests.support.tools import COMMAND, ROOT, cli, crane_list, locked_project, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
-
 
 def test_a_docker_container_builder_gives_the_default_builders_digests(released, container_builder, tmp_path):
     copy = shutil.copytree(released.project.root, tmp_path / "copy", ignore=shutil.ignore_patterns(".ray-buildkit"))

@@ -12,7 +12,6 @@ from tests.support.github import run_workflow
 from tests.support.gitlab import run_pipeline
 from tests.support.tools import ROOT, cli, crane_list, edit, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
 COLD = {"build": "--no-cache", "release": "--no-cache"}
 
 
@@ -46,7 +45,6 @@ def push_base(store, prefix, native):
     return lambda issue: images.push(store, f"{prefix}/base:1", apt.derived(store, native, {"etc/issue": issue}))
 
 
-@pytest.mark.extended
 def test_a_tag_is_released_by_native_jobs_and_a_pull_request_is_compared_with_it(tmp_path, prefix):
     work = prepared(tiny_operator(tmp_path / "work", "localhost:5000", more="provenance: false\n"), "github")
     with forge.serving(work, tmp_path / "forge") as github:

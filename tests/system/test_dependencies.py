@@ -15,7 +15,6 @@ from tests.support.git import commit
 from tests.support.packages import Index, put, sdist, source_tree, wheel
 from tests.support.tools import cli, cli_json, edit, locked_project
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
 RAY = "ray-2.61.0-py312-cpu"
 LOGIN = ("me@corp.example", "hun#ter/2")
 PUBLIC = {

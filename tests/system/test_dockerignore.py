@@ -9,8 +9,6 @@ from buildkit.project.context import Context
 from tests.support.checkouts import copy_context, write
 from tests.support.tools import program, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
-
 NAMES = ["a.py", "b.md", "db.secret", "conf/db.secret", "conf/a.py", "conf/d/b.md", "d/conf/a.py", "d/d/d/x", "ab/x"]
 NAMES += ["d/sp ace", "d/[a]", "#x", "a+b", "d/é.py", ".env"]
 PIECES = ["*", "*", "**", "**", "conf", "d", "a*", "*.py", "*.md", "**.secret", "a**", "?", "?.py", "[a-c].*", "[^a]*"]

@@ -12,8 +12,6 @@ from tests.support.builds import RAY
 from tests.support.kubernetes import EXAMPLE, OPERATOR, TOKEN, manifest, outcomes
 from tests.support.tools import cli_json, failed, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
-
 
 @pytest.fixture(autouse=True)
 def _here(tmp_path, monkeypatch, engine):

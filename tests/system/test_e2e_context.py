@@ -12,8 +12,6 @@ from tests.support.builds import need_sandbox
 from tests.support.kubernetes import CONTEXT, EXAMPLE, OPERATOR, TOKEN, manifest, outcomes, own_cluster
 from tests.support.tools import COMMAND, cli, cli_json, failed, interruptible
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
-
 
 @pytest.fixture(autouse=True)
 def _here(tmp_path, monkeypatch, engine):

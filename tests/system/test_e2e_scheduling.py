@@ -13,8 +13,6 @@ from buildkit.runtime.kubernetes.workloads import Workload
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
-
 DEPLOYMENT = """\
 ---
 apiVersion: apps/v1

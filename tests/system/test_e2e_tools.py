@@ -9,7 +9,7 @@ from buildkit.runtime.lab import Lab
 from tests.support.builds import RAY, built
 from tests.support.tools import ROOT
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 # A package that builds itself, so that no index is needed.
 BACKEND = """

@@ -16,7 +16,6 @@ from tests.support.builds import RAY, built
 from tests.support.images import SITE
 from tests.support.tools import cli, cli_json, failed
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
 BROKEN = "raise ImportError('broken on purpose')"
 BROKEN_FOR_DRIVERS = """
 import sys

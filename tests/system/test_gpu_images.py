@@ -15,7 +15,6 @@ from tests.support import images, tiny_ray
 from tests.support.packages import wheel
 from tests.support.tools import cli
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
 RAY = "ray-2.61.0-py312-cpu"
 WHEELS = wheel("torch", "2", "nvidia-cublas-cu12", "triton") | wheel("nvidia-cublas-cu12", "12") | wheel("triton", "3")
 

@@ -12,8 +12,6 @@ from tests.support.git import commit
 from tests.support.manual import blocks, commands
 from tests.support.tools import ROOT, cli_json, crane_list, edit, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
-
 
 @pytest.fixture
 def follow(tmp_path, prefix, native, monkeypatch):

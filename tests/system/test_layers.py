@@ -27,7 +27,6 @@ from tests.support.layered import Checkout, files_of, paths_in
 from tests.support.packages import Index, put, sdist
 from tests.support.tools import run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
 LARGE = ["wheel-kernels", "wheel-tensors"]
 
 

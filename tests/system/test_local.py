@@ -18,8 +18,6 @@ from buildkit.util.arch import MACHINE
 from tests.support.checkouts import write
 from tests.support.tools import COMMAND, ROOT, edit, interruptible, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
-
 MATRIX = """
 apps:
   greeter:

@@ -12,8 +12,6 @@ from tests.support.builds import RAY, tiny_operator
 from tests.support.git import commit, git_server
 from tests.support.tools import cli, cli_json, locked_project
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
-
 
 @pytest.fixture(autouse=True)
 def _here(tmp_path, monkeypatch, engine):

@@ -17,7 +17,6 @@ from tests.support import images, tiny_ray
 from tests.support.hub import REPOSITORY, Hub
 from tests.support.tools import cli
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
 RAY = "ray-2.61.0-py312-cpu"
 TOKEN, PASSWORD = "hf_own_token_of_this_test", "own#password/of-this-test"
 LOGIN = "Basic " + base64.b64encode(f"me:{PASSWORD}".encode()).decode()

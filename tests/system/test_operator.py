@@ -15,7 +15,6 @@ from tests.support import images, servers
 from tests.support.builds import need_sandbox, tiny_operator
 from tests.support.tools import COMMAND, ROOT, cli, cli_json, crane_list, failed, program, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
 EXAMPLE = "operator-v0.1.0"
 CRDS = ROOT / "examples/operator/config/crd/bases"
 TAGS = ["v1.0.0", "latest", "v1.0.0-aarch64", "latest-aarch64"]

@@ -11,7 +11,6 @@ from buildkit.util.arch import MACHINE
 from tests.support.builds import need_sandbox
 from tests.support.tools import ROOT, cli_json, crane_list, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
 AWKWARD = """a "quoted", 'single' $(id) ${HOME} {{ 7*7 }} \\ ` # <<EOF é\\"""
 
 

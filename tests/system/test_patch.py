@@ -12,7 +12,6 @@ from tests.support import apt, images
 from tests.support.builds import RAY, need_sandbox, tiny_operator
 from tests.support.tools import ROOT, cli, cli_json, crane_list, edit, locked_project, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
 OLD = "ray-2.44.1-py312-cpu"
 
 

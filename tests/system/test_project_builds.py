@@ -15,7 +15,7 @@ from tests.support.packages import Index, put, wheel
 from tests.support.projects import sdist_that_runs
 from tests.support.tools import cli, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.long]
+pytestmark = pytest.mark.long
 LOGIN = ("me@corp.example", "hun#ter/2-of-the-mirror")
 
 

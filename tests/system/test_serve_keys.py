@@ -2,15 +2,11 @@
 
 import json
 
-import pytest
-
 from buildkit.checks.audit import ScannedImage, lookup
 from buildkit.kuberay.check.releases import NEWEST
 from buildkit.kuberay.check.rules.serve_config import KEYS, keys_of
 from buildkit.runtime.lab import Lab
 from tests.support.builds import RAY
-
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
 
 PROGRAM = """
 import json

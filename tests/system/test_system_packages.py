@@ -21,8 +21,6 @@ from tests.support import apt, servers
 from tests.support.builds import need_sandbox
 from tests.support.tools import edit
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.extended]
-
 # The stages of the real Dockerfile, without the tools, which take a minute. So nothing fixes the files' times here.
 DOCKERFILE = """\
 ARG BASE

@@ -5,7 +5,7 @@ import pytest
 from tests.support import earlier, servers
 from tests.support.tools import cli
 
-pytestmark = [pytest.mark.services, pytest.mark.engine, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 
 @pytest.mark.parametrize("release", earlier.RELEASES)

@@ -73,7 +73,6 @@ def test_packages_of_each_kind_that_come_go_and_change(store):
     }
 
 
-@pytest.mark.services
 def test_the_modules_of_a_go_program_are_those_that_syft_finds(store):
     path = Path(shutil.which(program("actionlint")))
     listed = run(program("syft"), f"file:{path}", "-q", "-o", "json", env={"SYFT_CHECK_FOR_APP_UPDATE": "false"})
@@ -187,7 +186,6 @@ def patched(project):
     return rebuild(project, bulk(1), wheel("urllib3", "2.6.0"))
 
 
-@pytest.mark.services
 def test_a_published_image_against_a_built_one_in_each_form(patched, prefix):
     published = f"{prefix}/ray:2.61.0-py312"
     document = cli_json("diff", published, RAY)
@@ -204,7 +202,6 @@ def test_a_published_image_against_a_built_one_in_each_form(patched, prefix):
     assert re.fullmatch(r"arm64: the same image, 0\.1 MB\.\namd64: only before\.\n", one)
 
 
-@pytest.mark.services
 def test_what_cannot_be_compared_is_bad_input(patched, prefix, tmp_path, monkeypatch):
     published = f"{prefix}/ray:2.61.0-py312"
 
@@ -223,7 +220,6 @@ def test_what_cannot_be_compared_is_bad_input(patched, prefix, tmp_path, monkeyp
     assert "the same image" in cli("diff", published, published).stdout
 
 
-@pytest.mark.services
 @pytest.mark.parametrize("flag", ["--dry-run", "--overwrite"])
 def test_a_release_shows_what_changes_under_the_tag(patched, via, proxy, tmp_path, flag):
     patched.store.prune(receipt.image for receipt in patched.receipts.all())
@@ -243,12 +239,10 @@ def test_a_release_shows_what_changes_under_the_tag(patched, via, proxy, tmp_pat
     assert new.digest not in downloads
 
 
-@pytest.mark.services
 def test_there_is_no_diff_when_no_tag_moves(project):
     assert [cli_json("publish")["images"][0]["diff"] for _ in ("new", "unchanged")] == [None, None]
 
 
-@pytest.mark.services
 def test_a_diff_that_cannot_be_made_is_a_warning(patched, prefix, via, proxy):
     lost = cli_json("diff", f"{prefix}/ray:2.61.0-py312", RAY)["platforms"][0]["layers"][1]["before"]["digest"]
     patched.store.path(lost).unlink()

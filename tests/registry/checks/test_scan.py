@@ -107,7 +107,6 @@ def tags(project):
     return project.registries.repository(project.plan.default.repository).tags()
 
 
-@pytest.mark.services
 def test_each_finding_says_whether_patch_would_fix_it(vulnerable, moved, tmp_path):
     moved |= {
         "urllib3": ("2.0.0", "2.5.0 / 2.6.0"),
@@ -142,7 +141,6 @@ def test_each_finding_says_whether_patch_would_fix_it(vulnerable, moved, tmp_pat
     assert "to 2.5.0, which has it too" in scanned(status=1)[worst["check"]]["detail"]
 
 
-@pytest.mark.services
 def test_go_is_fixed_and_a_module_is_not_in_an_image_without_an_sbom(project, grype, moved):
     path = Path(shutil.which(program("actionlint")))
     rebuild(project, {"manager": path.read_bytes()})
@@ -159,7 +157,6 @@ def modules_of(path):
         return go_modules(go_build_info(stream))
 
 
-@pytest.mark.services
 def test_findings_stand_when_outdated_cannot_run(vulnerable, monkeypatch):
     def offline(project, images):
         raise NotReady("no Docker engine answers.")
@@ -170,7 +167,6 @@ def test_findings_stand_when_outdated_cannot_run(vulnerable, monkeypatch):
     assert "no Docker engine answers" in done.stderr
 
 
-@pytest.mark.services
 def test_a_clean_image_passes_without_asking_the_indexes_and_an_empty_one_does_not(project, grype, monkeypatch):
     monkeypatch.setattr(lock, "outdated", None)
     assert scanned(status=3)["scan"]["reason"] == "could not run"
@@ -178,7 +174,6 @@ def test_a_clean_image_passes_without_asking_the_indexes_and_an_empty_one_does_n
     assert [(result.check, result.status) for result in api.scan(project, arch="amd64")] == [("scan", "passed")]
 
 
-@pytest.mark.services
 def test_findings_that_do_not_fail_resolve_nothing(vulnerable, monkeypatch):
     monkeypatch.setattr(lock, "outdated", None)
     with_rules("{fail_on: critical, exceptions: [{id: CVE-2026-1, reason: unused, until: 2999-01-01}]}")
@@ -186,7 +181,6 @@ def test_findings_that_do_not_fail_resolve_nothing(vulnerable, monkeypatch):
     assert (result["status"], result["detail"]) == ("warned", "low: idna 3.6 is fixed in 3.7. It is below critical.")
 
 
-@pytest.mark.services
 def test_a_package_of_the_projects_own_lock_is_fixed_by_its_tool(vulnerable, monkeypatch):
     commands = {name: f"uv lock --upgrade-package {name}" for name in ("urllib3", "aiohttp")}
     own = ProjectUpdate("uv.lock", commands, {"urllib3": ("2.0.0", "2.6.0")})
@@ -199,7 +193,6 @@ def test_a_package_of_the_projects_own_lock_is_fixed_by_its_tool(vulnerable, mon
     assert "--project" not in results["GHSA-aiohttp in aiohttp inside ray"]["detail"]
 
 
-@pytest.mark.services
 def test_what_an_advisory_says_stays_plain_text(vulnerable, tmp_path, monkeypatch):
     odd = Advisory("GHSA-\x1b[2J\x07 @team", "python", "urllib3", "2.6.0", aliases=("CVE-\x08\n@org/all",))
     for name, value in advisories.write(tmp_path / "grype", [odd]).items():
@@ -213,7 +206,6 @@ def test_what_an_advisory_says_stays_plain_text(vulnerable, tmp_path, monkeypatc
         assert not [part for part in ("\x1b[2J", "\x07", "\x08", "@team", "@org") if part in shown]
 
 
-@pytest.mark.services
 def test_grypes_own_settings_hide_no_finding(vulnerable, monkeypatch):
     Path(".grype.yaml").write_text(f"ignore: [{{vulnerability: {URLLIB3}}}]\n")
     monkeypatch.setenv("GRYPE_ONLY_FIXED", "true")
@@ -221,7 +213,6 @@ def test_grypes_own_settings_hide_no_finding(vulnerable, monkeypatch):
     assert (found[f"{URLLIB3} in urllib3"], found["CVE-2026-4 in perl"]) == ("failed", "warned")
 
 
-@pytest.mark.services
 def test_an_advisory_holds_the_tags_back_until_it_has_an_exception_that_has_not_ended(vulnerable, tmp_path):
     with_rules("{fail_on: critical}")
     refused = cli("release", "--scan", status=1)
@@ -246,7 +237,6 @@ def test_an_advisory_holds_the_tags_back_until_it_has_an_exception_that_has_not_
     assert scanned(status=1)[f"{URLLIB3} in urllib3"]["status"] == "failed", "a fresh checkout scans what is published"
 
 
-@pytest.mark.services
 @pytest.mark.parametrize(
     ("lack", "said"),
     [
@@ -276,45 +266,11 @@ def test_a_scan_that_cannot_run_is_no_pass_and_holds_the_tags_back(vulnerable, t
         assert statuses(scanned(status=0)) == {"scan": "passed"}
 
 
-@pytest.mark.services
 def test_what_is_not_built_cannot_be_scanned_and_bad_options_are_refused(project, grype):
     shutil.rmtree(project.state)
     assert "ray-buildkit build" in scanned(status=3)["scan"]["remedy"]
     assert "Did you mean 'high'?" in cli("scan", "--fail-on", "hihg", status=2).stderr
     assert "--stage writes none" in cli("release", "--scan", "--stage", status=2).stderr
-
-
-@pytest.mark.long
-@pytest.mark.services
-@pytest.mark.engine
-def test_an_advisory_holds_a_real_images_tags_back_until_it_is_patched(tmp_path, prefix, native, monkeypatch):
-    planted = [
-        Advisory(URLLIB3, "python", "urllib3", "2.5.0", "critical"),
-        Advisory("CVE-2026-4", "deb", "wget", None, "low"),
-        Advisory("CVE-2026-6", "cpe", "python:python", None, "low"),
-        Advisory("GHSA-psutil", "python", "psutil", None, "low"),
-    ]
-    for name, value in advisories.write(tmp_path / "grype", planted).items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.chdir(tmp_path)
-    ray = "ray: {versions: 2.44.1, python: '3.12'}"
-    Path("matrix.yaml").write_text(f"registry: {prefix}\narchitectures: {native}\n{ray}\n")
-
-    (image,) = cli_json("release", "--scan", "--level", "quick", status=1)["images"]
-    results = {result["check"]: result for result in image["scan"]}
-    assert "`patch` would fix it" in results[f"{URLLIB3} in urllib3"]["detail"]
-    assert {"CVE-2026-4 in wget", "CVE-2026-6 in python", "GHSA-psutil in psutil inside ray"} <= results.keys()
-    assert tags(Project(Path("matrix.yaml"))) == []
-
-    cli("publish", "--level", "quick")  # as it was before the advisory came out
-    (moved,) = cli_json("patch")["patched"].values()
-    (image,) = cli_json("release", "--scan", "--level", "quick")["images"]
-    assert any(change["action"] == "moving" and change["written"] for change in image["changes"])
-    (platform,) = image["diff"]["platforms"]
-    shown = {entry["name"]: entry for entry in platform["packages"] if entry["kind"] == "python"}
-    locked = {name: move for name, move in moved.items() if ":" not in name and name not in ("python", "base_digest")}
-    assert "urllib3" in locked
-    assert {name: {"from": shown[name]["before"], "to": shown[name]["after"]} for name in locked} == locked
 
 
 MATRIX = "operator: {version: v1, source: .}\n"

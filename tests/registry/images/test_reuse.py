@@ -18,7 +18,6 @@ from buildkit.state.store import Store
 from tests.support import images
 from tests.support.tools import locked_project
 
-pytestmark = pytest.mark.services
 FINGERPRINT = "f" * 64
 
 

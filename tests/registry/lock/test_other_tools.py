@@ -71,7 +71,6 @@ def mirror(monkeypatch):
         yield index
 
 
-@pytest.mark.services
 @pytest.mark.extended
 @pytest.mark.parametrize(
     ("text", "name", "command"),
@@ -100,7 +99,6 @@ def test_the_tools_own_lock_is_installed(tmp_path, mirror, text, name, command):
             lock_packages(tmp_path)
 
 
-@pytest.mark.services
 @pytest.mark.extended
 @pytest.mark.parametrize("priority", ['priority = "primary"', 'priority = "default"', "default = true"])
 def test_a_lock_of_poetry_1_is_installed_whole(tmp_path, mirror, priority):
@@ -119,7 +117,6 @@ def test_a_lock_of_poetry_1_is_installed_whole(tmp_path, mirror, priority):
     assert lock.pins(arch="amd64") == expected | {"fast": "1.0"}
 
 
-@pytest.mark.services
 @pytest.mark.extended
 def test_the_backend_says_what_a_setup_py_needs(tmp_path, mirror):
     mirror.upstream = UPSTREAM
@@ -128,7 +125,6 @@ def test_the_backend_says_what_a_setup_py_needs(tmp_path, mirror):
     assert (found["web"].version, found["demo"].origin) == ("2.0", {"folder": "."})
 
 
-@pytest.mark.services
 @pytest.mark.extended
 def test_a_lock_is_checked_by_the_uv_that_the_project_requires(tmp_path, mirror):
     put(tmp_path, {"pyproject.toml": pyproject(["ray"], {"required-version": "==0.9.5"})})

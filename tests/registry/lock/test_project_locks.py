@@ -8,31 +8,17 @@ import pytest
 from uv import find_uv_bin
 
 from buildkit.errors import BadInput
-from buildkit.lock import files, project_locks
-from buildkit.lock.system import SystemPackages
+from buildkit.lock import project_locks
 from buildkit.project import readers
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers.tools import Tools
 from buildkit.state.project import Project
 from tests.support import packages
 from tests.support.packages import put, wheel
-from tests.support.tools import cli, cli_json, run
+from tests.support.tools import run
+from tests.support.uv_projects import PYTHON, on_disk, pyproject
 
-pytestmark = pytest.mark.services
 APP = "app-shop"
-PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-
-
-def pyproject(name, *dependencies, more=""):
-    return (
-        f'[project]\nname = "{name}"\nversion = "1.4.2"\nrequires-python = "=={PYTHON}.*"\n'
-        f"dependencies = {list(dependencies)}\n{more}"
-    )
-
-
-def on_disk(folder):
-    found = (path for path in folder.rglob("*") if path.is_file() and ".ray-buildkit" not in path.parts)
-    return {path: path.read_bytes() for path in found}
 
 
 @pytest.fixture
@@ -102,28 +88,3 @@ def test_poetry_and_pdm_move_an_indirect_dependency_too(tool, table, tmp_path, m
         assert (shown[APP].moved, on_disk(tmp_path)) == ({"small": ("1.0", "2.0")}, before)
         with project_locks.upgraded(project, project.plan.images) as moved:
             assert moved == shown
-
-
-@pytest.mark.engine
-def test_urllib3_that_a_uv_lock_holds_back_is_shown_and_patched(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(SystemPackages, "lists_of", lambda *_: {})  # they need an engine, and other tests have them
-    matrix = f"architectures: amd64\napps: {{shop: {{project: ., python: '{PYTHON}'}}}}\n"
-    put(tmp_path, {"pyproject.toml": pyproject("shop", "ray[default]==2.61.0"), "matrix.yaml": matrix})
-    run(find_uv_bin(), "lock", "--python", sys.executable, "--upgrade-package", "urllib3==2.2.0")
-    cli("lock")
-    assert "held back by the project's own uv.lock" in cli("patch").stdout
-    revision = files.revision(tmp_path / "dockerfiles" / APP)
-
-    before, said = on_disk(tmp_path), cli("outdated", "--exit-code", status=1).stdout
-    assert "urllib3: 2.2.0 -> " in said
-    assert "uv lock --upgrade-package urllib3" in said
-    assert "Nothing is out of date" not in said
-    assert "takes urllib3 from its project's uv.lock" in cli("lock", "--upgrade-package", "urllib3", status=2).stderr
-    assert on_disk(tmp_path) == before
-
-    patched = cli_json("patch", "--project")
-    assert (patched["project_files"], patched["revisions"]) == (["uv.lock"], {APP: revision + 1})
-    assert patched["patched"][APP]["urllib3"]["to"] == patched["project"][APP]["packages"]["urllib3"]["to"]
-    assert "Nothing is out of date" in cli("outdated", "--exit-code").stdout
-    cli("lock", "--check")

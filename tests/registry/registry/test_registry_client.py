@@ -18,8 +18,6 @@ from tests.support import images, servers
 from tests.support.images import HASTY, operator_outcome, publish
 from tests.support.servers import PASSWORD, USER
 
-services = pytest.mark.services
-
 
 def auth(user=USER, password=PASSWORD):
     return {"auth": base64.b64encode(f"{user}:{password}".encode()).decode()}
@@ -103,7 +101,6 @@ def test_tag_lists_are_paged():
         assert Registries().repository(f"{server.host}/a").tags() == ["one", "two"]
 
 
-@services
 def test_tls_and_basic_auth_with_a_file_or_a_helper(tmp_path, docker_config, helper, monkeypatch):
     key, cert = servers.certificate(tmp_path)
     (tmp_path / "htpasswd").write_text(servers.HTPASSWD)
@@ -125,7 +122,6 @@ def test_tls_and_basic_auth_with_a_file_or_a_helper(tmp_path, docker_config, hel
         assert problem("v2") is None
 
 
-@services
 def test_a_bearer_token_server(tmp_path, docker_config):
     key, cert = servers.certificate(tmp_path)
     store = Store(tmp_path / "store")
@@ -163,7 +159,6 @@ def pushed(tmp_path, prefix, proxy):
     )
 
 
-@services
 def test_a_redirect_to_another_host_carries_no_login(pushed, proxy):
     repository, _, layer, data = pushed
     carried = []
@@ -179,7 +174,6 @@ def test_a_redirect_to_another_host_carries_no_login(pushed, proxy):
     assert carried == [None]
 
 
-@services
 def test_a_head_without_a_digest_falls_back_to_get(pushed, proxy):
     repository = pushed[0]
     expected = repository.resolve("tag")
@@ -187,7 +181,6 @@ def test_a_head_without_a_digest_falls_back_to_get(pushed, proxy):
     assert repository.resolve("tag") == expected
 
 
-@services
 def test_a_broken_download_resumes(pushed, proxy):
     repository, _, layer, data = pushed
 
@@ -202,7 +195,6 @@ def test_a_broken_download_resumes(pushed, proxy):
     assert (b"".join(repository.blob(layer)), len(proxy.seen)) == (data, 2)
 
 
-@services
 def test_content_is_checked_against_its_digest(pushed, proxy):
     repository, image, layer, _ = pushed
     proxy.arm(

@@ -15,7 +15,6 @@ from tests.support.images import operator_outcome, publish
 from tests.support.servers import PASSWORD, USER
 from tests.support.tools import cli, cli_json, crane_list
 
-pytestmark = pytest.mark.services
 each_registry = pytest.mark.parametrize("big", REGISTRIES, indirect=True)
 
 

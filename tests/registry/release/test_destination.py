@@ -17,7 +17,6 @@ from tests.support import servers
 from tests.support.images import HASTY
 from tests.support.tools import ROOT, cli, cli_json, crane_list, locked_project
 
-services = pytest.mark.services
 STRANGERS = {
     "AirPlay": (403, b"", {"Server": "AirTunes/770.8.1"}),
     "Flask": (404, b"<h1>Not Found</h1>", {"Content-Type": "text/html"}),
@@ -34,7 +33,6 @@ def airplay(monkeypatch):
         yield stranger
 
 
-@services
 @pytest.mark.parametrize("kind", STRANGERS)
 def test_a_destination_that_is_no_registry_is_the_machines_fault(project, kind):
     with servers.Server(lambda request: request.answer(*STRANGERS[kind])) as stranger:
@@ -44,7 +42,6 @@ def test_a_destination_that_is_no_registry_is_the_machines_fault(project, kind):
             assert "login" not in said
 
 
-@services
 def test_with_a_stranger_on_the_default_port_a_release_goes_to_a_spare_and_says_where(
     project, prefix, registry, airplay, monkeypatch
 ):

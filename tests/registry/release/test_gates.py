@@ -32,7 +32,6 @@ def test_only_results_that_settle_their_checks_let_tags_move(results, problem, n
     assert (outcome.problem, outcome.not_ready) == (problem and f"{problem}. None of its tags moved.", not_ready)
 
 
-@pytest.mark.services
 @pytest.mark.parametrize("step", [api.publish, api.release])
 def test_a_failed_e2e_holds_the_tags_back(project, prefix, tmp_path, monkeypatch, step):
     (tmp_path / "crds.yaml").write_text("kind: CustomResourceDefinition\n")
@@ -42,7 +41,6 @@ def test_a_failed_e2e_holds_the_tags_back(project, prefix, tmp_path, monkeypatch
     assert images.held(f"{prefix}/ray", ["2.61.0"]) == {"2.61.0": None}
 
 
-@pytest.mark.services
 @pytest.mark.parametrize("step", [api.publish, api.release])
 def test_the_api_writes_the_record_the_deploy_files_and_the_summary(project, tmp_path, step):
     (outcome,) = step(project, policy=api.Policy(summary=tmp_path / "summary.md"))
@@ -52,7 +50,6 @@ def test_the_api_writes_the_record_the_deploy_files_and_the_summary(project, tmp
         assert outcome.digest in path.read_text()
 
 
-@pytest.mark.services
 def test_the_api_takes_other_machines_receipts(project, tmp_path):
     api.publish(project, policy=api.Policy(stage=True))
     given = project.receipts.folder.rename(tmp_path / "given")
@@ -61,13 +58,11 @@ def test_the_api_takes_other_machines_receipts(project, tmp_path):
     assert {each.status for each in api.verify(project, receipts=given)} == {"passed"}
 
 
-@pytest.mark.services
 def test_the_api_refuses_a_gate_in_a_run_that_writes_no_tags(project):
     with pytest.raises(api.BadInput, match="staging writes none"):
         api.release(project, policy=api.Policy(stage=True, scan=True))
 
 
-@pytest.mark.services
 def test_a_check_that_warns_is_shown_once_and_holds_no_tag_back(project, tmp_path):
     for target in project.plan.select():
         receipt = project.receipts.get(target.id)

@@ -11,7 +11,6 @@ from buildkit.state.project import Project
 from tests.support import images
 from tests.support.tools import cli, cli_json, locked_project
 
-pytestmark = pytest.mark.services
 RAY = "ray-2.61.0-py312-cpu"
 
 

@@ -79,7 +79,6 @@ def auditable(project, target, python="3.12.13"):
     )
 
 
-@pytest.mark.services
 def test_a_failure_at_standard_holds_the_tags_at_quick(project, prefix):
     for target in project.plan.select():
         receipt = auditable(project, target)
@@ -89,7 +88,6 @@ def test_a_failure_at_standard_holds_the_tags_at_quick(project, prefix):
     assert Registries().repository(f"{prefix}/ray").tags() == []
 
 
-@pytest.mark.services
 @pytest.mark.parametrize(("python", "status"), [("3.12.13", 0), ("3.12.15", 1)])
 def test_architectures_from_two_machines_are_compared_before_their_tags_move(project, tmp_path, python, status):
     for target in project.plan.select():

@@ -8,7 +8,7 @@ from buildkit.runtime.kubernetes.diagnosis import telling_line
 from buildkit.runtime.kubernetes.operator import Charts
 from buildkit.util import redact
 from tests.support.ray_manifests import APP
-from tests.support.tools import ROOT, cli, locked_project
+from tests.support.tools import ROOT, cli
 
 CLUSTER = (
     "kind: RayCluster\nmetadata: {name: a}\nspec: {headGroupSpec: {template: {spec: {containers: [{image: '%s'}]}}}}"
@@ -46,13 +46,6 @@ def test_charts_are_found_from_any_folder_of_a_checkout(tmp_path):
 )
 def test_options_that_cannot_work(arguments, said):
     assert said in cli("e2e", *arguments, status=2).stderr
-
-
-@pytest.mark.services
-def test_an_image_that_is_not_built(tmp_path, prefix):
-    locked_project(tmp_path, registry=prefix)
-    operator = ("--operator-image", f"{prefix}/operator:1", "--chart", ROOT / "examples/operator")
-    assert "ray-buildkit build" in cli("e2e", *operator, status=2).stderr
 
 
 def test_a_context_needs_kubectl(monkeypatch, tmp_path):

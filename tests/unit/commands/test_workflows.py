@@ -1,34 +1,16 @@
-"""The CI files are made from the matrix, hold only what the project uses, and pass their linters."""
+"""The CI files are made from the matrix, and hold only what the project uses."""
 
 import runpy
 import shutil
 import subprocess
 
 import pytest
-from ruamel.yaml import YAML
 
 from buildkit.commands.init import ci_files
 from buildkit.commands.init.ci_files import toolkit
+from tests.support.ci_projects import APP, ECR, EVERYTHING, GAR, RAY, REGISTRIES, SOURCE, parsed, project
 from tests.support.git import commit
-from tests.support.tools import ROOT, program, run
-
-SOURCE = f"git+https://git.example/tools/ray-buildkit.git@{'c' * 40}"
-ECR = "123456789012.dkr.ecr.eu-west-1.amazonaws.com/team"
-GAR = "europe-west4-docker.pkg.dev/project/team"
-REGISTRIES = ["localhost:5000", "ghcr.io/team", "registry.gitlab.com/team", ECR, GAR, "registry.example/team"]
-APP = "apps:\n  shop:\n    ray: 2.61.0\n"
-RAY = "ray: {versions: 2.61.0, python: 3.12}\n"
-EVERYTHING = f"""{RAY}operator: {{version: v1.0.0, source: operator}}
-{APP}    architectures: amd64
-    deploy: [deploy, values.yaml]
-    extra_indexes:
-      our-team: {{url: "https://pypi.example/simple"}}
-      torch: {{url: "https://torch.example/whl/cpu"}}
-    test: {{env: {{KEY: {{from_env: API_KEY}}, MODE: test}}}}
-    models:
-      /opt/a: {{huggingface: team/model}}
-      /opt/b: {{url: "https://files.example/b?key=${{FILES_KEY}}"}}
-"""
+from tests.support.tools import ROOT, run
 
 
 @pytest.fixture(autouse=True)
@@ -36,61 +18,9 @@ def _installed_from_git(monkeypatch):
     monkeypatch.setattr(toolkit, "source", lambda: toolkit.Source(SOURCE))
 
 
-def project(folder, matrix=APP, registry="registry.example/team", remote=None):
-    (folder / "deploy").mkdir(parents=True)
-    (folder / "values.yaml").write_text("{}")
-    (folder / "pyproject.toml").write_text('[project]\nname = "shop"\nversion = "1.0.0"\n')
-    (folder / "matrix.yaml").write_text(f"registry: {registry}\n{matrix}")
-    if remote:
-        commit(folder)
-        run("git", "-C", folder, "remote", "add", "origin", remote)
-    return folder / "matrix.yaml"
-
-
 def written(matrix, ci=None):
     """Each CI file's text, by its name."""
     return {path.name: path.read_text() for path in ci_files.write(matrix, ci).files if path.suffix == ".yml"}
-
-
-def parsed(text):
-    return YAML(typ="safe").load(text)
-
-
-@pytest.mark.services
-def test_every_variant_passes_actionlint_zizmor_and_gitlabs_schema(tmp_path, monkeypatch):
-    cases = [(registry, matrix) for registry in REGISTRIES for matrix in (APP, EVERYTHING)]
-    cases += [("ghcr.io/team", RAY + f"architectures: {arch}\n") for arch in ("amd64", "arm64")]
-    for number, (registry, matrix) in enumerate(cases):
-        path = project(tmp_path / str(number) / ("l'été 1" if number % 3 else ""), matrix, registry)
-        run("git", "init", tmp_path / str(number))
-        if number > 6:
-            (path.parent / "deploy/kustomization.yaml").touch()
-        monkeypatch.setattr(toolkit, "source", lambda source=SOURCE if number % 4 else None: toolkit.Source(source))
-        ci_files.write(path, "github")
-        ci_files.write(path, "gitlab")
-    workflows = [*tmp_path.glob("*/.github/workflows/*.yml"), *(ROOT / ".github/workflows").glob("*.yml")]
-    pipelines = [*tmp_path.glob("*/.gitlab-ci.yml"), *tmp_path.glob("*/.gitlab/*.yml")]
-    assert (len(workflows), len(pipelines)) == (3 * len(cases) + 3, len(cases))
-    run(program("actionlint"), "-shellcheck=", *workflows)
-    run(program("zizmor"), "--offline", "--persona=pedantic", *workflows)
-    run(program("check-jsonschema"), "--builtin-schema", "vendor.gitlab-ci", *pipelines)
-
-    steps = [step for path in workflows for job in parsed(path)["jobs"].values() for step in job["steps"]]
-    scripts = {step["run"] for step in steps if "run" in step}
-    assert not [script for script in scripts if "${{" in script]
-    for job in (job for path in pipelines for job in parsed(path).values()):
-        scripts.add("\n".join([*job.get("before_script", ()), *job.get("script", ())]))
-    for number, script in enumerate(scripts):
-        (tmp_path / f"{number}.sh").write_text(script)
-    # SC2016 objects to a variable in single quotes, which git's credential helper needs.
-    run(program("shellcheck"), "--shell=bash", "--exclude=SC2016", *tmp_path.glob("*.sh"))
-
-
-@pytest.mark.services
-def test_our_scripts_pass_shellcheck():
-    scripts = ["sandbox", "base-image", "make-venv", "with-test-programs"]
-    run(program("shellcheck"), "--external-sources", ".ci/run", *(f"scripts/{name}" for name in scripts), cwd=ROOT)
-    run("shellcheck", "--shell=sh", "--severity=warning", *(ROOT / "buildkit/recipes/steps").glob("*.sh"))
 
 
 def test_this_repositorys_workflows_are_current():
