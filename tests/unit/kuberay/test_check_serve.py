@@ -1,14 +1,16 @@
 """`check` compares a Serve config with its Ray's version, its Pods and its image."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
+from buildkit.kuberay import deploy
 from buildkit.kuberay.check import check_text
 from buildkit.kuberay.check.images import Catalogue
 from buildkit.registry.reference import Reference
 from tests.support import images
-from tests.support.ray_manifests import job
+from tests.support.ray_manifests import APP, job
 
 IMAGE = "r.example/ray:2.58.2"
 SMALL = {"resources": {"limits": {"cpu": "2", "memory": "4Gi"}}}
@@ -70,6 +72,8 @@ TWO_BUNDLES = {"placement_group_bundles": [{"CPU": 2}, {"CPU": 1}]}
         (asks(resources={"widget": 1}), group(rayStartParams={"resources": """'{"widget": 1}'"""}), True),
         (asks(resources={"widget": 2}), group(resources={"widget": "1"}), False),
         (asks(resources={"TPU": 4}), limits(**{"google.com/tpu": 4}), True),
+        (asks(accelerator_type="L4"), limits(**{"nvidia.com/gpu": 1}), True),
+        (asks(accelerator_type="L4"), group(), False),
         (TWO_BUNDLES, None, True),
         (TWO_BUNDLES | {"placement_group_strategy": "STRICT_PACK"}, None, False),
     ],
@@ -77,6 +81,23 @@ TWO_BUNDLES = {"placement_group_bundles": [{"CPU": 2}, {"CPU": 1}]}
 def test_a_replica_must_fit_one_pod(deployment, worker, fits):
     said = found(service(deployment, worker=worker), "replica-fit")
     assert [each.startswith("failed") for each in said] == ([] if fits else [True])
+
+
+@pytest.mark.parametrize(
+    "deployment",
+    [
+        asks(num_cpus=2.5, num_gpus=1.5, memory=2e10),
+        asks(resources={"widget": 2, "it's": 1, "TPU": 4}),
+        asks(num_gpus=1, accelerator_type="L4"),
+        TWO_BUNDLES | {"placement_group_strategy": "STRICT_PACK"},
+    ],
+)
+def test_our_own_files_pass(deployment):
+    config = json.loads(service(deployment, http_options={"port": 9001}))["spec"]["serveConfigV2"]
+    written = deploy.files(replace(APP, serve=None, serve_config=config))
+    assert "rayservice-app-fraud.yaml" in written
+    for name, text in written.items():
+        assert check_text(text, name, Catalogue(None), None) == (1, [])
 
 
 def port(number, name="serve", **more):

@@ -9,7 +9,7 @@ from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.rules import start_params
 from buildkit.kuberay.check.rules.serve_config import config_of
 from buildkit.kuberay.manifests import dig, entries, integer, items, size, text, variables
-from buildkit.kuberay.serve_config import SERVE_PORT
+from buildkit.kuberay.serve_config import SERVE_PORT, replica_needs
 from buildkit.util.yamlfile import line_of
 
 _PARAMETERS = {"CPU": "num-cpus", "GPU": "num-gpus", "memory": "memory"}
@@ -64,21 +64,6 @@ def _capacity(group: Group, resource: str) -> float:
     return math.inf if is_rays_own or is_a_model_of_gpu or _may_have_devices(group) else 0
 
 
-def _amounts(node: Any) -> dict[str, float]:
-    return {name: amount for name in entries(node) if (amount := size(node, name))}
-
-
-def _demands(deployment: Any) -> list[dict[str, float]]:
-    """What one replica needs. Each item must fit into one Pod."""
-    options = entries(deployment, "ray_actor_options")
-    names = {"num_cpus": "CPU", "num_gpus": "GPU", "memory": "memory"}
-    actor = {names[key]: amount for key, amount in _amounts(options).items() if key in names}
-    bundles = [_amounts(bundle) for bundle in items(deployment, "placement_group_bundles")]
-    if text(deployment, "placement_group_strategy") == "STRICT_PACK":
-        bundles = [{name: sum(each.get(name, 0) for each in bundles) for bundle in bundles for name in bundle}]
-    return [actor | _amounts(dig(options, "resources")), *bundles]
-
-
 def _spelt(amounts: Mapping[str, float]) -> str:
     return " and ".join(
         f"{amount / 1e9:.3g} GB of memory" if name == "memory" else f"{amount:g} {name}"
@@ -87,7 +72,7 @@ def _spelt(amounts: Mapping[str, float]) -> str:
 
 
 def _replica(deployment: Any, groups: list[Group]) -> Iterator[Finding]:
-    for demand in _demands(deployment):
+    for demand in replica_needs(deployment):
         lacks = [
             {name: has for name, amount in demand.items() if (has := _capacity(group, name)) < round(amount, 4)}
             for group in groups
