@@ -34,10 +34,6 @@ class NotYaml(BadInput):
         self.line = line
 
 
-class PastLimit(NotYaml):
-    """YAML that is nested too deeply, or that expands to too much."""
-
-
 class Text(str):
     """A scalar, with its line."""
 
@@ -159,9 +155,9 @@ class _Builder:
         self.values += values
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise PastLimit(self.name, line, f"nesting is deeper than the limit of {MAX_DEPTH}", "Flatten it.")
+            raise self.refuse(line, f"nesting is deeper than the limit of {MAX_DEPTH}", "Flatten it.")
         if self.values > MAX_VALUES:
-            raise PastLimit(self.name, line, f"it expands past the limit of {MAX_VALUES} values", "Use fewer aliases.")
+            raise self.refuse(line, f"it expands past the limit of {MAX_VALUES} values", "Use fewer aliases.")
 
     def value(self, event: Any, depth: int) -> Any:
         line = event.start_mark.line + 1

@@ -103,6 +103,11 @@ def test_embedded_yaml_obeys_the_limits(gate, embedded):
         assert any(each.status == "failed" and "limit of" in each.detail for each in gate(text))
 
 
+@pytest.mark.parametrize("line", ["a: [$HOME", "{{ toYaml .Values.serve }}: [1"])
+def test_a_variable_does_not_excuse_a_serve_config_that_is_not_yaml(gate, line):
+    assert statuses(gate(SERVICE.replace("    applications:", f"    {line}\n    applications:"))) == ["failed"]
+
+
 def test_a_serve_config_that_is_not_text_fails():
     (result,) = checked(SERVICE.replace("serveConfigV2: |", "serveConfigV2:").replace("IMAGE", "IMAGE:2.61.0"))
     assert (result.status, result.remedy) == ("failed", "Start it with `serveConfigV2: |`.")

@@ -9,8 +9,7 @@ from buildkit.errors import BadInput
 from buildkit.kuberay.check.clusters import Cluster
 from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.placement import unschedulable
-from buildkit.kuberay.manifests import dig, entries, integer, is_true, items, placeholder, text
-from buildkit.util import yamlfile
+from buildkit.kuberay.manifests import dig, entries, integer, is_true, items, parse, placeholder, text
 from buildkit.util.yamlfile import Map, Text
 
 _LONGEST_NAME = {"RayCluster": 53, "RayJob": 47, "RayService": 47, "RayCronJob": 36}
@@ -40,13 +39,9 @@ def _embedded_yaml(value: Any, key: str, check: str) -> Iterator[Finding]:
         yield failure(value, check, f"{key} must be text that holds YAML", f"Start it with `{key}: |`.")
         return
     try:
-        documents = yamlfile.parse(value, key, allow_repeated_keys=True)
+        documents = parse(value, key, allow_repeated_keys=True)
     except BadInput as error:
-        found = placeholder(value)
-        if found and not isinstance(error, yamlfile.PastLimit):
-            yield Finding(value.line, check, "skipped", f"{key} is not YAML yet: it holds {found.what}", found.remedy)
-        else:
-            yield failure(value, check, error.cause.rstrip("."), error.remedy)
+        yield failure(value, check, error.cause.rstrip("."), error.remedy)
         return
     if documents and not isinstance(documents[0], Map) and not placeholder(value):
         yield failure(value, check, f"{key} must hold a YAML mapping", "Write `key: value` lines in it.")
