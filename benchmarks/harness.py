@@ -22,7 +22,7 @@ from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
 
 ROOT = Path(__file__).parent.parent
-EARLIER = "9e0063e"
+EARLIER = "65945cb"
 RAY = "ray-2.61.0-py312-cpu"
 ARCHS = ("amd64", "arm64")
 Figures = dict[str, Any]
@@ -53,9 +53,11 @@ class Toolkit:
 
     name: str
     source: Path
+    python: Path
+    """That of a virtual environment with this version's dependencies."""
 
     def __call__(self, folder: Path, *arguments: object, through: Sequence[str] = ()) -> Run:
-        command = [*through, sys.executable, "-P", "-m", "buildkit", *arguments, "--json"]
+        command = [*through, self.python, "-P", "-m", "buildkit", *arguments, "--json"]
         return timed(*command, cwd=folder, env={"PYTHONPATH": str(self.source)})
 
     def project(self, folder: Path, extras: str = "default", more: str = "") -> Path:
@@ -70,7 +72,7 @@ class Toolkit:
         return folder
 
 
-NOW = Toolkit("now", ROOT)
+NOW = Toolkit("now", ROOT, Path(sys.executable))
 
 
 @cache
@@ -80,8 +82,11 @@ def both(top: Path) -> tuple[Toolkit, Toolkit]:
     folder.mkdir()
     timed("git", "archive", "--output", top / "earlier.tar", EARLIER)
     timed("tar", "--extract", "--file", top / "earlier.tar", cwd=folder)
+    uv, venv = (sys.executable, "-m", "uv", "--quiet"), top / f"{EARLIER}-venv"
+    timed(*uv, "venv", "--python", sys.executable, venv)
+    timed(*uv, "pip", "install", "--compile-bytecode", "--python", venv / "bin/python", "--editable", folder)
     timed(sys.executable, "-m", "compileall", "-q", folder / "buildkit", ROOT / "buildkit")
-    return NOW, Toolkit(EARLIER, folder)
+    return NOW, Toolkit(EARLIER, folder, venv / "bin/python")
 
 
 def in_turns(ways: Mapping[str, Callable[[], float]], rounds: Mapping[str, int]) -> dict[str, float]:
