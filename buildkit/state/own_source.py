@@ -1,4 +1,4 @@
-"""The source that an app's or the operator's version stands for: the team's own files, less the dependency files.
+"""The source that an image's version stands for: the team's own files, less the dependency files.
 
 A revision may bring other dependencies under a published version. It may bring other source only with consent, which
 `lock --revision` writes into the lock. That consent names one version, one revision and one state of the source.
@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from buildkit import lock
+from buildkit import lock, recipes
 from buildkit.lock import files as lock_files
 from buildkit.matrix.plan.images import Image
 from buildkit.state import fingerprint
@@ -45,7 +45,7 @@ class OwnSource:
     consent: str | None
 
     def is_dependency_file(self, path: str) -> bool:
-        patterns = _DEPENDENCY_FILES if self.image.application else _GO_DEPENDENCY_FILES
+        patterns = _DEPENDENCY_FILES if self.image.ray else _GO_DEPENDENCY_FILES
         names = (name for folder in self.projects if (name := path_inside(path, folder)))
         return path in self.named_dependencies or any(_matches(name, each) for name in names for each in patterns)
 
@@ -81,13 +81,9 @@ def _flat(tree: Mapping[str, Any], folder: str) -> Iterator[tuple[str, Sequence[
         yield from _flat(content, path) if isinstance(content, dict) else [(path, content)]
 
 
-def _has_own_source(image: Image) -> bool:
-    return (image.application is not None or image.ray is None) and not image.is_moving(image.version)
-
-
 def of(project: Project, image: Image, inputs: Inputs) -> OwnSource | None:
-    """Return None for Ray's own images, and for a version such as `nightly`, which is meant to move."""
-    if not _has_own_source(image):
+    """Return None for Ray with none of the team's files, and for a version that is meant to move, as `nightly` is."""
+    if image.is_moving(image.version):
         return None
     locked, recipe = inputs.lock, inputs.recipe
     root = (recipe.source() if recipe.source else project.root).resolve()
@@ -102,14 +98,15 @@ def of(project: Project, image: Image, inputs: Inputs) -> OwnSource | None:
     wheels = [wheel["path"] for wheel in locked.inputs.get("wheels", {}).values()]
     named = {posixpath.normpath(path) for path in (*image.contents.requirements, *wheels)}
     resolved = locked.resolved
-    return OwnSource(image, root, every_file, projects, named, resolved.get("commit"), resolved.get("source_consent"))
+    source = OwnSource(image, root, every_file, projects, named, resolved.get("commit"), resolved.get("source_consent"))
+    return None if image.ray and not image.application and not source.code else source
 
 
 def revise(project: Project, images: Sequence[Image], number: int | None) -> dict[str, int]:
     """Do what `lock --revision` does: set the revisions, and consent to publish them with the source as it is now."""
     revisions = lock.revise(project, images, number)
     for image in project.plan.images:
-        if not (revisions.get(image.id) and _has_own_source(image)):
+        if not (revisions.get(image.id) and recipes.recipe_of(project, image, lock.current(project, image)).contexts):
             continue
         inputs = fingerprint.take(project, image)
         if source := of(project, image, inputs):

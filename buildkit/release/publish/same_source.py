@@ -7,7 +7,7 @@ import hashlib
 import os
 import posixpath
 import tarfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from buildkit.errors import first_few
@@ -54,11 +54,17 @@ def _app_files(content: Content, image: Descriptor, *, has_files: bool) -> Files
     return None
 
 
+def _copied_files(content: Content, image: Descriptor, copies: Collection[str]) -> Files:
+    """Earlier releases put all that a Ray image's `files` names into one layer, which only a template could cover."""
+    found = (_files_in(content, layer) for layer in reversed(Manifest.read(content, image).layers))
+    return next((each for each in found if not each.keys().isdisjoint(copies)), {})
+
+
 def _places(source: OwnSource) -> list[tuple[str, str]]:
     """Return each folder or file of the source with the path that it has in the image."""
-    image = source.image
-    assert image.application
-    places = [(os.path.relpath(image.application.folder, source.root), posixpath.normpath(str(image.contents.workdir)))]
+    image, places = source.image, []
+    if app := image.application:
+        places.append((os.path.relpath(app.folder, source.root), posixpath.normpath(str(image.contents.workdir))))
     for path, destination in image.contents.files.items():
         if destination.endswith("/") and not (source.root / path).is_dir():
             destination += posixpath.basename(path)
@@ -72,12 +78,15 @@ def _moved(path: str, places: Sequence[tuple[str, str]]) -> Iterator[str]:
             yield posixpath.normpath(f"{after}/{name}")
 
 
-def _app_difference(source: OwnSource, content: Content, image: Descriptor) -> str | None:
+def _files_difference(source: OwnSource, content: Content, image: Descriptor) -> str | None:
     places = _places(source)
     wanted = {path: (list(_moved(path, places)), described) for path, described in source.code.items()}
-    if not all(copies for copies, _ in wanted.values()):  # such as a folder beside the app, which is only installed
+    if not all(copies for copies, _ in wanted.values()):  # such as a local package, which is only installed
         return _CANNOT_TELL
-    held = _app_files(content, image, has_files=bool(source.image.contents.files))
+    if source.image.application:
+        held = _app_files(content, image, has_files=bool(source.image.contents.files))
+    else:
+        held = _copied_files(content, image, {copy for copies, _ in wanted.values() for copy in copies})
     if held is None:
         return _CANNOT_TELL
     changes = []
@@ -122,8 +131,8 @@ def _difference(source: OwnSource, repository: Repository, root: Descriptor, bui
         return _CANNOT_TELL
     if held[arch].digest == built[arch][1].digest:
         return None
-    if source.image.application:
-        return _app_difference(source, repository, held[arch])
+    if source.image.ray:
+        return _files_difference(source, repository, held[arch])
     return _operator_difference(source, (repository, held[arch]), built[arch])
 
 
@@ -140,8 +149,10 @@ def objection(source: OwnSource | None, repository: Repository, root: Descriptor
 def remedy(source: OwnSource) -> str:
     """Say how to go on after an objection."""
     image = source.image
-    return (
-        f"Give {image.id} a new version, which gets the patched locks too. To patch {image.version} alone, check out "
-        f"the commit that it was released from, and patch there. To publish this source as {image.version}, run "
-        f"`ray-buildkit lock --revision {image.revision} {image.id}`."
+    ways = (
+        f"To patch {image.version} alone, check out the commit that it was released from, and patch there. To publish "
+        f"this source as {image.version}, run `ray-buildkit lock --revision {image.revision} {image.id}`."
     )
+    if image.ray and not image.application:  # its version is Ray's
+        return ways
+    return f"Give {image.id} a new version, which gets the patched locks too. {ways}"

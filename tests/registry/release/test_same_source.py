@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from dataclasses import replace
 
 import pytest
 
@@ -13,6 +14,7 @@ from buildkit.state.current import Builds
 from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
 from tests.support import images
+from tests.support.builds import RAY
 from tests.support.git import commit
 from tests.support.images import Link, Moded
 from tests.support.tools import as_if_locked_today, cli, cli_json, copy_lock, edit
@@ -174,6 +176,68 @@ def test_an_earlier_image_that_does_not_show_its_source_stops_the_release(team):
     team.forget_source_hash()
     team.patch()
     assert "does not say which source" in team.refused()
+
+
+@pytest.fixture
+def ray(project):
+    """A Ray image with no app, which copies a folder."""
+    team = Team(project, RAY)
+    for name in ("conf/settings.ini", "conf/other.ini"):
+        team.write(name, "[shop]\n")
+    team.write("matrix.yaml", "  files: {conf: /etc/shop}\n")
+    return team
+
+
+def copied_layer(root):
+    return {f"etc/shop/{path.name}": Moded(path.read_bytes(), 0o644) for path in (root / "conf").iterdir()}
+
+
+@pytest.mark.parametrize("published", ["today", "by an earlier release"])
+def test_the_files_of_a_ray_image_are_held_to_the_same_rule(ray, published):
+    ray.publish(layers=[copied_layer(ray.root), {"of-a-template": ""}])
+    if published != "today":
+        ray.forget_source_hash()
+    ray.patch()
+    other = ray.root / "conf/other.ini"
+    for change in (lambda: ray.write("conf/other.ini"), other.unlink):
+        change()
+        said = ray.refused("--overwrite")
+        assert f"lock --revision 1 {RAY}" in said and "a new version" not in said
+    other.write_text("[shop]\n")
+    ray.publish()
+    ray.patch()
+    ray.write("conf/new.ini")
+    ray.refused()
+    cli("lock", "--revision", "2", RAY)
+    ray.publish()
+    assert ray.tags()["2.61.0"] == ray.tags()["2.61.0-r2"]
+
+
+def test_a_local_package_of_a_ray_image_is_held_to_the_same_rule(project):
+    ray, folder = Team(project, RAY), project.dockerfiles / RAY
+    ray.write("lib/pyproject.toml", '[project]\nname = "lib"\nversion = "1"\n')
+    ray.write("lib/lib.py")
+    lock = files.read(folder)[0]
+    files.write(folder, replace(lock, lists={**lock.lists, files.SOURCE: '# {"folder": "lib"}\nlib\n'}))
+    ray.publish()
+    ray.patch()
+    ray.write("lib/pyproject.toml", "# moved\n")
+    ray.publish()
+    ray.patch()
+    ray.write("lib/lib.py")
+    assert "the source has changed" in ray.refused()
+
+
+def test_a_ray_image_with_none_of_the_teams_files_needs_no_consent_until_it_gets_some(project):
+    ray = Team(project, RAY)
+    ray.publish()
+    assert b"io.ray-buildkit.source" not in ray.repository.manifest(ray.repository.resolve("2.61.0"))
+    ray.patch()
+    ray.write("unrelated.py")
+    ray.publish()
+    ray.patch()
+    ray.write("matrix.yaml", "  files: {unrelated.py: /opt/}\n")
+    assert "unrelated.py is new" in ray.refused()
 
 
 def test_the_operators_source_is_held_to_the_same_rule(operator):
