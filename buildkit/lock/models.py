@@ -4,7 +4,6 @@ A lock holds no URL, since addresses and logins belong to the machine. Hugging F
 cannot be imported with a bad HF_ENDPOINT, so each function imports what it needs of it.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -31,11 +30,13 @@ MAX_MODELS = 32
 """Each one is a layer, and a container runtime takes about 127."""
 _LARGE_LAYER_BYTES = 10 * 10**9
 _PARALLEL_DOWNLOADS = 4
-_NOT_WEIGHTS = {
-    b"<!doctype html": "a web page",
-    b"<html": "a web page",
-    b"version https://git-lfs.": "a Git LFS pointer",
-}
+_HEAD_BYTES = 1 << 16
+# What may stand before a page's first tag, and then a tag of HTML. A vocabulary's <s> or an XML model's root is none.
+_PAGE = re.compile(
+    rb"(?:\xef\xbb\xbf|\s|<\?xml[^>]*>|<!--.*?-->)*+"
+    rb"<(?:!doctype\s+html|html|head|body|meta|title|script|link|style|form|iframe|div|center|h1)[\s>/]",
+    re.I | re.S,
+)
 TOKEN_REMEDY = (
     "For a private or gated model, accept its terms on Hugging Face, and set HF_TOKEN to a token that may read it."
 )
@@ -216,16 +217,24 @@ def _commit_and_files(model: Model) -> tuple[str, list[HubFile]]:
     return commit, [_listed(by_name[name]) for name in sorted(selected)]
 
 
-def _hash_download(name: str, url: str, token: str = "") -> tuple[PinnedFile, bytes]:
-    """The file's pin and its first bytes. Nothing is written to disk."""
-    digest, size, head = hashlib.sha256(), 0, b""
+def _hash_download(name: str, url: str, token: str = "") -> tuple[PinnedFile, bytes, str]:
+    """The file's pin, its first bytes and its content type. Nothing is written to disk."""
+    received, head = download.Received(), b""
     bundle = settings.ca_bundle()
-    chunks = download.chunks(url, token, str(bundle) if bundle else None, tasks.pause)
+    chunks = download.chunks(url, token, str(bundle) if bundle else None, tasks.pause, received)
     while chunk := tasks.abandonable(lambda: next(chunks, b"")):
-        digest.update(chunk)
-        size += len(chunk)
-        head = head or chunk[:256]
-    return PinnedFile(name, size, digest.hexdigest()), head
+        head += chunk[: _HEAD_BYTES - len(head)]
+    return PinnedFile(name, received.size, received.sha256.hexdigest()), head, received.content_type
+
+
+def _in_place_of_model(path: str, head: bytes, content_type: str) -> str:
+    """What a download is, if it is no model. Some servers call every file HTML, so that counts only for text."""
+    is_called_page = content_type in ("text/html", "application/xhtml+xml") and b"\0" not in head
+    if not head:
+        return "an empty file"
+    if (is_called_page or _PAGE.match(head)) and not path.endswith((".html", ".htm")):
+        return "a web page"
+    return "a Git LFS pointer" if head.startswith(b"version https://git-lfs.") else ""
 
 
 def _download_failure(what: str, error: DownloadError, if_denied: str) -> BadInput | NotReady:
@@ -239,14 +248,13 @@ def _pin_url(path: str, url: str) -> PinnedModel:
     if unset := unset_variables(url):
         raise BadInput(f"the URL of the model {path} uses ${{{unset[0]}}}, which is not set.", f"Set {unset[0]}.")
     try:
-        pinned, head = _hash_download("", filled_url(url))
+        pinned, head, content_type = _hash_download("", filled_url(url))
     except DownloadError as error:
         remedy = "Give the URL a login that may read it, as in https://user:${PASSWORD}@host/file."
         raise _download_failure(f"the model {path}", error, remedy) from None
-    found = next((what for start, what in _NOT_WEIGHTS.items() if head.lstrip().lower().startswith(start)), None)
-    if not pinned.size or (found and not path.endswith((".html", ".htm"))):
+    if found := _in_place_of_model(path, head, content_type):
         raise BadInput(
-            f"the URL of the model {path} gives {found or 'an empty file'}, and not a model.",
+            f"the URL of the model {path} gives {found}, and not a model.",
             "Use the direct download link of the file, with a login if it needs one.",
         )
     return PinnedModel((pinned,), url=url_key(url))
@@ -261,7 +269,7 @@ def _pin_hub(model: Model) -> PinnedModel:
             return PinnedFile(file.name, file.size, file.sha256)
         what = f"{file.name} of {model.repository}"
         try:
-            pinned, _ = _hash_download(
+            pinned, *_ = _hash_download(
                 file.name, download.hub_url(endpoint, model.repository, commit, file.name), token
             )
         except DownloadError as error:

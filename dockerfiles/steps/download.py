@@ -7,6 +7,8 @@ so it uses only the standard library of Python 3.9.
 from __future__ import annotations
 
 import base64
+import hashlib
+import re
 import ssl
 import string
 import time
@@ -59,13 +61,25 @@ def hub_url(endpoint: str, repository: str, commit: str, name: str) -> str:
     return f"{endpoint.rstrip('/')}/{repository}/resolve/{commit}/{quote(name)}"
 
 
-def _request(url: str, token: str, start: int) -> Request:
+class Received:
+    """What a download has yielded so far."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.sha256 = hashlib.sha256()
+        self.etag = ""
+        """The server's name for exactly this content. Without one, only the bytes show that a file is the same."""
+        self.content_type = ""
+
+
+def _request(url: str, token: str, received: Received) -> Request:
     parts = urlsplit(url)
     login, _, host = parts.netloc.rpartition("@")
     address = quote(parts._replace(netloc=host).geturl(), safe=string.punctuation)
     request = Request(address, headers={"User-Agent": "ray-buildkit"})
-    if start:
-        request.add_header("Range", f"bytes={start}-")
+    if received.size and received.etag:
+        request.add_header("Range", f"bytes={received.size}-")
+        request.add_header("If-Range", received.etag)
     if login:
         user, _, password = login.partition(":")
         encoded = base64.b64encode(f"{unquote(user)}:{unquote(password)}".encode()).decode()
@@ -75,15 +89,46 @@ def _request(url: str, token: str, start: int) -> Request:
     return request
 
 
-def _body(response: HTTPResponse, start: int) -> Iterator[bytes]:
-    """The bytes from `start` on, also from a server that ignores Range and sends the whole file."""
-    to_skip = 0 if response.status == 206 else start
-    while chunk := response.read(_CHUNK_BYTES):
-        if len(chunk) > to_skip:
-            yield chunk[to_skip:]
-        to_skip = max(0, to_skip - len(chunk))
-    if response.length:
+def _changed() -> DownloadError:
+    return DownloadError("the file changed on the server while it was being downloaded", may_pass=False)
+
+
+def _read(response: HTTPResponse, most: int = _CHUNK_BYTES) -> bytes:
+    chunk = response.read(min(most, _CHUNK_BYTES))
+    if not chunk and response.length:
         raise IncompleteRead(b"", response.length)
+    return chunk
+
+
+def _skip_received(response: HTTPResponse, received: Received) -> None:
+    """Read the start of a whole file, which must be the bytes that were yielded already."""
+    again, left = hashlib.sha256(), received.size
+    while left and (chunk := _read(response, left)):
+        again.update(chunk)
+        left -= len(chunk)
+    if again.digest() != received.sha256.digest():
+        raise _changed()
+
+
+def _body(response: HTTPResponse, received: Received) -> Iterator[bytes]:
+    """The bytes that follow those received, of the same file."""
+    etag, total = response.headers.get("ETag", ""), 0
+    if response.status == 206:
+        part = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
+        if not part or int(part[1]) != received.size or etag != received.etag:
+            received.etag = ""  # so the next attempt asks for the whole file
+            raise DownloadError("the server sent a part that does not continue the download")
+        total = int(part[2])
+    else:
+        _skip_received(response, received)
+        received.etag = "" if etag.startswith("W/") else etag
+        received.content_type = response.headers.get_content_type()
+    while chunk := _read(response):
+        received.size += len(chunk)
+        received.sha256.update(chunk)
+        yield chunk
+    if received.size < total:
+        raise IncompleteRead(b"", total - received.size)
 
 
 def _may_pass(reason: object, url: str) -> bool:
@@ -93,11 +138,11 @@ def _may_pass(reason: object, url: str) -> bool:
     return not (is_vacant or isinstance(reason, ssl.SSLCertVerificationError))
 
 
-def _attempt(url: str, token: str, start: int, ca_bundle: str | None) -> Iterator[bytes]:
+def _attempt(url: str, token: str, received: Received, ca_bundle: str | None) -> Iterator[bytes]:
     opener = build_opener(_Redirects, HTTPSHandler(context=ssl.create_default_context(cafile=ca_bundle)))
     try:
-        with opener.open(_request(url, token, start), timeout=_TIMEOUT_SECONDS) as response:
-            yield from _body(response, start)
+        with opener.open(_request(url, token, received), timeout=_TIMEOUT_SECONDS) as response:
+            yield from _body(response, received)
     except HTTPError as error:
         raise DownloadError(f"the server answered {error.code} {error.reason}", error.code) from None
     except HTTPException as error:
@@ -108,14 +153,18 @@ def _attempt(url: str, token: str, start: int, ca_bundle: str | None) -> Iterato
 
 
 def chunks(
-    url: str, token: str = "", ca_bundle: str | None = None, pause: Callable[[float], None] = time.sleep
+    url: str,
+    token: str = "",
+    ca_bundle: str | None = None,
+    pause: Callable[[float], None] = time.sleep,
+    received: Received | None = None,
 ) -> Iterator[bytes]:
     """The content of the file, in order. Raises DownloadError."""
-    received, failures = 0, 0
+    received, failures = received or Received(), 0
     while True:
         try:
             for chunk in _attempt(url, token, received, ca_bundle):
-                received, failures = received + len(chunk), 0
+                failures = 0
                 yield chunk
             return
         except DownloadError as error:

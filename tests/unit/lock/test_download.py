@@ -5,6 +5,8 @@ import random
 
 import pytest
 
+from buildkit.errors import BadInput
+from buildkit.lock import models
 from buildkit.lock.download import DownloadError, chunks
 from tests.support.servers import Server
 
@@ -15,21 +17,60 @@ def get(server, path="/file", login="", **options):
     return b"".join(chunks(f"http://{login}{server.host}{path}", pause=lambda seconds: None, **options))
 
 
-def cut_off(request, status, body, sent):
-    request.answer(status, body[:sent], {"Content-Length": len(body)})
+def cut_off(request, status, body, sent, headers=None):
+    request.answer(status, body[:sent], {"Content-Length": len(body), **(headers or {})})
     request.close_connection = True
+
+
+def send_range(request, content, sent, etag):
+    """Answer as a server that knows Range, and not If-Range. Return where the answer starts."""
+    start = int(request.headers.get("Range", "bytes=0-")[6:-1])
+    headers = {"ETag": etag} if etag else {}
+    if start:
+        headers["Content-Range"] = f"bytes {start}-{len(content) - 1}/{len(content)}"
+    cut_off(request, 206 if start else 200, content[start:], sent, headers)
+    return start
 
 
 def test_a_download_resumes_as_long_as_it_advances():
     starts = []
-
-    def respond(request):
-        starts.append(int(request.headers.get("Range", "bytes=0-")[6:-1]))
-        cut_off(request, 206 if starts[-1] else 200, CONTENT[starts[-1] :], 400_000)
-
-    with Server(respond) as server:
+    with Server(lambda request: starts.append(send_range(request, CONTENT, 400_000, '"a"'))) as server:
         assert get(server) == CONTENT
     assert starts == list(range(0, len(CONTENT), 400_000))
+
+
+@pytest.mark.parametrize("etags", [('"a"', '"b"'), ('W/"a"', 'W/"a"'), ("", ""), ('"a"', "")])
+@pytest.mark.parametrize("new", [CONTENT[::-1], CONTENT[:1000], b"<html>Sign in"], ids=["other", "shorter", "page"])
+def test_a_file_that_changes_is_never_mixed(etags, new):
+    answers = [(CONTENT, 400_000, etags[0])]
+    with (
+        Server(lambda request: send_range(request, *(answers.pop() if answers else (new, None, etags[1])))) as server,
+        pytest.raises(DownloadError, match="the file changed"),
+    ):
+        get(server)
+
+
+@pytest.mark.parametrize(
+    ("content", "content_type", "is_page"),
+    [
+        (b"\xef\xbb\xbf<!DOCTYPE html>", "application/octet-stream", True),
+        (b"<!-- " + b"licence " * 500 + b"-->\n<html lang=en>", "text/plain", True),
+        (b'<?xml version="1.0"?>\n<!DOCTYPE html PUBLIC "">', "text/xml", True),
+        (b"<script>location = '/login'</script>", "text/plain", True),
+        (b"Please <a href=/login>sign in</a>.", "text/html; charset=utf-8", True),
+        (b'<?xml version="1.0"?><!-- a cascade --><opencv_storage><!-- x --><title>', "text/xml", False),
+        (b"<s>\n<pad>\n<html>\n", "text/plain", False),
+        (CONTENT, "text/html", False),
+    ],
+    ids=range(8),
+)
+def test_a_page_is_never_locked_as_a_model(content, content_type, is_page):
+    with Server(lambda request: request.answer(200, content, {"Content-Type": content_type})) as server:
+        if is_page:
+            with pytest.raises(BadInput, match="gives a web page"):
+                models._pin_url("/opt/model", f"http://{server.host}/file")
+        else:
+            assert models._pin_url("/opt/model", f"http://{server.host}/file").size == len(content)
 
 
 def test_a_server_that_ignores_range_gives_the_same_bytes():
