@@ -39,8 +39,9 @@ PYTHON_LISTS = (DEPENDENCIES, RAY, EXTRA, SOURCE, COMPILED, PROJECT)
 SYSTEM = "system.txt"
 APT = "apt.txt"
 SIZES = "sizes.txt"
+DIRECT = "direct.txt"
 MODELS = "models.json"
-LISTS = (CONDA, SYSTEM, APT, SIZES, MODELS, *PYTHON_LISTS)
+LISTS = (CONDA, SYSTEM, APT, SIZES, DIRECT, MODELS, *PYTHON_LISTS)
 _CONFLICT = re.compile(rb"^<{7} .*^>{7} ", re.M | re.S)
 
 
@@ -109,6 +110,10 @@ class Lock(Generic[Asked, Found]):
         """The bytes of each package's wheel for one architecture."""
         rows = map(str.split, self._lines(SIZES))
         return {name: int(size) for row_arch, name, size in rows if row_arch == arch}
+
+    def direct(self) -> set[str]:
+        """The packages that the matrix or a project names itself, and the projects."""
+        return set(self._lines(DIRECT))
 
     def _lines(self, name: str) -> list[str]:
         return self.lists.get(name, "").splitlines()

@@ -5,25 +5,29 @@ The notes also travel in the published records of layers, so a layer that is reu
 """
 
 import base64
+import csv
+import io
 import json
 import posixpath
 import re
 import tarfile
+import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Any, Protocol, Union, runtime_checkable
+from typing import IO, Any, NamedTuple, Protocol, Union, cast, runtime_checkable
 
 from buildkit.registry import elf, layers
 from buildkit.registry.manifests import Content, Descriptor
-from buildkit.util import files
+from buildkit.util import collisions, files
 
 PROJECT_MARK = "ray-buildkit-project.pth"
 """The build puts this file into the layer of every app. It adds the working folder to Python's path."""
-# Small files that tell versions; libc, which tells what programs may ask of it; the usual command; and our own mark.
+# Small files that tell versions; libc, which tells what programs may ask of it; the usual command; what a wheel says of
+# itself and its files; and our own mark.
 _KEPT = re.compile(
     r"/(ray/_version\.py|patchlevel\.h|libc\.so\.6|libc-2\.\d+\.so|var/lib/dpkg/status|etc/passwd|bin/bash|"
-    rf"{re.escape(PROJECT_MARK)})$"
+    rf"[^/]+\.dist-info/(WHEEL|RECORD|METADATA)|{re.escape(PROJECT_MARK)})$"
 )
 _LARGEST_KEPT = 8 << 20
 _LARGEST_READ = 128 << 20
@@ -33,7 +37,7 @@ _KEY_FILES = (".pem", ".key", ".crt", ".json", ".yaml", ".yml")
 _LARGEST_KEY_FILE = 64 << 10
 _MOST_LINKS = 40
 _SMALLEST_NOTED = 1 << 20  # a smaller layer is unpacked as quickly
-_NOTE_VERSION = 1
+_NOTE_VERSION = 2
 """Raise this when a change here or in elf.py alters what is kept of a layer. Notes of other versions are not used."""
 _SHARED_LIBRARY = re.compile(r"\.so(\.[\w.]+)?$")
 
@@ -54,6 +58,19 @@ class Access:
         return (self.mode >> shift) & bits == bits
 
 
+class Stamp(NamedTuple):
+    """What tells a file from the one that it replaces."""
+
+    size: int = 0
+    time: int = 0
+    checksum: int = 0
+    is_stub: bool = False
+    """Whether it is an __init__.py with no code of its own."""
+
+
+_NO_STAMP = Stamp()
+
+
 @dataclass(frozen=True, slots=True)
 class File:
     """What is kept of a regular file."""
@@ -63,9 +80,10 @@ class File:
     """Its name in that layer."""
     program: elf.Program | None = None
     data: bytes = b""
-    """All of a kept file; the first line of a script."""
+    """All of a kept file, but only the paths of RECORD and the headers of METADATA; the first line of a script."""
     access: Access | None = None
     has_private_key: bool = False
+    stamp: Stamp = _NO_STAMP
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +95,18 @@ class Link:
 
 
 Folder = dict[str, Union["Folder", File, Link]]
+
+
+@dataclass(frozen=True)
+class Alteration:
+    """What a layer has done to a link or a folder of a lower one."""
+
+    layer: int
+    path: str
+    what: str
+    new_owner: int | None = None
+    """Only for a folder that stays one."""
+    was_empty: bool = False
 
 
 class Changes(list[tuple[str, File | Link | None]]):
@@ -94,28 +124,59 @@ def holds_private_key(name: str, start: bytes) -> bool:
     return b"PRIVATE KEY" in start and bool(_PRIVATE_KEY.search(start))
 
 
+class _Summed:
+    """A stream that keeps a checksum of what was read."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self.checksum = stream, 0
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._stream.read(size)
+        self.checksum = zlib.crc32(data, self.checksum)
+        return data
+
+
+def _recorded_paths(record: bytes) -> bytes:
+    try:
+        return "\n".join(row[0] for row in csv.reader(record.decode(errors="replace").splitlines()) if row).encode()
+    except csv.Error:
+        return b""
+
+
+def _file(layer: Descriptor, path: str, member: tarfile.TarInfo, stream: _Summed) -> File:
+    head = stream.read(elf.HEAD_BYTES)
+    data = head.partition(b"\n")[0] if head.startswith(b"#!") else b""
+    if member.size <= _LARGEST_KEPT and _KEPT.search(path):
+        data = head + stream.read()
+    if path.endswith(".dist-info/RECORD"):
+        data = _recorded_paths(data)
+    elif path.endswith(".dist-info/METADATA"):
+        data = re.split(rb"\r?\n\r?\n", data, maxsplit=1)[0]
+    program = elf.program(head) if head.startswith(elf.MAGIC) else None
+    if program and not data and _SHARED_LIBRARY.search(path):
+        program = replace(program, libraries=elf.needed_libraries(head, cast("IO[bytes]", stream), member.size))
+    if path.endswith(_KEY_FILES):  # a key may follow a chain of certificates
+        head += stream.read(_LARGEST_KEY_FILE)
+    while stream.read(1 << 20):
+        pass
+    stamp = Stamp(member.size, int(member.mtime), stream.checksum, collisions.is_stub(path, head))
+    access = Access(member.mode, member.uid, member.gid)
+    return File(layer, path, program, data, access, holds_private_key(path, head), stamp)
+
+
 def _unpack(content: Content, layer: Descriptor) -> Changes:
     """Stream a layer once."""
     changes = Changes()
 
     def visit(member: tarfile.TarInfo, stream: IO[bytes] | None) -> None:
-        path, access = layers.absolute(member.name), Access(member.mode, member.uid, member.gid)
+        path = layers.absolute(member.name)
         if member.isdir():
             changes.append((path, None))
-            changes.folders[path] = access
+            changes.folders[path] = Access(member.mode, member.uid, member.gid)
         elif member.issym() or member.islnk():
             changes.append((path, Link(member.linkname, member.islnk())))
         else:
-            head = stream.read(elf.HEAD_BYTES) if stream else b""
-            data = head.partition(b"\n")[0] if head.startswith(b"#!") else b""
-            if stream and member.size <= _LARGEST_KEPT and _KEPT.search(path):
-                data = head + stream.read()
-            program = elf.program(head) if head.startswith(elf.MAGIC) else None
-            if stream and program and not data and _SHARED_LIBRARY.search(path):
-                program = replace(program, libraries=elf.needed_libraries(head, stream, member.size))
-            if stream and path.endswith(_KEY_FILES):  # a key may follow a chain of certificates
-                head += stream.read(_LARGEST_KEY_FILE)
-            changes.append((path, File(layer, path, program, data, access, holds_private_key(path, head))))
+            changes.append((path, _file(layer, path, member, _Summed(stream or io.BytesIO()))))
 
     changes.diff_id = layers.walk(content, layer, visit)
     return changes
@@ -132,7 +193,7 @@ def _row(path: str, node: File | Link | None, changes: Changes) -> list[Any]:
         return [path, node.target, node.hard]
     program = node.program and node.program.to_row()
     data = base64.b64encode(node.data).decode()
-    return [path, program, data, node.access and _access(node.access), node.has_private_key]
+    return [path, program, data, node.access and _access(node.access), node.has_private_key, node.stamp]
 
 
 def _changes(note: dict[str, Any], layer: Descriptor) -> Changes:
@@ -145,9 +206,10 @@ def _changes(note: dict[str, Any], layer: Descriptor) -> Changes:
         elif len(row) == 2:
             changes.append((path, Link(*row)))
         else:
-            program, data, access, has_key = row
+            program, data, access, has_key, stamp = row
             found = elf.Program.from_row(program) if program else None
-            changes.append((path, File(layer, path, found, base64.b64decode(data), Access(*access), has_key)))
+            file = File(layer, path, found, base64.b64decode(data), Access(*access), has_key, Stamp(*stamp))
+            changes.append((path, file))
     return changes
 
 
@@ -205,13 +267,17 @@ class FileSystem:
     def __init__(self, stack: Sequence[Changes]) -> None:
         self._root: Folder = {}
         self.diff_ids = [changes.diff_id for changes in stack]
-        self.folders = {path: access for changes in stack for path, access in changes.folders.items()}
+        self.folders: dict[str, Access] = {}
+        self.replaced: dict[str, list[File]] = {}
+        """For a path, the files that were there before a higher layer wrote another."""
+        self.alterations: list[Alteration] = []
         self.faults: list[str] = []
         """What would stop a runtime that unpacks these layers."""
-        for changes in stack:
-            self._apply(changes)
+        for index, changes in enumerate(stack):
+            self._apply(index, changes)
+            self.folders |= changes.folders
 
-    def _apply(self, changes: Changes) -> None:
+    def _apply(self, index: int, changes: Changes) -> None:
         # Whiteouts hide what lower layers hold, wherever they stand in their own.
         for path, _ in changes:
             parent, name = posixpath.split(path)
@@ -231,10 +297,26 @@ class FileSystem:
                 if not isinstance(linked, File) and not self._is_link(layers.absolute(node.target)):
                     self.faults.append(f"{path} is a hard link to {node.target}, which is no file there")
                 node = linked if isinstance(linked, File) else Link(layers.absolute(node.target))
+            if (old := folder.get(name)) is not None:
+                self._note_replacement(index, path, old, changes.folders[path] if node is None else node)
             if node is not None:
                 folder[name] = node
-            elif not isinstance(folder.get(name), dict):
+            elif not isinstance(old, dict):
                 folder[name] = {}
+
+    def _note_replacement(self, index: int, path: str, old: Folder | File | Link, new: Access | File | Link) -> None:
+        """An `Access` stands for a folder."""
+        if not isinstance(new, Access):
+            if isinstance(old, File):
+                self.replaced.setdefault(path, []).append(old)
+            elif isinstance(self.get(path), dict) and new != old:
+                self.alterations.append(Alteration(index, path, "is no longer the folder that it was"))
+        elif not isinstance(old, dict):
+            kind = "link" if isinstance(old, Link) else "file"
+            self.alterations.append(Alteration(index, path, f"was a {kind}, and is a folder"))
+        elif (before := self.folders.get(path, new)) != new:
+            states = (f"{each.uid}:{each.gid} with mode {each.mode:o}" for each in (before, new))
+            self.alterations.append(Alteration(index, path, f"was {', and is '.join(states)}", new.uid, not old))
 
     def _is_link(self, path: str) -> bool:
         folder = self.get(posixpath.dirname(path))

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from packaging.utils import canonicalize_name
 
@@ -14,6 +14,14 @@ from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.util import tasks
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Package(NamedTuple):
+    """An installed Python package."""
+
+    name: str
+    folder: str
+    """Its .dist-info."""
 
 
 class ImageFiles:
@@ -78,6 +86,20 @@ class ImageFiles:
         names = self.fs.names(self.site) if self.site else []
         found = (re.fullmatch(r"(.+?)-([^-]+)\.dist-info", name) for name in names)
         return {canonicalize_name(match[1]): match[2] for match in found if match}
+
+    @cached_property
+    def _recorded(self) -> dict[tuple[str, str], Package]:
+        found = {}
+        for name in sorted(self.fs.names(self.site) if self.site else ()):
+            if isinstance(record := self.fs.get(f"{self.site}/{name}/RECORD"), File):
+                package = Package(canonicalize_name(name.partition("-")[0]), f"{self.site}/{name}")
+                for path in record.data.decode().splitlines():
+                    found[record.layer.digest, f"{self.site}/{path}"] = package
+        return found
+
+    def package_of(self, file: File) -> Package | None:
+        """The package that has written this file of site-packages, in the file's own layer."""
+        return self._recorded.get((file.layer.digest, file.name))
 
     @property
     def ray_version(self) -> str | None:

@@ -68,7 +68,8 @@ def test_adding_a_package_moves_no_other_pin(tmp_path):
     locked_project(tmp_path, "  pip: tomli\n")
     before = lock_of(tmp_path).lists
     assert list(cli_json("lock")["locked"][RAY]) == ["tomli"]
-    assert {name: text for name, text in lock_of(tmp_path).lists.items() if name != files.EXTRA} == before
+    after = {name: text for name, text in lock_of(tmp_path).lists.items() if name != files.EXTRA}
+    assert after == {**before, files.DIRECT: "tomli\n"}
 
 
 @pytest.mark.parametrize("index", ["python", "conda"])

@@ -3,10 +3,10 @@
 import posixpath
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from buildkit.checks.audit import claims
 from buildkit.checks.audit.entrypoint import entrypoint
+from buildkit.checks.audit.foreign import elf_machine
 from buildkit.checks.audit.libraries import shared_libraries
 from buildkit.checks.audit.secrets import secrets
 from buildkit.errors import first_few
@@ -14,10 +14,7 @@ from buildkit.images.scanned import ScannedImage
 from buildkit.matrix.plan import tags
 from buildkit.results import Verdict, cannot_tell, check, could_not_run, failed, passed, skipped, warned
 from buildkit.util import versions
-from buildkit.util.arch import ELF_MACHINE
 
-# Helpers for other CPUs that these packages ship and never load on this one.
-VENDORED = ("*/debugpy/*", "*/pydevd_attach_to_process/*", "*/testdata/*", "*/test_data/*")
 _LAYER_TYPE = re.compile(
     r"application/vnd\.(oci\.image\.layer(\.nondistributable)?\.v1|docker\.image\.rootfs(\.foreign)?\.diff)"
     r"\.tar([.+](gzip|zstd))?"
@@ -55,22 +52,6 @@ def layers(scanned: ScannedImage) -> Verdict:
         if diff_id != found:
             return failed(f"the layer {layer.digest} unpacks to {found}, but the config says {diff_id}")
     return failed(_some(scanned.fs.faults)) if scanned.fs.faults else passed(f"{len(listed)} layers match the config")
-
-
-@check("elf-machine", "Build those files for this platform. If they are never loaded, list them under allow_foreign.")
-def elf_machine(scanned: ScannedImage) -> Verdict:
-    programs = {path: file.program.machine for path, file in scanned.fs.files() if file.program}
-    allowed = scanned.source.expected.allow_foreign
-    foreign = sorted(
-        path
-        for path, machine in programs.items()
-        if machine != ELF_MACHINE[scanned.arch] and not any(fnmatchcase(path, glob) for glob in allowed)
-    )
-    wrong = [path for path in foreign if not any(fnmatchcase(path, glob) for glob in VENDORED)]
-    shown = _some([f"{path} ({programs[path]})" for path in wrong or foreign])
-    if wrong:
-        return failed(f"not for {scanned.arch}: {shown}")
-    return warned(f"vendored helpers for other CPUs: {shown}") if foreign else passed(f"{len(programs)} ELF files")
 
 
 @check("user", "End the Dockerfile with a numeric USER that is not 0: runAsNonRoot accepts nothing else.")

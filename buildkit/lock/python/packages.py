@@ -96,7 +96,20 @@ class Packages:
             self._note_additions(whole)
             for warning in self._warnings(resolver, whole):
                 self._project.progress.warn(f"{self._image.id}: {warning}")
-        return layers.lists(self._project.root, self._image, core, whole, self._sdists, self._wanted)
+        lists = layers.lists(self._project.root, self._image, core, whole, self._sdists, self._wanted)
+        direct = "".join(f"{name}\n" for name in sorted(self._direct(whole, resolver.python)))
+        return lists | ({files.DIRECT: direct} if direct else {})
+
+    def _direct(self, solution: Solution, python: str) -> set[str]:
+        """The packages that the user has asked for, by name or by place."""
+        places = {str(reader.project.folder) for reader in self._projects.all}
+        places |= set(map(_place, self._wanted.located))
+        direct = set()
+        for arch, packages in solution.items():
+            environment, extras = marker_environment(arch, python), self._app.extras if self._app else ()
+            names = {canonicalize_name(each.name) for each in self._asked if applies(each.marker, environment, extras)}
+            direct |= {name for name, choice in packages.items() if name in names or places & _places_of(choice)}
+        return direct
 
     @contextmanager
     def _with_sources(self, resolver: Resolver) -> Iterator[Resolver]:
@@ -229,12 +242,18 @@ class Packages:
         yield from advice.arm64_without_cuda(self._image, solution)
 
 
+def _place(location: Location) -> str:
+    return str(location.path.resolve()) if location.path else locations.key(location.download)
+
+
+def _places_of(choice: Choice) -> set[str]:
+    return {choice.origin[key] for key in ("file", "folder", "url", "git") if key in choice.origin}
+
+
 def _is_meant(listed: Hashes, name: str, choice: Choice) -> bool:
     if listed.name or not listed.location:
         return listed.name == name
-    path = listed.location.path
-    places = {choice.origin.get(key) for key in ("file", "folder", "url", "git")}
-    return (str(path.resolve()) if path else locations.key(listed.location.download)) in places
+    return _place(listed.location) in _places_of(choice)
 
 
 def _held_to_hashes(solution: Solution, asked: Wanted, python: str) -> Solution:
