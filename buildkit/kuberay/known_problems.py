@@ -32,6 +32,8 @@ class Constraint:
 
     allowed: str
     reason: str
+    is_fatal: bool = False
+    """Whether Ray cannot even be imported with another version."""
 
 
 @cache
@@ -49,12 +51,16 @@ def of(version: str) -> list[Problem]:
     return [Problem(**entry) for entry in _entries("problem", version)]
 
 
+def _is_for(entry: dict[str, Any], extras: Collection[str]) -> bool:
+    return "extras" not in entry or not set(extras).isdisjoint(entry["extras"])
+
+
 def undeclared(version: str, extras: Collection[str]) -> list[str]:
     """Requirements that these extras need, and that this release forgot to name."""
-    return [entry["requirement"] for entry in _entries("undeclared", version) if set(extras) & set(entry["extras"])]
+    return [entry["requirement"] for entry in _entries("undeclared", version) if _is_for(entry, extras)]
 
 
 def constraints(version: str, extras: Collection[str]) -> list[Constraint]:
     """What this release, with these extras, needs of its dependencies beyond what it declares."""
-    entries = (entry for entry in _entries("constraint", version) if set(extras) & set(entry["extras"]))
-    return [Constraint(entry["allowed"], entry["reason"]) for entry in entries]
+    entries = (entry for entry in _entries("constraint", version) if _is_for(entry, extras))
+    return [Constraint(entry["allowed"], entry["reason"], entry.get("fatal", False)) for entry in entries]

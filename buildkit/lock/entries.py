@@ -18,6 +18,15 @@ _ENTRY = re.compile(
     re.M,
 )
 
+# A project is built without its .git. These tell the version to the backends that would ask git for it.
+VERSION_VARIABLES = (
+    "SETUPTOOLS_SCM_PRETEND_VERSION",
+    "UV_DYNAMIC_VERSIONING_BYPASS",
+    "PDM_BUILD_SCM_VERSION",
+    "POETRY_DYNAMIC_VERSIONING_BYPASS",
+    "PBR_VERSION",
+)
+
 
 @dataclass(frozen=True)
 class Entry:

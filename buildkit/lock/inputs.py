@@ -34,6 +34,8 @@ class RayInputs(BaseInputs):
     compile: NotRequired[list[str]]
     project: NotRequired[dict[str, str]]
     """For each project's folder, a hash of what says its dependencies."""
+    dependencies: NotRequired[dict[str, str]]
+    """For each folder whose dependencies are dynamic, a hash of what its build backend reports."""
     project_selection: NotRequired[dict[str, list[str]]]
     """The app's `project_extras` and `project_groups`."""
     models: NotRequired[dict[str, dict[str, str | list[str]]]]

@@ -1,4 +1,7 @@
-"""Whether an image's lock is what the matrix asks for now. Nothing here needs the network."""
+"""Whether an image's lock is what the matrix asks for now.
+
+Only a build backend, which is asked for dynamic dependencies, may need the network.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -37,7 +40,7 @@ def inputs_of(project: Workspace, image: Image) -> Mapping[str, Any]:
     if isinstance(image, OperatorImage):
         return _operator_inputs(project, image)
     assert image.ray
-    return ray_inputs(project.root, image.ray)
+    return ray_inputs(project.root, image.ray, project.mirrors)
 
 
 def stored(project: Workspace, image: Image) -> tuple[AnyLock | None, list[str]]:
@@ -48,7 +51,7 @@ def stored(project: Workspace, image: Image) -> tuple[AnyLock | None, list[str]]
 
 
 def inspect(project: Workspace, image: Image) -> State:
-    """Compare a lock with the matrix, offline."""
+    """Compare a lock with the matrix."""
     inputs = inputs_of(project, image)
     lock, edited = stored(project, image)
     if lock is None:

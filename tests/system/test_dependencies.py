@@ -131,11 +131,14 @@ def test_markers_give_each_architecture_its_own_version(lock, public):
     assert 'io.ray-buildkit.differences="dep=2/1,lib=2/1"' in Path(f"dockerfiles/{RAY}/Dockerfile").read_text()
 
 
-def test_a_gpu_flavor_whose_arm64_has_no_cuda_is_warned_of(public, tmp_path):
+def test_a_gpu_flavor_whose_arm64_has_no_cuda_is_refused(public, tmp_path):
     public.files |= wheel("torch", "2", 'nvidia-cublas; platform_machine == "x86_64"') | wheel("nvidia-cublas", "1")
     path = locked_project(tmp_path, "  pip: torch\n  flavors: [cpu, cu128]\n")
     shutil.copytree(tmp_path / "dockerfiles" / RAY, tmp_path / "dockerfiles" / RAY.replace("cpu", "cu128"))
-    assert re.findall(r"(\w+): arm64 gets no CUDA", cli("lock", "-f", path).stderr) == ["cu128"]
+    said = cli("lock", "-f", path, status=2).stderr
+    assert re.findall(r"(\w+): arm64 gets no CUDA", said) == ["cu128"]
+    edit(path, "  pip: torch\n", f"  pip: torch\n  exclude: [{re.search(r'- ({.*})', said)[1]}]\n")
+    cli("lock", "-f", path)
 
 
 def test_images_of_one_ray_and_python_get_one_patch(public, tmp_path):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from buildkit.checks.audit import checks, claims
 from buildkit.checks.audit.matches_lock import matches_lock
+from buildkit.checks.audit.requirements import requirements
 from buildkit.errors import BadInput
 from buildkit.images.scanned import ImageSource, ScannedImage
 from buildkit.matrix.plan.images import Image
@@ -16,7 +17,7 @@ __all__ = ["ImageSource", "ScannedImage", "choose", "examine", "judge", "pair_ch
 def single_checks(*, is_ray: bool, planned: Image | None = None) -> tuple[Check[ScannedImage], ...]:
     """Return the checks of one architecture. `planned` is its image in the matrix, if it has one."""
     of_project = (matches_lock,) if planned and planned.application else ()
-    return checks.EVERY_IMAGE + (checks.RAY_IMAGE if is_ray else ()) + of_project
+    return checks.EVERY_IMAGE + ((*checks.RAY_IMAGE, requirements) if is_ray else ()) + of_project
 
 
 def pair_checks(*, is_ray: bool) -> tuple[Check[checks.Pair], ...]:

@@ -1,5 +1,6 @@
 """What a lock did that its user would not expect."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
 
@@ -10,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from pypi_simple import DistributionPackage, NoSuchProjectError
 
+from buildkit.errors import BadInput
 from buildkit.kuberay.known_problems import Constraint
 from buildkit.lock import cuda
 from buildkit.lock.files import AnyLock
@@ -76,15 +78,18 @@ def broken_constraints(
                 continue
             problem = f"but Ray {image.ray_version} needs {constraint.allowed}: {constraint.reason}."
             if reader := (locked_by or {}).get(allowed.name):
-                yield (
+                said = (
                     f"{reader.lock_file} has {allowed.name} {version}, {problem} Add {constraint.allowed} to the "
                     f"project's dependencies, and run `{reader.lock_command}` in {reader.project.folder}."
                 )
             else:
-                yield (
+                said = (
                     f"{allowed.name} {version} is locked as you asked, {problem} "
                     f"Change your requirements so that they allow {constraint.allowed}."
                 )
+            if constraint.is_fatal:
+                raise BadInput(f"{image.id}: {said}")
+            yield said
 
 
 def unasked_differences(solution: Solution, asked: Collection[str]) -> Iterator[str]:
@@ -99,16 +104,27 @@ def _versions(solution: Solution, arch: str) -> dict[str, str]:
     return {name: choice.version for name, choice in solution[arch].items()}
 
 
-def arm64_without_cuda(image: RayImage, solution: Solution) -> Iterator[str]:
-    """Warn of a GPU image whose arm64 half cannot use a GPU. PyTorch's default wheel for arm64 may be for CPUs."""
-    if image.flavor == "cpu" or solution.keys() != {"amd64", "arm64"}:
+def require_cuda_on_arm64(image: RayImage, solution: Solution) -> None:
+    """Refuse a GPU image whose arm64 half cannot use a GPU. PyTorch's default wheel for arm64 may be for CPUs."""
+    if image.flavor == "cpu" or "arm64" not in solution or cuda.has_cuda_runtime(_versions(solution, "arm64")):
         return
-    if cuda.has_cuda_runtime(_versions(solution, "amd64")) and not cuda.has_cuda_runtime(_versions(solution, "arm64")):
-        yield (
-            "arm64 gets no CUDA libraries from its Python packages (no CUDA runtime and no cuBLAS), and amd64 does, "
-            "so arm64 may run on CPUs alone. Tie those packages to an index with CUDA wheels for arm64, under "
-            "extra_indexes, or leave arm64 out."
-        )
+    if "amd64" in solution:
+        if not cuda.has_cuda_runtime(_versions(solution, "amd64")):
+            return
+        line = f"under ray.exclude:  - {{flavor: {image.flavor}, arch: arm64}}"
+        otherwise = f"Or leave arm64 out. Add {'to the app:  architectures: [amd64]' if image.application else line}"
+    else:
+        # A wheel that was built for one machine, such as a Jetson, uses the CUDA of the base.
+        torch = solution["arm64"].get("torch")
+        is_for_cpus = torch and torch.is_wheel and torch.version.partition("+")[2] in ("", "cpu")
+        if not (is_for_cpus and re.search(r"gpu|cu(da|\d)", image.flavor)):
+            return
+        otherwise = "Or name its flavor 'cpu'."
+    raise BadInput(
+        f"{image.id}: arm64 gets no CUDA libraries from its Python packages (no CUDA runtime and no cuBLAS), "
+        f"so that half of the flavor '{image.flavor}' would run on CPUs alone.",
+        f"Tie those packages to an index with CUDA wheels for arm64, under extra_indexes.\n{otherwise}",
+    )
 
 
 def _download_size(names: Sequence[str], sizes: Mapping[str, int]) -> str:

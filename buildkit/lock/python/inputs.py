@@ -4,18 +4,22 @@ import json
 import os
 import re
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from buildkit.errors import BadInput
 from buildkit.lock import models
 from buildkit.lock.inputs import LocalWheel, RayInputs
+from buildkit.lock.python import backend
 from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project import locations, readers, wanted
 from buildkit.project.pyproject import PythonProject
 from buildkit.util import files, textfile, tomlfile
 from buildkit.util.arch import MACHINE
+from buildkit.util.settings import Mirrors
 from buildkit.util.tomlfile import dig
 from buildkit.util.uv_config import indexes_in
 
@@ -50,6 +54,18 @@ def _declared(project: PythonProject, *, is_locked: bool) -> dict[str, object]:
     }
 
 
+def _hash_report(report: backend.Report, root: Path) -> str:
+    """It depends neither on a login nor on where the checkout is."""
+
+    def portable(url: re.Match[str]) -> str:
+        parts = urlsplit(url[0])
+        is_local = parts.scheme == "file"
+        return os.path.relpath(url2pathname(parts.path), root.resolve()) if is_local else locations.key(url[0])
+
+    requires = sorted(re.sub(r"[\w+]+://\S+", portable, line) for line in report.requires)
+    return files.hash_value([report.name, requires, report.extras, report.requires_python])
+
+
 def _link(link: str | Path, root: Path) -> str:
     if isinstance(link, str):
         return f"url:{locations.key(link)}"
@@ -57,7 +73,7 @@ def _link(link: str | Path, root: Path) -> str:
     return f"path:{os.path.relpath(link, root)}#{files.hash_value(listed)[:16]}"
 
 
-def ray_inputs(root: Path, image: RayImage) -> RayInputs:
+def ray_inputs(root: Path, image: RayImage, mirrors: Mirrors) -> RayInputs:
     """Reads the files that the matrix names. An index is known by its name alone, so that it may move.
 
     The machine's own settings are no input, since one lock serves every machine.
@@ -88,6 +104,8 @@ def ray_inputs(root: Path, image: RayImage) -> RayInputs:
     folders = [PythonProject(each.path.resolve()) for each in asked.located if each.path and each.path.is_dir()]
     if projects := (*folders, *([app] if app else [])):
         inputs["project"] = {os.path.relpath(each.folder, root.resolve()): _hash_of(each) for each in projects}
+        for folder, report in backend.reports(projects, image.python, mirrors.variables()).items():
+            inputs.setdefault("dependencies", {})[os.path.relpath(folder, root.resolve())] = _hash_report(report, root)
     if app and (app.extras or app.groups):
         inputs["project_selection"] = {"extras": list(app.extras), "groups": list(app.groups)}
     if image.contents.models:

@@ -23,11 +23,16 @@ os._exit(0)
 """
 
 
+def cache_folder() -> Path:
+    """Our folder in the user's cache."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ray-buildkit"
+
+
 def interpreter(minor: str, channel: str | None = None) -> str:
     """Our own, if it is that version. Another is installed once, into the user's cache."""
     if minor == f"{sys.version_info.major}.{sys.version_info.minor}":
         return sys.executable
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ray-buildkit" / f"python-{minor}"
+    folder = cache_folder() / f"python-{minor}"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_name(f"{folder.name}.lock")):
         if not (folder / ".installed").exists():

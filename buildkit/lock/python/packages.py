@@ -93,6 +93,7 @@ class Packages:
                     f"{self._image.id}: only this machine's settings for pip or uv say where {first_few(names)} can be "
                     "had. Give CI the same settings, or name the index under 'extra_indexes'."
                 )
+            advice.require_cuda_on_arm64(self._image, whole)
             self._note_additions(whole)
             for warning in self._warnings(resolver, whole):
                 self._project.progress.warn(f"{self._image.id}: {warning}")
@@ -239,7 +240,6 @@ class Packages:
             yield from advice.far_behind(self._asked, solution, self._sdists.held, resolver.python, router)
         yield from advice.broken_constraints(self._image, self._known, solution, self._projects.locked_by)
         yield from advice.unasked_differences(solution, self._marked())
-        yield from advice.arm64_without_cuda(self._image, solution)
 
 
 def _place(location: Location) -> str:

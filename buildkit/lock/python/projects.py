@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput, first_few
-from buildkit.lock.python import installed, sources
+from buildkit.lock.python import backend, installed, sources
 from buildkit.lock.python.resolver import ALL, Resolver
 from buildkit.lock.python.sdists import Sdists
 from buildkit.lock.python.solution import Choice, Solution
@@ -22,11 +22,13 @@ from buildkit.project.readers.locked import Environment, Locked, applies
 from buildkit.project.readers.protocol import Reader
 from buildkit.project.readers.tools import Tools
 from buildkit.project.wanted import Wanted
-from buildkit.util import versions
+from buildkit.util import textfile, versions
 from buildkit.util.arch import MACHINE, marker_environment
 from buildkit.util.tomlfile import dig, tables, texts
 
-_CANNOT_BE_TOLD = ("versioningit", "versioneer", "setuptools-git-versioning", "miniver")
+_CANNOT_BE_TOLD = re.compile(
+    r"\b(versioningit|versioneer|vcversioner|setuptools[-_]git[-_]ver(sion(ing)?)?|miniver|katversion)\b", re.I
+)
 """Build plugins that ask git for the version, and have no variable that gives it instead."""
 
 
@@ -81,8 +83,10 @@ class Projects:
         listed = (source.url for source, table in direct if source.flat and not table)
         links = [url for url in listed if locations.key(url) not in self._wanted.of_machine]
         settings = self.settings.for_uv(self._image.extras, resolves_a_project=self.app in self._unlocked)
+        reports = backend.reports((each.project for each in self.all), self._image.python, resolver.environment)
         resolver = replace(
             resolver,
+            dynamic={folder: report.name for folder, report in reports.items()},
             settings={**settings, "find-links": [*resolver.settings["find-links"], *links]},
             direct=direct,
             no_binary=self.settings.names("no-binary-package"),
@@ -133,7 +137,10 @@ class Projects:
             installer = installed.Installer(reader, resolver, self._wanted, self._mirror, self.settings)
             own = {arch: values for arch, values in environments.items() if applies(self._marker_of(reader), values)}
             solution: Solution = {}
-            for arch, packages in reader.export(Tools(resolver.interpreter, resolver.environment), own).items():
+            with backend.leaving_nothing(resolver.dynamic):
+                tools = Tools(resolver.interpreter, resolver.environment, list(resolver.dynamic.values()))
+                exported = reader.export(tools, own)
+            for arch, packages in exported.items():
                 packages = [each for each in packages if not self._is_ray_from_wheels(reader, each)]
                 packages = installer.placed(arch, packages)
                 # A name that the lock has from a private index is never asked of another, selected or not.
@@ -188,23 +195,33 @@ class Projects:
                 for arch, environment in self._environments(python).items():
                     if applies(self._marker_of(reader), environment):
                         whole[arch][name] = Choice("", (), {"folder": str(reader.project.folder)}, is_wheel=False)
+        for folder in sorted({each.origin.get("folder", "") for own in whole.values() for each in own.values()} - {""}):
+            _require_known_version(PythonProject(Path(folder)))
         return self.settings.with_build_settings(whole)
 
     def warnings(self) -> Iterator[str]:
         """What the app has that the image does not follow."""
         if not self.app:
             return
-        project = self.app.project
         if not any(canonicalize_name(each.name) == "ray" for each in self.requirements):
             for key, name in dependency_groups.holders_of_ray(self.app)[:1]:
                 what = "extra" if key == "project_extras" else "dependency group"
                 yield f"Ray is asked for only in the {what} '{name}', which is left out. Add:  {key}: [{name}]"
-        for line in texts(dig(project.document, "build-system", "requires", default=[])):
-            if (plugin := canonicalize_name(re.split(r"[^\w.-]", line)[0])) in _CANNOT_BE_TOLD:
-                yield (
-                    f"{plugin} asks git for the project's version, and cannot be told the app's. The build has no "
-                    ".git, so it fails or uses a fallback. State the version in the project, or use setuptools-scm."
-                )
+
+
+def _require_known_version(project: PythonProject) -> None:
+    """Refuse a project whose version the build would have to ask of git."""
+    if project.field("version") or not project.is_package:
+        return
+    needs = texts(dig(project.document, "build-system", "requires", default=[]))
+    scripts = [textfile.read(path) for name in ("setup.py", "setup.cfg") if (path := project.folder / name).is_file()]
+    code = re.sub(r"#.*", "", "\n".join([*needs, *scripts]))
+    if plugin := _CANNOT_BE_TOLD.search(code):
+        raise BadInput(
+            f"{project.folder}: {plugin[0]} asks git for the version, and cannot be told it. The build has no .git.",
+            f"Replace {plugin[0]} with setuptools-scm or hatch-vcs, which are told the app's version, "
+            "or with a version that the project states.",
+        )
 
 
 def _require_no_conflict(project: PythonProject) -> None:

@@ -13,7 +13,7 @@ import tomli_w
 from packaging.version import Version
 
 from buildkit.errors import BadInput, NotReady
-from buildkit.lock.python import indexes
+from buildkit.lock.python import backend, indexes
 from buildkit.lock.python.indexes import PackageSource
 from buildkit.lock.python.router import DEFAULT, Index, Router
 from buildkit.lock.python.solution import Choice, Solution, by_package, read_pylock
@@ -79,6 +79,8 @@ class Resolver:
     """Packages that a project's settings hold to their wheels."""
     no_binary: Collection[str] = ()
     """Packages that are built from their sdist even if they have a wheel."""
+    dynamic: Mapping[Path, str] = field(default_factory=dict)
+    """The folders whose dependencies only their build backend knows, with their packages."""
 
     def run(
         self, arguments: Sequence[str], folder: Path, variables: Mapping[str, str], timeout: float = 3600
@@ -88,7 +90,8 @@ class Resolver:
         (folder / "uv.toml").write_text(tomli_w.dumps({**self.settings, "index": tables}), "utf-8")
         command = [*arguments, "--config-file=uv.toml", *self.options]
         try:
-            return uv.run(command, folder, {**self.environment, **variables}, timeout=timeout)
+            with backend.leaving_nothing(self.dynamic):
+                return uv.run(command, folder, {**self.environment, **variables}, timeout=timeout)
         except NetworkFault:
             if self.router and self.router.refusals:  # uv would name the router, and not the index behind it
                 raise indexes.refusal(self.router.refusals) from None
@@ -142,6 +145,8 @@ class Resolver:
             limits = ["--constraints=limits.in", *self._date_limit(as_of)]
             limits += [f"--no-binary={name}" for name in self.no_binary]
             limits += [f"--upgrade-package={name}" for name in self.upgraded]
+            # uv remembers a backend's answer until setup.py or pyproject.toml changes, whatever else that has read.
+            limits += [f"--refresh-package={name}" for name in self.dynamic.values()]
             if self.router and (fixed := self.fixed.get(arch)):
                 self.router.fixed |= fixed
                 # uv remembers the router's answer, which may have been for the other architecture.

@@ -20,6 +20,8 @@ class Tools:
     """A Python of the image's minor version."""
     environment: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The mirrors and proxies, from `Mirrors.variables`."""
+    dynamic: Sequence[str] = ()
+    """The packages whose build backend must be asked again, since a cache may hold an old answer."""
 
     def fetched(self, program: str, *requirements: str) -> list[str]:
         """Return the command that runs a program from uv's cache, where it is installed first if need be."""

@@ -92,7 +92,8 @@ class UvReader(Reader):
             or any(index.flat for index in self.indexes)
         )
         failures, fault = [], None
-        for options in (["--offline"], []) if needs_network else (["--offline"],):
+        refresh = [f"--refresh-package={name}" for name in tools.dynamic]
+        for options in [refresh] if refresh else [["--offline"], []] if needs_network else [["--offline"]]:
             for variables in settings:
                 try:
                     failures.append(tools.run([*command, *options], self.project.folder, variables))

@@ -20,14 +20,6 @@ from router import Index, Router
 BUILT = Path("/built")
 _TREES = Path("/tmp/trees")
 _ENVIRONMENTS = Path("/tmp/environments")
-# The tree comes without its .git. These tell the version to the backends that would ask git for it.
-_VERSION_VARIABLES = (
-    "SETUPTOOLS_SCM_PRETEND_VERSION",
-    "UV_DYNAMIC_VERSIONING_BYPASS",
-    "PDM_BUILD_SCM_VERSION",
-    "POETRY_DYNAMIC_VERSIONING_BYPASS",
-    "PBR_VERSION",
-)
 
 
 def is_native(path: Path) -> bool:
@@ -58,6 +50,16 @@ def remedy_for(entry: Entry, *, pure: bool) -> str:
     return text
 
 
+def require_known_version(entry: Entry, prefix: Path) -> None:
+    """versioneer and its kin fall back to a version such as 0+unknown when they find no .git."""
+    for info in prefix.glob("lib/python3*/site-packages/*.dist-info"):
+        if "unknown" in (version := info.stem.partition("-")[2]):
+            sys.exit(
+                f"{entry.name} was built as version {version}, since the build has no .git. "
+                "Ask for a release of it from an index, or state the version in its project."
+            )
+
+
 def build(entry: Entry, options: list[str], told: dict[str, str], *, pure: bool) -> None:
     lines, own = source_of(entry)
     prefix = BUILT / (entry.machine or "any") / entry.name
@@ -78,6 +80,8 @@ def build(entry: Entry, options: list[str], told: dict[str, str], *, pure: bool)
         own.append("--no-build-isolation")
     if not origins.install(lines, prefix, [*options, *own], environment):
         sys.exit(remedy_for(entry, pure=pure))
+    if entry.origin.keys() & {"folder", "git"}:
+        require_known_version(entry, prefix)
     if pure and (native := next(filter(is_native, prefix.rglob("*")), None)):
         sys.exit(f"{entry.name} holds {native.name}, which is for one CPU. {remedy_for(entry, pure=True)}")
 
@@ -91,7 +95,7 @@ def build_with_settings(entry: Entry, listed: list[Entry], arguments: argparse.N
     router = Router(indexes, {name: origins.index_name(index) for name, index in fixed.items()})
     config = origins.SCRATCH / "uv.toml"
     config.write_text(settings.get("settings", "") + router.logins(), "utf-8")
-    told = dict.fromkeys(_VERSION_VARIABLES, entry.version or arguments.version)
+    told = dict.fromkeys(entries.VERSION_VARIABLES, entry.version or arguments.version)
     with router.listening() if len(indexes) > 1 else nullcontext("") as option:
         build(entry, [f"--config-file={config}", *filter(None, [option])], told, pure=not arguments.arch)
 

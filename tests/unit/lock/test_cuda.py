@@ -1,10 +1,12 @@
 """Which locks get the GPU driver's folders, and what `lock` says of CUDA wheels."""
 
+import re
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 
-from buildkit.errors import NotReady
+from buildkit.errors import BadInput, NotReady
 from buildkit.lock.python import advice
 from buildkit.lock.python.solution import Choice
 from buildkit.recipes.ray import gpu
@@ -73,16 +75,25 @@ def test_the_apt_line_is_given_until_triton_has_a_compiler(keys, is_warned):
 
 
 @pytest.mark.parametrize(
-    ("on_arm64", "is_warned"),
+    ("on_arm64", "is_refused"),
     [
         ({"torch": "2.9", "nvidia-cudnn-frontend": "1.16", "nvidia-cutlass-dsl": "4.3"}, True),
         ({"torch": "2.9+cu128"}, False),
         ({"torch": "2.11", "nvidia-cuda-runtime": "13.0"}, False),
     ],
 )
-def test_headers_and_python_code_of_nvidia_are_no_cuda_runtime(on_arm64, is_warned):
+def test_headers_and_python_code_of_nvidia_are_no_cuda_runtime(on_arm64, is_refused):
     solution = {
         "amd64": {"torch": Choice("2.9"), "nvidia-cublas-cu12": Choice("12.8")},
         "arm64": {name: Choice(version) for name, version in on_arm64.items()},
     }
-    assert bool(list(advice.arm64_without_cuda(image_with(flavors="llm"), solution))) == is_warned
+    remedy = re.escape("ray.exclude:  - {flavor: llm, arch: arm64}")
+    with pytest.raises(BadInput, match=remedy) if is_refused else nullcontext():
+        advice.require_cuda_on_arm64(image_with(flavors="llm"), solution)
+
+
+def test_a_gpu_flavor_for_arm64_alone_needs_cuda_too():
+    solution = {"arm64": {"torch": Choice("2.7.0")}}
+    advice.require_cuda_on_arm64(image_with(), solution)
+    with pytest.raises(BadInput, match="arm64 gets no CUDA"):
+        advice.require_cuda_on_arm64(image_with(flavors="gpu"), solution)

@@ -24,6 +24,7 @@ from tests.support.projects import (
     plan,
     public_files,
     pyproject,
+    ray,
     sdist_that_runs,
     uv,
 )
@@ -358,3 +359,24 @@ def test_a_damaged_lock_is_named(tmp_path, name, text):
     put(tmp_path, {"pyproject.toml": pyproject(["ray==2.61.0"]), name: text})
     with pytest.raises(BadInput, match=f"{name} is (nested|not a lock)"):
         plan(tmp_path)
+
+
+@pytest.mark.parametrize("asked", ["", "setuptools"])
+def test_a_ray_that_imports_pkg_resources_gets_a_setuptools_that_has_it(tmp_path, public, asked):
+    public.files |= ray("2.9.3") | ray("2.10.0") | wheel("setuptools", "69.5.1") | wheel("setuptools", "82.0.0")
+
+    def setuptools(lines):
+        return lock_packages(put(tmp_path, {"requirements.txt": lines}), version="1").pins().get("setuptools")
+
+    assert setuptools(f"ray==2.9.3\n{asked}") == "69.5.1"
+    assert setuptools(f"ray==2.10.0\n{asked}") == ("82.0.0" if asked else None)
+    with pytest.raises(BadInput, match="needs setuptools<70"):
+        setuptools("ray==2.9.3\nsetuptools>=70")
+
+
+@pytest.mark.parametrize("plugin", ["versioneer[toml]", "versioningit>=2", "setuptools_git_versioning"])
+def test_a_version_that_only_git_knows_is_refused(tmp_path, public, plugin):
+    stated = f'[build-system]\nrequires = ["{plugin}"]\n[project]\nname = "demo"\ndependencies = ["ray==2.61.0"]\n'
+    with pytest.raises(BadInput, match="asks git for the version"):
+        lock_packages(put(tmp_path, {"pyproject.toml": stated + 'dynamic = ["version"]'}), version="1")
+    assert lock_packages(put(tmp_path, {"pyproject.toml": stated + 'version = "1"'})).pins()["ray"] == "2.61.0"
