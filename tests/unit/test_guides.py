@@ -7,12 +7,13 @@ import shlex
 import pytest
 from ruamel.yaml import YAML
 
+from buildkit import api
 from buildkit.cli import main
 from buildkit.matrix.read import loads
 from tests.support.manual import blocks, commands
 from tests.support.tools import ROOT, plan_of
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*(ROOT / f"{name}.md" for name in ("README", "CHANGELOG", "CONTRIBUTING")), *sorted(ROOT.glob("docs/*.md"))]
 
 
 def anchors(page):
@@ -28,9 +29,39 @@ def test_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), link
 
 
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"]({page.relative_to(ROOT)})" not in readme] == []
+
+
+def test_each_page_that_a_message_or_a_comment_names_exists():
+    folders = ("buildkit", "benchmarks", "examples", "scripts")
+    sources = [ROOT / "Makefile", ROOT / "matrix.yaml", *(path for top in folders for path in ROOT.glob(f"{top}/**/*"))]
+    named = {
+        (name, anchor, source)
+        for source in sources
+        if source.is_file()
+        and not any(part.startswith((".", "__pycache__")) for part in source.relative_to(ROOT).parts)
+        for name, anchor in re.findall(
+            r"\b(docs/[\w.-]+\.(?:md|json))(?:#([\w-]+))?", source.read_text(errors="replace")
+        )
+    }
+    assert len(named) > 5
+    for name, anchor, source in named:
+        assert (ROOT / name).exists() and (not anchor or anchor in anchors(ROOT / name)), f"{source} names {name}"
+
+
+def test_every_name_of_the_api_is_documented():
+    shown = re.findall(r"`(\w+)[`(]", (ROOT / "docs/api.md").read_text())
+    assert set(api.__all__) - set(shown) == set()
+
+
 def test_every_command_and_option_that_is_shown_exists():
     inline = [call for page in PAGES for call in re.findall(r"`(ray-buildkit [a-z][^`]*)`", page.read_text())]
     shown = [part.strip() for page in PAGES for line in commands(page) for part in line.split("&&")]
+    shown += [
+        line for page in PAGES for block in blocks(page, "console") for line in re.findall(r"^\$ (.*)", block, re.M)
+    ]
     calls = [shlex.split(call, comments=True) for call in inline + shown if call.startswith("ray-buildkit ")]
     assert len(calls) > 60
     for _, name, *words in calls:
