@@ -80,6 +80,19 @@ def tiny_operator(folder, registry, body="", more=""):
     return folder / "matrix.yaml"
 
 
+@pytest.fixture(scope="session")
+def _tiny_lock(tmp_path_factory, engine):
+    matrix = tiny_operator(tmp_path_factory.mktemp("tiny"), "localhost:5000")
+    cli("lock", "-f", matrix)
+    return matrix.parent / "dockerfiles"
+
+
+@pytest.fixture
+def tiny_lock(_tiny_lock, tmp_path):
+    """Put the lock of `tiny_operator` into the test's folder, which saves resolving Go again."""
+    shutil.copytree(_tiny_lock, tmp_path / "dockerfiles")
+
+
 def built(folder, ray, *arguments, top=""):
     path = folder / "matrix.yaml"
     path.write_text(f"{top}\nray: {ray}\n")

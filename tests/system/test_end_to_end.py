@@ -1,6 +1,7 @@
 """Ray and the example operator, from an empty folder to published lists, and what can be done with them then."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -12,12 +13,13 @@ from buildkit.registry import layers, manifests
 from buildkit.registry.manifests import Manifest
 from buildkit.registry.registry import Registries
 from buildkit.runtime.lab import DEADLINE_LABEL
-from buildkit.util import settings, tasks
+from buildkit.util import tasks
 from tests.support import images
 from tests.support.builds import RAY
 from tests.support.tools import COMMAND, cli, cli_json, crane_list, interruptible, program, run
 
 pytestmark = pytest.mark.everyday
+CERTIFICATES = "/usr/share/ca-certificates/mozilla/"
 
 
 @pytest.mark.parametrize(("image", "name"), [(RAY, "ray:2.61.0-py312"), ("operator-v0.1.0", "operator:v0.1.0")])
@@ -56,15 +58,18 @@ def test_a_second_release_does_nothing_even_with_only_the_registry(released, tmp
     assert {result["status"] for result in cli_json("verify", "-f", fresh / "matrix.yaml")["results"]} == {"passed"}
 
 
+def certificates_in(data):
+    return set(re.findall(rb"-----BEGIN CERTIFICATE-----[^-]+", data))
+
+
 def test_the_image_holds_nothing_of_the_build(released, foreign):
-    store, bundle = released.project.store, settings.ca_bundle()
-    seen = {}
+    store, seen = released.project.store, {}
 
     def visit(member, stream):
         path = layers.absolute(member.name)
         seen[path] = (
             stream.read()
-            if stream and path.startswith(("/etc/", "/var/lib/dpkg/status", "/opt/ray/conda-meta"))
+            if stream and path.startswith(("/etc/", CERTIFICATES, "/var/lib/dpkg/status", "/opt/ray/conda-meta"))
             else b""
         )
 
@@ -76,7 +81,8 @@ def test_the_image_holds_nothing_of_the_build(released, foreign):
         for path in seen
         if path.startswith(("/tmp/", "/run/", "/root/", "/home/ray/")) or path.endswith(("/sudo", ".jar"))
     ]
-    assert not bundle or bundle.read_bytes() not in seen["/etc/ssl/certs/ca-certificates.crt"]
+    debians = b"".join(data for path, data in seen.items() if path.startswith(CERTIFICATES))
+    assert certificates_in(seen["/etc/ssl/certs/ca-certificates.crt"]) == certificates_in(debians) != set()
     assert not [path for path, data in seen.items() if path.startswith("/opt/") and b"://" in data]
     assert b"Package: wget\nStatus: install ok installed" in seen["/var/lib/dpkg/status"]
     assert {line for line in seen["/var/lib/dpkg/status"].splitlines() if line.startswith(b"Status:")} == {

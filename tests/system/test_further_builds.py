@@ -1,6 +1,7 @@
 """What can be built from the released project: the same layers again, one more, and an image on top."""
 
 import json
+import secrets
 import shutil
 
 from buildkit.state.project import Project
@@ -53,6 +54,7 @@ def test_a_derived_image_can_install_system_packages_and_compile_an_extension(re
     )
     (tmp_path / "setup.py").write_text(
         'from setuptools import *\nsetup(name="twice", ext_modules=[Extension("twice", ["twice.c"])])'
+        f"\n# {secrets.token_hex()}\n"  # or the builder would have the last steps from an earlier run
     )
     (tmp_path / "Dockerfile").write_text(
         f"FROM {released.project.matrix.registry}/ray:2.61.0\nUSER root\n"
@@ -66,7 +68,7 @@ def test_a_derived_image_can_install_system_packages_and_compile_an_extension(re
     built = run(
         "docker", "buildx", "build", *build_options(engine), "--progress=plain", "--output=type=cacheonly", tmp_path
     )
-    assert "Successfully installed twice" in built.stderr or "CACHED" in built.stderr
+    assert "Successfully installed twice" in built.stderr
 
 
 def test_a_shared_cache_holds_the_layers_as_exported_and_changes_no_digest(released, native, prefix, tmp_path):

@@ -70,7 +70,7 @@ def test_an_image_in_the_local_engine_and_no_control_plane_to_be_had(released, n
     assert "conda channel" in results["operator-ready"]["detail"]
 
 
-def test_a_failing_arm64_smoke_leaves_every_tag_untouched(tmp_path, prefix):
+def test_a_failing_arm64_smoke_leaves_every_tag_untouched(tmp_path, prefix, tiny_lock):
     tiny_operator(tmp_path, prefix)
     cli("release")
     before = images.held(f"{prefix}/operator", TAGS)
@@ -85,13 +85,13 @@ def test_a_failing_arm64_smoke_leaves_every_tag_untouched(tmp_path, prefix):
     assert sorted(Registries().repository(f"{prefix}/operator").tags()) == sorted(TAGS)
 
 
-def test_source_that_does_not_compile_is_explained(tmp_path, prefix):
+def test_source_that_does_not_compile_is_explained(tmp_path, prefix, tiny_lock):
     tiny_operator(tmp_path, prefix, "misspelt()")
     said = cli("release", status=1).stderr
     assert all(part in said for part in ("undefined: misspelt", "does not compile", "build.log"))
 
 
-def test_zstd_no_provenance_and_a_named_builder(tmp_path, prefix):
+def test_zstd_no_provenance_and_a_named_builder(tmp_path, prefix, tiny_lock):
     need_sandbox()
     tiny_operator(tmp_path, prefix, more="compression: zstd\nprovenance: false\n")
     cli("release", "--builder", "default")
@@ -120,7 +120,7 @@ def test_two_runs_in_one_folder_leave_the_store_sound(tmp_path, prefix):
     assert_sound(tmp_path)
 
 
-def test_a_full_disk_leaves_the_store_sound(tmp_path, prefix):
+def test_a_full_disk_leaves_the_store_sound(tmp_path, prefix, tiny_lock):
     need_sandbox()  # for the right to mount
     tiny_operator(tmp_path, prefix)
     cli("lock")
@@ -144,7 +144,7 @@ def test_a_full_disk_leaves_the_store_sound(tmp_path, prefix):
         run("umount", state)
 
 
-def test_the_whole_path_on_the_classic_image_store(tmp_path, prefix):
+def test_the_whole_path_on_the_classic_image_store(tmp_path, prefix, tiny_lock):
     need_sandbox()
     tiny_operator(tmp_path, prefix)
     sandbox, classic = ROOT / "scripts/sandbox", {"RAY_BUILDKIT_SANDBOX_STORE": "classic"}

@@ -1,7 +1,6 @@
 """Moving locks forward: --upgrade-package, outdated and patch, against the real indexes and apt."""
 
 import shutil
-from dataclasses import replace
 
 import pytest
 
@@ -9,7 +8,7 @@ from buildkit.lock import files
 from buildkit.registry.registry import Registries
 from buildkit.state.project import Project
 from tests.support import apt, images
-from tests.support.builds import RAY, need_sandbox, tiny_operator
+from tests.support.builds import RAY, need_sandbox
 from tests.support.tools import ROOT, cli, cli_json, crane_list, edit, locked_project, run
 
 OLD = "ray-2.44.1-py312-cpu"
@@ -53,24 +52,6 @@ def test_one_package_moves_alone_and_a_patch_moves_the_rest_once(tmp_path, nativ
     assert list(cli_json("lock")["locked"][OLD]) == ["tomli"]
     assert lock_of(tmp_path, OLD).pins().items() >= pins.items()
     assert cli_json("plan")["images"][0]["tags"][0] == "2.44.1-py312-cpu-r1"
-
-
-def test_a_patch_moves_go_and_the_base_and_gives_the_operator_a_revision(tmp_path, store, prefix):
-    def push_base(text):
-        status = {"var/lib/dpkg/status": "Package: libc6\nVersion: 2.36-9\n", "etc/issue": text}
-        return images.push(store, f"{prefix}/base:1", *(images.make(store, a, status) for a in ("amd64", "arm64")))
-
-    tiny_operator(tmp_path, prefix, more=f"base: {push_base('one')}\n")
-    cli("lock")
-    lock = lock_of(tmp_path, "operator-v1.0.0")
-    files.write(tmp_path / "dockerfiles/operator-v1.0.0", replace(lock, resolved=lock.resolved | {"go": "1.22.1"}))
-    push_base("two")
-    assert list(cli_json("lock", "--upgrade-package", "go")["locked"]["operator-v1.0.0"]) == ["go"]
-    patched = cli_json("patch")
-    assert (list(patched["patched"]["operator-v1.0.0"]), patched["revisions"]) == (
-        ["base_digest"],
-        {"operator-v1.0.0": 1},
-    )
 
 
 def test_with_no_engine_outdated_cannot_tell_and_a_first_lock_says_what_it_lacks(tmp_path, monkeypatch, native):

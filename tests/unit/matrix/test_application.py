@@ -7,7 +7,7 @@ import pytest
 from buildkit import matrix
 from buildkit.errors import BadInput
 from buildkit.kuberay import serve_config
-from buildkit.matrix import testing
+from buildkit.matrix.model import Request
 from buildkit.matrix.plan import environment
 from buildkit.matrix.plan.requests import PlannedRequest, application_at, requests_for
 from buildkit.matrix.planner import make_plan
@@ -82,7 +82,7 @@ def test_a_serve_config_that_is_missing_is_named(app):
 def test_each_application_gets_a_request():
     routes = {"root": "/", "a": "/a", "b": "/a/b"}
     assert [application_at(path, routes) for path in ("/ab", "/a?x=/b", "/a/b/c")] == ["root", "a", "b"]
-    sent = requests_for([testing.Request(path="/a/b/c", body="1")], routes)
+    sent = requests_for([Request(path="/a/b/c", body="1")], routes)
     assert [str(request) for request in sent] == ["POST /a/b/c", "GET /", "GET /a"]
 
 
