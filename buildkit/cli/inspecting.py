@@ -64,7 +64,7 @@ def plan(run: Invocation, github_matrix: str | None, files: bool) -> None:
         _list_files(run)
         return
 
-    from buildkit.matrix.plan import by_image, github
+    from buildkit.matrix.plan import by_image, github_jobs
 
     targets = api.read_plan(run.file, run.overrides).select(run.globs, run.arch)
     groups = by_image(targets)
@@ -72,7 +72,7 @@ def plan(run: Invocation, github_matrix: str | None, files: bool) -> None:
     for warning in warnings:
         run.progress.warn(warning)
     if github_matrix:
-        jobs = json.dumps({"include": github.jobs(targets, native=github_matrix == "native")})
+        jobs = json.dumps({"include": github_jobs(targets, native=github_matrix == "native")})
         click.echo(jobs if run.json else f"matrix={jobs}")
     elif run.json:
         output.document({"images": [_planned(image, own) for image, own in groups], "warnings": warnings})

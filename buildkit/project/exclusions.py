@@ -39,11 +39,6 @@ class DockerIgnore:
             raise BadInput(f"{path}: {error}.", "Docker refuses that pattern too. Correct or remove it.") from None
         self.is_empty = not self._matcher.patterns
 
-    @property
-    def has_exceptions(self) -> bool:
-        """Whether a pattern starts with `!`."""
-        return any(pattern.startswith("!") for pattern in self._matcher.patterns)
-
     def ignores(self, path: Path | str) -> bool:
         """Whether the rules leave the path out. The folder itself is never left out."""
         return str(path) != "." and self._matcher.matches(str(path))

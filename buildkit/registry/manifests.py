@@ -4,12 +4,15 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Protocol
 
+from pydantic import TypeAdapter, ValidationError
+from typing_extensions import TypedDict
+
 from buildkit.errors import Failure
-from buildkit.registry import image_config
 from buildkit.registry.reference import DIGEST
-from buildkit.util import tasks
+from buildkit.util import files, tasks
 
 INDEX = "application/vnd.oci.image.index.v1+json"
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -109,6 +112,40 @@ def verified(chunks: Iterable[bytes], descriptor: Descriptor, remedy: str) -> It
         raise Failure(f"{descriptor.digest} is corrupt: its content has another digest.", remedy)
 
 
+class _Settings(TypedDict, total=False):
+    Labels: dict[str, str] | None
+    Env: list[str] | None
+    Cmd: list[str] | None
+    Entrypoint: list[str] | None
+    User: str | None
+    WorkingDir: str | None
+
+
+class _RootFs(TypedDict, total=False):
+    diff_ids: list[str] | None
+
+
+class _Config(TypedDict, total=False):
+    config: _Settings | None
+    rootfs: _RootFs | None
+
+
+@cache
+def _config_adapter() -> TypeAdapter[_Config]:
+    return TypeAdapter(_Config)
+
+
+def _require_valid_config(config: Mapping[str, Any], digest: str) -> None:
+    """Refuse a config in which a field that we read has the wrong type. A field may be absent or null."""
+    try:
+        _config_adapter().validate_python(config, strict=True)
+    except ValidationError as error:
+        raise Failure(
+            f"the image's config {digest} is not valid ({files.first_problem(error)}).",
+            "A container runtime would refuse it too. Build the image again with a tool that follows the OCI spec.",
+        ) from None
+
+
 @dataclass(frozen=True)
 class Manifest:
     """One image's config and layers."""
@@ -132,7 +169,7 @@ class Manifest:
         if self.config.size > MAX_DOCUMENT_BYTES:
             raise Failure(f"{self.config.digest} is too large to be an image's config.", "Name an image.")
         config = decode(b"".join(content.blob(self.config)), self.config.digest)
-        image_config.require_valid(config, self.config.digest)
+        _require_valid_config(config, self.config.digest)
         return config
 
 

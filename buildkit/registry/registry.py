@@ -3,19 +3,56 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from typing import Any, Literal
 
 import requests
 
 from buildkit.registry import manifests
-from buildkit.registry.access import Access, is_refusal
 from buildkit.registry.layers import CHUNK, ChunkReader
 from buildkit.registry.manifests import Content, Descriptor
 from buildkit.registry.reference import Reference
-from buildkit.registry.transport import RegistryError, Retries, Transport, is_transient
+from buildkit.registry.transport import LoginRefused, RegistryError, Retries, Transport, is_transient
 from buildkit.util import tasks
 
 _ACCEPT = {"Accept": ", ".join(manifests.MANIFEST_TYPES)}
 _PUSH_AGAIN = "Push the image again."
+Intent = Literal["read", "dry run", "push"]
+"""What is to follow the reading. A dry run must create nothing."""
+
+
+def is_refusal(error: RegistryError) -> bool:
+    """Whether this repository is refused, and not the login itself."""
+    return error.status in (401, 403) and not isinstance(error, LoginRefused)
+
+
+class Scopes:
+    """The scopes of one repository, and which of them its reads use.
+
+    Docker Hub and Quay answer 401 to a pull token for a repository that does not exist yet, just as they do to a
+    stranger. A push token gets a plain 404, so it is asked for when a push is to follow.
+    """
+
+    def __init__(self, transport: Transport, path: str) -> None:
+        self.transport = transport
+        self.push = f"repository:{path}:pull,push"
+        self.intent: Intent = "read"
+        self._reading = f"repository:{path}:pull"
+
+    def must_not_ask(self, error: RegistryError) -> bool:
+        """Whether the login is good, and only a push token, which would create the repository, could tell more."""
+        transport = self.transport
+        return self.intent == "dry run" and is_refusal(error) and transport.has_login and transport.creates_on_token
+
+    def read(self, method: str, url: str, **options: Any) -> requests.Response:
+        """A request that changes nothing."""
+        scope = self._reading
+        try:
+            return self.transport.request(method, url, scope, **options)
+        except RegistryError as error:
+            if self.intent == "read" or scope == self.push or not is_refusal(error) or self.must_not_ask(error):
+                raise
+        self._reading = self.push
+        return self.transport.request(method, url, self.push, **options)
 
 
 class _Upload(ChunkReader):
@@ -39,7 +76,7 @@ class Repository:
         self.path = path
         self.name = f"{transport.host}/{path}"
         self._url = f"/v2/{path}"
-        self.access = Access(transport, path)
+        self.access = Scopes(transport, path)
         self.is_presumed_new = False
         """A dry run could not see it, and has taken it for empty."""
         self._push = self.access.push

@@ -13,7 +13,7 @@ from buildkit.checks import scan
 from buildkit.checks.diff import view
 from buildkit.registry.manifests import Descriptor
 from buildkit.release import deploy_files
-from buildkit.release.publish import Outcome, origin
+from buildkit.release.publish import Outcome, lists
 from buildkit.results import LEVELS, failures
 from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
@@ -90,7 +90,7 @@ def _image(outcome: Outcome) -> dict[str, Any]:
         **image.facts,
         **({"ray": outcome.ray_version} if outcome.ray_version else {}),
         "digest": outcome.digest,
-        **origin.stated_in(outcome.changes[0].data if outcome.changes else None),
+        **lists.origin_in(outcome.changes[0].data if outcome.changes else None),
         "problem": outcome.problem,
         "targets": [_target(arch, receipt) for arch, receipt in outcome.receipts.items()],
         "e2e": [result.to_json() for result in outcome.e2e],

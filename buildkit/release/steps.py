@@ -26,7 +26,7 @@ from buildkit.release import (
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.outcomes import NO_TAG_MOVED, outcome_of, with_failures_dated
 from buildkit.release.pipeline import Pipeline
-from buildkit.release.publish import Outcome, Publisher, origin, programs
+from buildkit.release.publish import Outcome, Publisher, lists, programs
 from buildkit.release.publish.signing import Signer
 from buildkit.release.verifying import verify_image
 from buildkit.results import Result, failures
@@ -99,7 +99,7 @@ def publisher(pipeline: Pipeline, policy: Policy) -> Publisher:
     """On the default local registry, version tags may change unasked."""
     project = pipeline.project
     overwrite = policy.overwrite or is_default(project.named_registry)
-    source = origin.annotations(project.root, project.outputs_now().holds)
+    source = lists.origin_of(project.root, project.outputs_now().holds)
     return Publisher(project.registries, pipeline.uploader, project.progress, overwrite, policy.signer, source)
 
 

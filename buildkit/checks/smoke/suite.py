@@ -116,8 +116,3 @@ def checks_of_ray(image: Image) -> frozenset[str]:
     definition = SUITES[image.suite]
     checks = (*definition.standard(image.contents), *definition.full) if definition.holds_ray else ()
     return frozenset(check.name for check in checks) - {app_suite.task.name}
-
-
-def suite_of(image: Image) -> str:
-    """A hash of the image's checks and their versions."""
-    return checks_of(image).id

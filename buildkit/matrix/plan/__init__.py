@@ -10,6 +10,9 @@ from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import Image, Target
 from buildkit.util.arch import ARCHITECTURES
 
+_RUNNERS = {"amd64": "ubuntu-24.04", "arm64": "ubuntu-24.04-arm"}
+_MOST_JOBS = 256
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -49,6 +52,17 @@ def by_image(targets: Sequence[Target]) -> list[tuple[Image, list[Target]]]:
     for target in targets:
         groups.setdefault(target.image.id, []).append(target)
     return [(group[0].image, group) for group in groups.values()]
+
+
+def github_jobs(targets: Sequence[Target], *, native: bool) -> list[dict[str, str]]:
+    """Return a workflow's jobs: one for each target on its own kind of runner, or one for each image on amd64."""
+    if native:
+        found = [{"id": target.id, "runner": _RUNNERS[target.arch]} for target in targets]
+    else:
+        found = [{"id": name, "runner": _RUNNERS["amd64"]} for name in dict.fromkeys(t.image.id for t in targets)]
+    if len(found) > _MOST_JOBS:
+        raise BadInput(f"{len(found)} jobs are more than GitHub's limit of {_MOST_JOBS}.", "Split the matrix.")
+    return found
 
 
 def architectures_of(named: Collection[str]) -> tuple[str, ...]:

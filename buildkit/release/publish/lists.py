@@ -1,13 +1,14 @@
 """Make the manifest list of an image's receipts, and read what a published list says of itself."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from buildkit.matrix.plan.images import Image, Target
+from buildkit.project.git import Checkout
 from buildkit.registry import manifests
 from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.registry.registry import Repository
-from buildkit.release.publish import origin
 from buildkit.state.evidence import demands_in, settled
 from buildkit.state.published import (
     ATTACHMENT,
@@ -25,6 +26,8 @@ _VERSION = "org.opencontainers.image.version"
 _REVISION = "io.ray-buildkit.revision"
 _IMAGE = "io.ray-buildkit.image"
 OWN_SOURCE = "io.ray-buildkit.source"
+_REPOSITORY = "org.opencontainers.image.source"
+COMMIT = "org.opencontainers.image.revision"
 
 
 def make(image: Image, receipts: Sequence[Receipt], annotations: Mapping[str, str] | None = None) -> bytes:
@@ -58,8 +61,32 @@ def is_ours(data: bytes) -> bool:
 
 
 def source_in(data: bytes) -> str | None:
-    """Return the hash of the source that a list's app or operator was built from, if the list states it."""
+    """Return the hash of the source that a list's images were built from, if the list states it."""
     return _stated(data).get(OWN_SOURCE)
+
+
+def origin_of(folder: Path, is_output: Callable[[Path], bool]) -> dict[str, str]:
+    """Describe the checkout that holds a folder. The commit ends in `-dirty` if the files differ from it.
+
+    `is_output` recognises what the run itself reads and writes there, such as its summary.
+
+    These annotations are on the list and not in the image, so a new commit causes no rebuild. `serves_as` does not
+    compare them, so a published list keeps those of the run that wrote it.
+    """
+    checkout = Checkout.around(folder)
+    commit = checkout.commit() if checkout else None
+    if checkout is None or commit is None:
+        return {}
+    if checkout.has_edits() or not all(map(is_output, checkout.untracked())):
+        commit += "-dirty"
+    url = checkout.url()
+    return {_REPOSITORY: url, COMMIT: commit} if url else {COMMIT: commit}
+
+
+def origin_in(data: bytes | None) -> dict[str, str | None]:
+    """Return the `source` and `commit` that a manifest list names, for the release record."""
+    stated = _stated(data) if data else {}
+    return {"source": stated.get(_REPOSITORY), "commit": stated.get(COMMIT)}
 
 
 def labels_of(content: Content, root: Descriptor) -> Mapping[str, str]:
@@ -102,9 +129,7 @@ def says_no_more(published: bytes, wanted: bytes) -> bool:
     """Whether a published list has and says only what `wanted` does, apart from its commit."""
 
     def claims(data: bytes) -> set[bytes]:
-        found: list[object] = [
-            item for item in _stated(data).items() if item[0] not in (origin.SOURCE, origin.REVISION)
-        ]
+        found: list[object] = [item for item in _stated(data).items() if item[0] not in (_REPOSITORY, COMMIT)]
         for entry in manifests.entries(data):
             notes = {key: value for key, value in entry.annotations.items() if key not in (SUITE, LEVEL, CHECKS)}
             found += [(entry.digest, key, notes.pop(key)) for key in list(notes) if key.startswith(DEMANDS)]

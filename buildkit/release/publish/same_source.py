@@ -14,7 +14,7 @@ from buildkit.errors import first_few
 from buildkit.registry import layers, manifests
 from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.registry.registry import Repository
-from buildkit.release.publish import lists, origin
+from buildkit.release.publish import lists
 from buildkit.state.own_source import OwnSource, path_inside
 
 Files = dict[str, Sequence[Any]]
@@ -107,7 +107,7 @@ def _operator_difference(
     source: OwnSource, old: tuple[Content, Descriptor], new: tuple[Content, Descriptor]
 ) -> str | None:
     """Its image has no source. The same commit, or the same program, shows that it is the same."""
-    commit = lists.labels_of(*old).get(origin.REVISION)
+    commit = lists.labels_of(*old).get(lists.COMMIT)
     if commit and source.commit:
         return None if commit == source.commit else f"it was built from the commit {commit}"
 
@@ -122,7 +122,7 @@ def _operator_difference(
 def _difference(source: OwnSource, repository: Repository, root: Descriptor, built: Images) -> str | None:
     data = repository.manifest(root)
     if stated := lists.source_in(data):
-        commit = origin.stated_in(data)["commit"]
+        commit = lists.origin_in(data)["commit"]
         since = f"the commit {commit}" if commit else "it was published"
         return None if stated == source.digest else f"the source has changed since {since}"
     held = manifests.images_of(repository, root)

@@ -1,18 +1,23 @@
 """The files that `init` writes beside the matrix: the CI files, a Makefile, and lines in .gitattributes."""
 
+import codecs
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from buildkit import matrix
-from buildkit.commands.init.ci_files import attributes, needs, registries, toolkit
+from buildkit.commands.init.ci_files import needs, registries, toolkit
 from buildkit.commands.init.ci_files.rendering import Setting
 from buildkit.errors import BadInput
+from buildkit.matrix.plan.images import Image
 from buildkit.matrix.planner import make_plan
 from buildkit.project.git import Checkout
 from buildkit.util import files
 
 WORKFLOWS = ("pull-request.yml", "release.yml", "patch.yml")
+_COMMENT = "# ray-buildkit generates these files. A review folds them, except for the locks."
+_FOLDED = "linguist-generated gitlab-generated -text"
 
 
 @dataclass
@@ -70,6 +75,34 @@ def _ci_files(ci: str, top: Path, setting: Setting, source: toolkit.Source, note
     return contents
 
 
+def _attribute_lines(images: Iterable[Image]) -> list[str]:
+    """Make a review fold the generated files and show the locks.
+
+    The patterns name our own folders alone, because dockerfiles/ may also hold files that people wrote.
+    """
+    lines = [_COMMENT, f"dockerfiles/steps/** {_FOLDED}"]
+    for start in dict.fromkeys(image.id.partition("-")[0] for image in images):
+        folder = f"dockerfiles/{start}-*"
+        lines.append(f"{folder}/** {_FOLDED}")
+        lines += [f"{folder}/{lock} -linguist-generated -gitlab-generated" for lock in ("lock.json", "*.txt")]
+    return lines
+
+
+def _add_attributes(path: Path, images: Iterable[Image]) -> bool:
+    """Append the lines that the file lacks, and return whether it lacked any. Its own bytes do not change."""
+    held = path.read_bytes() if path.exists() else b""
+    present = {tuple(line.split()) for line in held.removeprefix(codecs.BOM_UTF8).splitlines()}
+    missing = [line for line in map(str.encode, _attribute_lines(images)) if tuple(line.split()) not in present]
+    if missing in ([], [_COMMENT.encode()]):
+        return False
+    newline = b"\r\n" if b"\r\n" in held else b"\n"
+    with path.open("ab") as out:
+        if held and not held.endswith(b"\n"):
+            out.write(newline)
+        out.writelines(line + newline for line in missing)
+    return True
+
+
 def _write(path: Path, ci: str | None) -> Written:
     file, root, written = matrix.load(path), path.parent, Written()
     plan, checkout = make_plan(file), Checkout.around(root)
@@ -93,7 +126,7 @@ def _write(path: Path, ci: str | None) -> Written:
         written.files[each] = not _exists(each)
         if written.files[each]:
             files.write_atomic(each, text)
-    written.files[root / ".gitattributes"] = attributes.add(root / ".gitattributes", plan.images)
+    written.files[root / ".gitattributes"] = _add_attributes(root / ".gitattributes", plan.images)
     return written
 
 
