@@ -86,7 +86,7 @@ def plan(run: Invocation, github_matrix: str | None, files: bool) -> None:
             )
             for image, own in groups
         )
-        output.table(("api.Image", "Targets", "Repository", "Tags"), rows)
+        output.table(("Image", "Targets", "Repository", "Tags"), rows)
         click.echo(f"Images: {len(groups)}. Targets: {len(targets)}.")
         if with_apt := [image.id for image, _ in groups if image.contents.apt]:
             click.echo(

@@ -48,6 +48,11 @@ def test_help_groups_the_commands():
     assert places == sorted(places)
 
 
+def test_the_plan_has_its_columns():
+    heading = cli("plan", "-f", ROOT / "matrix.yaml").stdout.splitlines()[0]
+    assert heading.split() == ["Image", "Targets", "Repository", "Tags"]
+
+
 @pytest.mark.parametrize("command", ["--help", "plan"])
 def test_a_quick_command_imports_nothing_slow(command):
     said = run(sys.executable, "-X", "importtime", "-m", "buildkit", command, cwd=ROOT).stderr
