@@ -4,10 +4,10 @@ import click
 
 from buildkit import __version__
 from buildkit.cli import building, housekeeping, inspecting, locking, publishing, running
-from buildkit.cli.options import Group
+from buildkit.cli.options import CommandGroup
 
 
-@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=CommandGroup, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(__version__, prog_name="ray-buildkit")
 @click.option("--debug", is_flag=True, help="Show a traceback with an error.")
 def main(debug: bool) -> None:

@@ -27,7 +27,7 @@ ONLY_TARGETS = "Only this architecture: amd64 or arm64."
 ONLY_IMAGES = "Only the images that are built for this architecture, each with all of its architectures."
 
 
-class Group(click.Group):
+class CommandGroup(click.Group):
     """Lists its commands under headings, and reports usage errors as JSON if that was asked for."""
 
     sections: Mapping[str, Sequence[click.Command]]

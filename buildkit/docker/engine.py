@@ -76,7 +76,7 @@ class BuildRequest:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CommandResult:
     """What a command did."""
 
     code: int | None
@@ -131,10 +131,10 @@ class Engine:
         """Return a docker command, for a caller that must own its streams."""
         return self._command(*words)
 
-    def _call(self, *words: str, timeout: float, stdin: bytes = b"", interruptible: bool = True) -> Outcome:
+    def _call(self, *words: str, timeout: float, stdin: bytes = b"", interruptible: bool = True) -> CommandResult:
         command = self._command(*words)
         done = processes.run(command, timeout=timeout, stdin=stdin, one_stream=True, interruptible=interruptible)
-        return Outcome(done.code, done.stdout)
+        return CommandResult(done.code, done.stdout)
 
     @cached_property
     def info(self) -> Info:
@@ -253,7 +253,7 @@ class Engine:
 
             yield read
 
-    def _cache_call(self, command: str, *options: str) -> Outcome:
+    def _cache_call(self, command: str, *options: str) -> CommandResult:
         builder = [f"--builder={self.builder}"] if self.builder else []
         return self._call("buildx", command, *builder, *options, timeout=600)
 
@@ -355,7 +355,7 @@ class Engine:
 
     def run_offline(
         self, image: str, arch: str, command: Sequence[str], env: Mapping[str, str], timeout: float
-    ) -> Outcome:
+    ) -> CommandResult:
         """Run a command to its end, in a container that has no network and is removed."""
         name = f"ray-buildkit-{secrets.token_hex(4)}"
         options = [f"--name={name}", "--rm", "--pull=never", "--network=none", f"--platform=linux/{arch}"]
@@ -365,7 +365,7 @@ class Engine:
         finally:
             self.remove("container", [name])
 
-    def execute(self, container: str, command: Sequence[str], timeout: float, stdin: bytes = b"") -> Outcome:
+    def execute(self, container: str, command: Sequence[str], timeout: float, stdin: bytes = b"") -> CommandResult:
         return self._call("exec", "-i", container, *command, timeout=timeout, stdin=stdin)
 
     def wait(self, container: str, timeout: float) -> None:

@@ -9,7 +9,7 @@ from buildkit.docker.engine import BuildRequest, Engine
 from buildkit.errors import BadInput
 from buildkit.images.export import QUICK_ZSTD, export_image, require_exporter
 from buildkit.images.layer_plan import compression_for
-from buildkit.images.layered import Built, LayeredBuild
+from buildkit.images.layered import LayeredBuild, StoredImage
 from buildkit.images.packing import Packer
 from buildkit.images.reuse import LayerFinder
 from buildkit.matrix.plan.images import Target
@@ -27,7 +27,7 @@ _EMPTY_LAYER_BYTES = 64  # WORKDIR leaves one
 
 
 @dataclass(frozen=True)
-class Options:
+class ReuseOptions:
     """How a build uses the builder's caches, the store and the registry."""
 
     cache: str | None = None
@@ -66,8 +66,8 @@ def _layer_names(recipe: Recipe, count: int) -> list[str]:
 
 
 def _build_whole(
-    project: Project, engine: Engine, target: Target, inputs: Inputs, request: BuildRequest, options: Options
-) -> Built:
+    project: Project, engine: Engine, target: Target, inputs: Inputs, request: BuildRequest, options: ReuseOptions
+) -> StoredImage:
     """Build the Dockerfile in one piece, because a project's own template can change anything in it."""
     store = project.store
     packer = Packer(store, compression_for(project.matrix.compression), afresh=options.afresh)
@@ -80,14 +80,14 @@ def _build_whole(
         provenance = packer.take_provenance(exported, provenance, image) if provenance else None
     layers = [layer for layer in Manifest.read(store, image).layers if layer.size > _EMPTY_LAYER_BYTES]
     names = _layer_names(inputs.recipe, len(layers))
-    return Built(
+    return StoredImage(
         image,
         tuple(replace(layer, annotations={"name": name}) for layer, name in zip(layers, names, strict=True)),
         provenance,
     )
 
 
-def build(project: Project, engine: Engine, target: Target, inputs: Inputs, options: Options) -> Receipt:
+def build(project: Project, engine: Engine, target: Target, inputs: Inputs, options: ReuseOptions) -> Receipt:
     """Build one target from the snapshots in `inputs`, and save its receipt."""
     started, recipe = time.monotonic(), inputs.recipe
     cache_from, cache_to = _caches(options.cache, target)

@@ -31,7 +31,7 @@ _being_built: dict[str | None, threading.Lock] = {}
 
 
 @dataclass(frozen=True)
-class Built:
+class StoredImage:
     """An image in the store."""
 
     image: Descriptor
@@ -53,7 +53,7 @@ class LayeredBuild:
     finder: LayerFinder | None
     """None if nothing may be reused."""
 
-    def run(self, spec: ImageSpec) -> Built:
+    def run(self, spec: ImageSpec) -> StoredImage:
         """Build what is missing, and put the image into the store."""
         project = self.project
         exporter: Exporter = "oci" if self.engine.exports_oci else "docker"
@@ -88,7 +88,7 @@ class LayeredBuild:
             account = {PROVENANCE_KEY: [{**layer.annotations, "digest": layer.digest} for layer in own]}
             provenance = packer.take_provenance(layout, provenance, image, account) if provenance else None
         base = Manifest.read(project.store, image).layers[: len(export.base)]
-        return Built(image, (*(replace(layer, annotations={"name": "base"}) for layer in base), *own), provenance)
+        return StoredImage(image, (*(replace(layer, annotations={"name": "base"}) for layer in base), *own), provenance)
 
     def _reused(self, wanted: Sequence[PlannedLayer]) -> dict[str, ResolvedLayer]:
         names = {each.fingerprint: each.name for each in wanted if each.fingerprint}

@@ -70,7 +70,7 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class WantedImage:
     """The image that is to be named."""
 
     reference: Reference
@@ -205,12 +205,12 @@ def keys_of(node: Any, *, is_override: bool = False) -> dict[str, str]:
     return {"name": name, "tag": tag or "tag"} | {what: key for what, key in optional.items() if key}
 
 
-def edited(source: str, uses: Sequence[Use], wanted: Wanted) -> str:
+def edited(source: str, uses: Sequence[Use], wanted: WantedImage) -> str:
     """The text with the wanted image in these uses. The team's own spelling of the repository stays."""
     return yaml_edits.apply(source, _edits(source, uses, 0, wanted))
 
 
-def _edits(source: str, uses: Sequence[Use], start: int, wanted: Wanted) -> list[Edit]:
+def _edits(source: str, uses: Sequence[Use], start: int, wanted: WantedImage) -> list[Edit]:
     """The first `start` parts of each path lead to the scalar that holds `source`."""
     documents, edits = yaml_edits.documents(source), list[Edit]()
     scalars: dict[YamlPath, tuple[Any, Any]] = {}
@@ -231,11 +231,11 @@ def _edits(source: str, uses: Sequence[Use], start: int, wanted: Wanted) -> list
     return edits
 
 
-def _renamed(use: Use, wanted: Wanted) -> str:
+def _renamed(use: Use, wanted: WantedImage) -> str:
     return use.name if use.repository == wanted.reference.repository else wanted.reference.repository
 
 
-def _scalar_edits(source: str, parent: Any, node: Any, uses: list[Use], depth: int, wanted: Wanted) -> list[Edit]:
+def _scalar_edits(source: str, parent: Any, node: Any, uses: list[Use], depth: int, wanted: WantedImage) -> list[Edit]:
     if len(uses[0].path) > depth:
         return yaml_edits.within(source, node, _edits(node.value, uses, depth, wanted))
     inner = [Edit(*use.span, f"{_renamed(use, wanted)}:{wanted.version}") for use in uses if use.span]
@@ -245,7 +245,9 @@ def _scalar_edits(source: str, parent: Any, node: Any, uses: list[Use], depth: i
     return yaml_edits.within(source, node, inner)
 
 
-def _mapping_edits(source: str, document: Any, node: Any, use: Use, chosen: list[Any], wanted: Wanted) -> list[Edit]:
+def _mapping_edits(
+    source: str, document: Any, node: Any, use: Use, chosen: list[Any], wanted: WantedImage
+) -> list[Edit]:
     old_digest = yaml_edits.lookup(node, use.keys.get("digest", ""))
     values = wanted.values_for(use.keys, str(old_digest.value) if old_digest else "")
     if use.repository != wanted.reference.repository:

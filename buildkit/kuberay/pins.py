@@ -19,7 +19,7 @@ from buildkit.kuberay import deploy_entries, image_uses, manifests, yaml_edits
 from buildkit.kuberay.check import clusters
 from buildkit.kuberay.check.values import releases
 from buildkit.kuberay.deploy_entries import Chart, Deployment, Entry, Kustomization, PlainFile, shown
-from buildkit.kuberay.image_uses import Use, Wanted, YamlPath
+from buildkit.kuberay.image_uses import Use, WantedImage, YamlPath
 from buildkit.kuberay.manifests import children, dig, text
 from buildkit.kuberay.yaml_edits import Edit
 from buildkit.project import git
@@ -42,7 +42,7 @@ class Rendering:
 
     deployment: Deployment
     text: str
-    wanted: Wanted
+    wanted: WantedImage
 
     @cached_property
     def documents(self) -> list[Any]:
@@ -97,7 +97,7 @@ class Rendering:
             yield path, node if isinstance(node, str) else json.dumps(node)
 
 
-def _render(deployment: Deployment, wanted: Wanted) -> Rendering:
+def _render(deployment: Deployment, wanted: WantedImage) -> Rendering:
     return Rendering(deployment, deployment.render(), wanted)
 
 
@@ -105,7 +105,7 @@ def _differences(before: dict[YamlPath, Any], after: dict[YamlPath, Any]) -> lis
     return [path for path in before | after if before.get(path) != after.get(path)]
 
 
-def not_named(wanted: Wanted) -> BadInput:
+def not_named(wanted: WantedImage) -> BadInput:
     """The error for `deploy` entries that would not run the app's image at all."""
     repository = wanted.reference.repository
     return BadInput(
@@ -114,7 +114,7 @@ def not_named(wanted: Wanted) -> BadInput:
     )
 
 
-def _require_clear_uses(renderings: Sequence[Rendering], wanted: Wanted) -> None:
+def _require_clear_uses(renderings: Sequence[Rendering], wanted: WantedImage) -> None:
     """Refuse an entry in which it is not clear what to pin."""
     repository = wanted.reference.repository
     uses = [(each, use) for each in renderings for use in each.uses]
@@ -155,14 +155,14 @@ def _require_readable(rendering: Rendering) -> None:
             raise BadInput(cause, f'Write `{key}: ""`, or give it a value in quotes.')
 
 
-def _render_entry(entry: Entry, wanted: Wanted) -> list[Rendering]:
+def _render_entry(entry: Entry, wanted: WantedImage) -> list[Rendering]:
     renderings = [_render(deployment, wanted) for deployment in deploy_entries.deployments_of(entry)]
     for each in renderings:
         _require_readable(each)
     return renderings
 
 
-def render_all(entries: Sequence[Entry], wanted: Wanted) -> list[Rendering]:
+def render_all(entries: Sequence[Entry], wanted: WantedImage) -> list[Rendering]:
     """Render an app's entries. They must name its image, and leave no doubt about where."""
     found: dict[Deployment, Rendering] = {}
     for entry in entries:
@@ -185,7 +185,7 @@ class Preview:
     names_the_image: bool
 
 
-def preview(entry: Entry, wanted: Wanted) -> list[Preview]:
+def preview(entry: Entry, wanted: WantedImage) -> list[Preview]:
     """Where nothing names the repository itself, the team deploys from another registry, and the last name decides."""
     renderings = _render_entry(entry, wanted)
     repository, previews = wanted.reference.repository, []
@@ -198,18 +198,18 @@ def preview(entry: Entry, wanted: Wanted) -> list[Preview]:
     return previews
 
 
-def _source_uses(source: str, wanted: Wanted) -> list[Use]:
+def _source_uses(source: str, wanted: WantedImage) -> list[Use]:
     """What may be a stale use of the image in a file that a tool renders."""
     uses = wanted.uses_in(manifests.parse(source, "the file", allow_repeated_keys=True))
     named = [use for use in uses if use.repository == wanted.reference.repository]
     return [use for use in named if wanted.owns(use) is not False and not (wanted.is_pinned(use) and use.tag)]
 
 
-def _edit_uses(wanted: Wanted, only: YamlPath | None, source: str) -> str:
+def _edit_uses(wanted: WantedImage, only: YamlPath | None, source: str) -> str:
     return image_uses.edited(source, [use for use in _source_uses(source, wanted) if only in (None, use.path)], wanted)
 
 
-def _in_files(paths: Sequence[Path], wanted: Wanted) -> Iterator[_Attempt]:
+def _in_files(paths: Sequence[Path], wanted: WantedImage) -> Iterator[_Attempt]:
     """Edit all uses in a file at once, and then each one that is left."""
     for path in paths:
         with suppress(BadInput):  # a file that is not YAML holds nothing to edit
@@ -239,7 +239,7 @@ def _merged(under: Any, over: Any) -> Any:
     return under | {key: _merged(under.get(key), value) for key, value in over.items()}
 
 
-def _settings(values: Any, path: YamlPath, wanted: Wanted) -> Iterator[tuple[YamlPath, dict[str, str]]]:
+def _settings(values: Any, path: YamlPath, wanted: WantedImage) -> Iterator[tuple[YamlPath, dict[str, str]]]:
     """Values that may pin the image. Only the chart's templates know which keys they read, and how they join them."""
     keys = image_uses.keys_of(values)
     tag_keys = [key for key in manifests.entries(values) if re.fullmatch(r"(?i).*tag|(image_?)?version", key)]
@@ -264,13 +264,13 @@ def _put(path: YamlPath, values: dict[str, str], source: str) -> str:
     return yaml_edits.apply(source, yaml_edits.put(source, path, values))
 
 
-def _edit_template(wanted: Wanted, source: str) -> str:
+def _edit_template(wanted: WantedImage, source: str) -> str:
     """A tag that the template takes from the values stays there."""
     uses = [use for use in wanted.in_text(source) if wanted.owns(use) and "{{" not in str(use)]
     return yaml_edits.apply(source, (Edit(*use.span, f"{use.name}:{wanted.version}") for use in uses if use.span))
 
 
-def _in_chart(chart: Chart, wanted: Wanted) -> Iterator[_Attempt]:
+def _in_chart(chart: Chart, wanted: WantedImage) -> Iterator[_Attempt]:
     """Other releases may share the earlier values files, so those come late. A pin that git ignores comes last."""
     paths = chart.values_files()
     merged: Any = {}
@@ -287,7 +287,7 @@ def _in_chart(chart: Chart, wanted: Wanted) -> Iterator[_Attempt]:
 class _Editor:
     """Tries edits in the files themselves, where kustomize and Helm find everything else that they read."""
 
-    wanted: Wanted
+    wanted: WantedImage
     current: dict[Deployment, Rendering]
     """What the app's own deployments render to now."""
     others: Sequence[Entry]

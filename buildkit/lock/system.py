@@ -16,7 +16,7 @@ from buildkit.lock.base import Base
 from buildkit.lock.files import BaseResolved, SystemPackage
 from buildkit.lock.inputs import RayLock
 from buildkit.lock.moves import Moves
-from buildkit.lock.system_list import Answer
+from buildkit.lock.system_list import AptAnswer
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import RayImage
 from buildkit.util.files import write_atomic
@@ -113,7 +113,7 @@ class SystemPackages:
         own: Sequence[str],
         kept: Sequence[SystemPackage],
         updates: Sequence[str],
-    ) -> dict[str, Answer]:
+    ) -> dict[str, AptAnswer]:
         """Run the base's apt for each architecture."""
         project, lists = self._project, base.root.digest[-12:] if base.root else ""
         texts = {
@@ -140,7 +140,7 @@ class SystemPackages:
             except Failure as error:
                 raise NotReady(error.cause, error.remedy) from None
             return {
-                arch: Answer(*((out / arch / each.name).read_text("utf-8") for each in fields(Answer)))
+                arch: AptAnswer(*((out / arch / each.name).read_text("utf-8") for each in fields(AptAnswer)))
                 for arch in architectures
             }
 

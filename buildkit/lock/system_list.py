@@ -27,7 +27,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Answer:
+class AptAnswer:
     """What recipes/steps/system_list.sh wrote for one architecture. Each field is one of its files."""
 
     needed: str
@@ -80,7 +80,7 @@ def keeping(before: Iterable[Line], lists: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def _from_apt(arch: str, said: str, answer: Answer, now: datetime) -> set[Line]:
+def _from_apt(arch: str, said: str, answer: AptAnswer, now: datetime) -> set[Line]:
     """Each line that apt prints is 'URI' NAME_VERSION_ARCH.deb SIZE SHA256:HASH."""
     found, in_base = set(), answer.in_base
     for uri, file_name, _, *checksum in map(str.split, said.splitlines()):
@@ -95,7 +95,7 @@ def _from_apt(arch: str, said: str, answer: Answer, now: datetime) -> set[Line]:
     return found
 
 
-def from_answers(answers: Mapping[str, Answer], now: datetime) -> dict[str, str]:
+def from_answers(answers: Mapping[str, AptAnswer], now: datetime) -> dict[str, str]:
     """Return a lock's lists. `now` is a time, in UTC, at which the mirror had all of these files."""
     needed, everything = set[Line](), set[Line]()
     for arch, answer in answers.items():

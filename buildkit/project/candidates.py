@@ -16,7 +16,7 @@ from buildkit.util import tasks
 NEVER = frozenset({".git", ".ray-buildkit"})
 
 
-class Entry(NamedTuple):
+class Candidate(NamedTuple):
     """A file, link or folder."""
 
     name: str
@@ -53,7 +53,7 @@ def join(folder: str, name: str) -> str:
     return f"{folder}/{name}" if folder else name
 
 
-def walk(folder: Entry, worth_entering: Callable[[list[Entry]], list[Entry]]) -> Iterator[Entry]:
+def walk(folder: Candidate, worth_entering: Callable[[list[Candidate]], list[Candidate]]) -> Iterator[Candidate]:
     """Yield all that is in a folder. `worth_entering` chooses among the folders of each level."""
     level = [folder]
     while level:
@@ -63,13 +63,13 @@ def walk(folder: Entry, worth_entering: Callable[[list[Entry]], list[Entry]]) ->
             for name in set(os.listdir(parent.source)) - NEVER:
                 source = os.path.join(parent.source, name)
                 if status := _status(source):
-                    below.append(Entry(join(parent.name, name), source, status))
+                    below.append(Candidate(join(parent.name, name), source, status))
         yield from (entry for entry in below if not entry.is_folder)
         level = worth_entering([entry for entry in below if entry.is_folder])
         yield from level
 
 
-def listed_by_git(folder: Entry, top: Path, only: str = ".") -> Iterator[Entry]:
+def listed_by_git(folder: Candidate, top: Path, only: str = ".") -> Iterator[Candidate]:
     """Yield the files and links that git lists in a folder, also in submodules and nested repositories."""
     listed = git.listed(Path(folder.source), top, only)
     tracked, sparse = set(listed.tracked), set(listed.sparse)
@@ -85,14 +85,14 @@ def listed_by_git(folder: Entry, top: Path, only: str = ".") -> Iterator[Entry]:
             continue
         source = f"{folder.source}/{name}"
         stray = folder.stray or (listed.in_work_tree and name not in tracked)
-        entry = Entry(join(folder.name, name), source, _status(source), name in tracked, stray)
+        entry = Candidate(join(folder.name, name), source, _status(source), name in tracked, stray)
         if entry.is_folder:
             yield from _in_repository(entry)
         elif entry.status or name in sparse:
             yield entry
 
 
-def _in_repository(folder: Entry) -> Iterator[Entry]:
+def _in_repository(folder: Candidate) -> Iterator[Candidate]:
     """Git names a folder if it is another repository, or if it has replaced a tracked file."""
     path = Path(folder.source)
     if folder.tracked and not git.is_submodule(path):

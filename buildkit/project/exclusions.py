@@ -8,7 +8,7 @@ from e2b_dockerfile_utils import PatternMatcher
 
 from buildkit.errors import BadInput
 from buildkit.project import git
-from buildkit.project.candidates import Entry
+from buildkit.project.candidates import Candidate
 from buildkit.project.context import Context
 from buildkit.project.outputs import Outputs
 from buildkit.util import textfile
@@ -66,14 +66,14 @@ class IgnoreRules:
                 return folder / ".dockerignore"
         return None
 
-    def hides_source(self, entry: Entry) -> bool:
+    def hides_source(self, entry: Candidate) -> bool:
         """Whether a .dockerignore leaves out the place that a link has brought this entry from."""
         source = Path(entry.source)
         return any(
             source.is_relative_to(top) and rules.ignores(source.relative_to(top)) for top, _, rules in self._docker
         )
 
-    def worth_entering(self, folders: Sequence[Entry]) -> list[Entry]:
+    def worth_entering(self, folders: Sequence[Candidate]) -> list[Candidate]:
         """Return the folders in which something may be wanted."""
         ignored = self._matching([], [folder.name for folder in folders])
         return [
@@ -107,7 +107,7 @@ class OwnFiles:
         self._paths = {str(path) for path in paths if not root.is_relative_to(path)}
         self._prefixes = tuple(f"{path}/" for path in self._paths)
 
-    def holds(self, entry: Entry) -> bool:
+    def holds(self, entry: Candidate) -> bool:
         """Whether the entry is one of them, or lies in one."""
         if entry.source in self._paths or entry.source.startswith(self._prefixes):
             return True

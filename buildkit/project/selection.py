@@ -7,7 +7,7 @@ from pathlib import Path
 
 from buildkit.errors import BadInput, NotReady, first_few
 from buildkit.project import candidates, git
-from buildkit.project.candidates import Entry
+from buildkit.project.candidates import Candidate
 from buildkit.project.context import Context
 from buildkit.project.exclusions import Exclusions, IgnoreRules, OwnFiles
 
@@ -29,7 +29,7 @@ class Selection:
         self.is_fetched = exclusions.downloads is not None and self.root.is_relative_to(exclusions.downloads)
         self.python_project = self.root if context.gitignore else None
         """The folder, if it is taken as a Python project."""
-        self.entries: dict[str, Entry] = {}
+        self.entries: dict[str, Candidate] = {}
         self.named: set[str] = set()
         """The sources of the files that the matrix names one by one."""
         self._context = context
@@ -47,7 +47,7 @@ class Selection:
         except OSError as error:
             raise BadInput(f"cannot read {error.filename}: {error.strerror}.", LEAVE_OUT) from None
 
-    def own_files(self) -> list[Entry]:
+    def own_files(self) -> list[Candidate]:
         """Return the files and links that come from the user's folders."""
         return [] if self.is_fetched else [entry for entry in self.entries.values() if not entry.is_folder]
 
@@ -61,14 +61,14 @@ class Selection:
         for path in changed:
             if str(path) in sources:
                 found.add(path)
-            elif not (os.path.lexists(path) or self._ours.holds(Entry("", str(path), None))):
+            elif not (os.path.lexists(path) or self._ours.holds(Candidate("", str(path), None))):
                 for name, folder in named.items():
                     if path.is_relative_to(folder):
                         deleted[Path(name, path.relative_to(folder)).as_posix()] = path
         ignored = self._rules.ignored(list(deleted), [])
         return found | {path for name, path in deleted.items() if name not in ignored}
 
-    def _add(self, entries: Iterable[Entry]) -> None:
+    def _add(self, entries: Iterable[Candidate]) -> None:
         for entry in entries:
             if self.entries.setdefault(entry.name, entry).source == entry.source and entry.stray:
                 self.entries[entry.name] = entry
@@ -85,7 +85,7 @@ class Selection:
                 f"{path} is to be copied into an image, but a matrix and the files under `deploy` never are.",
                 "Put what the image needs into a file of its own, and name that file.",
             )
-        entry = Entry(name, str(real), real.stat())
+        entry = Candidate(name, str(real), real.stat())
         inside = self._inside(entry) if entry.is_folder else []
         if not (entry.is_folder or self._context.gitignore):
             self.named.add(entry.source)
@@ -97,17 +97,17 @@ class Selection:
                 f"every file in {path} is ignored, so the image would have none of its code.",
                 "Correct the .gitignore files, the .dockerignore files or `ignore`.",
             )
-        self._add(Entry(parent, str((self.root / parent).resolve()), self.root.stat()) for parent in _parents(name))
+        self._add(Candidate(parent, str((self.root / parent).resolve()), self.root.stat()) for parent in _parents(name))
         self._add([entry, *inside] if name else inside)
 
-    def _inside(self, folder: Entry) -> list[Entry]:
+    def _inside(self, folder: Candidate) -> list[Candidate]:
         if self.is_fetched:
             return self._walked(folder)
         checkout = _checkout_around(Path(folder.source))
         found = self._of_project(folder, checkout) if self._context.gitignore else self._of_folder(folder, checkout)
         return self._following_links(found, folder, ())
 
-    def _of_project(self, folder: Entry, checkout: git.Checkout | None) -> list[Entry]:
+    def _of_project(self, folder: Candidate, checkout: git.Checkout | None) -> list[Candidate]:
         """A Python project has the files that git lists. Outside a work tree, its .gitignore files still apply."""
         path, listed = Path(folder.source), self._listed(folder)
         remedy = (
@@ -123,7 +123,7 @@ class Selection:
             )
         return self._kept(listed)
 
-    def _of_folder(self, folder: Entry, checkout: git.Checkout | None) -> list[Entry]:
+    def _of_folder(self, folder: Candidate, checkout: git.Checkout | None) -> list[Candidate]:
         """Git's rules hold in any other folder too, unless git ignores all of it. Then it is a generated one."""
         if checkout is None:
             return self._walked(folder)
@@ -138,25 +138,25 @@ class Selection:
             self._exclusions.warn(f"{cause} {remedy}")
         return self._kept(listed)
 
-    def _dropped_by_git(self, folder: Entry) -> list[str]:
+    def _dropped_by_git(self, folder: Candidate) -> list[str]:
         """Return the names of the files in a folder that only git's rules leave out."""
         found = (
-            Entry(candidates.join(folder.name, name), f"{folder.source}/{name}", None)
+            Candidate(candidates.join(folder.name, name), f"{folder.source}/{name}", None)
             for name in git.ignored_in(Path(folder.source))
             if (_LITTER | candidates.NEVER).isdisjoint(name.split("/"))
         )
         names = [entry.name for entry in found if entry.name not in self.entries and not self._ours.holds(entry)]
         return sorted(set(names) - self._rules.ignored(names, []))
 
-    def _walked(self, folder: Entry) -> list[Entry]:
+    def _walked(self, folder: Candidate) -> list[Candidate]:
         """Here git has no say, and an empty folder is taken too."""
-        ours: list[Entry] = []
+        ours: list[Candidate] = []
 
-        def worth_entering(folders: list[Entry]) -> list[Entry]:
+        def worth_entering(folders: list[Candidate]) -> list[Candidate]:
             ours.extend(filter(self._ours.holds, folders))
             return self._rules.worth_entering([each for each in folders if not self._ours.holds(each)])
 
-        found: list[Entry] = []
+        found: list[Candidate] = []
         for entry in candidates.walk(folder, worth_entering):
             (ours if self._ours.holds(entry) else found).append(entry)
         ignored = self._rules.ignored(
@@ -166,11 +166,11 @@ class Selection:
         ignored.update(parent for entry in ours for parent in _parents(entry.name))
         return [entry for entry in found if entry.name not in ignored]
 
-    def _listed(self, folder: Entry, only: str = ".") -> list[Entry]:
+    def _listed(self, folder: Candidate, only: str = ".") -> list[Candidate]:
         top = git.nearest_checkout(Path(folder.source)) or self._top
         return list(candidates.listed_by_git(folder, top, only))
 
-    def _kept(self, listed: list[Entry]) -> list[Entry]:
+    def _kept(self, listed: list[Candidate]) -> list[Candidate]:
         """Apply the rules to git's list. As with Docker, a folder stays when only the files in it are left out."""
         found = [entry for entry in listed if not self._ours.holds(entry)]
         # An untracked file vouches for its own folder alone: one that holds just a __pycache__ is not in a clone.
@@ -187,9 +187,11 @@ class Selection:
             )
         status = self.root.stat()
         kept = [entry for entry in found if entry.name not in ignored]
-        return kept + [Entry(name, f"{self.root}/{name}", status) for name in folders - ignored]
+        return kept + [Candidate(name, f"{self.root}/{name}", status) for name in folders - ignored]
 
-    def _following_links(self, entries: list[Entry], folder: Entry, followed: tuple[str, ...]) -> list[Entry]:
+    def _following_links(
+        self, entries: list[Candidate], folder: Candidate, followed: tuple[str, ...]
+    ) -> list[Candidate]:
         """Replace each link that leads out of the folder with what it leads to."""
         result = []
         for entry in entries:
@@ -199,7 +201,7 @@ class Selection:
                 result.append(entry)
         return result
 
-    def _behind(self, link: Entry, followed: tuple[str, ...]) -> list[Entry]:
+    def _behind(self, link: Candidate, followed: tuple[str, ...]) -> list[Candidate]:
         target = Path(os.path.realpath(link.source))
         problem, found = "", []
         if not target.exists():
@@ -209,9 +211,9 @@ class Selection:
         elif link.source in followed or Path(link.source).is_relative_to(target):
             problem = "holds the link itself"
         elif target.is_dir():
-            found = self._listed(Entry(link.name, str(target), target.stat()))
+            found = self._listed(Candidate(link.name, str(target), target.stat()))
         else:
-            listed = self._listed(Entry("", str(target.parent), target.parent.stat()), target.name)
+            listed = self._listed(Candidate("", str(target.parent), target.parent.stat()), target.name)
             found = [entry._replace(name=link.name) for entry in listed]
         found = [entry for entry in found if not (self._ours.holds(entry) or self._rules.hides_source(entry))]
         if not found:
@@ -245,7 +247,7 @@ def _checkout_around(folder: Path) -> git.Checkout | None:
     return git.Checkout(top) if top else None
 
 
-def _leaves(link: Entry, folder: Entry) -> bool:
+def _leaves(link: Candidate, folder: Candidate) -> bool:
     """Whether a copy of the link would lead out of a copy of the folder."""
     inside = link.name.removeprefix(folder.name).removeprefix("/")
     target = posixpath.normpath(posixpath.join(posixpath.dirname(inside), os.readlink(link.source)))

@@ -11,7 +11,7 @@ from typing import Any
 
 from buildkit.errors import BadInput, Failure, first_few
 from buildkit.project import credentials
-from buildkit.project.candidates import Entry
+from buildkit.project.candidates import Candidate
 from buildkit.project.selection import LEAVE_OUT, Selection
 from buildkit.registry.filesystem import holds_private_key
 from buildkit.util import redact, tasks
@@ -82,7 +82,7 @@ class Snapshot:
             self._entries.pop(name, None)
             self._set(name, [hashlib.sha256(text.encode()).hexdigest(), False])
         # Threads speed up large files. For small ones they would only wait for each other.
-        small: list[Entry] = []
+        small: list[Candidate] = []
         groups = [small]
         for entry in self._entries.values():
             if entry.is_folder:
@@ -107,7 +107,7 @@ class Snapshot:
         parent, _, last = name.rpartition("/")
         self._folder(parent)[last] = description
 
-    def _describe(self, entries: list[Entry]) -> dict[str, list[object]]:
+    def _describe(self, entries: list[Candidate]) -> dict[str, list[object]]:
         described: dict[str, list[object]] = {}
         for entry in entries:
             if entry.is_link:
@@ -131,14 +131,14 @@ class Snapshot:
             remedy += f" {LEAVE_OUT}"
         return BadInput(cause, remedy)
 
-    def _content(self, entry: Entry) -> Iterator[bytes]:
+    def _content(self, entry: Candidate) -> Iterator[bytes]:
         """Yield a file's content again. If it is no longer what was hashed, that is an error at the end."""
         checksum = hashlib.sha256()
         yield from _read(entry.source, checksum)
         if checksum.hexdigest() != self._description(entry)[0]:
             raise _changed(entry.source)
 
-    def _description(self, entry: Entry) -> Any:
+    def _description(self, entry: Candidate) -> Any:
         parent, _, last = entry.name.rpartition("/")
         return self._folders[parent][last]
 

@@ -23,7 +23,7 @@ _WITHOUT_EFFECT = ("--require-hashes",)  # every package is locked by its hash
 
 
 @dataclass(frozen=True)
-class ExtraIndex:
+class WantedIndex:
     """An index beside the default one."""
 
     url: str = field(repr=False)
@@ -77,7 +77,7 @@ class Wanted:
     named: list[str] = field(default_factory=list)
     located: list[Location] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
-    indexes: dict[str, ExtraIndex] = field(default_factory=dict)
+    indexes: dict[str, WantedIndex] = field(default_factory=dict)
     links: list[str | Path] = field(default_factory=list)
     """Pages and folders that list files."""
     searched: list[str | Path] = field(default_factory=list)
@@ -111,7 +111,7 @@ class Wanted:
         """The name of the index at a URL, which is added unless it is known."""
         known = (each for each, index in self.indexes.items() if locations.key(index.url) == locations.key(url))
         name = next(known, name or f"index-{locations.key(url)[:8]}")
-        self.indexes.setdefault(name, ExtraIndex(url))
+        self.indexes.setdefault(name, WantedIndex(url))
         return name
 
     def read(self, path: Path, *, constrains: bool = False) -> None:
@@ -188,7 +188,7 @@ def _constraint(line: str) -> str:
     return re.sub(r"\[[^\]]*\]", "", requirement(line), count=1)
 
 
-class Contents(Protocol):
+class PackageKeys(Protocol):
     """The keys of the matrix that ask for Python packages."""
 
     @property
@@ -199,9 +199,9 @@ class Contents(Protocol):
     def extra_indexes(self) -> Mapping[str, Any]: ...
 
 
-def of(root: Path, contents: Contents) -> Wanted:
+def of(root: Path, contents: PackageKeys) -> Wanted:
     """What the matrix and its requirements files ask for."""
-    named = {name: ExtraIndex(each.url, each.packages) for name, each in contents.extra_indexes.items()}
+    named = {name: WantedIndex(each.url, each.packages) for name, each in contents.extra_indexes.items()}
     wanted = Wanted(indexes=named)
     for entry in contents.pip:
         try:

@@ -101,7 +101,7 @@ class Pipeline:
     def build(self, image: Image, targets: Sequence[Target], *, from_registry: bool = False) -> None:
         """Build the targets side by side. With `from_registry`, layers that the destination has are not built."""
         asked = self.options
-        options = builder.Options(
+        options = builder.ReuseOptions(
             asked.cache, asked.no_cache, asked.force, from_registry=from_registry, download=asked.level != "quick"
         )
         engine, inputs = self.engine, self.inputs(image)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
-from buildkit.docker.engine import ContainerState, Engine, Outcome
+from buildkit.docker.engine import CommandResult, ContainerState, Engine
 from buildkit.results import Rejected
 from buildkit.runtime.logs import END_MARK, SHOW_FATAL, last_words, shows_timeout
 
@@ -13,7 +13,7 @@ from buildkit.runtime.logs import END_MARK, SHOW_FATAL, last_words, shows_timeou
 class Place(Protocol):
     """A running container, in the engine or in a Pod."""
 
-    def execute(self, command: Sequence[str], timeout: float, stdin: bytes = b"") -> Outcome:
+    def execute(self, command: Sequence[str], timeout: float, stdin: bytes = b"") -> CommandResult:
         """Run a command here, to its end."""
 
     def require_running(self) -> None:
@@ -41,7 +41,7 @@ class Container(Place):
     name: str
     role: str
 
-    def execute(self, command: Sequence[str], timeout: float, stdin: bytes = b"") -> Outcome:
+    def execute(self, command: Sequence[str], timeout: float, stdin: bytes = b"") -> CommandResult:
         return self.engine.execute(self.name, command, timeout, stdin)
 
     def state(self) -> ContainerState:

@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from buildkit.docker.engine import Outcome
+from buildkit.docker.engine import CommandResult
 from buildkit.runtime.places import Place
 from buildkit.util import processes
 
@@ -20,4 +20,4 @@ class ThisMachine(Place):
             words = [sys.executable, *(word for word in words[1:] if word != "-I")]
         env = {"PATH": f"{Path(sys.executable).parent}:/bin", **self.env}
         done = processes.run(words, timeout=timeout, stdin=stdin, env=env, cwd=self.folder, one_stream=True)
-        return Outcome(done.code, done.stdout)
+        return CommandResult(done.code, done.stdout)

@@ -3,7 +3,7 @@
 import pytest
 
 from buildkit.checks.e2e import manifest_checks
-from buildkit.checks.e2e.manifests import Manifest
+from buildkit.checks.e2e.manifests import ManifestBundle
 from buildkit.matrix import Matrix
 from buildkit.results import Rejected
 from buildkit.runtime.kubernetes import node, sites
@@ -39,7 +39,7 @@ def site(engine, tmp_path_factory):
 
 
 def run(site, text, *names):
-    (result,) = manifest_checks.run(site, Manifest.parse(text, "file"))
+    (result,) = manifest_checks.run(site, ManifestBundle.parse(text, "file"))
     assert result.settles, result.detail
     for name in names:
         workload = Workload(site.kubectl, "Deployment", name, ("deployments", "replicasets"))

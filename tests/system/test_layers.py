@@ -202,7 +202,7 @@ def test_a_layer_that_is_gone_from_the_registry_or_damaged_there_is_built_again(
     try:
         gone.unlink()
         damaged.write_bytes(kept[damaged][::-1])
-        options = image.Options(from_registry=True, download=True)
+        options = image.ReuseOptions(from_registry=True, download=True)
         (planned,) = project.plan.images
         image.build(project, engine, planned.targets[0], inputs_of(project, planned), options)
     finally:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
-from buildkit.checks.diff.model import Entry
+from buildkit.checks.diff.model import Difference
 from buildkit.util.redact import redact
 
 _HIDDEN = "***"
@@ -76,11 +76,11 @@ def _shown(name: str, value: Any) -> str | None:
     return safe if safe is None or isinstance(safe, str) else json.dumps(safe, sort_keys=True)
 
 
-def compare(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Entry]:
+def compare(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Difference]:
     """Of two images' config documents. Times and history are left out."""
     old, new = _settings(before), _settings(after)
     differing = sorted(key for key in old | new if old.get(key) != new.get(key))
     return [
-        Entry(kind, name, _shown(name, old.get((kind, name))), _shown(name, new.get((kind, name))))
+        Difference(kind, name, _shown(name, old.get((kind, name))), _shown(name, new.get((kind, name))))
         for kind, name in differing
     ]

@@ -5,7 +5,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Entry:
+class Difference:
     """A package or a setting that differs. None is a side that lacks it."""
 
     kind: str
@@ -41,8 +41,8 @@ class Platform:
     before: Blob
     after: Blob
     layers: list[Layer]
-    packages: list[Entry]
-    config: list[Entry]
+    packages: list[Difference]
+    config: list[Difference]
 
 
 @dataclass(frozen=True)

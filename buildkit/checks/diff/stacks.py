@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import Any
 
 from buildkit.checks.diff import packages
-from buildkit.checks.diff.model import Blob, Entry, Layer
+from buildkit.checks.diff.model import Blob, Difference, Layer
 from buildkit.checks.diff.packages import Package
 from buildkit.registry.filesystem import Changes
 from buildkit.registry.manifests import Content, Descriptor, Manifest
@@ -100,7 +100,7 @@ def _without_shared_layers(before: Stack, after: Stack, reader: _Reader) -> tupl
     return old, new
 
 
-def compare_packages(before: Stack, after: Stack, store: Store | None) -> list[Entry]:
+def compare_packages(before: Stack, after: Stack, store: Store | None) -> list[Difference]:
     """A copy that both sides have is left out, also where another copy of that package differs."""
     if before.ids == after.ids:
         return []
@@ -110,10 +110,10 @@ def compare_packages(before: Stack, after: Stack, store: Store | None) -> list[E
     return _entries(old, new)
 
 
-def _entries(old: Counter[Package], new: Counter[Package]) -> list[Entry]:
+def _entries(old: Counter[Package], new: Counter[Package]) -> list[Difference]:
     gone, come = _versions(old - new), _versions(new - old)
     keys = sorted(gone | come, key=lambda key: (packages.KINDS.index(key[0]), key[1]))
-    return [Entry(*key, gone.get(key), come.get(key)) for key in keys]
+    return [Difference(*key, gone.get(key), come.get(key)) for key in keys]
 
 
 def _versions(copies: Iterable[Package]) -> dict[tuple[str, str], str]:

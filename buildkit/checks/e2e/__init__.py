@@ -7,7 +7,7 @@ from pathlib import Path
 
 from buildkit.checks.audit import lookup
 from buildkit.checks.e2e.images import ImageUnderTest
-from buildkit.checks.e2e.manifests import Manifest
+from buildkit.checks.e2e.manifests import ManifestBundle
 from buildkit.checks.e2e.session import InContext, OnNode, native_source
 from buildkit.checks.smoke.suite import checks_of
 from buildkit.docker.engine import Engine
@@ -145,6 +145,6 @@ def run_image(project: Project | None, name: str, options: E2eOptions, progress:
 
 def run_manifest(project: Project | None, path: Path, options: E2eOptions, progress: Progress) -> list[Result]:
     """Test the user's own resources, or values of the ray-cluster chart."""
-    manifest = Manifest.read(path)
+    manifest = ManifestBundle.read(path)
     with _session(project, options, progress) as session:
         return session.test_manifest(manifest)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from buildkit.checks.e2e import answers, proofs
 from buildkit.checks.e2e.image_checks import READ_LOGS
-from buildkit.checks.e2e.manifests import Manifest
+from buildkit.checks.e2e.manifests import ManifestBundle
 from buildkit.errors import BadInput, first_few
 from buildkit.kuberay.manifests import entries
 from buildkit.matrix.plan import requests
@@ -36,7 +36,7 @@ def _apis(kubectl: Kubectl, *options: str) -> set[tuple[str, str]]:
     return {(api.rpartition("/")[0], kind) for *_, api, _, kind in map(str.split, listing)}
 
 
-def require_namespaced(kubectl: Kubectl, manifest: Manifest) -> None:
+def require_namespaced(kubectl: Kubectl, manifest: ManifestBundle) -> None:
     """Refuse a file that would make something outside a namespace of this cluster."""
     namespaced = _apis(kubectl, "--namespaced=true")
     for item in manifest.objects:
@@ -47,7 +47,7 @@ def require_namespaced(kubectl: Kubectl, manifest: Manifest) -> None:
             )
 
 
-def _left_out(site: Site, manifest: Manifest) -> tuple[list[Object], str]:
+def _left_out(site: Site, manifest: ManifestBundle) -> tuple[list[Object], str]:
     """The objects that are not applied, and why."""
     others = [item for item in manifest.objects if item["kind"] not in _CHECK_NAMES]
     if site.node is None:
@@ -57,7 +57,7 @@ def _left_out(site: Site, manifest: Manifest) -> tuple[list[Object], str]:
     return [item for item in others if _api(item) not in known], "the node does not know that kind"
 
 
-def _apply(site: Site, manifest: Manifest) -> Verdict:
+def _apply(site: Site, manifest: ManifestBundle) -> Verdict:
     """Jobs are only validated here. They start later, one at a time, when the clusters that they select are up."""
     left_out, why = _left_out(site, manifest)
     objects = [item for item in manifest.objects if item not in left_out]
@@ -80,7 +80,7 @@ def _apply(site: Site, manifest: Manifest) -> Verdict:
     return replace(verdict, detail="; ".join([verdict.detail, *notes]))
 
 
-def _try(site: Site, manifest: Manifest, item: Object) -> Verdict:
+def _try(site: Site, manifest: ManifestBundle, item: Object) -> Verdict:
     kind, name = item["kind"], name_of(item)
     if not site.knows(kind):
         return skipped(f"this operator has no {kind}")
@@ -104,7 +104,7 @@ def _try(site: Site, manifest: Manifest, item: Object) -> Verdict:
     return proofs.service_answers(workload, site.patience, requests=own)
 
 
-def _with_remedy(result: Result, manifest: Manifest) -> Result:
+def _with_remedy(result: Result, manifest: ManifestBundle) -> Result:
     if result.status != "failed":
         return result
     remedies = []
@@ -118,7 +118,7 @@ def _with_remedy(result: Result, manifest: Manifest) -> Result:
     return replace(result, remedy=" ".join([*remedies, READ_LOGS]))
 
 
-def run(site: Site, manifest: Manifest) -> list[Result]:
+def run(site: Site, manifest: ManifestBundle) -> list[Result]:
     """Apply the manifests, and try each of their Ray resources."""
 
     def try_one(item: Object) -> Result:

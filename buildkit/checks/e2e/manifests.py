@@ -37,7 +37,7 @@ def _objects(documents: list[Any], name: str) -> Iterator[Object]:
 
 
 @dataclass(frozen=True)
-class Manifest:
+class ManifestBundle:
     """What is applied together: objects, values of the ray-cluster chart, or both."""
 
     name: str
@@ -55,7 +55,7 @@ class Manifest:
     """The paths of those requests for which any RayService of the app has a route."""
 
     @classmethod
-    def read(cls, path: Path) -> "Manifest":
+    def read(cls, path: Path) -> "ManifestBundle":
         """Read a file or a kustomize folder. One that cannot be applied is refused."""
         text = (Kustomization.at(path) or PlainFile(path)).render()
         manifest = cls.parse(text, str(path))
@@ -64,7 +64,7 @@ class Manifest:
         return manifest
 
     @classmethod
-    def parse(cls, text: str, name: str) -> "Manifest":
+    def parse(cls, text: str, name: str) -> "ManifestBundle":
         documents = manifests.parse(text, name)
         found = [cluster for document in documents for cluster in clusters.find(document)]
         are_values = len(documents) == 1 and values.are_values(documents[0])

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from buildkit.checks.e2e import answers
-from buildkit.checks.e2e.manifests import Manifest
+from buildkit.checks.e2e.manifests import ManifestBundle
 from buildkit.errors import BadInput
 from buildkit.kuberay import pins
 from buildkit.matrix.plan import environment, requests
@@ -18,11 +18,11 @@ def _key(item: Object) -> tuple[str, str]:
     return item["kind"], name_of(item)
 
 
-def _clash(one: Manifest, other: Manifest) -> bool:
+def _clash(one: ManifestBundle, other: ManifestBundle) -> bool:
     return not set(map(_key, one.objects)).isdisjoint(map(_key, other.objects))
 
 
-def _joined(one: Manifest, other: Manifest) -> Manifest:
+def _joined(one: ManifestBundle, other: ManifestBundle) -> ManifestBundle:
     """Where both hold an object of one name, that of the first is kept."""
     held = set(map(_key, one.objects))
     objects = one.objects + [item for item in other.objects if _key(item) not in held]
@@ -36,14 +36,14 @@ def _joined(one: Manifest, other: Manifest) -> Manifest:
     )
 
 
-def _sets(sources: list[pins.Preview]) -> list[Manifest]:
+def _sets(sources: list[pins.Preview]) -> list[ManifestBundle]:
     """Plain files go together, unless they define the same object, as those of two environments do.
 
     A kustomize folder, a chart and a values file each stand alone. Files with nothing of Ray's are added to every set.
     """
-    alone, plain, shared = [], list[Manifest](), []
+    alone, plain, shared = [], list[ManifestBundle](), []
     for source in sources:
-        manifest = Manifest.parse(source.text, source.name)
+        manifest = ManifestBundle.parse(source.text, source.name)
         if not manifest.runs_ray:
             shared.append(manifest)
         elif source.tool or manifest.values is not None:
@@ -58,7 +58,7 @@ def _sets(sources: list[pins.Preview]) -> list[Manifest]:
     return sets
 
 
-def read(image: Image, reference: Reference) -> list[Manifest]:
+def read(image: Image, reference: Reference) -> list[ManifestBundle]:
     """The sets, with `reference` in place of the app's image, and with the app's requests and test variables."""
     assert image.application
     wanted = wanted_image(image, reference)

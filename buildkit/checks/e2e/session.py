@@ -12,7 +12,7 @@ from buildkit.checks.audit import ImageSource, lookup
 from buildkit.checks.e2e import image_checks, manifest_checks, own_manifests
 from buildkit.checks.e2e.image_checks import Deployment
 from buildkit.checks.e2e.images import ImageUnderTest
-from buildkit.checks.e2e.manifests import Manifest
+from buildkit.checks.e2e.manifests import ManifestBundle
 from buildkit.docker.engine import Engine
 from buildkit.errors import BadInput, NotReady
 from buildkit.kuberay.deploy import Deployable
@@ -47,7 +47,7 @@ def _refuse_arch_for_own_manifests(subject: ImageUnderTest, arch: str | None) ->
 
 
 def _test_own_manifests(
-    subject: ImageUnderTest, reference: Reference, test: Callable[[Manifest], list[Result]]
+    subject: ImageUnderTest, reference: Reference, test: Callable[[ManifestBundle], list[Result]]
 ) -> list[Result]:
     """Run the app's `deploy` files, with `reference` in place of the image that they name."""
     assert subject.planned
@@ -61,7 +61,7 @@ def _test_own_manifests(
 
 
 @dataclass(frozen=True)
-class Session:
+class E2eSession:
     """What both kinds of site need."""
 
     charts: Charts
@@ -78,7 +78,7 @@ class Session:
 
 
 @dataclass(frozen=True)
-class InContext(Session):
+class InContext(E2eSession):
     """Tests in the user's cluster, under the operator that runs there."""
 
     context: str
@@ -105,14 +105,14 @@ class InContext(Session):
             image = replace(image, architectures=(arch,))
         return self._run(subject.target, _checks(subject, image, {}))
 
-    def test_manifest(self, manifest: Manifest) -> list[Result]:
+    def test_manifest(self, manifest: ManifestBundle) -> list[Result]:
         """The cluster pulls what it names."""
         manifest_checks.require_namespaced(sites.reach(self.context, self.charts), manifest)
         return self._run(manifest.name, lambda site, say: manifest_checks.run(site, manifest))
 
 
 @dataclass(frozen=True)
-class OnNode(Session):
+class OnNode(E2eSession):
     """Tests on a throwaway node, a new one each time."""
 
     engine: Engine
@@ -156,7 +156,9 @@ class OnNode(Session):
         images = {names[source.arch]: source for source in subject.sources}
         return self._run(subject.target, images, _checks(subject, subject.deployable(own.descriptor.digest), emulated))
 
-    def test_manifest(self, manifest: Manifest, built: Mapping[Reference, ImageSource] | None = None) -> list[Result]:
+    def test_manifest(
+        self, manifest: ManifestBundle, built: Mapping[Reference, ImageSource] | None = None
+    ) -> list[Result]:
         """The images that it names are fetched from their registries or from the engine, unless they are `built`."""
         with ExitStack() as stack:
             images = dict(built or {})

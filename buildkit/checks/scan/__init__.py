@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from buildkit import lock
 from buildkit.checks.scan import fixes, sbom, verdicts
 from buildkit.checks.scan.fixes import PatchEffect
-from buildkit.checks.scan.grype import Finding, Scanner
+from buildkit.checks.scan.grype import Scanner, Vulnerability
 from buildkit.checks.scan.sbom import Sbom
 from buildkit.errors import BuildkitError, Failure, NotReady
 from buildkit.matrix.model import Scan
@@ -27,7 +27,7 @@ SUMMARY = "scan"
 class _Scanned:
     target: Target
     document: Sbom
-    findings: list[Finding]
+    findings: list[Vulnerability]
     seconds: float
 
 
@@ -42,7 +42,9 @@ def _scan(scanner: Scanner, target: Target, sbom_of: Callable[[Target], Sbom]) -
     return _Scanned(target, document, scanner.findings(document), round(time.monotonic() - started, 2))
 
 
-def _effects(project: Project, scanner: Scanner, affected: Sequence[_Scanned]) -> dict[str, dict[Finding, PatchEffect]]:
+def _effects(
+    project: Project, scanner: Scanner, affected: Sequence[_Scanned]
+) -> dict[str, dict[Vulnerability, PatchEffect]]:
     """Return the effects by target. This resolves the images' locks again, which needs the network and Docker."""
     if not affected:
         return {}

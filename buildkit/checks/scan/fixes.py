@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from packaging.utils import canonicalize_name
 
 from buildkit.checks.scan import sbom
-from buildkit.checks.scan.grype import Finding, Scanner
+from buildkit.checks.scan.grype import Scanner, Vulnerability
 from buildkit.checks.scan.sbom import Sbom
 from buildkit.lock.project_locks import ProjectUpdate
 from buildkit.util.arch import ARCHITECTURES
@@ -33,7 +33,7 @@ class PatchEffect:
         return f"{command} would {'fix' if self.fixes_it else 'not fix'} it: {self.why}."
 
 
-def _lock_names(finding: Finding) -> list[str]:
+def _lock_names(finding: Vulnerability) -> list[str]:
     if finding.inside:
         return []
     if finding.kind == "deb":
@@ -53,7 +53,7 @@ def _version_on(arch: str, stated: str | None) -> str | None:
     return each[ARCHITECTURES.index(arch) if len(each) > 1 else 0].partition(" ")[0]
 
 
-def _move(finding: Finding, moved: Moved, arch: str) -> tuple[str | None, str | None] | None:
+def _move(finding: Vulnerability, moved: Moved, arch: str) -> tuple[str | None, str | None] | None:
     """The move of this very copy. A lock may have no version of a system package that the image has."""
     for name in _lock_names(finding):
         if name in moved:
@@ -64,7 +64,7 @@ def _move(finding: Finding, moved: Moved, arch: str) -> tuple[str | None, str | 
     return None
 
 
-def _unmoved(finding: Finding, moved: Moved) -> PatchEffect:
+def _unmoved(finding: Vulnerability, moved: Moved) -> PatchEffect:
     if finding.inside:
         if canonicalize_name(finding.inside) in moved:
             return PatchEffect(None, f"it moves {finding.inside}, which brings this copy along")
@@ -80,11 +80,11 @@ def _unmoved(finding: Finding, moved: Moved) -> PatchEffect:
 def patch_effects(
     scanner: Scanner,
     document: Sbom,
-    findings: Sequence[Finding],
+    findings: Sequence[Vulnerability],
     moved: Moved,
     arch: str,
     project: ProjectUpdate | None = None,
-) -> dict[Finding, PatchEffect]:
+) -> dict[Vulnerability, PatchEffect]:
     """Return the effect on each of one target's findings. `project` is the app's own lock, if it has one."""
     moved = {**moved, **project.moved} if project else moved
     moves = {finding: move for finding in findings if (move := _move(finding, moved, arch))}
@@ -92,7 +92,7 @@ def patch_effects(
     remaining = scanner.findings(sbom.with_versions(document, versions)) if versions else []
     still_open = {(name, each.package_id) for each in remaining for name in (each.id, *each.aliases)}
 
-    def effect(finding: Finding) -> PatchEffect:
+    def effect(finding: Vulnerability) -> PatchEffect:
         if finding not in moves:
             return _unmoved(finding, moved)
         new = moves[finding][1]
@@ -104,7 +104,7 @@ def patch_effects(
             return PatchEffect(False, f"it moves {finding.package} to {new}, which has it too")
         return PatchEffect(True, f"it moves {finding.package} to {new}")
 
-    def with_project(finding: Finding) -> PatchEffect:
+    def with_project(finding: Vulnerability) -> PatchEffect:
         name = canonicalize_name(finding.inside or finding.package)
         if project is None or name not in project.commands or not (finding.inside or finding.kind == "python"):
             return effect(finding)

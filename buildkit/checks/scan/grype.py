@@ -36,7 +36,7 @@ def clean(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Vulnerability:
     """What the scanner matched."""
 
     id: str
@@ -54,7 +54,7 @@ class Finding:
     """Of a Debian package's source, where that differs."""
 
     @classmethod
-    def from_match(cls, match: Mapping[str, Any], packages: Mapping[str, Mapping[str, Any]]) -> "Finding":
+    def from_match(cls, match: Mapping[str, Any], packages: Mapping[str, Mapping[str, Any]]) -> "Vulnerability":
         """An advisory that is not rated takes the highest rating of its aliases."""
         advisory, artifact, related = match["vulnerability"], match["artifact"], match["relatedVulnerabilities"] or ()
         severity = advisory.get("severity", "").lower()
@@ -125,7 +125,7 @@ class Scanner:
             )
         return cls(Path(status["path"]).absolute().parents[1], built)
 
-    def findings(self, document: Sbom) -> list[Finding]:
+    def findings(self, document: Sbom) -> list[Vulnerability]:
         """The user's settings are left out here: a rule there could hide a finding, with no reason and no end."""
         env = {name: value for name, value in os.environ.items() if not name.startswith("GRYPE_")}
         env |= {"GRYPE_DB_CACHE_DIR": str(self.folder), "GRYPE_DB_VALIDATE_BY_HASH_ON_START": "false"}
@@ -135,4 +135,4 @@ class Scanner:
             given.write_text(json.dumps(document))
             report = _run(f"sbom:{given}", f"--config={settings}", env=env)
         packages = sbom.packages(document)
-        return [Finding.from_match(match, packages) for match in report["matches"]]
+        return [Vulnerability.from_match(match, packages) for match in report["matches"]]

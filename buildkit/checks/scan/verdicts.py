@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from packaging.utils import canonicalize_name
 
 from buildkit.checks.scan.fixes import PatchEffect
-from buildkit.checks.scan.grype import Finding, clean
+from buildkit.checks.scan.grype import Vulnerability, clean
 from buildkit.lock.project_locks import ProjectUpdate
 from buildkit.matrix.model import Scan, ScanException
 from buildkit.matrix.plan.images import Target
@@ -18,7 +18,7 @@ _PATCH = "Run `ray-buildkit patch`, and release again."
 _EXCUSE = "If it cannot harm you, list it under scan.exceptions with a reason and an end date."
 
 
-def _covers(exception: ScanException, finding: Finding, target: Target) -> bool:
+def _covers(exception: ScanException, finding: Vulnerability, target: Target) -> bool:
     if exception.id.lower() not in {name.lower() for name in (finding.id, *finding.aliases)}:
         return False
     if exception.package and canonicalize_name(clean(exception.package)) != canonicalize_name(finding.package):
@@ -26,7 +26,7 @@ def _covers(exception: ScanException, finding: Finding, target: Target) -> bool:
     return any(fnmatchcase(name, glob) for glob in exception.images or ("*",) for name in (target.id, target.image.id))
 
 
-def _standing(finding: Finding, target: Target, rules: Scan, today: date) -> tuple[Status, str]:
+def _standing(finding: Vulnerability, target: Target, rules: Scan, today: date) -> tuple[Status, str]:
     if finding.severity not in SEVERITIES:
         return "warned", "Nobody has rated it yet."
     if finding.rank < SEVERITIES.index(rules.fail_on):
@@ -42,12 +42,12 @@ def _standing(finding: Finding, target: Target, rules: Scan, today: date) -> tup
     return "warned", f"Excused until {latest.until}: {latest.reason}"
 
 
-def fails(finding: Finding, target: Target, rules: Scan, today: date) -> bool:
+def fails(finding: Vulnerability, target: Target, rules: Scan, today: date) -> bool:
     """Whether the finding holds the image back."""
     return _standing(finding, target, rules, today)[0] == "failed"
 
 
-def _project_remedy(finding: Finding, effect: PatchEffect, project: ProjectUpdate) -> str:
+def _project_remedy(finding: Vulnerability, effect: PatchEffect, project: ProjectUpdate) -> str:
     name = canonicalize_name(finding.inside or finding.package)
     if not project.has_tool:
         return f"Move {name} in {project.lock_file} with the tool that wrote that file. {_EXCUSE}"
@@ -59,7 +59,7 @@ def _project_remedy(finding: Finding, effect: PatchEffect, project: ProjectUpdat
     return how if effect.fixes_it else f"{how} {_EXCUSE}"
 
 
-def _remedy(finding: Finding, effect: PatchEffect) -> str:
+def _remedy(finding: Vulnerability, effect: PatchEffect) -> str:
     if effect.project and finding.fixed_in:
         return _project_remedy(finding, effect, effect.project)
     if effect.fixes_it:
@@ -81,11 +81,11 @@ def _metrics(effect: PatchEffect | None) -> dict[str, float]:
     return {"patch_mends": float(effect.fixes_it)}
 
 
-def _name(finding: Finding) -> str:
+def _name(finding: Vulnerability) -> str:
     return f"{finding.id} in {finding.package}" + (f" inside {finding.inside}" if finding.inside else "")
 
 
-def _result(finding: Finding, effect: PatchEffect | None, target: Target, rules: Scan, today: date) -> Result:
+def _result(finding: Vulnerability, effect: PatchEffect | None, target: Target, rules: Scan, today: date) -> Result:
     status, why = _standing(finding, target, rules, today)
     also = f" ({', '.join(finding.aliases)})" if finding.aliases else ""
     fix = f"is fixed in {', '.join(finding.fixed_in)}" if finding.fixed_in else "has no fix"
@@ -95,7 +95,7 @@ def _result(finding: Finding, effect: PatchEffect | None, target: Target, rules:
     return Result(target.id, _name(finding), status, "static", 0.0, detail, remedy, _metrics(effect))
 
 
-def judge(found: Mapping[Finding, PatchEffect | None], target: Target, rules: Scan, today: date) -> list[Result]:
+def judge(found: Mapping[Vulnerability, PatchEffect | None], target: Target, rules: Scan, today: date) -> list[Result]:
     """The failures first, and the worst first. What syft found twice, as a program and as a package, stands once."""
     results: dict[tuple[str, str, Status], Result] = {}
     for finding in sorted(found, key=lambda each: (-each.rank, each.package, each.id, each.kind == "binary")):

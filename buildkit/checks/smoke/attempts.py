@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from buildkit.checks.smoke import pressure
-from buildkit.checks.smoke.suite import Definition, Run
+from buildkit.checks.smoke.suite import Definition, SuiteRun
 from buildkit.docker.engine import EngineError
 from buildkit.errors import NotReady
 from buildkit.results import Result, failures
@@ -48,7 +48,7 @@ def _excused(results: Sequence[Result], failing: Sequence[Result], why: str, rem
     return list(map(excuse, results))
 
 
-def _attempt(definition: Definition, run: Run, too_many_rivals: float) -> _Attempt:
+def _attempt(definition: Definition, run: SuiteRun, too_many_rivals: float) -> _Attempt:
     assert definition.run
     with pressure.Gauge() as gauge:
         try:
@@ -74,7 +74,7 @@ def _merged(first: Sequence[Result], second: Sequence[Result]) -> list[Result]:
     return list(merged.values())
 
 
-def _second_tries(definition: Definition, run: Run, results: list[Result], targets: set[str]) -> list[Result]:
+def _second_tries(definition: Definition, run: SuiteRun, results: list[Result], targets: set[str]) -> list[Result]:
     """Try these targets again, the native one first, since it is the other's head. Each try has logs of its own."""
     heads, logs = [loaded for loaded in run.loaded if definition.holds_ray and not loaded.emulated], run.lab.logs
     for loaded in sorted((each for each in run.loaded if each.target in targets), key=lambda each: each.emulated):
@@ -94,14 +94,14 @@ def _second_tries(definition: Definition, run: Run, results: list[Result], targe
     return results
 
 
-def _without_the_emulators_faults(results: Sequence[Result], run: Run) -> list[Result]:
+def _without_the_emulators_faults(results: Sequence[Result], run: SuiteRun) -> list[Result]:
     arch = {loaded.target: loaded.scanned.arch for loaded in run.loaded}
     failing = [result for result in results if emulator.keeps_ray_from_starting(result, arch.get(result.target, ""))]
     why = "Ray's amd64 build did not start under Rosetta or QEMU, which says nothing about the image"
     return _excused(results, failing, why, emulator.NEEDS_AMD64)
 
 
-def judge(definition: Definition, run: Run, alone: Alone, progress: Progress) -> list[Result]:
+def judge(definition: Definition, run: SuiteRun, alone: Alone, progress: Progress) -> list[Result]:
     """The suite's results. What times out on a starved machine gets a second try, and then "could not run"."""
     first = _attempt(definition, run, pressure.STARVED)
     results = first.results

@@ -20,7 +20,7 @@ _ENDPOINTS = ("8082/healthz", "8082/readyz", "8080/metrics")
 
 
 @dataclass
-class Deployment:
+class OperatorUnderTest:
     """The operator under test, and what it has been given so far."""
 
     lab: Lab
@@ -44,7 +44,7 @@ class Deployment:
 
 
 @check("operator-starts", "The image needs a static /manager that user 65532 may run, and that writes no file.")
-def starts(deployment: Deployment) -> Verdict:
+def starts(deployment: OperatorUnderTest) -> Verdict:
     if deployment.loaded.scanned.which("/manager") is None:
         return failed("there is no /manager")
     container = deployment.start(["--help"])
@@ -59,7 +59,7 @@ def starts(deployment: Deployment) -> Verdict:
 @check(
     "operator-ready", "Read the operator's log, which is kept. It must serve /metrics on 8080 and its probes on 8082."
 )
-def ready(deployment: Deployment) -> Verdict:
+def ready(deployment: OperatorUnderTest) -> Verdict:
     plane, crds = deployment.plane, deployment.crds
     assert plane
     for path in sorted(crds.glob("*.y*ml")) if crds else ():
@@ -76,7 +76,7 @@ def ready(deployment: Deployment) -> Verdict:
 
 
 @check("operator-reconciles", "Read the operator's log, which is kept.")
-def reconciles(deployment: Deployment) -> Verdict:
+def reconciles(deployment: OperatorUnderTest) -> Verdict:
     plane, container = deployment.plane, deployment.container
     assert plane and container
     if "rayclusters.ray.io" not in deployment.installed:
@@ -98,7 +98,7 @@ FULL = (ready, reconciles)
 
 def run(lab: Lab, loaded: LoadedImage, level: str, helpers: HelperImages, crds: Path | None) -> list[Result]:
     """The checks of a level, on one architecture."""
-    deployment = Deployment(lab, loaded, crds)
+    deployment = OperatorUnderTest(lab, loaded, crds)
     results = [starts.run(deployment, loaded.target, loaded.mode)]
     if level != "full":
         return results

@@ -10,7 +10,7 @@ from shutil import rmtree
 from buildkit.checks import audit
 from buildkit.checks.audit import ImageSource, ScannedImage
 from buildkit.checks.smoke import attempts
-from buildkit.checks.smoke.suite import SUITES, Definition, Run
+from buildkit.checks.smoke.suite import SUITES, Definition, SuiteRun
 from buildkit.docker.engine import Engine
 from buildkit.errors import BadInput
 from buildkit.matrix.plan import environment
@@ -85,7 +85,7 @@ class Tester:
         with Lab(self.engine, logs) as lab:
             say("load")
             loaded = tasks.each(lab.load, [scanned for scanned in siblings if scanned.arch in needed])
-            run = Run(lab, loaded, tested, self.level, helpers, crds, say, only_app)
+            run = SuiteRun(lab, loaded, tested, self.level, helpers, crds, say, only_app)
             with lab.keeping(loaded if definition.holds_ray else ()):
                 results = attempts.judge(definition, run, self.alone, self.progress)
         if failures(results):

@@ -20,7 +20,7 @@ from buildkit.util import files, tasks
 
 
 @dataclass(frozen=True)
-class Run:
+class SuiteRun:
     """What a suite's running checks are given."""
 
     lab: Lab
@@ -41,12 +41,12 @@ class Definition:
     holds_ray: bool = False
     standard: Callable[[Contents], Sequence[Check[Any]]] = lambda expected: ()
     full: Sequence[Check[Any]] = ()
-    run: Callable[[Run], list[Result]] | None = None
+    run: Callable[[SuiteRun], list[Result]] | None = None
     of_app: Callable[[Image], Sequence[Check[Any]]] = lambda image: ()
     """More checks of level standard, which judge what a team has put into the image."""
 
 
-def _run_ray(run: Run) -> list[Result]:
+def _run_ray(run: SuiteRun) -> list[Result]:
     if run.only_app:
         return app_suite.run(run.lab, run.loaded, run.tested, run.say, with_task=True)
     return ray_suite.run(run.lab, run.loaded, run.tested, run.level, run.helpers, run.say)
@@ -56,7 +56,7 @@ def _checks_of_app(image: Image) -> list[Check[Any]]:
     return app_suite.checks_for(image.contents, image).all
 
 
-def _run_operator(run: Run) -> list[Result]:
+def _run_operator(run: SuiteRun) -> list[Result]:
     run.say("operator")
     each = tasks.each(lambda loaded: operator.run(run.lab, loaded, run.level, run.helpers, run.crds), run.loaded)
     return [result for results in each for result in results]

@@ -14,7 +14,7 @@ from typing import Any
 
 from buildkit.errors import BuildkitError, Failure, first_few
 from buildkit.matrix.plan.images import Image
-from buildkit.project.candidates import Entry
+from buildkit.project.candidates import Candidate
 from buildkit.project.context import Context
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.selection import Selection
@@ -74,11 +74,11 @@ class Watcher:
         is_own = context.gitignore and folder == self._folder.resolve()
         return is_own or folder.is_relative_to(self._project.state.resolve())
 
-    def _entries(self, context: Context) -> dict[str, Entry]:
+    def _entries(self, context: Context) -> dict[str, Candidate]:
         entries = Selection(context, never_copied.of(self._project)).entries
         return {name: entry for name, entry in entries.items() if not entry.is_folder}
 
-    def _stamps(self, entries: dict[str, Entry]) -> Stamps:
+    def _stamps(self, entries: dict[str, Candidate]) -> Stamps:
         return {name: _stamp(entry.status) for name, entry in entries.items() if entry.status}
 
     def _look_at_others(self) -> Stamps:
@@ -121,7 +121,7 @@ class Watcher:
         self._files, self._other_stamps, self._config_stamps = files, others, config
         return edited
 
-    def _send(self, place: Place, edited: dict[str, Entry | None]) -> None:
+    def _send(self, place: Place, edited: dict[str, Candidate | None]) -> None:
         edits = {name: _edit_of(entry) for name, entry in edited.items()}
         given: dict[str, Any] = {
             "folder": self._image.contents.workdir or "",
@@ -136,7 +136,7 @@ class Watcher:
             raise Failure(str(rejection), "Start `serve` again.") from None
 
 
-def _edit_of(entry: Entry | None) -> dict[str, object]:
+def _edit_of(entry: Candidate | None) -> dict[str, object]:
     """Return what payloads/edits.py needs to make a file again. For one that is gone, that is nothing."""
     with suppress(FileNotFoundError):
         if entry and entry.is_link:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from buildkit.kuberay import manifests
 from buildkit.kuberay.check import clusters, values
-from buildkit.kuberay.check.clusters import VALUES, Cluster
+from buildkit.kuberay.check.clusters import VALUES, DeclaredCluster
 from buildkit.kuberay.check.findings import Finding
 from buildkit.kuberay.check.images import Catalogue
 from buildkit.kuberay.check.rules import (
@@ -20,7 +20,7 @@ from buildkit.kuberay.check.rules import (
 from buildkit.results import Result
 
 
-def _findings(cluster: Cluster, catalogue: Catalogue, arch: str | None) -> Iterator[Finding]:
+def _findings(cluster: DeclaredCluster, catalogue: Catalogue, arch: str | None) -> Iterator[Finding]:
     looked_up = [images.look_up(each, catalogue, arch) for each in (*cluster.groups, *cluster.companions)]
     yield from (finding for _, finding in looked_up if finding)
     for rule in jobs_and_services.RULES:

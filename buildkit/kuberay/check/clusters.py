@@ -23,7 +23,7 @@ _SMALL_HEAD_BYTES = 2 << 30
 
 
 @dataclass(frozen=True)
-class Container:
+class DeclaredContainer:
     """A container that must start."""
 
     name: str
@@ -35,7 +35,7 @@ class Container:
 
 
 @dataclass(frozen=True)
-class Group(Container):
+class Group(DeclaredContainer):
     """The head or a worker group, as the container that runs its Ray node."""
 
     settings: Any
@@ -55,14 +55,14 @@ class Group(Container):
 
 
 @dataclass(frozen=True)
-class Cluster:
+class DeclaredCluster:
     """One resource or values file, with the Ray cluster that it makes."""
 
     ray_version: Text | None
     autoscaling: bool
     groups: list[Group]
     """The head comes first. A RayJob that selects a running cluster has none."""
-    companions: list[Container] = field(default_factory=list)
+    companions: list[DeclaredContainer] = field(default_factory=list)
     """Init containers, sidecars, the autoscaler and a job's submitter: they must start, but are no Ray nodes."""
     kind: str = "RayCluster"
     document: Any = None
@@ -113,16 +113,16 @@ def _setup(spec: Any, container: Any, *, is_head: bool) -> frozenset[str]:
     return frozenset(word for word, holds in true.items() if holds)
 
 
-def _companions(owner: str, pod: Any, containers: list[Any]) -> list[Container]:
+def _companions(owner: str, pod: Any, containers: list[Any]) -> list[DeclaredContainer]:
     """`containers`, and the Pod's init containers. Istio's injector replaces the image `auto`."""
     return [
-        Container(f"{dig(each, 'name') or 'a container'} in {owner}", image, image.line, architectures(pod))
+        DeclaredContainer(f"{dig(each, 'name') or 'a container'} in {owner}", image, image.line, architectures(pod))
         for each in items(pod, "initContainers") + containers
         if (image := text(each, "image")) and image != "auto"
     ]
 
 
-def _from_spec(kind: str, document: Any, spec: Any) -> Cluster:
+def _from_spec(kind: str, document: Any, spec: Any) -> DeclaredCluster:
     groups, companions = [], []
     for index, group in enumerate([dig(spec, "headGroupSpec"), *items(spec, "workerGroupSpecs")] if spec else []):
         pod = dig(group, "template", "spec")
@@ -134,11 +134,11 @@ def _from_spec(kind: str, document: Any, spec: Any) -> Cluster:
         companions += _companions(name, pod, sidecars)
     autoscaling = is_true(spec, "enableInTreeAutoscaling")
     if autoscaling and (own := text(spec, "autoscalerOptions", "image")):  # it runs in the head's Pod
-        companions.append(Container("the autoscaler", own, own.line, groups[0].architectures))
-    return Cluster(text(spec, "rayVersion"), autoscaling, groups, companions, kind, document, spec)
+        companions.append(DeclaredContainer("the autoscaler", own, own.line, groups[0].architectures))
+    return DeclaredCluster(text(spec, "rayVersion"), autoscaling, groups, companions, kind, document, spec)
 
 
-def _from_resource(resource: Any) -> Cluster:
+def _from_resource(resource: Any) -> DeclaredCluster:
     kind = resource["kind"]
     cluster = _from_spec(kind, resource, dig(resource, *_CLUSTER_AT[kind]))
     pod = dig(cluster.job, "submitterPodTemplate", "spec")
@@ -166,7 +166,7 @@ def _resources(node: Any, *, is_top: bool = True) -> Iterator[Any]:
             yield from _resources(child, is_top=False)
 
 
-def find(document: Any) -> Iterator[Cluster]:
+def find(document: Any) -> Iterator[DeclaredCluster]:
     """The clusters of one YAML document."""
     if values.are_values(document):
         yield _from_spec(VALUES, document, values.as_spec(document))

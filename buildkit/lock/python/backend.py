@@ -56,11 +56,11 @@ def _must_be_asked(project: PythonProject) -> bool:
     return canonicalize_name(reader.name) not in map(canonicalize_name, stated)
 
 
-def _files_of(folder: Path) -> list[candidates.Entry]:
+def _files_of(folder: Path) -> list[candidates.Candidate]:
     top = git.nearest_checkout(folder) or folder
     if top != folder and (not git.is_work_tree(top) or git.is_ignored(folder, top)):
         top = folder
-    listed = candidates.listed_by_git(candidates.Entry("", str(folder), folder.stat()), top)
+    listed = candidates.listed_by_git(candidates.Candidate("", str(folder), folder.stat()), top)
     return [entry for entry in listed if entry.status and ".egg-info/" not in entry.name]
 
 
@@ -74,7 +74,7 @@ def _stamp(paths: Iterable[str]) -> str:
 
 
 @contextmanager
-def _copy_of(folder: Path, entries: Sequence[candidates.Entry]) -> Iterator[Path]:
+def _copy_of(folder: Path, entries: Sequence[candidates.Candidate]) -> Iterator[Path]:
     with shadow(folder.parent, ()) as parent:
         copy = parent / folder.name
         copy.unlink(missing_ok=True)
@@ -107,7 +107,7 @@ def _call(hook: str, project: PythonProject, copy: Path, needs: Sequence[str], t
     return dict(json.loads(answer.read_text("utf-8")))
 
 
-def _ask(project: PythonProject, entries: Sequence[candidates.Entry], tools: Tools) -> tuple[Report, list[str]]:
+def _ask(project: PythonProject, entries: Sequence[candidates.Candidate], tools: Tools) -> tuple[Report, list[str]]:
     """Return the report, and the paths that were read through a link."""
     needs = texts(dig(project.document, "build-system", "requires", default=["setuptools"]))
     for name, listed in dig(project.uv_settings, "extra-build-dependencies", default={}).items():

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from buildkit.kuberay.deploy import Deployable
 from buildkit.kuberay.deploy_entries import Entry
-from buildkit.kuberay.image_uses import Wanted
+from buildkit.kuberay.image_uses import WantedImage
 from buildkit.matrix.plan.images import Image
 from buildkit.registry.reference import Reference
 from buildkit.results import Demands
@@ -40,8 +40,8 @@ def deploy_entries_of(image: Image) -> tuple[Entry, ...]:
     return image.application.deploy if image.application else ()
 
 
-def wanted_image(image: Image, reference: Reference, planned: Iterable[Image] = ()) -> Wanted:
+def wanted_image(image: Image, reference: Reference, planned: Iterable[Image] = ()) -> WantedImage:
     """How to tell the image's uses from those of the other `planned` images in its repository."""
     others = [other for other in planned if other.id != image.id and other.repository == image.repository]
     other_tags = [tag for other in others for tag in (other.version, *other.tag_platforms)]
-    return Wanted(reference, (image.version, *image.tag_platforms), tuple(other_tags))
+    return WantedImage(reference, (image.version, *image.tag_platforms), tuple(other_tags))

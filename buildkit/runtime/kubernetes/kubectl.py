@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from buildkit.docker.engine import Outcome
+from buildkit.docker.engine import CommandResult
 from buildkit.results import Rejected
 from buildkit.runtime.logs import last_words
 from buildkit.runtime.places import Place
@@ -80,7 +80,7 @@ class Pod(Place):
     kubectl: Kubectl
     pod: Object
 
-    def execute(self, command: Sequence[str], timeout: float, stdin: bytes = b"") -> Outcome:
+    def execute(self, command: Sequence[str], timeout: float, stdin: bytes = b"") -> CommandResult:
         where = (self.pod["metadata"]["name"], f"--container={self.pod['spec']['containers'][0]['name']}")
         done = self.kubectl.call("exec", "--stdin", *where, "--", *command, stdin=stdin.decode(), timeout=timeout)
-        return Outcome(done.code, done.stdout + done.stderr)
+        return CommandResult(done.code, done.stdout + done.stderr)

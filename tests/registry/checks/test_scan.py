@@ -11,7 +11,7 @@ from buildkit import api, lock
 from buildkit.checks.diff.packages import go_build_info, go_modules
 from buildkit.checks.scan import verdicts
 from buildkit.checks.scan.fixes import PatchEffect
-from buildkit.checks.scan.grype import Finding
+from buildkit.checks.scan.grype import Vulnerability
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock.project_locks import ProjectUpdate
 from buildkit.matrix.read import loads
@@ -298,7 +298,7 @@ ACCEPTED = "exceptions: [{id: cve-2026-1, reason: unused, until: 2027-01-31%s}]"
     ],
 )
 def test_the_threshold_and_the_exceptions_on_their_last_day(rules, severity, fixed_in, status):
-    finding = Finding("GHSA-x", ("CVE-2026-1",), severity, fixed_in, "Py-YAML", "1", "python", "id", "/path")
+    finding = Vulnerability("GHSA-x", ("CVE-2026-1",), severity, fixed_in, "Py-YAML", "1", "python", "id", "/path")
     rules = loads(f"{MATRIX}scan: {{{rules}}}", Path("matrix.yaml")).matrix.scan
     target = plan_of(MATRIX).select()[0]
     (result,) = verdicts.judge({finding: PatchEffect(None, "offline")}, target, rules, date(2027, 1, 31))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from buildkit.checks.e2e.manifests import Manifest
+from buildkit.checks.e2e.manifests import ManifestBundle
 from buildkit.kuberay import deploy
 from buildkit.runtime.kubernetes.diagnosis import telling_line
 from buildkit.runtime.kubernetes.operator import Charts
@@ -72,7 +72,7 @@ def test_the_files_of_a_release_are_read(tmp_path):
     read = {}
     for name, text in deploy.files(APP).items():
         (tmp_path / name).write_text(text)
-        read[name.partition("-")[0]] = Manifest.read(tmp_path / name)
+        read[name.partition("-")[0]] = ManifestBundle.read(tmp_path / name)
     assert [each.images for each in read.values()] == [[APP.reference]] * 3
     assert (read["values"].objects, read["values"].token_secrets) == ([], {APP.token_secret: deploy.TOKEN_KEY})
     assert [item["kind"] for item in read["rayservice"].objects] == ["RayService"]

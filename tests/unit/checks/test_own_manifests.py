@@ -9,7 +9,7 @@ from ruamel.yaml import YAML
 
 from buildkit.checks.e2e import answers, image_checks, own_manifests
 from buildkit.checks.e2e.image_checks import Deployment
-from buildkit.checks.e2e.manifests import Manifest
+from buildkit.checks.e2e.manifests import ManifestBundle
 from buildkit.matrix.model import Job, Request
 from buildkit.registry.reference import Reference
 from buildkit.results import Rejected
@@ -46,7 +46,7 @@ def test_files_are_applied_together_unless_they_define_the_same_object(tmp_path,
 
 def test_the_example_renders_and_carries_its_serve_config():
     program("kustomize")
-    manifest = Manifest.read(ROOT / "examples/embedder/deploy")
+    manifest = ManifestBundle.read(ROOT / "examples/embedder/deploy")
     (service,) = (item for item in manifest.objects if item["kind"] == "RayService")
     assert service["spec"]["serveConfigV2"] == (ROOT / "examples/embedder/serve.yaml").read_text()
     assert (manifest.images, manifest.has_findings) == (["localhost:5000/embedder"], False)
@@ -151,7 +151,7 @@ def test_helm_values_get_stand_ins_and_labels_too():
     common: {containerEnv: [{name: KEY, valueFrom: {secretKeyRef: {name: keys, key: k}}}]}
     worker: {nodeSelector: {pool: a}, serviceAccountName: shop}
     """
-    specs = Manifest.parse(values, "values.yaml").specs
+    specs = ManifestBundle.parse(values, "values.yaml").specs
     made = StandIns.of(specs, [], {"KEY": "s3cret"}, {})
     assert (made.secrets, made.accounts) == ({"keys": {"k": "s3cret"}}, ["shop"])
     assert scheduling.labels_for(scheduling.pod_specs(specs), {}) == ({"pool": "a"}, True)

@@ -11,7 +11,7 @@ WANTED = Reference.parse(f"r.example/team/shop:1.10@{DIGEST}")
 
 
 def pinned(text):
-    wanted = image_uses.Wanted(WANTED)
+    wanted = image_uses.WantedImage(WANTED)
     return image_uses.edited(text, wanted.uses_in(manifests.parse(text, "file")), wanted)
 
 

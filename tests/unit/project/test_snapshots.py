@@ -60,7 +60,7 @@ class Recorder:
 def build(project, inputs, arch="amd64"):
     recorder = Recorder()
     with suppress(Failure):
-        builder.build(project, recorder, project.plan.select(arch=arch)[0], inputs, builder.Options())
+        builder.build(project, recorder, project.plan.select(arch=arch)[0], inputs, builder.ReuseOptions())
     return recorder.given
 
 

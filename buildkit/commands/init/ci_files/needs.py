@@ -19,7 +19,7 @@ from buildkit.util import logins
 
 
 @dataclass(frozen=True)
-class Needs:
+class CiNeeds:
     """Paths are relative to the top of the repository."""
 
     apps: bool
@@ -74,7 +74,7 @@ def _inside(paths: Sequence[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(path for path in paths if not path.startswith("../")))
 
 
-def of(file: MatrixFile, plan: Plan, top: Path) -> Needs:
+def of(file: MatrixFile, plan: Plan, top: Path) -> CiNeeds:
     """Read the matrix and its projects. `top` is the top of the repository."""
     root, matrix = file.path.parent.resolve(), file.matrix
     projects = {f"app-{name}": PythonProject((root / app.project).resolve()) for name, app in matrix.apps.items()}
@@ -87,7 +87,7 @@ def of(file: MatrixFile, plan: Plan, top: Path) -> Needs:
     deploy_only = [path for path in deploy if not any(folder.is_relative_to(path) for folder in code)]
     own_locks = [_relative(_lock_file(project), top) for project in projects.values()]
     attributes = top / ".gitattributes"
-    return Needs(
+    return CiNeeds(
         apps=bool(apps),
         has_operator=matrix.operator is not None,
         has_other_images=len(apps) < len(plan.images),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import jinja2
 
-from buildkit.commands.init.ci_files.needs import Needs
+from buildkit.commands.init.ci_files.needs import CiNeeds
 from buildkit.commands.init.ci_files.registries import Registry
 from buildkit.errors import BadInput
 
@@ -57,7 +57,7 @@ def _environment() -> jinja2.Environment:
 class Setting:
     """Everything that the templates are told."""
 
-    needs: Needs
+    needs: CiNeeds
     registry: Registry
     source: str | None
     """Where ray-buildkit is installed from. Without one, a CI variable says so."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
 
-from buildkit.kuberay.check.clusters import V2_VARIABLE, Cluster, Group, asks_for_v2, is_switched_on
+from buildkit.kuberay.check.clusters import V2_VARIABLE, DeclaredCluster, Group, asks_for_v2, is_switched_on
 from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.placement import unschedulable
 from buildkit.kuberay.manifests import dig, entries, integer, is_true, items, placeholder, size, text, variables
@@ -16,7 +16,7 @@ _SHARED_WITH_AUTOSCALER = "/tmp/ray"
 _CHOOSE_V2 = "Set autoscalerOptions.version to v2."
 
 
-def _needs_ray(cluster: Cluster, setting: Any, what: str, oldest: str, check: str) -> Iterator[Finding]:
+def _needs_ray(cluster: DeclaredCluster, setting: Any, what: str, oldest: str, check: str) -> Iterator[Finding]:
     """KubeRay judges by `rayVersion` alone, whatever the image holds."""
     stated = cluster.ray_version
     release = re.match(r"v?(\d{1,9})\.(\d{1,9})", stated or "")
@@ -29,12 +29,12 @@ def _needs_ray(cluster: Cluster, setting: Any, what: str, oldest: str, check: st
         yield failure(stated or setting, check, detail, f"Use Ray {oldest} or newer, and state it in rayVersion.")
 
 
-def _pods(cluster: Cluster) -> Iterator[Finding]:
+def _pods(cluster: DeclaredCluster) -> Iterator[Finding]:
     for group in cluster.groups:
         yield from unschedulable(group.name, group.pod)
 
 
-def _group_names(cluster: Cluster) -> Iterator[Finding]:
+def _group_names(cluster: DeclaredCluster) -> Iterator[Finding]:
     seen = set()
     for group in cluster.groups[1:]:
         name = text(group.settings, "groupName")
@@ -46,7 +46,7 @@ def _group_names(cluster: Cluster) -> Iterator[Finding]:
         seen.add(name)
 
 
-def _replicas(cluster: Cluster) -> Iterator[Finding]:
+def _replicas(cluster: DeclaredCluster) -> Iterator[Finding]:
     for group in cluster.groups[1:]:
         replicas, least, most = (integer(group.settings, key) for key in ("replicas", "minReplicas", "maxReplicas"))
         least = least or 0
@@ -63,7 +63,7 @@ def _replicas(cluster: Cluster) -> Iterator[Finding]:
             yield Finding(line_of(group.settings["replicas"]), "replicas", "warned", detail, remedy)
 
 
-def _autoscaler(cluster: Cluster) -> Iterator[Finding]:
+def _autoscaler(cluster: DeclaredCluster) -> Iterator[Finding]:
     options, check = dig(cluster.spec, "autoscalerOptions"), "autoscaler-options"
     variable = variables(cluster.groups[0].container).get(V2_VARIABLE)
     if not cluster.autoscaling and is_switched_on(variable):
@@ -77,7 +77,7 @@ def _autoscaler(cluster: Cluster) -> Iterator[Finding]:
             yield failure(owner["idleTimeoutSeconds"], check, "idleTimeoutSeconds is negative", "Use 0 or more.")
 
 
-def _autoscaled_groups(cluster: Cluster) -> Iterator[Finding]:
+def _autoscaled_groups(cluster: DeclaredCluster) -> Iterator[Finding]:
     is_v2, check = asks_for_v2(cluster.spec, cluster.groups[0].container), "autoscaler-options"
     never_restarts = cluster.autoscaling and dig(cluster.spec, "autoscalerOptions", "version") == "v2"
     for group in cluster.groups:
@@ -96,7 +96,7 @@ def _autoscaled_groups(cluster: Cluster) -> Iterator[Finding]:
                 yield failure(priority, check, f"the priority of {group.name} needs autoscaler v2", _CHOOSE_V2)
 
 
-def _fault_tolerance(cluster: Cluster) -> Iterator[Finding]:
+def _fault_tolerance(cluster: DeclaredCluster) -> Iterator[Finding]:
     head, check = cluster.groups[0], "fault-tolerance"
     annotations = entries(cluster.document, "metadata", "annotations")
     settings = {**annotations, **entries(head.settings, "rayStartParams"), **variables(head.container)}
@@ -112,7 +112,7 @@ def _fault_tolerance(cluster: Cluster) -> Iterator[Finding]:
             yield failure(settings[name], check, detail, "Remove it, and configure Redis in gcsFaultToleranceOptions.")
 
 
-def _auth_options(cluster: Cluster) -> Iterator[Finding]:
+def _auth_options(cluster: DeclaredCluster) -> Iterator[Finding]:
     options, check = dig(cluster.spec, "authOptions"), "auth-options"
     mode = text(options, "mode")
     if mode not in (None, "token", "disabled") and not placeholder(mode):
@@ -131,7 +131,7 @@ def _auth_options(cluster: Cluster) -> Iterator[Finding]:
         yield failure(setting, check, "enableK8sTokenAuth and secretName exclude each other", "Keep one.")
 
 
-def _object_store(cluster: Cluster) -> Iterator[Finding]:
+def _object_store(cluster: DeclaredCluster) -> Iterator[Finding]:
     for group in cluster.groups:
         params = dig(group.settings, "rayStartParams")
         wanted, limit = size(params, "object-store-memory"), size(group.container, "resources", "limits", "memory")
@@ -169,7 +169,7 @@ def _writable_mounts(group: Group) -> list[str]:
     ]
 
 
-def _read_only_root(cluster: Cluster) -> Iterator[Finding]:
+def _read_only_root(cluster: DeclaredCluster) -> Iterator[Finding]:
     for group in cluster.groups:
         security = dig(group.container, "securityContext")
         if not is_true(security, "readOnlyRootFilesystem"):

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from buildkit.errors import Failure
-from buildkit.kuberay.check.clusters import Cluster, Group
+from buildkit.kuberay.check.clusters import DeclaredCluster, Group
 from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.images import Catalogue
 from buildkit.kuberay.check.rules.images import is_one_image
@@ -106,7 +106,7 @@ def _is_changed_at_start(group: Group) -> bool:
     return any(dig(group.container, *keys) for keys in (("command",), ("args",), ("lifecycle", "postStart")))
 
 
-def _import_paths(cluster: Cluster) -> list[Any]:
+def _import_paths(cluster: DeclaredCluster) -> list[Any]:
     return [
         path
         for application in items(config_of(cluster), "applications")
@@ -158,7 +158,7 @@ def _job(entrypoint: Any, words: list[str], runtime_env: Any, head: ContainerFil
             yield failure(entrypoint, check, f"{image} has no {script}, and no volume or runtime_env brings it", remedy)
 
 
-def _runtime_envs(cluster: Cluster) -> list[Any]:
+def _runtime_envs(cluster: DeclaredCluster) -> list[Any]:
     """Those that are set up in the head's image. A deployment may run only on workers that have another."""
     applications = items(config_of(cluster), "applications")
     found = [embedded(text(cluster.job, "runtimeEnvYAML")), *(dig(each, "runtime_env") for each in applications)]
@@ -192,7 +192,7 @@ def _download(source: Text, head: ContainerFiles) -> Iterator[Finding]:
         yield failure(source, check, f"this requirement needs git, which {image} lacks", remedy)
 
 
-def check(cluster: Cluster, catalogue: Catalogue) -> Iterator[Finding]:
+def check(cluster: DeclaredCluster, catalogue: Catalogue) -> Iterator[Finding]:
     """Read the files of the head's image, but only if the resource depends on them and a registry is at hand."""
     group, entrypoint = cluster.groups[0], text(cluster.job, "entrypoint")
     runtime_env = embedded(text(cluster.job, "runtimeEnvYAML"))

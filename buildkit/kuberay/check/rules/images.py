@@ -7,7 +7,7 @@ from functools import partial
 
 from buildkit.errors import Failure
 from buildkit.kuberay import known_problems
-from buildkit.kuberay.check.clusters import VALUES, Cluster, Container, Group
+from buildkit.kuberay.check.clusters import VALUES, DeclaredCluster, DeclaredContainer, Group
 from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.images import Catalogue, Facts, from_name
 from buildkit.kuberay.check.rules.tokens import HELM_REMEDY
@@ -22,7 +22,7 @@ Known = Sequence[Facts | None]
 _NODE_NAME = re.compile(r"ray|ray-(head|worker|node|container)")
 
 
-def _unusable(container: Container, image: str) -> Finding:
+def _unusable(container: DeclaredContainer, image: str) -> Finding:
     detail, remedy = f"{container.name} names no usable image: {image!r}", "Write [host/]name:tag."
     if found := placeholder(image):
         detail, remedy = f"{container.name} names no usable image yet: it holds {found.what}", found.remedy
@@ -31,7 +31,9 @@ def _unusable(container: Container, image: str) -> Finding:
     return Finding(container.line, "image-absent", "failed", detail, remedy)
 
 
-def _unfit(container: Container, reference: Reference, catalogue: Catalogue, needed: frozenset[str]) -> Finding | None:
+def _unfit(
+    container: DeclaredContainer, reference: Reference, catalogue: Catalogue, needed: frozenset[str]
+) -> Finding | None:
     facts, finding = catalogue.facts(reference), partial(Finding, container.line)
     lacking = sorted(needed - facts.architectures) if facts.architectures is not None else []
     if facts.exists is False or lacking:
@@ -50,7 +52,9 @@ def _unfit(container: Container, reference: Reference, catalogue: Catalogue, nee
     return None
 
 
-def look_up(container: Container, catalogue: Catalogue, arch: str | None) -> tuple[Facts | None, Finding | None]:
+def look_up(
+    container: DeclaredContainer, catalogue: Catalogue, arch: str | None
+) -> tuple[Facts | None, Finding | None]:
     """What a container's image is, if it names one, and what is wrong with it."""
     if container.image is None:
         detail = f"{container.name} has the chart's default image"
@@ -87,7 +91,7 @@ def _lacks_ray(image: str | None, catalogue: Catalogue) -> bool:
     return False
 
 
-def container_order(cluster: Cluster, catalogue: Catalogue) -> Iterator[Finding]:
+def container_order(cluster: DeclaredCluster, catalogue: Catalogue) -> Iterator[Finding]:
     """Ray's container stands behind another. It is a warning while the first one may hold Ray too."""
     for group in cluster.groups:
         first = text(group.container, "name") or ""
@@ -109,12 +113,12 @@ def _differ(one: str | None, other: str | None) -> bool:
     return bool(one and other and any(a != b for a, b in zip(one.split("."), other.split("."), strict=False)))
 
 
-def _stated(cluster: Cluster) -> str | None:
+def _stated(cluster: DeclaredCluster) -> str | None:
     release = versions.release_of(cluster.ray_version or "").removeprefix("v")
     return release if versions.parse(release) else None
 
 
-def ray_of(cluster: Cluster, facts: Facts | None) -> str | None:
+def ray_of(cluster: DeclaredCluster, facts: Facts | None) -> str | None:
     """The Ray of one of the cluster's images: what the image says, or else `rayVersion`."""
     return (facts and facts.ray) or _stated(cluster)
 
@@ -128,12 +132,12 @@ def _identity(image: str | None) -> str | None:
     return reference.digest or f"{reference.repository}:{reference.selector.removesuffix(AARCH64)}"
 
 
-def is_one_image(one: Container, other: Container) -> bool:
+def is_one_image(one: DeclaredContainer, other: DeclaredContainer) -> bool:
     """NAME is NAME:latest, and a digest decides alone."""
     return _identity(one.image) == _identity(other.image)
 
 
-def mismatches(cluster: Cluster, known: Known) -> Iterator[Finding]:
+def mismatches(cluster: DeclaredCluster, known: Known) -> Iterator[Finding]:
     """A worker whose Ray or Python is not the head's."""
     head = known[0]
     for group, own in zip(cluster.groups[1:], known[1:], strict=True):
@@ -149,7 +153,7 @@ def mismatches(cluster: Cluster, known: Known) -> Iterator[Finding]:
             yield Finding(group.line, "ray-mismatch", "skipped", detail)
 
 
-def stated_version(cluster: Cluster, known: Known) -> Iterator[Finding]:
+def stated_version(cluster: DeclaredCluster, known: Known) -> Iterator[Finding]:
     """`rayVersion` is wrong, or nothing tells which Ray this is."""
     head = known[0]
     if head is None:
@@ -164,7 +168,7 @@ def stated_version(cluster: Cluster, known: Known) -> Iterator[Finding]:
         yield Finding(cluster.groups[0].line, "ray-version", "skipped", detail, remedy)
 
 
-def problems(cluster: Cluster, known: Known) -> Iterator[Finding]:
+def problems(cluster: DeclaredCluster, known: Known) -> Iterator[Finding]:
     """Each known problem, at the first group that has it."""
     reported = set()
     for group, own in zip(cluster.groups, known, strict=True):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from buildkit.errors import BadInput
-from buildkit.kuberay.check.clusters import Cluster
+from buildkit.kuberay.check.clusters import DeclaredCluster
 from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.placement import unschedulable
 from buildkit.kuberay.manifests import dig, entries, integer, is_true, items, parse, placeholder, text
@@ -17,7 +17,7 @@ _CRON_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 6))
 _CRON_WORDS = re.compile(r"@(yearly|annually|monthly|weekly|daily|midnight|hourly|every \S+)")
 
 
-def _name(cluster: Cluster) -> Iterator[Finding]:
+def _name(cluster: DeclaredCluster) -> Iterator[Finding]:
     name, longest = text(cluster.document, "metadata", "name"), _LONGEST_NAME.get(cluster.kind)
     if name is None or longest is None:
         return
@@ -72,7 +72,7 @@ def _job_conflicts(job: Any) -> Iterator[tuple[str, str, str]]:
         yield "deletionStrategy", "deletionRules does not go with shutdownAfterJobFinishes", "Remove one of them."
 
 
-def _job(cluster: Cluster) -> Iterator[Finding]:
+def _job(cluster: DeclaredCluster) -> Iterator[Finding]:
     job = cluster.job
     if cluster.kind not in ("RayJob", "RayCronJob"):
         return
@@ -100,7 +100,7 @@ def _is_schedule(schedule: str) -> bool:
     return True
 
 
-def _cron_job(cluster: Cluster) -> Iterator[Finding]:
+def _cron_job(cluster: DeclaredCluster) -> Iterator[Finding]:
     if cluster.kind != "RayCronJob":
         return
     spec = dig(cluster.document, "spec")
@@ -112,7 +112,7 @@ def _cron_job(cluster: Cluster) -> Iterator[Finding]:
         yield failure(zone, "schedule", f"{zone} is not a time zone", "Write one such as Europe/Paris.")
 
 
-def _service(cluster: Cluster) -> Iterator[Finding]:
+def _service(cluster: DeclaredCluster) -> Iterator[Finding]:
     if cluster.kind != "RayService":
         return
     spec, check = dig(cluster.document, "spec"), "service-spec"

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from buildkit.kuberay.check.clusters import Cluster
+from buildkit.kuberay.check.clusters import DeclaredCluster
 from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.releases import NEWEST, OLDEST, Span, minor_of
 from buildkit.kuberay.manifests import dig, embedded, entries, items, placeholder, text
@@ -91,7 +91,7 @@ _IMPORT_PATH = re.compile(r"[^:]+:[^:]+|[^:]+\.[^:.]+")
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
-def config_of(cluster: Cluster) -> Any:
+def config_of(cluster: DeclaredCluster) -> Any:
     """The config of a RayService, with the lines of the file; None if there is none that can be read."""
     return embedded(text(cluster.document, "spec", "serveConfigV2")) if cluster.kind == "RayService" else None
 
@@ -200,7 +200,7 @@ def _repeated(nodes: list[Any], key: str, default: str | None, what: str) -> Ite
         seen.add(value)
 
 
-def check(cluster: Cluster, ray: str | None) -> Iterator[Finding]:
+def check(cluster: DeclaredCluster, ray: str | None) -> Iterator[Finding]:
     """What Ray Serve will refuse or ignore in `serveConfigV2`. `ray` is the head's version."""
     config, minor = config_of(cluster), minor_of(ray)
     if not isinstance(config, Map):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from buildkit.kuberay.check.clusters import Cluster, Group
+from buildkit.kuberay.check.clusters import DeclaredCluster, Group
 from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.rules import start_params
 from buildkit.kuberay.check.rules.serve_config import config_of
@@ -87,7 +87,7 @@ def _replica(deployment: Any, groups: list[Group]) -> Iterator[Finding]:
             return
 
 
-def _port(cluster: Cluster, group: Group, wanted: int) -> Iterator[Finding]:
+def _port(cluster: DeclaredCluster, group: Group, wanted: int) -> Iterator[Finding]:
     is_head, ports = group is cluster.groups[0], items(group.container, "ports")
     named = next((port for port in ports if text(port, "name") == "serve"), None)
     asked = integer(named, "containerPort") if named else SERVE_PORT
@@ -108,7 +108,7 @@ def _port(cluster: Cluster, group: Group, wanted: int) -> Iterator[Finding]:
         yield failure(dig(group.container, "ports"), "serve-port", detail, remedy)
 
 
-def check(cluster: Cluster) -> Iterator[Finding]:
+def check(cluster: DeclaredCluster) -> Iterator[Finding]:
     """Options that are set only in the code are not seen."""
     config = config_of(cluster)
     if not entries(config):

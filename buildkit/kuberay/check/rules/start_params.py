@@ -15,7 +15,7 @@ from typing import Any
 import click
 
 from buildkit.kuberay.check import values
-from buildkit.kuberay.check.clusters import VALUES, Cluster, Group
+from buildkit.kuberay.check.clusters import VALUES, DeclaredCluster, Group
 from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.check.releases import NEWEST, OLDEST, Span, minor_of
 from buildkit.kuberay.manifests import entries, items, size, text
@@ -184,7 +184,7 @@ def _unknown(group: Group, name: str, minor: int | None) -> Finding:
     return Finding(line_of(name), _CHECK, "skipped", detail, f"Look for it in `ray start --help`. If not: {remedy}")
 
 
-def _as_written(cluster: Cluster, group: Group, name: str, value: Any) -> Finding | None:
+def _as_written(cluster: DeclaredCluster, group: Group, name: str, value: Any) -> Finding | None:
     """Kubernetes takes only text here. The chart quotes each value, but Helm writes 1000000 as 1e+06."""
     typed = yamlfile.typed(value, as_kubernetes=True)
     if isinstance(typed, dict | list):
@@ -201,7 +201,7 @@ def _as_written(cluster: Cluster, group: Group, name: str, value: Any) -> Findin
 
 
 def _entry(
-    cluster: Cluster, group: Group, name: str, value: Text, image_ray: str | None, ray: str | None
+    cluster: DeclaredCluster, group: Group, name: str, value: Text, image_ray: str | None, ray: str | None
 ) -> Iterator[Finding]:
     minor = minor_of(ray)
     if name not in OPTIONS:
@@ -217,7 +217,7 @@ def _entry(
         yield from _value(group, name, value, is_last=is_last)
 
 
-def check(cluster: Cluster, group: Group, image_ray: str | None, ray: str | None) -> Iterator[Finding]:
+def check(cluster: DeclaredCluster, group: Group, image_ray: str | None, ray: str | None) -> Iterator[Finding]:
     """`image_ray` is the version that the group's image states. `ray` falls back on `rayVersion`."""
     params = entries(group.settings, "rayStartParams")
     twice = [key for key in ("num-cpus", "num-gpus", "memory", "resources") if text(params, key)]

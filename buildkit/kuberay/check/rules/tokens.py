@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from buildkit.kuberay import known_problems
-from buildkit.kuberay.check.clusters import TOKEN_VARIABLES, VALUES, Cluster, has_token, lacks_token
+from buildkit.kuberay.check.clusters import TOKEN_VARIABLES, VALUES, DeclaredCluster, has_token, lacks_token
 from buildkit.kuberay.check.findings import Finding, failure
 from buildkit.kuberay.manifests import dig, variables
 
@@ -14,14 +14,14 @@ HELM_REMEDY = (
 _AUTH_OPTIONS = "Set authOptions.mode to token, with rayVersion."
 
 
-def _nodes(cluster: Cluster) -> Iterator[Finding]:
+def _nodes(cluster: DeclaredCluster) -> Iterator[Finding]:
     if group := next((group for group in cluster.groups if not has_token(group.container)), None):
         detail = f"{group.name} has no token, and RAY_AUTH_MODE makes the head ask for one"
         remedy = HELM_REMEDY if cluster.kind == VALUES else _AUTH_OPTIONS
         yield Finding(group.line, "token-required", "failed", detail, remedy)
 
 
-def _autoscaler(cluster: Cluster, variable: str) -> Iterator[Finding]:
+def _autoscaler(cluster: DeclaredCluster, variable: str) -> Iterator[Finding]:
     if cluster.autoscaling and lacks_token(cluster.spec, dig(cluster.spec, "autoscalerOptions")):
         detail = f"the autoscaler's container does not get the head's {variable}, so it never starts its work"
         key = "head.autoscalerOptions.env" if cluster.kind == VALUES else "autoscalerOptions.env"
@@ -29,14 +29,14 @@ def _autoscaler(cluster: Cluster, variable: str) -> Iterator[Finding]:
         yield failure(dig(cluster.spec, "enableInTreeAutoscaling"), "token-autoscaler", detail, remedy)
 
 
-def _operator(cluster: Cluster) -> Iterator[Finding]:
+def _operator(cluster: DeclaredCluster) -> Iterator[Finding]:
     if cluster.kind in ("RayJob", "RayCronJob", "RayService"):
         detail = f"the operator calls the dashboard for a {cluster.kind}, and knows no token but that of authOptions"
         remedy = f"{_AUTH_OPTIONS} authOptions.secretName names a Secret of your own."
         yield Finding(cluster.groups[0].line, "token-operator", "failed", detail, remedy)
 
 
-def check(cluster: Cluster, ray: str | None) -> Iterator[Finding]:
+def check(cluster: DeclaredCluster, ray: str | None) -> Iterator[Finding]:
     """Those that the head's own environment leaves out: workers, the autoscaler and the operator."""
     if dig(cluster.spec, "authOptions", "mode") == "token":
         return

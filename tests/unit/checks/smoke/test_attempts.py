@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from buildkit.checks.smoke import attempts, pressure
-from buildkit.checks.smoke.suite import Definition, Run
+from buildkit.checks.smoke.suite import Definition, SuiteRun
 from buildkit.docker.engine import EngineError
 from buildkit.errors import NotReady
 from buildkit.results import Result, not_run
@@ -52,7 +52,7 @@ class Scene:
     def judge(self):
         """Return the verdicts: passed, failed, or could not run."""
         lab = SimpleNamespace(clear=lambda: None, keep_logs=lambda: self.kept.append(lab.logs), logs=Path("logs"))
-        given = Run(lab, self.loaded, {"amd64", "arm64"}, "standard", None, None, lambda _: None)
+        given = SuiteRun(lab, self.loaded, {"amd64", "arm64"}, "standard", None, None, lambda _: None)
         definition = Definition(holds_ray=True, run=lambda given: list(self.suite(given)))
         self.results = attempts.judge(definition, given, self.alone, Progress())
         assert self.cues == []
