@@ -50,4 +50,7 @@ def judge(service: Workload, resource: Object, stated: Sequence[Request]) -> Ver
     answered = [f"{answer.request} gave {answer.status}" for answer in answers]
     if problems := [answer.problem for answer in answers if answer.problem]:
         return failed(f"through the Service {address}, {'; '.join(problems)}")
-    return passed(f"through the Service {address}, {', '.join(answered)}")
+    detail = f"through the Service {address}, {', '.join(answered)}"
+    if made_up := [request.path for request in planned if request.is_default]:
+        detail += f". No request of yours was sent to {', '.join(made_up)}"
+    return passed(detail)

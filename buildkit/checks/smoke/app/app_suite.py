@@ -75,7 +75,7 @@ def settings_of(image: Image) -> dict[str, object]:
     if application:
         requests = [request.model_dump(mode="json") for request in application.requests]
         settings["app-serves"] = config and [config, requests, env]
-        entrypoints = {name: job.entrypoint for name, job in application.jobs.items()}
+        entrypoints = {name: [job.entrypoint, bool(job.test)] for name, job in application.jobs.items()}
         settings["job-entrypoints"] = [entrypoints, sorted(contents.test.skip_imports), env]
         settings |= {f"job-test-{name}": [job.test, env] for name, job in application.jobs.items()}
     return settings

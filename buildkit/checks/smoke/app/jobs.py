@@ -63,11 +63,13 @@ def resolve(jobs: Mapping[str, Job]) -> Check[Shell]:
         said += [f"imports that resolve: {len(problems) - len(for_gpu)}"] if problems else []
         said += [f"does not apply without a GPU driver: {', '.join(for_gpu)}"] if for_gpu else []
         if unknown := [name for name, answer in answers.items() if "runs" not in answer and not jobs[name].test]:
-            return replace(warned("; ".join(said)), remedy=f"Give the job {unknown[0]} a 'test' command.")
+            detail = f"only a shell can tell what {', '.join(unknown)} runs, so nothing shows that the image can run it"
+            remedy = f"Give the job {unknown[0]} a 'test' command, or start its entrypoint with the program itself."
+            return replace(failed(detail), remedy=remedy)
         return imports.with_warnings(passed("; ".join(said)), _of_imports(answers, "warnings"))
 
     remedy = "Correct the job's entrypoint, or add its program to the project's scripts, to 'pip' or to 'apt'."
-    return Check("job-entrypoints", remedy, judge, version="2")
+    return Check("job-entrypoints", remedy, judge, version="3")
 
 
 def _with_aids(node: Container, command: str) -> str:

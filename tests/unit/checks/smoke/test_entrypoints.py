@@ -22,13 +22,18 @@ FILES = {"job.py": "", "tools/run.py": "", "shop/__init__.py": "raise RuntimeErr
         ("embed-batch --limit 10", "failed", "needs the program embed-batch"),
         ("./job.py", "failed", "needs the program ./job.py"),
         ("python 'job.py", "failed", "No closing quotation"),
-        ("$RUNNER job.py", "warned", "what the shell decides"),
-        ("source env.sh; run", "warned", "what the shell decides"),
+        ("$RUNNER job.py", "failed", "only a shell can tell"),
+        ("source env.sh; run", "failed", "only a shell can tell"),
     ],
 )
 def test_an_entrypoint_is_resolved_and_not_run(shell, entrypoint, status, said):
     result = jobs.resolve({"nightly": Job(entrypoint=entrypoint)}).run(shell(files=FILES), "t", "native")
     assert (result.status, said in result.detail) == (status, True), result
+
+
+def test_what_only_a_shell_can_tell_is_left_to_the_jobs_test(shell):
+    result = jobs.resolve({"nightly": Job(entrypoint="$RUNNER job.py", test="true")}).run(shell(), "t", "native")
+    assert (result.status, result.detail) == ("passed", "nightly runs what the shell decides")
 
 
 RAN = "open('ran', 'w')\n"

@@ -45,6 +45,11 @@ def test_a_setting_changes_the_version_of_the_checks_that_read_it(tmp_path, old,
     assert {name for name in before if before[name] != after[name]} == changed
 
 
+def test_an_entrypoint_is_judged_again_when_its_job_loses_its_test(tmp_path):
+    without = ENTRY.replace(", test: batch --few", "")
+    assert versions(tmp_path)["job-entrypoints"] != versions(tmp_path, without)["job-entrypoints"]
+
+
 def test_a_value_from_the_environment_is_in_no_version(tmp_path, monkeypatch):
     monkeypatch.delenv("TOKEN", raising=False)
     before = versions(tmp_path)
