@@ -8,14 +8,15 @@ from buildkit.lock import download, entries
 from buildkit.lock.python import router
 from buildkit.project.snapshot import Snapshot
 from buildkit.recipes.dockerfile import STEPS, Copy, Mount, Needs, Run, Stage, text_of
+from buildkit.util import collisions
 
 FOLDER = Path(__file__).with_name("steps")
 
 
 @cache
 def scripts() -> dict[str, str]:
-    """Return every script by its name. Three modules of the package run in the builder too."""
-    shared = (Path(str(module.__file__)) for module in (download, entries, router))
+    """Return every script by its name. Four modules of the package run in the builder too."""
+    shared = (Path(str(module.__file__)) for module in (collisions, download, entries, router))
     own = (path for path in FOLDER.iterdir() if path.suffix in (".py", ".sh", ".txt"))
     return {path.name: path.read_text("utf-8") for path in sorted([*own, *shared])}
 

@@ -41,7 +41,7 @@ COPY conda.txt /lock/
 ARG BUILDARCH
 RUN --mount=type=cache,id=ray-buildkit,target=/cache --mount=type=secret,id=ca --mount=type=secret,id=env \
     sh /steps/online.sh python3 /steps/install_conda.py /lock/conda.txt $BUILDARCH /opt/ray
-COPY --from=steps bytecode.py python_layer.py wheel_layer.py launcher.py /steps/
+COPY --from=steps bytecode.py collisions.py entries.py python_layer.py wheel_layer.py launcher.py /steps/
 
 FROM interpreter AS installer
 ARG TARGETARCH
@@ -68,7 +68,7 @@ WORKDIR /home/ray
 COPY --link --from=python /out/ /
 COPY --link --from=dependencies /out/ /
 COPY --link --from=ray /out/ /
-ENV PATH=/opt/ray/bin:$PATH HOME=/home/ray LANG=C.UTF-8
+ENV PATH=/opt/ray/bin:$PATH HOME=/home/ray USER=ray LANG=C.UTF-8
 LABEL org.opencontainers.image.title="Ray" \
     org.opencontainers.image.version="2.58.2" \
     org.opencontainers.image.base.name="debian:trixie-slim" \

@@ -75,3 +75,7 @@ def compile_all(*more: Path) -> None:
         work = partial(compile_once, version=version)
     with ThreadPoolExecutor(SHARDS) as pool:
         list(pool.map(work, shards))
+
+
+if __name__ == "__main__":
+    compile_all()

@@ -1,10 +1,10 @@
 """Gather what build_sources.py left under /built into one architecture's layer, with an application's own files."""
 
 import argparse
-import shutil
 from pathlib import Path
 
 from bytecode import compile_all
+from collisions import merge  # type: ignore[import-not-found]
 from seal import PREFIX, seal, staged
 
 ROOT = staged(PREFIX)
@@ -14,17 +14,17 @@ parser = argparse.ArgumentParser()
 parser.add_argument("arch", choices=MACHINES)
 parser.add_argument("--project", action="store_true", help="this layer holds the user's own code")
 parser.add_argument("--workdir", type=Path, help="where the application's files are")
+parser.add_argument("--owned", type=Path, help="the user's outermost folder that holds them")
+parser.add_argument("--direct", nargs="*", default=(), help="the direct dependencies among the packages")
 arguments = parser.parse_args()
 
 ROOT.mkdir(parents=True, exist_ok=True)
-for machine in ("any", MACHINES[arguments.arch]):
-    for package in sorted(Path("/built", machine).glob("*")):
-        shutil.copytree(package, ROOT, symlinks=True, dirs_exist_ok=True)
+built = (package for machine in ("any", MACHINES[arguments.arch]) for package in Path("/built", machine).glob("*"))
+merge({package.name: package for package in built}, ROOT, arguments.direct)
 if arguments.project:
     # The audit knows the layer by this file. Its line lets the application's modules import from any folder.
     site = staged(next(PREFIX.glob("lib/python3.*/site-packages")))
     site.mkdir(parents=True, exist_ok=True)
     (site / "ray-buildkit-project.pth").write_text(f"{arguments.workdir}\n" if arguments.workdir else "")
-own = [arguments.workdir] if arguments.workdir else []
-compile_all(*map(staged, own))
-seal(PREFIX, *own)
+compile_all(*([staged(arguments.workdir)] if arguments.workdir else []))
+seal(PREFIX, *([arguments.owned] if arguments.owned else []))

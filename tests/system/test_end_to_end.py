@@ -91,6 +91,7 @@ def test_the_image_holds_nothing_of_the_build(released, foreign):
     assert {entry.partition("=")[0] for entry in manifest.read_config(store)["config"]["Env"]} == {
         "PATH",
         "HOME",
+        "USER",
         "LANG",
     }
 

@@ -19,7 +19,6 @@ from tests.support import images
 from tests.support.builds import built, without_qemu
 from tests.support.tools import ROOT, cli, cli_json, failed, run
 
-pytestmark = [pytest.mark.services, pytest.mark.engine]
 SITE = "opt/ray/lib/python3.12/site-packages"
 SYSTEM_PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 LAUNCHER = (ROOT / "buildkit/recipes/steps/launcher.py").read_text()
@@ -57,6 +56,13 @@ def test_an_x86_library_in_an_arm64_image(released):
     )["results"]
     assert list(failed(results)) == ["elf-machine"]
     assert {result["mode"] for result in results} == {"static"}
+
+
+@pytest.mark.long
+def test_a_login_shell_that_forgets_the_users_name(released, native):
+    found = rejected(released.variant(native, {"etc/profile.d/anonymous.sh": "unset USER\n"}))
+    assert list(found) == ["restricted"]
+    assert "getpass.getuser() fails in a login shell" in found["restricted"]
 
 
 def test_bytecode_stripped(released, native):

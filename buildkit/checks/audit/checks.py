@@ -8,7 +8,9 @@ from buildkit.checks.audit import claims
 from buildkit.checks.audit.entrypoint import entrypoint
 from buildkit.checks.audit.foreign import elf_machine
 from buildkit.checks.audit.libraries import shared_libraries
+from buildkit.checks.audit.lower_layers import lower_layers
 from buildkit.checks.audit.secrets import secrets
+from buildkit.checks.audit.wheel_files import wheel_files
 from buildkit.errors import first_few
 from buildkit.images.scanned import ScannedImage
 from buildkit.matrix.plan import tags
@@ -143,6 +145,6 @@ def halves_size(pair: Pair) -> Verdict:
 
 
 EVERY_IMAGE = (platform, layers, elf_machine, entrypoint, user, size_budget)
-RAY_IMAGE = (ray_version, bytecode, shared_libraries, secrets)
+RAY_IMAGE = (ray_version, bytecode, lower_layers, wheel_files, shared_libraries, secrets)
 EVERY_PAIR = (halves_size,)
 RAY_PAIR = (halves_python, halves_packages)

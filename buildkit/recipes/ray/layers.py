@@ -9,19 +9,30 @@ from buildkit.lock import files
 from buildkit.lock.entries import Entry
 from buildkit.lock.inputs import RayLock
 from buildkit.matrix.plan.images import Image
-from buildkit.recipes.dockerfile import BASE, STEPS, Copy, LayerSpec, Mount, Run, Stage, arguments, output_of
+from buildkit.recipes.dockerfile import (
+    BASE,
+    STEPS,
+    Copy,
+    Instruction,
+    LayerSpec,
+    Mount,
+    Run,
+    Stage,
+    arguments,
+    output_of,
+)
 from buildkit.recipes.own_template import PROJECT
-from buildkit.recipes.ray import gpu, models
+from buildkit.recipes.ray import gpu, models, places
+from buildkit.recipes.ray.places import HOME, PREFIX
 from buildkit.recipes.ray.wheel_groups import WheelGroup, wheel_groups
 from buildkit.recipes.tools import BUILD_BASE, TOOLS, locked, online, steps
 from buildkit.util import versions
 from buildkit.util.arch import manylinux
 
-HOME = "/home/ray"
 _COMPILER = ("gcc", "g++", "libc6-dev", "make")
 _SETTINGS = (
     'mkdir -p /out/etc/profile.d "/out$1" && printf %s "$2" >/out/etc/profile.d/zz-path.sh'
-    ' && python3 /steps/seal.py "$1"'
+    ' && python3 /steps/seal.py "$3"'
 )
 _PROJECT = Stage(PROJECT, comment="Replaced by --build-context: the folder of the matrix.")
 _INTERPRETER = Stage(
@@ -31,7 +42,7 @@ _INTERPRETER = Stage(
         Copy([files.CONDA], "/lock/"),
         "ARG BUILDARCH",
         online("python3 /steps/install_conda.py /lock/conda.txt $BUILDARCH /opt/ray", cached=True),
-        steps("bytecode.py", "python_layer.py", "wheel_layer.py", "launcher.py"),
+        steps("bytecode.py", "collisions.py", "entries.py", "python_layer.py", "wheel_layer.py", "launcher.py"),
     ],
     "The image's version of Python, for the build platform. It compiles the bytecode.",
 )
@@ -49,11 +60,12 @@ def _source_mounts(listed: Iterable[Entry]) -> list[Mount]:
     return [Mount(f"/sources/{name}", origin=Stage(name)) for name in names]
 
 
-def _gathered(name: str, built: Stage | None, options: str = "", *copies: Copy) -> Stage:
+def _gathered(name: str, built: Stage | None, options: str = "", *before: Instruction, lower: bool = False) -> Stage:
     """The stage that makes one architecture's layer of what the stage `built` has left under /built."""
     mounts = [Mount("/built", "/built", built)] if built else []
+    mounts += [places.lower(BASE)] if lower else []
     gather = Run(f"python3 /steps/source_layer.py $TARGETARCH{options}", mounts)
-    return Stage(name, _INSTALLER, [steps("source_layer.py"), *copies, gather])
+    return Stage(name, _INSTALLER, [steps("source_layer.py"), *before, gather])
 
 
 @dataclass(frozen=True)
@@ -79,24 +91,43 @@ class RayLayers:
         profile = f'export PATH={shlex.quote(":".join(path))}:"$PATH"\n' if path else ""
         profile += gpu.profile(self.lock)
         if profile or workdir:
-            command = arguments(["sh", "-c", _SETTINGS, "sh", workdir or HOME, profile])
-            yield LayerSpec("settings", Stage("settings", TOOLS, [Run(command)]))
+            owned = places.users_folder(self.image.contents, workdir or HOME)
+            command = arguments(["sh", "-c", _SETTINGS, "sh", workdir or HOME, profile, owned])
+            named = places.working_folder(self.image.contents)
+            make = Run(command, [places.lower(BASE)] if named else [])
+            yield LayerSpec("settings", Stage("settings", TOOLS, [*named, make]))
 
     def from_python_upwards(self) -> Iterator[LayerSpec]:
         """The app's own layer is the last."""
         lists = self.lock.lists
         yield LayerSpec("python", self._python)
-        for group in wheel_groups(self.lock):
-            yield group.layer(self.lock, self._wheels(group))
-        if files.SOURCE in lists:
-            yield LayerSpec("source", _gathered("source", self._pure("source-built", files.SOURCE)))
-        if files.COMPILED in lists:
-            yield LayerSpec("compiled", _gathered("compiled", self._compiled()))
+        yield from self._of_packages()
         yield from (model.layer() for model in models.layers_of(self.image, self.lock))
         if self.image.contents.files:
             yield LayerSpec("files", self._files())
         if self.app or files.PROJECT in lists:
             yield LayerSpec("app", self._app(), is_reusable=False)
+
+    def _of_packages(self) -> list[LayerSpec]:
+        """Direct dependencies lie above the others, so they win where both have a file."""
+        layers = [(group.is_direct, group.layer(self.lock, self._wheels(group))) for group in wheel_groups(self.lock)]
+        for name, listing in (("source", files.SOURCE), ("compiled", files.COMPILED)):
+            if listing in self.lock.lists:
+                built = self._compiled() if listing == files.COMPILED else self._pure("source-built", listing)
+                option = self._direct_option(listing)
+                layers.append((bool(option) or not self.lock.direct(), LayerSpec(name, _gathered(name, built, option))))
+        return [layer for _, layer in sorted(layers, key=lambda each: each[0])]
+
+    def _direct_option(self, listing: str) -> str:
+        names = self.lock.direct().intersection(entry.name for entry in self.lock.entries([listing]))
+        return f" --direct {' '.join(sorted(names))}" if names else ""
+
+    def _below(self, paths: Iterable[str]) -> Stage:
+        """What can have links and folders along these paths."""
+        if not any(map(places.is_in_system, paths)):
+            return BASE
+        apt = self._apt()
+        return Stage("with-system", BASE, ["USER root", output_of(self._system), *([apt] if apt else [])])
 
     @property
     def _is_lean(self) -> bool:
@@ -148,7 +179,7 @@ class RayLayers:
             command += " --lean"
         if "find_links" in self.lock.inputs or any(entry.origin for entry in group.entries):
             command += " --located"
-            scripts, secrets = [steps("entries.py", "origins.py")], ["indexes"]
+            scripts, secrets = [steps("origins.py")], ["indexes"]
             mounts += _source_mounts(group.entries)
         if group.name == "ray":
             command += " --ray" + " --java" * self.java
@@ -163,7 +194,7 @@ class RayLayers:
     def _build_sources(self, python: str, listing: str, options: str) -> list[Copy | Run]:
         command = f"{python} /steps/build_sources.py /lock/{listing}{options}"
         return [
-            steps("entries.py", "origins.py", "router.py", "build_sources.py"),
+            steps("origins.py", "router.py", "build_sources.py"),
             Copy([listing], "/lock/"),
             online(command, *_source_mounts(self.lock.entries([listing])), secrets=["indexes"], cached=True),
         ]
@@ -199,15 +230,25 @@ class RayLayers:
         )
 
     def _files(self) -> Stage:
-        wanted = self.image.contents.files
-        copies = [Copy([source], f"/out{destination}", _PROJECT) for source, destination in wanted.items()]
-        return Stage("files", TOOLS, [*copies, Run(arguments(["python3", "/steps/seal.py", *wanted.values()]))])
+        contents = self.image.contents
+        copies = [Copy([source], f"/out{destination}", _PROJECT) for source, destination in contents.files.items()]
+        paths = contents.files.values()
+        owned = dict.fromkeys(places.users_folder(contents, path) for path in paths)
+        seal = Run(arguments(["python3", "/steps/seal.py", *owned]), [places.lower(self._below(paths))])
+        finish: list[Instruction] = [*places.working_folder(contents), seal]
+        if any(places.is_under(path, f"{PREFIX}/lib") or places.is_under(f"{PREFIX}/lib", path) for path in paths):
+            # A replaced module needs new bytecode: with the same size and time, the old would stay valid.
+            return Stage("files", _INTERPRETER, [*copies, Run("python3 /steps/bytecode.py"), *finish])
+        return Stage("files", TOOLS, [*copies, *finish])
 
     def _app(self) -> Stage:
-        is_listed = files.PROJECT in self.lock.lists
+        contents, is_listed = self.image.contents, files.PROJECT in self.lock.lists
         built = self._pure("app-built", files.PROJECT, self._version_option) if is_listed else None
+        options = " --project" + self._direct_option(files.PROJECT)
         if not (self.app and self.app.context):
-            return _gathered("app", built, " --project")
-        workdir = str(self.image.contents.workdir)
+            return _gathered("app", built, options)
+        workdir = str(contents.workdir)
         own_files = Copy(["."], f"/out{workdir}", Stage(self.app.context))
-        return _gathered("app", built, f" --project --workdir {shlex.quote(workdir)}", own_files)
+        options += f" --workdir {shlex.quote(workdir)} --owned {shlex.quote(places.users_folder(contents, workdir))}"
+        named = places.working_folder(contents)
+        return _gathered("app", built, options, own_files, *named, lower=bool(named))

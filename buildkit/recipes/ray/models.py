@@ -6,18 +6,14 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from buildkit.errors import BadInput
 from buildkit.lock import models
 from buildkit.lock.files import AnyLock
 from buildkit.matrix.plan.images import Image
-from buildkit.recipes.dockerfile import LayerSpec, Mount, Stage
+from buildkit.recipes.dockerfile import BASE, LayerSpec, Mount, Stage
+from buildkit.recipes.ray import places
 from buildkit.recipes.tools import TOOLS, online, steps
 from buildkit.util import files
 from buildkit.util.arch import ARCHITECTURES
-
-_HOME = "/home/ray"
-# The first four are links in the base, which a layer's folder would replace. The runtime mounts over the others.
-_SYSTEM_FOLDERS = ("bin", "sbin", "lib", "lib64", "dev", "proc", "sys")
 
 
 @dataclass(frozen=True)
@@ -31,6 +27,8 @@ class ModelLayer:
     """All that decides the layer, as steps/model_layer.py reads it."""
     secrets: tuple[str, ...]
     """The ids of the secrets that its step may read."""
+    is_in_system: bool = False
+    settings: tuple[str, ...] = ()
 
     @property
     def listing(self) -> str:
@@ -38,11 +36,12 @@ class ModelLayer:
         return f"models/{self.name}.json"
 
     def layer(self) -> LayerSpec:
-        """Its stage does not depend on the target, so both architectures share it."""
-        listing = Mount("/lock/model.json", self.listing)
-        download = online("python3 /steps/model_layer.py /lock/model.json", listing, secrets=self.secrets)
-        stage = Stage(self.name, TOOLS, [steps("download.py", "model_layer.py"), download])
-        return LayerSpec(self.name, stage, dict.fromkeys(ARCHITECTURES, self.size), is_large=True, is_portable=True)
+        """Outside the system's folders its stage does not depend on the target, so both architectures share it."""
+        mounts = [Mount("/lock/model.json", self.listing), *([places.lower(BASE)] if self.is_in_system else [])]
+        download = online("python3 /steps/model_layer.py /lock/model.json", *mounts, secrets=self.secrets)
+        stage = Stage(self.name, TOOLS, [steps("download.py", "model_layer.py"), *self.settings, download])
+        sizes = dict.fromkeys(ARCHITECTURES, self.size)
+        return LayerSpec(self.name, stage, sizes, is_large=True, is_portable=not self.is_in_system)
 
 
 def _short_name(path: str) -> str:
@@ -53,25 +52,20 @@ def _url_secret(key: str) -> str:
     return f"model-url-{key}"
 
 
-def _owned_folder(path: str, workdir: str | None) -> str:
-    """A layer restates the folders above its files, so it must leave the home and the working folder to the user."""
-    return next((top for top in (_HOME, workdir) if top and PurePosixPath(path).is_relative_to(top)), path)
-
-
 def layers_of(image: Image, lock: AnyLock) -> list[ModelLayer]:
     """A layer for each model of the lock."""
     pins = models.pins_in(lock.lists)
     uses = Counter(map(_short_name, pins))
     layers = []
     for path, pin in pins.items():
-        if (top := PurePosixPath(path).parts[1]) in _SYSTEM_FOLDERS:
-            raise BadInput(f"{image.id}: the model {path} cannot lie under /{top}.", "Put it under /opt/models.")
         name = _short_name(path)
         if uses[name] > 1:
             name += f"-{files.hash_value(path)[:6]}"
-        listing = {"path": path, "owned": _owned_folder(path, image.contents.workdir), **pin.to_json()}
+        listing = {"path": path, "owned": places.users_folder(image.contents, path), **pin.to_json()}
         secrets = (_url_secret(pin.url),) if pin.url else ("HF_ENDPOINT", "HF_TOKEN")
-        layers.append(ModelLayer(name, pin.size, json.dumps(listing, indent=2, sort_keys=True) + "\n", secrets))
+        text, contents = json.dumps(listing, indent=2, sort_keys=True) + "\n", image.contents
+        settings = places.working_folder(contents) if places.is_under(path, contents.workdir or places.HOME) else []
+        layers.append(ModelLayer(name, pin.size, text, secrets, places.is_in_system(path), tuple(settings)))
     return layers
 
 

@@ -16,9 +16,10 @@ from buildkit.recipes import templating
 from buildkit.recipes.dockerfile import BASE, ImageSpec, Run, arguments, pairs, quoted
 from buildkit.recipes.own_template import PROJECT
 from buildkit.recipes.protocol import Recipe
-from buildkit.recipes.ray import gpu, models
+from buildkit.recipes.ray import gpu, models, places
 from buildkit.recipes.ray.contexts import index_secret, of_package
-from buildkit.recipes.ray.layers import HOME, RayLayers
+from buildkit.recipes.ray.layers import RayLayers
+from buildkit.recipes.ray.places import HOME
 from buildkit.recipes.ray.wheel_groups import wheel_groups
 
 
@@ -40,7 +41,8 @@ def _settings(image: Image, lock: RayLock, labels: Mapping[str, str]) -> list[st
     path, env = image.contents.path, image.contents.env
     first = quoted(":".join(path) + ":") if path else ""
     return [
-        f"ENV PATH={first}/opt/ray/bin:$PATH HOME={HOME} LANG=C.UTF-8",
+        # Under a uid that /etc/passwd lacks, getpass.getuser() has only USER to go by.
+        f"ENV PATH={first}/opt/ray/bin:$PATH HOME={HOME} USER=ray LANG=C.UTF-8",
         *([pairs("ENV", env)] if env else []),
         *gpu.instructions(lock),
         pairs("LABEL", labels),
@@ -50,6 +52,7 @@ def _settings(image: Image, lock: RayLock, labels: Mapping[str, str]) -> list[st
 def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
     """Make the recipe of a Ray image, or of an app."""
     contents, app = image.contents, image.project
+    places.require_visible(image)
     own = None
     if app:
         own = Entry(app.name, origin={"folder": Path(os.path.relpath(app.folder, project.root.resolve())).as_posix()})

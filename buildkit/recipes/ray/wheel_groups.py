@@ -23,6 +23,8 @@ class WheelGroup:
     name: str
     entries: Sequence[Entry]
     is_large: bool = False
+    is_direct: bool = False
+    """Whether the user has named these wheels. Such a layer lies above the others, so its files win."""
 
     @property
     def list_name(self) -> str:
@@ -57,24 +59,33 @@ def _group_number(name: str) -> int:
     return hashlib.sha256(name.encode()).digest()[0] % EXTRA_GROUPS + 1
 
 
-def _own_layers(listed: Sequence[Entry], large: Sequence[str]) -> list[WheelGroup]:
-    return [WheelGroup(f"wheel-{name}", [each for each in listed if each.name == name], True) for name in large]
+def _own_layers(listed: Sequence[Entry], large: Sequence[str], *, is_direct: bool = False) -> list[WheelGroup]:
+    own = {name: [each for each in listed if each.name == name] for name in large}
+    return [WheelGroup(f"wheel-{name}", members, True, is_direct) for name, members in own.items()]
+
+
+def _extra_layers(listed: Sequence[Entry], large: Sequence[str], *, is_direct: bool) -> list[WheelGroup]:
+    """Those that a small change to the lock replaces come last."""
+    groups, prefix = _own_layers(listed, large, is_direct=is_direct), "extra" if is_direct else "indirect"
+    for number in range(1, EXTRA_GROUPS + 1):
+        members = [each for each in listed if each.name not in large and _group_number(each.name) == number]
+        groups.append(WheelGroup(f"{prefix}-{number}", members, is_direct=is_direct))
+    return groups
 
 
 def wheel_groups(lock: AnyLock) -> list[WheelGroup]:
-    """The layers of wheels, in the image's order. Those that a small change to the lock replaces come last."""
+    """The layers of wheels, in the image's order: Ray's own, then the indirect dependencies, then the direct ones."""
     large = _large_wheels(lock)
     dependencies, extra = lock.entries([files.DEPENDENCIES]), lock.entries([files.EXTRA])
     small_dependencies = [each for each in dependencies if each.name not in large]
     # The lock's own list has the plain name, so a part of that list needs another.
     name = "dependencies" if small_dependencies == dependencies else "dependencies-small"
+    direct = lock.direct() or {each.name for each in extra}
     groups = [
         *_own_layers(dependencies, large),
         WheelGroup(name, small_dependencies),
         WheelGroup("ray", lock.entries([files.RAY])),
-        *_own_layers(extra, large),
+        *_extra_layers([each for each in extra if each.name not in direct], large, is_direct=False),
+        *_extra_layers([each for each in extra if each.name in direct], large, is_direct=True),
     ]
-    for number in range(1, EXTRA_GROUPS + 1):
-        members = [each for each in extra if each.name not in large and _group_number(each.name) == number]
-        groups.append(WheelGroup(f"extra-{number}", members))
     return [group for group in groups if group.entries]

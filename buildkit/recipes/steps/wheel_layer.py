@@ -5,11 +5,15 @@ import base64
 import csv
 import hashlib
 import os
+import re
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 from bytecode import compile_all
+from collisions import merge  # type: ignore[import-not-found]
+from entries import listing, parse
 from seal import PREFIX, seal, staged
 
 ROOT = staged(PREFIX)
@@ -19,13 +23,43 @@ HAS_CACHE = os.path.isdir("/cache")
 LINK = "copy" if HAS_CACHE else "hardlink"
 
 
-def install(requirements: str, platform: str, local: list[str]) -> None:
+def install(requirements: Path, prefix: Path) -> None:
+    local = ["--no-index", f"--find-links={arguments.wheels}"] if arguments.wheels else []
+    machine = MACHINES[arguments.arch]
+    if arguments.located:
+        from origins import install_wheels  # only such a list's stage has this file
+
+        install_wheels(requirements, machine, arguments.manylinux, prefix, local)
+        return
+    platform = f"{machine}-{arguments.manylinux}"
     # The build platform's Python stands at the image's own path, so scripts get the right first line.
     command = ["/tools/bin/uv", "pip", "install", "--quiet", "--no-config", f"--python={PREFIX}/bin/python"]
-    command += [f"--prefix={ROOT}", f"--python-platform={platform}", "--cache-dir=/cache/uv", f"--link-mode={LINK}"]
+    command += [f"--prefix={prefix}", f"--python-platform={platform}", "--cache-dir=/cache/uv", f"--link-mode={LINK}"]
     command += ["--only-binary=:all:", "--no-deps", "--require-hashes", "--no-installer-metadata"]
     subprocess.run([*command, *local, "-r", requirements], check=True)
-    (ROOT / ".lock").unlink(missing_ok=True)
+    (prefix / ".lock").unlink(missing_ok=True)
+
+
+def sharing_a_path() -> set[str]:
+    """The packages that have written a path which another has written too."""
+    writers: dict[str, set[str]] = {}
+    for record in ROOT.glob("lib/python3*/site-packages/*.dist-info/RECORD"):
+        name = re.sub(r"[_.]+", "-", record.parent.name.partition("-")[0]).lower()
+        for row in filter(None, csv.reader(record.read_text("utf-8").splitlines())):
+            writers.setdefault(row[0], set()).add(name)
+    return {name for names in writers.values() if len(names) > 1 for name in names}
+
+
+def settle_collisions(requirements: Path) -> None:
+    """uv installs side by side, so chance has decided each shared path. Those packages are installed again, apart."""
+    listed = parse(requirements.read_text())
+    with tempfile.TemporaryDirectory() as scratch:
+        prefixes = {name: Path(scratch, name) for name in sharing_a_path()}
+        for name, prefix in prefixes.items():
+            alone = Path(scratch, f"{name}.txt")
+            alone.write_text(listing(entry for entry in listed if entry.name == name))
+            install(alone, prefix)
+        merge(prefixes, ROOT)
 
 
 def drop_windows_programs() -> None:
@@ -62,7 +96,7 @@ def finish_ray(java: bool) -> None:
 
 
 parser = argparse.ArgumentParser()
-parser.add_argument("requirements")
+parser.add_argument("requirements", type=Path)
 parser.add_argument("arch", choices=MACHINES)
 parser.add_argument("manylinux")
 parser.add_argument("--ray", action="store_true", help="this is Ray's own layer")
@@ -72,14 +106,8 @@ parser.add_argument("--wheels", help="a folder to take the wheels from, instead 
 parser.add_argument("--located", action="store_true", help="some come from other places than the default index")
 arguments = parser.parse_args()
 
-local = ["--no-index", f"--find-links={arguments.wheels}"] if arguments.wheels else []
-machine = MACHINES[arguments.arch]
-if arguments.located:
-    from origins import install_wheels  # only such a list's stage has this file
-
-    install_wheels(Path(arguments.requirements), machine, arguments.manylinux, ROOT, local)
-else:
-    install(arguments.requirements, f"{machine}-{arguments.manylinux}", local)
+install(arguments.requirements, ROOT)
+settle_collisions(arguments.requirements)
 if not HAS_CACHE:
     shutil.rmtree("/cache", ignore_errors=True)
 ROOT.mkdir(parents=True, exist_ok=True)  # the list may have nothing for this architecture

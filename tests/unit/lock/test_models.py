@@ -12,6 +12,7 @@ from buildkit.lock.files import Lock
 from buildkit.lock.models import MAX_MODELS, ModelLocker, PinnedFile, inputs_of, pins_in
 from buildkit.lock.moves import Moves
 from buildkit.recipes.ray import models as model_layers
+from buildkit.recipes.ray import places
 from buildkit.util.progress import Progress
 from buildkit.util.redact import redact
 from tests.support.hub import REPOSITORY, Hub
@@ -184,7 +185,12 @@ def test_layers_have_names_of_their_own_and_leave_the_working_folder_to_the_user
     assert owned == ["/home/ray", "/opt/a/Net v2", "/opt/b/net_v2", "/srv/app"]
 
 
-def test_a_model_cannot_replace_a_link_of_the_base(hub):
-    models = {"/lib/tiny": TINY[PATH]}
-    with pytest.raises(BadInput, match="cannot lie under /lib"):
-        model_layers.layers_of(image_with(models), locked(models))
+def test_only_a_model_among_the_systems_folders_depends_on_the_base(hub):
+    models = {"/lib/tiny": TINY[PATH], "/opt/tiny": TINY[PATH]}
+    layers = model_layers.layers_of(image_with(models), locked(models))
+    assert [each.layer().is_portable for each in layers] == [False, True]
+
+
+def test_a_model_cannot_lie_where_the_runtime_mounts():
+    with pytest.raises(BadInput, match="cannot lie under /proc"):
+        places.require_visible(image_with({"/proc/tiny": TINY[PATH]}))

@@ -53,3 +53,14 @@ def test_every_wheel_is_in_one_layer_and_a_small_package_changes_one(sizes):
     before, after = listings(lock), listings(lock_of(sizes | {"humanize": 100_000}))
     assert len(after.items() - before.items()) == 1
     assert before.keys() <= after.keys()
+
+
+def test_direct_dependencies_lie_above_indirect_ones_whatever_their_size():
+    names = ["big-direct", "big-indirect", "small-direct", "small-indirect"]
+    lists = {
+        files.EXTRA: "".join(f"{name}==1\n" for name in names),
+        files.SIZES: "".join(f"amd64 {name} {LARGE_WHEEL_BYTES}\n" for name in names[:2]),
+        files.DIRECT: "big-direct\nsmall-direct\n",
+    }
+    order = [entry.name for group in wheel_groups(files.Lock({}, {}, lists)) for entry in group.entries]
+    assert order == ["big-indirect", "small-indirect", "big-direct", "small-direct"]

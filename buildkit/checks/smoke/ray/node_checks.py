@@ -4,16 +4,17 @@ import io
 import json
 import time
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from buildkit.checks import tokens
 from buildkit.kuberay import pods
-from buildkit.results import Rejected, Verdict, check, failed, passed, skipped, too_slow
+from buildkit.results import Rejected, Verdict, check, failed, passed, skipped, too_slow, warned
 from buildkit.runtime import payload
 from buildkit.runtime.lab import LoadedImage
 from buildkit.runtime.nodes import Cluster, RayNode
+from buildkit.runtime.places import Container
 from buildkit.util import tasks, versions
 from buildkit.util.arch import MACHINE
 
@@ -133,7 +134,20 @@ def token_auth(member: ClusterMember) -> Verdict:
     return tokens.judge(member.head.container, version, node.container.address, seconds, is_head=node.is_head)
 
 
-@check("restricted", "Ray must need to write only under /tmp, and all of its files must be readable by anyone.")
+def nameless(container: Container, seconds: float) -> str | None:
+    """Say in which kind of shell Python cannot tell the user's name, which torch and vLLM ask for on import."""
+    for option, shell in (("-c", "a shell"), ("-lc", "a login shell")):
+        outcome = container.execute(["/bin/bash", option, "python -c 'import getpass; getpass.getuser()'"], seconds)
+        if outcome.code is None:
+            raise Rejected(f"Python took more than {seconds:.0f} s to start in {shell}", timed_out=True)
+        if outcome.code != 0:
+            return f"getpass.getuser() fails in {shell}: {''.join(outcome.output.strip().splitlines()[-1:])}"
+    return None
+
+
+@check(
+    "restricted", "Ray must need to write only under /tmp, and all of its files must be readable by anyone.", version=2
+)
 def restricted(member: ClusterMember) -> Verdict:
     if not member.loaded.emulated:  # an emulated node is started restricted, to spare a second one
         member = ClusterMember(member.loaded, member.cluster, member.cluster.start(member.loaded, restricted=True))
@@ -142,8 +156,11 @@ def restricted(member: ClusterMember) -> Verdict:
     uid = member.cluster.lab.arbitrary_uid
     if (member.task["uid"], member.task["read_only"]) != (uid, True):
         return failed(f"the engine did not apply the restrictions: {member.task}")
+    if problem := nameless(member.node.container, member.loaded.patience(30)):
+        verdict = failed if member.loaded.scanned.ours else warned
+        return replace(verdict(f"as {uid}:0, {problem}"), remedy="Leave the variable USER set. torch needs a name.")
     instead = "" if uid == pods.ARBITRARY_UID else f" (this engine remaps user ids, and has no {pods.ARBITRARY_UID})"
-    return passed(f"a task ran as {uid}:0, with a read-only root and no capabilities{instead}")
+    return passed(f"a task ran as {uid}:0, with a name, a read-only root and no capabilities{instead}")
 
 
 @check("node-stays-up", "Ray reported success and then died. Read raylet.err and dashboard_agent.log in the kept logs.")
