@@ -124,7 +124,7 @@ class Model(Section):
         return (self.huggingface or "").partition("@")[2] or None
 
 
-class Check(Section):
+class OwnCheck(Section):
     """A smoke check of the user's own."""
 
     name: v.Name = Field(description="The check's name in results.")
@@ -155,7 +155,7 @@ class Contents(Section):
     env: dict[v.Variable, v.EnvValue] = Field({}, description="Environment variables. $$ is a dollar sign.")
     labels: dict[v.LabelKey, v.Value] = Field({}, description="Image labels, taken literally.")
     files: dict[v.CopySource, v.CopyDestination] = Field({}, description="Files or folders to copy in.")
-    checks: Many[Check] = Field((), description="Smoke checks of your own.")
+    checks: Many[OwnCheck] = Field((), description="Smoke checks of your own.")
     allow_foreign: Many[v.Line] = Field((), description="Globs of paths that may be for another CPU.")
     size_budget_mb: PositiveFloat | None = Field(None, description="Largest compressed size allowed.")
     extras: Many[v.Name] = Field((), description="More of Ray's extras.")

@@ -10,7 +10,7 @@ from buildkit.checks.smoke.ray import init_checks, node_checks, shell_checks
 from buildkit.checks.smoke.ray.node_checks import ClusterMember
 from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.kuberay.pods import RAYLET_PROBE
-from buildkit.matrix.model import Check, Contents
+from buildkit.matrix.model import Contents, OwnCheck
 from buildkit.registry.registry import Registries
 from buildkit.runtime.lab import LAST_TESTED, Lab
 from buildkit.runtime.nodes import Cluster, RayNode
@@ -246,8 +246,8 @@ def test_the_remaining_checks_reject_an_image_that_starts_but_misbehaves(release
             (node_checks.cross_arch, corrupting, "an object changed"),
             (init_checks.init_closed_port, head, "status 0"),
             (init_checks.init_live_head, head, "status 1"),
-            (shell_checks.own(Check(name="a", imports="absent")), shell, "No module named 'absent'"),
-            (shell_checks.own(Check(name="b", command="exit 7")), shell, "status 7"),
+            (shell_checks.own(OwnCheck(name="a", imports="absent")), shell, "No module named 'absent'"),
+            (shell_checks.own(OwnCheck(name="b", command="exit 7")), shell, "status 7"),
         ]
         results = tasks.each(lambda case: case[0].run(case[1], "t", "native"), cases, limit=6)
         assert [

@@ -110,7 +110,7 @@ def cli_commands(shell: Shell) -> Verdict:
     return passed("job and serve load" if has_serve else "job loads; the extra 'serve' is not installed")
 
 
-def own(wanted: model.Check) -> Check[Shell]:
+def own(wanted: model.OwnCheck) -> Check[Shell]:
     """A check from the matrix. Its whole output is kept, whether or not it passes."""
     commands = {"the import": ["python", "-c", f"import {', '.join(wanted.imports)}"]} if wanted.imports else {}
     commands |= {"the command": ["/bin/bash", "-c", wanted.command]} if wanted.command else {}
