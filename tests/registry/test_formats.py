@@ -118,7 +118,10 @@ def converted_and_filled(project):
     return images.fill(Project(project.file.path, project.overrides))
 
 
-@pytest.mark.parametrize("release", earlier.RELEASES)
+@pytest.mark.parametrize(
+    "release",
+    [*(pytest.param(each, marks=pytest.mark.extended) for each in earlier.RELEASES[:-1]), earlier.RELEASES[-1]],
+)
 def test_what_was_published_stays_under_r0(released_by, release):
     project = released_by(release)
     before = earlier.digests_under(project)

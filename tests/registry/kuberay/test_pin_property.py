@@ -116,7 +116,7 @@ def data(text):
     return json.dumps([each for each in YAML(typ="safe").load_all(text) if each], sort_keys=True)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", [0, 1, *(pytest.param(each, marks=pytest.mark.extended) for each in range(2, 8))])
 @pytest.mark.parametrize("make", [plain_files, overlays, charts])
 def test_pin_changes_every_use_of_the_image_and_nothing_else_or_no_file(make, seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

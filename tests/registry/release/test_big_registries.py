@@ -15,7 +15,11 @@ from tests.support.images import operator_outcome, publish
 from tests.support.servers import PASSWORD, USER
 from tests.support.tools import cli, cli_json, crane_list
 
-each_registry = pytest.mark.parametrize("big", REGISTRIES, indirect=True)
+each_registry = pytest.mark.parametrize(
+    "big",
+    [pytest.param(name, marks=() if name == "Docker Hub" else pytest.mark.extended) for name in REGISTRIES],
+    indirect=True,
+)
 
 
 @pytest.fixture

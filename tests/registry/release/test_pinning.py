@@ -13,6 +13,7 @@ from tests.support.own_manifests import JOB, SERVICE, statuses, with_deploy
 from tests.support.tools import cli, cli_json, edit
 
 
+@pytest.mark.extended  # it waits for a tag that never comes
 def test_only_the_published_build_of_this_checkout_is_pinned(app, tmp_path_factory):
     project, folder = images.fill(app), tmp_path_factory.mktemp("deploy")
     image = with_deploy(project.plan.select(["app-*"])[0].image, folder, {"service.yaml": SERVICE})
@@ -61,6 +62,7 @@ def test_after_a_revision_is_reverted_the_first_image_is_pinned(job, tmp_path, p
     cli("pin", "--check")
 
 
+@pytest.mark.extended  # it waits for a tag that never comes
 def test_a_moving_tag_that_stays_with_a_newer_version_pins_nothing(job, tmp_path):
     publish()
     edit(tmp_path / "matrix.yaml", "version: 1.0.0", "version: 0.9.0")

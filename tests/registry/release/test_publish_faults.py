@@ -73,7 +73,9 @@ def test_one_fault_of_the_token_server_is_ridden_out(kind, setting, proxy):
     assert (publish(store, operator_outcome(store, via))[0].problem, left) == (None, [])
 
 
-@pytest.mark.parametrize("write", [1, 4, 9, 13, 14, 21, 27])
+@pytest.mark.parametrize(
+    "write", [14, *(pytest.param(each, marks=pytest.mark.extended) for each in (1, 4, 9, 13, 21, 27))]
+)
 def test_a_killed_process_is_finished_by_a_rerun(write, tmp_path, setting, proxy, prefix, registry, monkeypatch):
     monkeypatch.setenv("RAY_BUILDKIT_BASE_MIRROR", registry.host)
     monkeypatch.chdir(tmp_path)

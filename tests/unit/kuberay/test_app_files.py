@@ -24,6 +24,7 @@ def service(config):
     return YAML(typ="safe").load(text)["spec"]
 
 
+@pytest.mark.extended
 @given(strategies.sampled_from(["", "\n", "  # a\n", "---\n"]), strategies.text(" \n#", max_size=5))
 def test_the_service_carries_the_config_unchanged(start, end):
     for config in (start + CONFIG + end, f"{start}{CONFIG}# é\t😀{end}"):

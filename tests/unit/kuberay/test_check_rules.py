@@ -311,6 +311,7 @@ def places(node):
         yield from places(child)
 
 
+@pytest.mark.extended
 @given(st.data())
 def test_a_value_of_the_wrong_type_is_no_crash(data):
     for _, document, _ in REFUSED:
