@@ -14,6 +14,7 @@ _BOILERPLATE = re.compile(r"An unexpected system state has occurred\..*?to fix i
 _FRAME = re.compile(r'^ +File ".*", line \d+.*\n(?:[ \t].*\n|\n)*', re.M)
 EXCEPTION = re.compile(r"(?:\w+\.)*\w*(?:Error|Exception|Exit)(?:\(\w+\))?: .+")
 """Matches the line with which most of Python's exceptions start."""
+_NODE_STARTED = "This command will now block forever"
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _TIMEOUT = re.compile(
     r"^[\w.]*Timeout\w*(:|$)|(?i:timed out|deadline.exceeded|missed too many heartbeats|failed to check the health"
@@ -50,9 +51,13 @@ def last_exception(output: str) -> str:
 
 
 def shows_timeout(output: str) -> bool:
-    """Say whether a program ended because a deadline of its own had passed. Ray has many, and they are fixed."""
-    fatal = next(filter(_FATAL.search, plain_lines(output)), "")
-    return bool(_TIMEOUT.search(fatal or last_exception(output) or output))
+    """Say whether a program ended because a deadline of its own had passed. Ray has many, and they are fixed.
+
+    On a starved machine, a node that had started can also end with no fatal line and no exception. That says nothing
+    of the image either, so it counts.
+    """
+    cause = next(filter(_FATAL.search, plain_lines(output)), "") or last_exception(output)
+    return bool(_TIMEOUT.search(cause or output)) or (not cause and _NODE_STARTED in output)
 
 
 def missing_variable(output: str) -> str | None:

@@ -103,6 +103,7 @@ def test_on_an_arm64_host_an_amd64_ray_that_hangs_has_no_verdict_and_one_that_ra
     assert Scene(monkeypatch, (CALM, "pk pp"), native="arm64").judge() == "pf pp"
 
 
+STARTED = "INFO scripts.py:1156 -- This command will now block forever until terminated by a signal.\n"
 TRACEBACK = 'Traceback (most recent call last):\n  File "app.py", line 1, in <module>\n    work()\n'
 
 
@@ -117,6 +118,8 @@ TRACEBACK = 'Traceback (most recent call last):\n  File "app.py", line 1, in <mo
         (f"{TRACEBACK}TimeoutError: slow\n\nDuring handling:\n\n{TRACEBACK}Unusable: no fallback\n", False),
         (f"a request timed out\n{TRACEBACK}ModuleNotFoundError: No module named 'async_timeout'\n", False),
         ("Segmentation fault", False),
+        (f"{STARTED}--- ended with status 1\n", True),
+        (f"{STARTED}--- ended with status 1\n{TRACEBACK}ModuleNotFoundError: No module named 'aiohttp'\n", False),
     ],
 )
 def test_a_programs_own_timeout_is_told_by_what_ended_it(output, is_timeout):
