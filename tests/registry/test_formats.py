@@ -178,6 +178,7 @@ def copy_of(name, folder):
     "name",
     ["format-1-released", "format-2", "format-3", "released-9e0063e/project", "format-4", "released-65945cb/patched"],
 )
+@pytest.mark.extended
 def test_the_migration_keeps_every_pin_and_raises_the_revision_once(tmp_path, name):
     project = copy_of(name, tmp_path)
     before = [(image, files.read(project.folder(image))[0]) for image in project.plan.images]
@@ -228,6 +229,7 @@ def test_the_migration_undoes_a_move_that_the_matrix_did_not_ask_for():
 
 
 @pytest.mark.parametrize(("version", "revision"), [("0.1.0", 4), ("0.2.0", 1)])
+@pytest.mark.extended
 def test_the_migration_counts_from_the_revision_of_the_apps_version_even_under_another_tag(tmp_path, version, revision):
     path = copy_of("format-2", tmp_path).dockerfiles / "app-greeter" / files.LOCK
     edit(path, '"resolved": {', '"resolved": {"revision": 3, "revision_of": "0.1.0",')

@@ -40,7 +40,8 @@ def test_next_counts_up_and_moves_no_pin(tmp_path):
     for number in (1, 2):
         assert cli_json("lock", "--revision", "next", "-f", path)["revisions"] == {"ray-2.61.0-py312-cpu": number}
     after = json.loads(lock.read_text())
-    assert (after["lists"], after["resolved"]) == (before["lists"], before["resolved"] | {"revision": 2})
+    revised = before["resolved"] | {"revision": 2, "revision_of": "2.61.0"}
+    assert (after["lists"], after["resolved"]) == (before["lists"], revised)
     assert "whole number" in cli("lock", "--revision", "-1", "-f", path, status=2).stderr
 
 
@@ -117,6 +118,7 @@ def test_release_from_a_checkout_of_revision_0_leaves_revision_1_and_a_roll_back
     assert crane_list(f"{prefix}/ray:2.61.0") == crane_list(f"{prefix}/ray:2.61.0-r0")
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("kind", ["reset", pytest.param("500", marks=pytest.mark.long)])
 def test_cut_at_every_write_nothing_is_lost_and_a_rerun_converges(kind, tmp_path, proxy, prefix, report):
     cut_in_turn(kind, tmp_path, proxy, prefix, report, lambda request: request.command == "PUT")

@@ -105,7 +105,7 @@ def layers_of(root):
     return {"etc/shop/settings.ini": Moded((root / "conf/settings.ini").read_bytes(), 0o644)}, own
 
 
-@pytest.fixture(params=["today", "an earlier release"])
+@pytest.fixture(params=["today", pytest.param("an earlier release", marks=pytest.mark.extended)])
 def released(request, team):
     team.publish(layers=layers_of(team.root))
     if request.param != "today":
@@ -192,7 +192,7 @@ def copied_layer(root):
     return {f"etc/shop/{path.name}": Moded(path.read_bytes(), 0o644) for path in (root / "conf").iterdir()}
 
 
-@pytest.mark.parametrize("published", ["today", "by an earlier release"])
+@pytest.mark.parametrize("published", ["today", pytest.param("by an earlier release", marks=pytest.mark.extended)])
 def test_the_files_of_a_ray_image_are_held_to_the_same_rule(ray, published):
     ray.publish(layers=[copied_layer(ray.root), {"of-a-template": ""}])
     if published != "today":

@@ -83,6 +83,7 @@ def test_what_the_signer_has_signed_is_reused_by_a_fresh_runner(project, keys):
     cli("release", *signing(keys, "theirs.key"), status=3)
 
 
+@pytest.mark.extended
 def test_a_proof_that_a_signing_run_writes_is_signed(project, keys):
     cli("publish", *signing(keys))
     target = project.plan.select()[0]
@@ -103,6 +104,7 @@ def test_a_run_that_does_not_sign_cannot_pass_a_proof_on_to_one_that_does(projec
     assert all(tag.startswith("proof-") for tag in project.registries.repository(f"{prefix}/ray").tags())
 
 
+@pytest.mark.extended
 def test_a_job_that_stages_needs_only_the_public_key(project, keys, tmp_path):
     write_proofs(project, keys / "ours.key")
     cli("release", "--stage", *signing(keys, "ours.pub"))
@@ -111,6 +113,7 @@ def test_a_job_that_stages_needs_only_the_public_key(project, keys, tmp_path):
     cli("publish", "--receipts", given, *signing(keys))
 
 
+@pytest.mark.extended
 def test_a_list_of_the_right_images_is_not_signed_for_what_else_it_says(project, prefix, keys):
     cli("publish")
     repository, tag = project.registries.repository(f"{prefix}/ray"), "2.61.0"
@@ -124,6 +127,7 @@ def test_a_list_of_the_right_images_is_not_signed_for_what_else_it_says(project,
     assert [signer.has_signed(repository, each) for each in (forged, repository.resolve(tag).digest)] == [False, True]
 
 
+@pytest.mark.extended
 def test_this_machines_own_unsigned_release_can_be_signed_later(project, prefix, keys):
     cli("publish")
     before = held(f"{prefix}/ray", ["2.61.0"])
@@ -156,6 +160,7 @@ def test_a_layers_record_counts_only_if_it_is_signed_even_after_it_has_reached_t
 
 
 @pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.extended
 def test_another_images_results_count_only_if_signed_even_at_second_hand(app, keys, signed):
     app_builds(app, {"home/ray/app/main.py": "first"}, "standard")
     cli("publish", "app-*", *(signing(keys) if signed else ()))
