@@ -12,7 +12,7 @@ from buildkit.runtime.lab import RESTRICTED, Lab
 from tests.support import layered
 from tests.support.hub import Hub
 from tests.support.layered import Checkout, wheel_of
-from tests.support.packages import Index, put
+from tests.support.packages import Index, put, sdist
 
 SITE = "/opt/ray/lib/python3.12/site-packages"
 NAMESPACE = "__path__ = __import__('pkgutil').extend_path(__path__, __name__)\n"
@@ -32,6 +32,7 @@ def careless(name, stub):
 # The small wheels whose names start with `eye` or `messy` fall into one group, and so into one layer.
 WHEELS = {
     **layered.WHEELS,
+    **sdist("homemade", "1.0"),
     **vision("big-eye", large=True),
     **vision("eye-e"),
     **vision("eye-m"),
@@ -79,7 +80,7 @@ def container(tmp_path_factory, engine, native):
         storage.plain["ranker.bin"] = b"weights"
         url = f'{{url: "{storage.url}/files/ranker.bin"}}'
         more = f"workdir: /srv, files: {places}, models: {{/lib/ranker.bin: {url}, /srv/ranker.bin: {url}}}"
-        checkout = locked(folder, native, ["tiny", "big-eye", "viewer", "messy-b", "messy-l"], more, tree)
+        checkout = locked(folder, native, ["tiny", "homemade", "big-eye", "viewer", "messy-b", "messy-l"], more, tree)
         checkout.run("build")
     checkout.run("smoke", "--level", "quick")
     (source,) = lookup.in_store(checkout.project, "app-app")
@@ -109,6 +110,10 @@ def test_lower_folders_keep_their_owners_and_new_ones_in_the_home_are_the_users(
 
 def test_a_direct_dependency_wins_whole_over_an_indirect_one(output_of):
     assert output_of(f"python -c 'import cv; print(cv.WHO)'; cat {SITE}/cv/model.bin") == ["big-eye", "big-eye"]
+
+
+def test_a_package_from_source_is_gathered_into_its_layer(output_of):
+    assert output_of("python -c 'import homemade; print(homemade.__file__)'") == [f"{SITE}/homemade.py"]
 
 
 def test_harmless_collisions_are_decided_by_rule(output_of):
