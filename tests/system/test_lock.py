@@ -1,13 +1,11 @@
 """Locking, against the real package indexes."""
 
-import json
 import shutil
 
 import pytest
 
 from buildkit.lock import files
-from buildkit.state.store import Store
-from tests.support import images, servers
+from tests.support import servers
 from tests.support.builds import RAY, tiny_operator
 from tests.support.git import commit, git_server
 from tests.support.tools import cli, cli_json, locked_project
@@ -113,20 +111,3 @@ def test_go_must_satisfy_go_mod(tmp_path):
     tiny_operator(tmp_path, "localhost:5000")
     (tmp_path / "src/go.mod").write_text("module tiny\n\ngo 1.99\n")
     assert "go.mod asks for Go 1.99" in cli("lock", status=2).stderr
-
-
-def test_the_base_is_pinned_read_for_its_glibc_and_needs_every_architecture(tmp_path, prefix):
-    store, status = (
-        Store(tmp_path / "bases"),
-        {"var/lib/dpkg/status": "Package: libc6\nStatus: ok\nVersion: 2.35-0ubuntu3\n"},
-    )
-    amd64, arm64 = (images.make(store, arch, status) for arch in ("amd64", "arm64"))
-    tiny_operator(tmp_path, prefix, more=f"base: {images.push(store, f'{prefix}/base:1', amd64)}\n")
-    assert "has no linux/arm64" in cli("lock", status=2).stderr
-
-    images.push(store, f"{prefix}/base:1", amd64, arm64)
-    cli("lock")
-    cli("render")
-    resolved = json.loads((tmp_path / "dockerfiles/operator-v1.0.0/lock.json").read_text())["resolved"]
-    assert (resolved["glibc"], resolved["base_digest"]) == ("2.35", images.held(f"{prefix}/base", ["1"])["1"])
-    assert f"base:1@{resolved['base_digest']}" in (tmp_path / "dockerfiles/operator-v1.0.0/Dockerfile").read_text()

@@ -26,7 +26,7 @@ _GO_END_OF_LIST = bytes.fromhex("f932433186182072008242104116d8f2")
 _GO_HEADER_BYTES = 32
 
 
-class Package(NamedTuple):
+class InstalledCopy(NamedTuple):
     """One installed copy."""
 
     kind: str
@@ -69,28 +69,28 @@ def databases(stack: Sequence[Changes]) -> set[str]:
     return {path for changes in stack for path, node in changes if isinstance(node, File) and node.data}
 
 
-def installed(stack: Sequence[Changes]) -> Counter[Package]:
+def installed(stack: Sequence[Changes]) -> Counter[InstalledCopy]:
     """What a container made of these layers would hold, with the number of copies."""
     return Counter(package for path, file in FileSystem(stack).files() for package in _packages(path, file))
 
 
-def _packages(path: str, file: File) -> Iterator[Package]:
+def _packages(path: str, file: File) -> Iterator[InstalledCopy]:
     if found := _PYTHON.search(path):
-        yield Package("python", canonicalize_name(found[1]), found[2])
+        yield InstalledCopy("python", canonicalize_name(found[1]), found[2])
     elif found := _CONDA.search(path):
-        yield Package("conda", found[1], f"{found[2]} {found[3]}")
+        yield InstalledCopy("conda", found[1], f"{found[2]} {found[3]}")
     elif _DPKG.fullmatch(path):
         yield from _debian_packages(file.data.decode(errors="replace"))
     elif file.data:
-        yield from (Package("go", *module) for module in go_modules(file.data))
+        yield from (InstalledCopy("go", *module) for module in go_modules(file.data))
 
 
-def _debian_packages(status: str) -> Iterator[Package]:
+def _debian_packages(status: str) -> Iterator[InstalledCopy]:
     for paragraph in status.split("\n\n"):
         fields = dict(re.findall(r"^(Package|Version|Status): *(.+)$", paragraph, re.M))
         is_removed = fields.get("Status", "").endswith(("config-files", "not-installed"))
         if "Package" in fields and "Version" in fields and not is_removed:
-            yield Package("system", fields["Package"], fields["Version"])
+            yield InstalledCopy("system", fields["Package"], fields["Version"])
 
 
 def _is_go_program(head: bytes) -> bool:

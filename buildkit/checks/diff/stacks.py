@@ -9,7 +9,7 @@ from typing import Any
 
 from buildkit.checks.diff import packages
 from buildkit.checks.diff.model import Blob, Difference, Layer
-from buildkit.checks.diff.packages import Package
+from buildkit.checks.diff.packages import InstalledCopy
 from buildkit.registry.filesystem import Changes
 from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.state.store import Store
@@ -110,13 +110,13 @@ def compare_packages(before: Stack, after: Stack, store: Store | None) -> list[D
     return _entries(old, new)
 
 
-def _entries(old: Counter[Package], new: Counter[Package]) -> list[Difference]:
+def _entries(old: Counter[InstalledCopy], new: Counter[InstalledCopy]) -> list[Difference]:
     gone, come = _versions(old - new), _versions(new - old)
     keys = sorted(gone | come, key=lambda key: (packages.KINDS.index(key[0]), key[1]))
     return [Difference(*key, gone.get(key), come.get(key)) for key in keys]
 
 
-def _versions(copies: Iterable[Package]) -> dict[tuple[str, str], str]:
+def _versions(copies: Iterable[InstalledCopy]) -> dict[tuple[str, str], str]:
     found = defaultdict(list)
     for package in sorted(copies):
         found[package.kind, package.name].append(package.version)
