@@ -220,7 +220,7 @@ def ray_service(deployment: Deployment) -> Verdict:
     if verdict.status == "passed":
         site.kubectl.call("delete", "rayservice", image.name, "--wait=false")
     if changes:
-        return replace(verdict, detail=f"{verdict.detail}. Scaled down for this node: {'; '.join(changes)}")
+        return replace(verdict, detail=f"{verdict.detail}. Fitted to this node: {'; '.join(changes)}")
     return verdict
 
 
