@@ -194,7 +194,7 @@ class RayLayers:
     def _build_sources(self, python: str, listing: str, options: str) -> list[Copy | Run]:
         command = f"{python} /steps/build_sources.py /lock/{listing}{options}"
         return [
-            steps("origins.py", "router.py", "build_sources.py"),
+            steps("entries.py", "origins.py", "router.py", "build_sources.py"),
             Copy([listing], "/lock/"),
             online(command, *_source_mounts(self.lock.entries([listing])), secrets=["indexes"], cached=True),
         ]

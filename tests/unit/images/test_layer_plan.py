@@ -1,6 +1,7 @@
 """A layer's fingerprint changes with all that decides its bytes, and with little else."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -11,7 +12,8 @@ from buildkit import lock, recipes
 from buildkit.images.layer_plan import plan_layers
 from buildkit.lock import files
 from buildkit.lock.base import Base, Bases
-from buildkit.recipes.dockerfile import Needs
+from buildkit.recipes import tools
+from buildkit.recipes.dockerfile import STEPS, Copy, Needs, Stage
 from buildkit.registry.manifests import Descriptor
 from buildkit.registry.reference import Reference
 from buildkit.state.fingerprint import take
@@ -205,3 +207,21 @@ def test_a_model_is_the_same_everywhere_and_a_compiled_package_is_made_from_the_
     assert before.keys() - changed(before, fingerprints(elsewhere, arch="arm64")) == {"model-tiny"}
     assert (decided_by(files.SOURCE), decided_by(files.COMPILED)) == ({"source"}, {"compiled"})
     assert decided_by(files.SYSTEM) == {"system", "apt", "compiled"}
+
+
+def scripts_in(stage):
+    inherited = scripts_in(stage.parent) if isinstance(stage.parent, Stage) else set()
+    copies = (each for each in stage.instructions if isinstance(each, Copy) and each.origin is STEPS)
+    return inherited.union(*(copy.sources for copy in copies))
+
+
+def test_a_stage_has_every_script_that_its_scripts_import(with_everything):
+    spec, texts = with_everything.recipe.spec, tools.scripts()
+    stages = Needs.of(spec.stage_with(spec.layers)).stages
+    assert "build_sources.py" in scripts_in(stages["compiled-built"])
+    for stage in stages.values():
+        held = scripts_in(stage)
+        imported = {
+            f"{module}.py" for name in held for module in re.findall(r"^(?:from|import) (\w+)", texts[name], re.M)
+        }
+        assert imported & set(texts) <= held, stage.name
