@@ -49,7 +49,7 @@ def judge(engine, tmp_path):
         made = images.scanned(
             store, images.make(store, scanned.arch, *filter(None, [members]), parent=parent, **settings)
         )
-        made = replace(made, source=replace(made.source, expected=Contents.model_validate(expected or {})))
+        made.source = replace(made.source, expected=Contents.model_validate(expected or {}))
         with Lab(engine, tmp_path) as lab:
             result = check.run(Subject(lab, lab.load(made)), "t", "native")
         return f"{result.status}: {result.detail}"

@@ -144,5 +144,6 @@ def test_a_later_layer_may_not_change_a_model(release, native, on_top, status, d
     source = release.scanned(native).source
     variant = images.scanned(source.content, images.make(source.content, native, on_top, parent=source.descriptor))
     expected = Contents.model_validate({"models": {TINY: {"huggingface": REPOSITORY}}})
-    result = models_intact.run(replace(variant, source=replace(variant.source, expected=expected)), "t", "static")
+    variant.source = replace(variant.source, expected=expected)
+    result = models_intact.run(variant, "t", "static")
     assert (result.status, detail in result.detail) == (status, True), result.detail
