@@ -67,7 +67,8 @@ def test_adding_a_package_moves_no_other_pin(tmp_path):
     before = lock_of(tmp_path).lists
     assert list(cli_json("lock")["locked"][RAY]) == ["tomli"]
     after = {name: text for name, text in lock_of(tmp_path).lists.items() if name != files.EXTRA}
-    assert after == {**before, files.DIRECT: "tomli\n"}
+    sizes = (line for line in after[files.SIZES].splitlines(keepends=True) if " tomli " not in line)
+    assert {**after, files.SIZES: "".join(sizes)} == {**before, files.DIRECT: "tomli\n"}
 
 
 @pytest.mark.parametrize("index", ["python", "conda"])
