@@ -6,7 +6,6 @@ it uses the standard library of Python 3.9 alone.
 
 from __future__ import annotations
 
-import ast
 import filecmp
 import re
 import shutil
@@ -22,7 +21,10 @@ _STRAY = re.compile(
     r"|(setup|conftest|noxfile|versioneer|build_\w+|hatch_build|pdm_build|__init__)\.py$"
 )
 _FOR_READERS = re.compile(r"(README|LICEN[CS]E|COPYING|NOTICE|AUTHORS|CHANGE(S|LOG))[^/]*|py\.typed|.*\.(md|rst|pyi)")
-_NAMESPACE_WORDS = {"__path__", "__name__", "__import__", "ImportError", "pkgutil", "pkg_resources", "extend_path"}
+_NAMESPACE_WORDS = {
+    *("__doc__", "__path__", "__name__", "__import__", "ImportError"),
+    *("pkgutil", "extend_path", "pkg_resources", "declare_namespace"),
+}
 REMEDY = (
     "Keep one of them. If one of them only comes with another package, name just the one that you want among your "
     "own dependencies: it then wins."
@@ -42,14 +44,11 @@ def is_stub(path: str, content: bytes) -> bool:
     if not path.endswith("/__init__.py") or len(content) >= LARGEST_STUB:
         return False
     try:
-        nodes = list(ast.walk(ast.parse(content)))
+        # The audit calls this from several threads, where `ast.parse` can crash before Python 3.11.8.
+        code = compile(content, path, "exec", dont_inherit=True)
     except (SyntaxError, ValueError):
         return False
-    if any(isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)) for node in nodes):
-        return False
-    names = {node.id for node in nodes if isinstance(node, ast.Name)}
-    names |= {node.name for node in nodes if isinstance(node, ast.alias)}
-    return names <= {*_NAMESPACE_WORDS, "declare_namespace"}
+    return set(code.co_names) <= _NAMESPACE_WORDS
 
 
 def describe(one: str, other: str, paths: Sequence[str]) -> str:
