@@ -33,7 +33,7 @@ def launcher(top: Path) -> Figures:
             NOW(matrix.parent, command, "ray-*")
         projects.append(Project(matrix))
     with Lab(engine, top) as lab:
-        subject, other = (lab.load(ScannedImage.read(in_store(p, p.plan.images[0].id)[0])) for p in projects)
+        subject, other = (lab.load(ScannedImage(in_store(p, p.plan.images[0].id)[0])) for p in projects)
         live, older = Cluster(lab, patient=False), Cluster(lab, patient=False)
         older.token = live.token
         for cluster, head in ((live, subject), (older, other)):

@@ -37,10 +37,6 @@ class ScannedImage(ImageFiles):
         super().__init__(source.content, source.descriptor)
         self.source = source
 
-    @classmethod
-    def read(cls, source: ImageSource) -> "ScannedImage":
-        return cls(source)
-
     @property
     def arch(self) -> str:
         return self.source.arch

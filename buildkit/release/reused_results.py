@@ -102,7 +102,7 @@ def _earlier_that_serves(builds: Builds, build: Build, checks: Sequence[Required
     candidates = takewhile(lambda earlier: not failures(earlier.evidence.results), alike)
     if (first := next(candidates, None)) is None:
         return None
-    scanned = ScannedImage.read(lookup.of_build(builds, build))
+    scanned = ScannedImage(lookup.of_build(builds, build))
     if scanned.site is None:  # it holds no Ray, which the checks will report
         return None
     below = LowerLayers(scanned, scanned.site)

@@ -89,7 +89,7 @@ def make(store, arch, *layers, parent=None, history=(), **settings):
 
 
 def scanned(store, image):
-    return ScannedImage.read(ImageSource("image", image.arch, store, image, Contents()))
+    return ScannedImage(ImageSource("image", image.arch, store, image, Contents()))
 
 
 def read(store, image, path):

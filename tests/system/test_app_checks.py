@@ -188,7 +188,7 @@ def test_a_config_that_cannot_be_deployed_is_rejected_and_a_refused_get_is_no_pa
             files = {"serve.yaml": f"applications: [{application}]"}
             image = applications.planned(tmp_path / "shop", "serve: serve.yaml", files)
             source = applications.source(released.project.store, released.half(native), image, code)
-            cluster = AppCluster(lab, lab.load(ScannedImage.read(source)), nodes=nodes)
+            cluster = AppCluster(lab, lab.load(ScannedImage(source)), nodes=nodes)
             result = app_serves.run(cluster, "t", "native")
             status = "warned" if "till" in application else "failed"
             assert (result.status, said in result.detail, remedy in result.remedy) == (status, True, True), result

@@ -51,7 +51,7 @@ def test_the_guides_additions_work(tmp_path, engine, native):
     (tmp_path / "sudo").chmod(0o755)
     project = built(tmp_path, f"\n  versions: 2.61.0\n  python: 3.12\n{additions}", top=f"architectures: [{native}]")
     with Lab(engine, tmp_path) as lab:
-        loaded = lab.load(ScannedImage.read(lookup.in_store(project, RAY)[0]))
+        loaded = lab.load(ScannedImage(lookup.in_store(project, RAY)[0]))
         container = lab.run(loaded, "driver", ["bash", "-c", SCRIPT, "-", BACKEND, DRIVER], {"PIP_NO_INDEX": "1"})
         container.finish(240)
         said = container.logs()

@@ -28,7 +28,7 @@ def checked(engine, logs, reference):
     """check -> result, for the extras' checks alone, on one head."""
     (source,) = lookup.in_registry(reference, Contents(), Registries())
     with Lab(engine, logs) as lab:
-        loaded, cluster = lab.load(ScannedImage.read(source)), Cluster(lab, patient=False)
+        loaded, cluster = lab.load(ScannedImage(source)), Cluster(lab, patient=False)
         head = ClusterMember(loaded, cluster, cluster.start(loaded))
         assert head.node.wait_until_started() and head.node.probe(RAYLET_PROBE, 60)
         results = [check.run(head, "t", "native") for check in extra_checks.NATIVE]

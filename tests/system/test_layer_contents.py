@@ -86,7 +86,7 @@ def container(tmp_path_factory, engine, native):
     (source,) = lookup.in_store(checkout.project, "app-app")
     with Lab(engine, folder) as lab:
         options = {**RESTRICTED, "user": f"{lab.arbitrary_uid}:0"}
-        yield lab.idle(lab.load(ScannedImage.read(source)), "contents", **options)
+        yield lab.idle(lab.load(ScannedImage(source)), "contents", **options)
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ print("KEYS", json.dumps({level: sorted(model.model_fields) for level, model in 
 
 def keys_in(source, engine, logs):
     with Lab(engine, logs) as lab:
-        container = lab.run(lab.load(ScannedImage.read(source)), "schema", ["python", "-c", PROGRAM])
+        container = lab.run(lab.load(ScannedImage(source)), "schema", ["python", "-c", PROGRAM])
         container.finish(120)
         return json.loads(container.logs().partition("KEYS")[2].splitlines()[0])
 

@@ -146,7 +146,7 @@ if "health-check" in sys.argv:
 """
     candidate = lookup.in_registry(released.variant(native, launcher(crashes)), Contents(), Registries())[0]
     with Lab(engine, tmp_path) as lab:
-        subject = lab.load(ScannedImage.read(candidate))
+        subject = lab.load(ScannedImage(candidate))
         cluster = Cluster(lab, patient=False)
         head = ClusterMember(subject, cluster, cluster.start(subject))
         for count, status in ((0, "passed"), (1, "warned"), (3, "failed")):
@@ -166,7 +166,7 @@ def test_an_emulated_health_check_is_judged_by_its_status_and_forked_only_when_r
     }
     candidate = lookup.in_registry(released.variant(foreign, members), Contents(), Registries())[0]
     with Lab(engine, tmp_path) as lab:
-        subject, cluster = lab.load(ScannedImage.read(candidate)), Cluster(lab, patient=True)
+        subject, cluster = lab.load(ScannedImage(candidate)), Cluster(lab, patient=True)
         cluster.head = RayNode(lab.idle(subject, "head"), subject, True)
         head = ClusterMember(subject, cluster, cluster.head)
         closed, live = (check.run(head, "t", "emulated") for check in init_checks.INIT)
@@ -179,7 +179,7 @@ def test_an_emulated_health_check_is_judged_by_its_status_and_forked_only_when_r
 def test_a_ray_that_lets_in_callers_with_no_token(released, engine, native, tmp_path):
     variant = released.variant(native, launcher('os.environ["RAY_AUTH_MODE"] = "disabled"'))
     with Lab(engine, tmp_path) as lab:
-        subject = lab.load(ScannedImage.read(lookup.in_registry(variant, Contents(), Registries())[0]))
+        subject = lab.load(ScannedImage(lookup.in_registry(variant, Contents(), Registries())[0]))
         cluster = Cluster(lab, patient=False)
         head = ClusterMember(subject, cluster, cluster.start(subject))
         assert head.node.wait_until_started() and head.node.probe(RAYLET_PROBE, 60)
@@ -230,7 +230,7 @@ def test_the_remaining_checks_reject_an_image_that_starts_but_misbehaves(release
     }
     candidate = lookup.in_registry(released.variant(native, members), Contents(), Registries())[0]
     with Lab(engine, tmp_path) as lab:
-        subject = lab.load(ScannedImage.read(candidate))
+        subject = lab.load(ScannedImage(candidate))
         cluster = Cluster(lab, patient=False)
         head = ClusterMember(subject, cluster, cluster.start(subject))
         assert node_checks.node_start.run(head, "t", "native").status == "passed"

@@ -27,6 +27,6 @@ KNOWN = {
 def test_the_options_are_those_of_ray(released, engine, native, tmp_path):
     (source,) = lookup.in_store(released.project, f"{RAY}-{native}")
     with Lab(engine, tmp_path) as lab:
-        container = lab.run(lab.load(ScannedImage.read(source)), "options", ["python", "-c", PROGRAM])
+        container = lab.run(lab.load(ScannedImage(source)), "options", ["python", "-c", PROGRAM])
         container.finish(120)
         assert json.loads(container.logs().partition("OPTIONS")[2].splitlines()[0]) == KNOWN

@@ -51,7 +51,7 @@ def examine(
     sources: Sequence[ImageSource], chosen: Collection[str], *, is_ray: bool | None = None
 ) -> tuple[list[ScannedImage], list[Result]]:
     """Scan every architecture, and judge the chosen ones. Unless `is_ray` says, the image itself does."""
-    siblings = tasks.each(ScannedImage.read, sources)
+    siblings = tasks.each(ScannedImage, sources)
     if is_ray is None:
         is_ray = any(map(claims.says_ray, siblings))
     judged = [scanned for scanned in siblings if scanned.arch in chosen]

@@ -49,7 +49,7 @@ class ImageUnderTest:
         """What a release says of an image of the matrix. Any other image is read."""
         if self.planned:
             return deployable(self.planned, digest, self.ray_version, self.demands)
-        scanned = ScannedImage.read(self.sources[0])
+        scanned = ScannedImage(self.sources[0])
         if scanned.ray_version is None:
             raise BadInput(f"{self.target} holds no Ray.", "Name a Ray image. An operator goes in --operator-image.")
         return Deployable(

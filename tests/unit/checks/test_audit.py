@@ -25,8 +25,8 @@ def judge(store):
     def judge(*layers, built_for="arm64", tag=None, version="2.61.0", expected=None, offered_as="arm64", **settings):
         usual = {"User": "1000:100", "Cmd": ["/bin/bash"]}
         image = make(store, built_for, *layers, **usual | settings)
-        half = ScannedImage.read(ImageSource("t", offered_as, store, image, expected or Contents(), tag, version))
-        other = ScannedImage.read(
+        half = ScannedImage(ImageSource("t", offered_as, store, image, expected or Contents(), tag, version))
+        other = ScannedImage(
             ImageSource("o", "amd64", store, make(store, "amd64", ray_layer("amd64"), **usual), Contents())
         )
         return {result.check: result for result in audit.judge(half, [half, other], is_ray=True)}

@@ -26,8 +26,8 @@ def image(store, monkeypatch):
         made = make(store, "amd64", ray_layer("amd64"), *layers, history=history, WorkingDir="/srv")
         lock = files.Lock({}, {}, {files.DIRECT: "\n".join(direct)})
         source = ImageSource("t", "amd64", store, made, Contents(), version="2.61.0", lock=lock)
-        ScannedImage.read(source)
-        return ScannedImage.read(source)
+        ScannedImage(source)
+        return ScannedImage(source)
 
     return image
 
@@ -97,7 +97,7 @@ def test_only_a_direct_dependency_may_overwrite_an_indirect_one(image, direct, s
 
 def test_without_the_lock_a_collision_is_no_pass(image):
     scanned = image(*(installed(name, {"cv.py": name}) for name in ("lower", "upper")))
-    assert wheel_files.judge(ScannedImage.read(replace(scanned.source, lock=None))).reason == "cannot tell"
+    assert wheel_files.judge(ScannedImage(replace(scanned.source, lock=None))).reason == "cannot tell"
 
 
 def test_the_losers_module_may_not_hide_the_winners(image):

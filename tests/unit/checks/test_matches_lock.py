@@ -48,7 +48,7 @@ def judged(store, image, arch="arm64", click="8.0", **packages):
     }
     layer = {path.replace("3.12", PYTHON): content for path, content in layer.items()}
     source = ImageSource("t", arch, store, images.make(store, arch, layer), image.contents, planned=image)
-    result = matches_lock.run(ScannedImage.read(source), "t", "static")
+    result = matches_lock.run(ScannedImage(source), "t", "static")
     return result.status, result.detail
 
 

@@ -20,7 +20,7 @@ def judged(store, tmp_path):
         }
         built = images.make(store, "arm64", layer)
         source = ImageSource("t", "arm64", store, built, image.contents, planned=image if is_ours else None)
-        result = requirements.run(ScannedImage.read(source), "t", "static")
+        result = requirements.run(ScannedImage(source), "t", "static")
         return result.status, result.detail
 
     return judged

@@ -18,6 +18,6 @@ def shell(tmp_path, store):
         wheels = applications.installed("nvidia-cublas-cu12", {}) if cuda else {}
         source = applications.source(store, images.make(store, "amd64", images.ray_layer("amd64")), image, {}, wheels)
         place = ThisMachine(folder, {"PYTHONPATH": str(put(tmp_path / "site", site or {}))})
-        return Shell(LoadedImage(ScannedImage.read(source), "", "native"), place, tmp_path / "logs")
+        return Shell(LoadedImage(ScannedImage(source), "", "native"), place, tmp_path / "logs")
 
     return shell
