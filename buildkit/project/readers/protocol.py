@@ -11,6 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput
+from buildkit.project.conda_environment import CondaEnvironment
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers.locked import Environment, Locked, applies, reading, requirements_in
 from buildkit.project.readers.tools import Tools, last_lines
@@ -95,6 +96,11 @@ class Reader(ABC):
                 return [each for each in found if canonicalize_name(each.name) != own_name]
             seen.update(new)
             found += [each for name in new for each in extras.get(name, ())]
+
+    @property
+    def conda(self) -> CondaEnvironment | None:
+        """What it asks of conda, if anything."""
+        return None
 
     @property
     def indexes(self) -> list[NamedIndex]:
