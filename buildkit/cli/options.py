@@ -13,7 +13,8 @@ import click
 from click.core import ParameterSource
 
 from buildkit import api
-from buildkit.cli import errors, output
+from buildkit.cli import errors
+from buildkit.cli.display import Display
 from buildkit.errors import BuildkitError
 from buildkit.results import LEVELS
 from buildkit.util import arch, files
@@ -69,8 +70,8 @@ class Invocation:
     junit: Path | None = None
 
     @cached_property
-    def progress(self) -> output.Display:
-        return output.Display()
+    def progress(self) -> Display:
+        return Display(plain=self.json)
 
     @cached_property
     def project(self) -> "api.Project":

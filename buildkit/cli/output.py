@@ -1,14 +1,10 @@
-"""Tables and JSON on standard output, progress on standard error, and results as JUnit XML."""
+"""Tables and JSON on standard output, and results as JUnit XML."""
 
 import json
 import sys
-import threading
-import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
 
 import click
 
@@ -16,11 +12,6 @@ from buildkit.errors import NotReady
 from buildkit.results import Result, failures, not_run
 from buildkit.util import files
 from buildkit.util.markdown import printable_lines
-from buildkit.util.progress import Progress
-from buildkit.util.redact import redact
-
-if TYPE_CHECKING:
-    import rich.progress
 
 _COLOURS = {
     "passed": "green",
@@ -36,88 +27,6 @@ _COLOURS = {
     "conflict": "red",
     "new": "green",
 }
-_SECONDS_BETWEEN_LINES = 30
-_BRIEF_SECONDS = 1
-
-
-class Display(Progress):
-    """Spinners on a terminal; plain lines anywhere else."""
-
-    def __init__(self) -> None:
-        self._live: rich.progress.Progress | None = None
-        self._lock = threading.RLock()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._live:
-            self._live.stop()
-
-    def note(self, text: str) -> None:
-        text = printable_lines(redact(text))
-        with self._lock:
-            if self._live:
-                self._live.console.print(text, markup=False, highlight=False)
-            else:
-                click.echo(text, err=True)
-
-    def warn(self, text: str) -> None:
-        self.note(f"Warning: {text}")
-
-    @contextmanager
-    def step(self, title: str) -> Iterator[Callable[[str], None]]:
-        started, ending = time.monotonic(), "stopped"
-        try:
-            with self._spinner(title) if sys.stderr.isatty() else self._lines(title) as say:
-                yield say
-            ending = "done"
-        finally:
-            if (seconds := time.monotonic() - started) >= _BRIEF_SECONDS:
-                self.note(f"{title}: {ending} after {seconds:.0f} s")
-
-    @contextmanager
-    def _lines(self, title: str) -> Iterator[Callable[[str], None]]:
-        ended, busy_with = threading.Event(), ["started"]
-
-        def tell() -> None:
-            wait: float = _BRIEF_SECONDS
-            while not ended.wait(wait):
-                self.note(f"{title}: {busy_with[-1]}")
-                wait = _SECONDS_BETWEEN_LINES
-
-        threading.Thread(target=tell, daemon=True).start()
-        try:
-            yield busy_with.append
-        finally:
-            ended.set()
-
-    @contextmanager
-    def _spinner(self, title: str) -> Iterator[Callable[[str], None]]:
-        from rich import console, progress
-
-        with self._lock:
-            if self._live is None:
-                text = progress.TextColumn("{task.description}", markup=False)
-                columns = (progress.SpinnerColumn(), progress.TimeElapsedColumn(), text)
-                self._live = progress.Progress(
-                    *columns,
-                    console=console.Console(stderr=True),
-                    transient=True,
-                    redirect_stdout=False,
-                    refresh_per_second=4,
-                )
-                self._live.start()
-            live = self._live
-            task = live.add_task(title, total=None)
-        try:
-            yield lambda detail: live.update(task, description=f"{title}: {detail}")
-        finally:
-            with self._lock:
-                live.remove_task(task)
-                if not live.tasks:
-                    live.stop()
-                    self._live = None
 
 
 def document(value: object) -> None:

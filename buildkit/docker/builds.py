@@ -111,12 +111,13 @@ def run_logged(engine: Engine, request: BuildRequest, name: str, logs: Path, pro
 
 def _run_once(engine: Engine, request: BuildRequest, name: str, path: Path, progress: Progress) -> None:
     with progress.step(f"build {name}") as say, path.open("w", encoding="utf-8", buffering=1) as log:
+        running = RunningSteps()
         try:
             with closing(engine.build(request)) as lines:
                 for line in lines:
                     log.write(redact(line))
-                    if stage := stage_of(line):
-                        say(stage)
+                    if running.follow(line):
+                        say(str(running))
         except EngineError:
             raise explain(name, path) from None
 
@@ -168,10 +169,39 @@ def _despite_solver_faults(build: Callable[[], T], log: Path) -> T:
     return build()
 
 
-def stage_of(line: str) -> str | None:
-    """The stage that a line of the log belongs to."""
-    match = re.match(r"#\d+ (?:\[(?:linux/\S+ )?([\w-]+) +\d+/\d+\]|(exporting layers))", line)
-    return match and (match[1] or match[2])
+class RunningSteps:
+    """Follows buildx's log, and as text says what the builder is working on."""
+
+    def __init__(self) -> None:
+        self._running: dict[str, str] = {}
+
+    def follow(self, line: str) -> bool:
+        """Read the next line, and return whether it starts or ends a step."""
+        number, _, said = line.rstrip().partition(" ")
+        if re.match(r"(DONE|CACHED|ERROR|CANCELED)\b", said):
+            return self._running.pop(number, None) is not None
+        if work := _work_in(said):
+            self._running[number] = work
+        return work is not None
+
+    def __str__(self) -> str:
+        return ", ".join(dict.fromkeys(self._running.values()))
+
+
+def _work_in(heading: str) -> str | None:
+    """Return what a step with this heading does, or None if the line is no such heading."""
+    if heading.startswith("exporting to "):
+        return "export"
+    if heading.startswith("[internal] load metadata for "):
+        return "look up the base"
+    match = re.match(r"\[(?:linux/\S+ )?(?:([\w.-]+) +)?\d+/\d+\] (\w+)", heading)
+    if match is None:
+        return None
+    stage, keyword = match.groups()
+    if keyword == "FROM":
+        return "pull the base"
+    # BuildKit numbers a stage that has no name, as the last one of a whole Dockerfile is.
+    return "put the layers together" if stage in (None, "image") or re.fullmatch(r"stage-\d+", stage) else stage
 
 
 def explain(name: str, path: Path) -> BuildkitError:

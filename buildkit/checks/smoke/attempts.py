@@ -1,7 +1,7 @@
 """Run a suite so that a failure is held against the image only if the machine gave it a fair chance."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 
 from buildkit.checks.smoke import pressure
@@ -112,9 +112,10 @@ def judge(definition: Definition, run: SuiteRun, alone: Alone, progress: Progres
         if targets:
             checks = ", ".join(dict.fromkeys(each.check for each in first.timeouts if each.target in targets))
             progress.warn(f"{checks} took too long, but {_starvation(first.rivals)}. Trying again, alone.")
-            run.say("wait for the machine")
-            with alone():
-                tasks.poll(lambda: pressure.now() < pressure.CALM, CALM_DOWN_SECONDS, 2)
+            with ExitStack() as turn:
+                with run.doing("wait for the machine"):
+                    turn.enter_context(alone())
+                    tasks.poll(lambda: pressure.now() < pressure.CALM, CALM_DOWN_SECONDS, 2)
                 results = _second_tries(definition, run, results, targets)
     if definition.holds_ray:
         results = _without_the_emulators_faults(results, run)

@@ -1,7 +1,7 @@
 """One image's smoke test: the audit first, and then what the level asks for."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from buildkit.results import Result, failures, not_run
 from buildkit.runtime.kubernetes.helper_images import HelperImages
 from buildkit.runtime.lab import Lab
 from buildkit.util import tasks
-from buildkit.util.progress import Progress
+from buildkit.util.progress import Doing, Progress, side_by_side
 from buildkit.util.settings import Mirrors
 
 
@@ -56,13 +56,14 @@ class Tester:
                 environment.resolve(source.expected.test)
         is_ray = SUITES[suite].holds_ray if suite else is_ray
         with self.progress.step(f"smoke {name}") as say:
-            say("audit")
-            siblings, results = audit.examine(sources, tested, is_ray=is_ray)
+            doing = side_by_side(say)
+            with doing("audit"):
+                siblings, results = audit.examine(sources, tested, is_ray=is_ray)
             if self.level != "quick" and failures(results):
                 results += _not_run(siblings, tested)
             elif self.level != "quick":
                 definition = SUITES[suite or _suite_for(name, siblings, is_ray)]
-                results += self._run(name, definition, siblings, tested, crds, say, only_app=only_app)
+                results += self._run(name, definition, siblings, tested, crds, doing, only_app=only_app)
         return sorted(results, key=lambda result: result.target)
 
     def _run(
@@ -72,7 +73,7 @@ class Tester:
         siblings: Sequence[ScannedImage],
         tested: set[str],
         crds: Path | None,
-        say: Callable[[str], None],
+        doing: Doing,
         *,
         only_app: bool,
     ) -> list[Result]:
@@ -83,9 +84,9 @@ class Tester:
         helpers = HelperImages(self.engine, self.base, self.mirrors, self.logs, self.progress)
         needed = tested | ({self.engine.info.arch} if definition.holds_ray else set())
         with Lab(self.engine, logs) as lab:
-            say("load")
-            loaded = tasks.each(lab.load, [scanned for scanned in siblings if scanned.arch in needed])
-            run = SuiteRun(lab, loaded, tested, self.level, helpers, crds, say, only_app)
+            with doing("load the image"):
+                loaded = tasks.each(lab.load, [scanned for scanned in siblings if scanned.arch in needed])
+            run = SuiteRun(lab, loaded, tested, self.level, helpers, crds, doing, only_app)
             with lab.keeping(loaded if definition.holds_ray else ()):
                 results = attempts.judge(definition, run, self.alone, self.progress)
         if failures(results):

@@ -17,6 +17,7 @@ from buildkit.runtime.kubernetes.helper_images import HelperImages
 from buildkit.runtime.lab import Lab, LoadedImage
 from buildkit.state.evidence import Required, Suite
 from buildkit.util import files, tasks
+from buildkit.util.progress import Doing
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class SuiteRun:
     level: str
     helpers: HelperImages
     crds: Path | None
-    say: Callable[[str], None]
+    doing: Doing
     only_app: bool = False
     """Leave out the checks that `checks_of_ray` names."""
 
@@ -48,8 +49,8 @@ class Definition:
 
 def _run_ray(run: SuiteRun) -> list[Result]:
     if run.only_app:
-        return app_suite.run(run.lab, run.loaded, run.tested, run.say, with_task=True)
-    return ray_suite.run(run.lab, run.loaded, run.tested, run.level, run.helpers, run.say)
+        return app_suite.run(run.lab, run.loaded, run.tested, run.doing, with_task=True)
+    return ray_suite.run(run.lab, run.loaded, run.tested, run.level, run.helpers, run.doing)
 
 
 def _checks_of_app(image: Image) -> list[Check[Any]]:
@@ -57,8 +58,8 @@ def _checks_of_app(image: Image) -> list[Check[Any]]:
 
 
 def _run_operator(run: SuiteRun) -> list[Result]:
-    run.say("operator")
-    each = tasks.each(lambda loaded: operator.run(run.lab, loaded, run.level, run.helpers, run.crds), run.loaded)
+    with run.doing("operator"):
+        each = tasks.each(lambda loaded: operator.run(run.lab, loaded, run.level, run.helpers, run.crds), run.loaded)
     return [result for results in each for result in results]
 
 

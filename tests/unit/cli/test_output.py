@@ -4,6 +4,7 @@ import re
 from xml.etree import ElementTree
 
 from buildkit.cli import output
+from buildkit.cli.display import Display
 from buildkit.results import Result
 from buildkit.util import markdown
 
@@ -13,7 +14,7 @@ HOSTILE = "ask @team \x1b[2J\x00\x9b\ufffe now"
 def test_control_characters_reach_neither_the_terminal_nor_junit(tmp_path, capsys):
     result = Result(HOSTILE, HOSTILE, "failed", "static", 0.0, f"{HOSTILE}\nsecond line", HOSTILE)
     output.results([result], as_json=False, junit=tmp_path / "junit.xml")
-    output.Display().warn(HOSTILE)
+    Display().warn(HOSTILE)
     printed = "".join(capsys.readouterr())
     assert all(line.isprintable() for line in printed.split("\n"))
     assert r"\x1b[2J" in printed

@@ -3,7 +3,7 @@
 They need nothing from the checks of Ray itself, so they can run alone when only the app's code has changed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +20,7 @@ from buildkit.results import Check, Result, Verdict, failures, skipped
 from buildkit.runtime.app_cluster import AppCluster
 from buildkit.runtime.lab import LIFETIME, Lab, LoadedImage
 from buildkit.util import tasks
+from buildkit.util.progress import Doing
 
 
 def _runs_task(cluster: AppCluster) -> Verdict:
@@ -82,7 +83,7 @@ def settings_of(image: Image) -> dict[str, object]:
 
 
 def _run_one(
-    lab: Lab, loaded: LoadedImage, native: LoadedImage | None, say: Callable[[str], None], *, with_task: bool
+    lab: Lab, loaded: LoadedImage, native: LoadedImage | None, doing: Doing, *, with_task: bool
 ) -> list[Result]:
     source = loaded.scanned.source
     checks = checks_for(source.expected, source.planned)
@@ -90,8 +91,8 @@ def _run_one(
     def do(these: Sequence[Check[Any]], subject: object) -> list[Result]:
         results = []
         for check in these:
-            say(f"{loaded.scanned.arch} {check.name}")
-            results.append(check.run(subject, loaded.target, loaded.mode))
+            with doing(f"{loaded.scanned.arch} {check.name}"):
+                results.append(check.run(subject, loaded.target, loaded.mode))
         return results
 
     def in_shell() -> list[Result]:
@@ -119,7 +120,7 @@ def run(
     lab: Lab,
     all_loaded: Sequence[LoadedImage],
     tested: set[str],
-    say: Callable[[str], None],
+    doing: Doing,
     *,
     with_task: bool = False,
 ) -> list[Result]:
@@ -131,7 +132,7 @@ def run(
     chosen = [loaded for loaded in all_loaded if loaded.scanned.arch in tested]
     spared = [loaded for loaded in chosen if with_task and loaded.emulated and native in chosen]
     parts = tasks.each(
-        lambda loaded: _run_one(lab, loaded, native, say, with_task=with_task and loaded not in spared), chosen
+        lambda loaded: _run_one(lab, loaded, native, doing, with_task=with_task and loaded not in spared), chosen
     )
     why = "not run again under emulation, since only the app's code has changed and the native image runs this check"
     settled = replace(skipped(why), reason="settled before")

@@ -27,6 +27,7 @@ from buildkit.runtime.kubernetes.helper_images import HelperImages
 from buildkit.runtime.lab import Lab, LoadedImage
 from buildkit.runtime.nodes import Cluster
 from buildkit.util import tasks
+from buildkit.util.progress import Doing
 
 # With less, the autoscaler's dozen nodes wait until the first cluster is gone.
 _MEMORY_TO_OVERLAP = 12e9
@@ -56,7 +57,7 @@ def full_checks() -> list[Check[Any]]:
 class _Run:
     """One architecture's checks, and their results so far."""
 
-    def __init__(self, lab: Lab, loaded: LoadedImage, level: str, say: Callable[[str], None]) -> None:
+    def __init__(self, lab: Lab, loaded: LoadedImage, level: str, doing: Doing) -> None:
         self.loaded = loaded
         self.full = level == "full"
         self.gpu = gpu_checks.Subject(lab, loaded)
@@ -66,13 +67,13 @@ class _Run:
         self.member: ClusterMember | None = None
         self.results: dict[str, Result] = {}
         self._scaling: list[Result] = []
-        self._say = say
+        self._doing = doing
 
     def do(self, checks: Sequence[Check[Any]], on: object) -> bool:
         """Run checks in turn; True if none failed."""
         for check in checks:
-            self._say(f"{self.loaded.scanned.arch} {check.name}")
-            self.results[check.name] = check.run(on, self.loaded.target, self.loaded.mode)
+            with self._doing(f"{self.loaded.scanned.arch} {check.name}"):
+                self.results[check.name] = check.run(on, self.loaded.target, self.loaded.mode)
         return not failures(self.results[check.name] for check in checks)
 
     def prepare(self) -> bool:
@@ -120,8 +121,9 @@ class _Run:
     def scale(self, lab: Lab, helpers: HelperImages) -> None:
         """The autoscaler's checks, unless they have run."""
         if self.full and not self._scaling:
-            self._say(f"{self.loaded.scanned.arch} autoscaler")
-            self._scaling = autoscaler_checks.run(lab, self.loaded, helpers, sound=not failures(self.results.values()))
+            with self._doing(f"{self.loaded.scanned.arch} autoscaler"):
+                sound = not failures(self.results.values())
+                self._scaling = autoscaler_checks.run(lab, self.loaded, helpers, sound=sound)
 
     def calls(self, checks: Sequence[Check[ClusterMember]]) -> list[Callable[[], bool]]:
         """A call for each check, to run side by side."""
@@ -177,10 +179,10 @@ def run(
     tested: set[str],
     level: str,
     helpers: HelperImages,
-    say: Callable[[str], None],
+    doing: Doing,
 ) -> list[Result]:
     """Results for the architectures in `tested`. A native one beyond those only lends its head."""
-    runs = [_Run(lab, loaded, level, say) for loaded in sorted(all_loaded, key=lambda loaded: loaded.emulated)]
+    runs = [_Run(lab, loaded, level, doing) for loaded in sorted(all_loaded, key=lambda loaded: loaded.emulated)]
     lead, head_known = runs[0], threading.Event()
     judged = [each for each in runs if each.loaded.scanned.arch in tested]
     cluster = Cluster(lab, patient=any(loaded.emulated for loaded in all_loaded))
@@ -206,4 +208,4 @@ def run(
             source = each.loaded.scanned.source
             results += map(each.not_run, app_suite.checks_for(source.expected, source.planned).all)
     sound = {each.loaded.scanned.arch for each in judged if not each.has_stopped}
-    return results + app_suite.run(lab, all_loaded, sound, say)
+    return results + app_suite.run(lab, all_loaded, sound, doing)

@@ -1,6 +1,6 @@
 """What the machine or the emulator does is not held against the image, and excuses nothing else."""
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -52,7 +52,7 @@ class Scene:
     def judge(self):
         """Return the verdicts: passed, failed, or could not run."""
         lab = SimpleNamespace(clear=lambda: None, keep_logs=lambda: self.kept.append(lab.logs), logs=Path("logs"))
-        given = SuiteRun(lab, self.loaded, {"amd64", "arm64"}, "standard", None, None, lambda _: None)
+        given = SuiteRun(lab, self.loaded, {"amd64", "arm64"}, "standard", None, None, nullcontext)
         definition = Definition(holds_ray=True, run=lambda given: list(self.suite(given)))
         self.results = attempts.judge(definition, given, self.alone, Progress())
         assert self.cues == []
