@@ -102,6 +102,7 @@ __all__ = [
     "e2e_manifest",
     "files",
     "init",
+    "install_scanner",
     "lock",
     "outdated",
     "patch",
@@ -574,6 +575,14 @@ def doctor(
     with (progress or Progress()).step("examine this machine"):
         results = examiner.examine(project, arch=arch, registry=registry, builder=builder)
     return results + (examiner.examine_key(sign_key) if sign_key else [])
+
+
+def install_scanner(project: Project) -> Path:
+    """Install grype and syft from the project's conda channel, and return the folder to put on PATH."""
+    from buildkit.checks.scan import grype
+
+    with project.progress.step("install grype and syft"):
+        return grype.install(project.mirrors.conda)
 
 
 def prune(project: Project, *, arch: str | None = None, everything: bool = False, dry_run: bool = False) -> Pruned:

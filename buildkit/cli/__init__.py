@@ -52,6 +52,7 @@ main.add_sections(
             inspecting.scan,
             inspecting.diff,
             locking.outdated,
+            housekeeping.install_scanner,
             housekeeping.schema,
             housekeeping.completion,
         ),

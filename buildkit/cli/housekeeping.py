@@ -1,4 +1,4 @@
-"""The commands that set up a project and look after the machine: init, doctor, prune, schema and completion."""
+"""The commands that set up a project and look after the machine: init, doctor, prune and the like."""
 
 import click
 from click.shell_completion import get_completion_class
@@ -93,6 +93,21 @@ def prune(run: Invocation, everything: bool, dry_run: bool) -> None:
     lines += [f"{removed} the receipt of {target}" for target in pruned.receipts]
     lines += [f"Kept {reason}" for reason in pruned.kept]
     click.echo("\n".join([*lines, f"{freed} {pruned.freed_bytes / 1e6:.0f} MB."]))
+
+
+@command(registry=False, arch=None)
+def install_scanner(run: Invocation) -> None:
+    """Install grype and syft from conda-forge into your cache, and print their folder.
+
+    \b
+    Example:
+      PATH=$(ray-buildkit install-scanner):$PATH && grype db update
+    """
+    folder = api.install_scanner(run.project)
+    if run.json:
+        output.document({"folder": str(folder)})
+    else:
+        click.echo(folder)
 
 
 @click.command()

@@ -158,17 +158,17 @@ _SELECTING: list[Decorator] = [
 
 
 def command(
-    *, selects: bool = False, matrix: bool = True, registry: bool = True, arch: str = ONLY_TARGETS
+    *, selects: bool = False, matrix: bool = True, registry: bool = True, arch: str | None = ONLY_TARGETS
 ) -> Callable[[Callable[..., bool | None]], click.Command]:
     """Make a command of a function that takes an Invocation. Returning False exits with status 1.
 
     It gets only the shared options that have an effect on it: globs if it `selects`, -f if it reads a `matrix`,
-    and --registry if it uses the `registry`. `arch` says what --arch means to it.
+    and --registry if it uses the `registry`. `arch` says what --arch means to it, if anything.
     """
     shared = [
         *([_FILE] if matrix else []),
         *([_REGISTRY] if matrix and registry else []),
-        click.option("--arch", metavar="ARCH", callback=_architecture, help=arch),
+        *([click.option("--arch", metavar="ARCH", callback=_architecture, help=arch)] if arch else []),
         *_PRINTING,
         *(_SELECTING if selects else []),
     ]
@@ -180,7 +180,7 @@ def command(
             invocation = Invocation(
                 file=values.pop("file", _MATRIX),
                 overrides=_overrides(values),
-                arch=values.pop("arch"),
+                arch=values.pop("arch", None),
                 json=values.pop("json"),
                 globs=values.pop("globs", ()),
                 junit=values.get("junit"),

@@ -15,15 +15,23 @@ from buildkit.checks.scan import sbom
 from buildkit.checks.scan.sbom import Sbom
 from buildkit.errors import NotReady
 from buildkit.matrix.values import SEVERITIES
-from buildkit.util import processes
+from buildkit.util import conda_programs, processes
 from buildkit.util.markdown import printable
 
 _SECONDS = 1800
+_TESTED = {"grype": "0.110.0", "syft": "1.44.0"}
+_INSTALL = "Install it, with Homebrew or from conda-forge; `ray-buildkit install-scanner` does the latter."
 _UPDATE = "Run `grype db update`, or without a network `grype db import FILE`."
 # The age is judged here, by the matrix's limit.
 _ALWAYS = {"GRYPE_CHECK_FOR_APP_UPDATE": "false", "GRYPE_DB_AUTO_UPDATE": "false", "GRYPE_DB_VALIDATE_AGE": "false"}
 _INSIDE = re.compile(r"-packages/([^/]+)/.+/")
 _MENTION = re.compile(r"(?<![A-Za-z0-9])@(?=\w)")
+
+
+def install(channel: str | None) -> Path:
+    """Install the releases of grype and syft that we test with, and return their folder."""
+    name = "-".join(f"{program}-{version}" for program, version in _TESTED.items())
+    return conda_programs.install(name, [f"{program} =={version}" for program, version in _TESTED.items()], channel)
 
 
 def clean(text: str) -> str:
@@ -90,7 +98,7 @@ def _run(*arguments: str, env: dict[str, str]) -> dict[str, Any]:
     """Its JSON document, which `db status` prints also when it fails."""
     program = shutil.which("grype")
     if program is None:
-        raise NotReady("grype is not installed.", f"Install it, with Homebrew or from conda-forge. {_UPDATE}")
+        raise NotReady("grype is not installed.", f"{_INSTALL} {_UPDATE}")
     done = processes.run([program, *arguments, "--output=json"], env=env | _ALWAYS, timeout=_SECONDS)
     if done.code is None:
         raise NotReady("grype did not finish in 30 minutes.", "Run the command again.")

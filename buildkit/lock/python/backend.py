@@ -19,7 +19,7 @@ from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput
 from buildkit.lock.entries import VERSION_VARIABLES
-from buildkit.lock.python.interpreter import cache_folder, interpreter
+from buildkit.lock.python.interpreter import interpreter
 from buildkit.project import candidates, git, readers
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers.locked import requirements_in
@@ -27,6 +27,7 @@ from buildkit.project.readers.poetry import PoetryReader
 from buildkit.project.readers.tools import Tools, last_lines
 from buildkit.project.shadow import shadow
 from buildkit.util import files, versions
+from buildkit.util.conda_programs import cache_folder
 from buildkit.util.tomlfile import dig, tables, texts
 
 _LARGEST_COPY = 1 << 20
