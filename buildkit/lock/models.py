@@ -7,14 +7,15 @@ cannot be imported with a bad HF_ENDPOINT, so each function imports what it need
 import json
 import os
 import re
+import tempfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import IO, TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from buildkit.errors import BadInput, NotReady, suggest
-from buildkit.lock import download
+from buildkit.lock import download, unpack
 from buildkit.lock.download import DownloadError
 from buildkit.lock.files import MODELS, AnyLock
 from buildkit.lock.moves import MODEL, Moves
@@ -65,10 +66,14 @@ class PinnedModel:
     commit: str = ""
     url: str = ""
     """The `url_key` of the URL."""
+    unpack: bool = False
+    """Whether the URL's file is an archive, whose content goes into the model's path."""
+    unpacked_size: int = 0
 
     @property
     def size(self) -> int:
-        return sum(file.size for file in self.files)
+        """The bytes that it has in an image."""
+        return self.unpacked_size or sum(file.size for file in self.files)
 
     def paths(self, path: str) -> list[str]:
         """Where its files are in an image that has the model at `path`."""
@@ -86,7 +91,7 @@ def url_key(url: str) -> str:
 def input_of(model: Model) -> ModelInputs:
     """What the pin of one model depends on."""
     if model.url:
-        return {"url": url_key(model.url)}
+        return {"url": url_key(model.url), **({"unpack": "yes"} if model.unpack else {})}
     return {"huggingface": str(model.huggingface), "include": sorted(set(model.include))}
 
 
@@ -217,13 +222,17 @@ def _commit_and_files(model: Model) -> tuple[str, list[HubFile]]:
     return commit, [_listed(by_name[name]) for name in sorted(selected)]
 
 
-def _hash_download(name: str, url: str, token: str = "") -> tuple[PinnedFile, bytes, str]:
-    """The file's pin, its first bytes and its content type. Nothing is written to disk."""
+def _hash_download(
+    name: str, url: str, token: str = "", copy: IO[bytes] | None = None
+) -> tuple[PinnedFile, bytes, str]:
+    """The file's pin, its first bytes and its content type. Nothing is written to disk, unless to `copy`."""
     received, head = download.Received(), b""
     bundle = settings.ca_bundle()
     chunks = download.chunks(url, token, str(bundle) if bundle else None, tasks.pause, received)
     while chunk := tasks.abandonable(lambda: next(chunks, b"")):
         head += chunk[: _HEAD_BYTES - len(head)]
+        if copy:
+            copy.write(chunk)
     return PinnedFile(name, received.size, received.sha256.hexdigest()), head, received.content_type
 
 
@@ -244,11 +253,11 @@ def _download_failure(what: str, error: DownloadError, if_denied: str) -> BadInp
     return BadInput(cause, if_denied if error.is_denied else "Check the entry under 'models'.")
 
 
-def _pin_url(path: str, url: str) -> PinnedModel:
+def _pin_url(path: str, url: str, copy: IO[bytes] | None = None) -> PinnedModel:
     if unset := unset_variables(url):
         raise BadInput(f"the URL of the model {path} uses ${{{unset[0]}}}, which is not set.", f"Set {unset[0]}.")
     try:
-        pinned, head, content_type = _hash_download("", filled_url(url))
+        pinned, head, content_type = _hash_download("", filled_url(url), copy=copy)
     except DownloadError as error:
         remedy = "Give the URL a login that may read it, as in https://user:${PASSWORD}@host/file."
         raise _download_failure(f"the model {path}", error, remedy) from None
@@ -258,6 +267,18 @@ def _pin_url(path: str, url: str) -> PinnedModel:
             "Use the direct download link of the file, with a login if it needs one.",
         )
     return PinnedModel((pinned,), url=url_key(url))
+
+
+def _pin_archive(path: str, url: str) -> PinnedModel:
+    with tempfile.NamedTemporaryFile(prefix="ray-buildkit-") as archive:
+        pin = _pin_url(path, url, archive)
+        archive.flush()
+        try:
+            size = tasks.abandonable(lambda: unpack.unpacked_size(Path(archive.name), PurePosixPath(path).name))
+        except unpack.ArchiveError as error:
+            remedy = "Use another archive, or remove 'unpack' to keep the file as it is."
+            raise BadInput(f"the archive of the model {path} {error}.", remedy) from None
+    return replace(pin, unpack=True, unpacked_size=size)
 
 
 def _pin_hub(model: Model) -> PinnedModel:
@@ -322,9 +343,10 @@ class ModelLocker:
         return {MODELS: listing(pins)} if pins else {}
 
     def _pin(self, path: str, model: Model) -> PinnedModel:
-        source = files.hash_value(input_of(model))
+        source = files.hash_value([input_of(model), model.unpack and PurePosixPath(path).name])
         if source not in self._found:
-            pin = self._found[source] = _pin_url(path, model.url) if model.url else _pin_hub(model)
+            pin_url = _pin_archive if model.unpack else _pin_url
+            pin = self._found[source] = pin_url(path, model.url) if model.url else _pin_hub(model)
             count = "1 file" if len(pin.files) == 1 else f"{len(pin.files)} files"
             self._progress.note(f"the model {path} is locked with {count}, {pin.size / 1e6:,.1f} MB in all")
             if pin.size > _LARGE_LAYER_BYTES:

@@ -104,6 +104,7 @@ class Model(Section):
     )
     include: Many[v.Line] = Field((), description="Globs of the files to take from it. The default is all of them.")
     url: v.Url | None = Field(None, description="The URL of a single file.", repr=False)
+    unpack: bool = Field(False, description="Unpack that file, a zip or tar archive, into a folder at the path.")
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -111,6 +112,8 @@ class Model(Section):
             raise ValueError("a model needs exactly one source. Give it 'huggingface' or 'url'.")
         if self.url and self.include:
             raise ValueError("'include' chooses files on Hugging Face, and a 'url' is one file. Remove 'include'.")
+        if self.unpack and not self.url:
+            raise ValueError("'unpack' is for the archive at a 'url'. Remove it, or give the archive's own URL.")
         return self
 
     @property
@@ -155,6 +158,7 @@ class Contents(Section):
     env: dict[v.Variable, v.EnvValue] = Field({}, description="Environment variables. $$ is a dollar sign.")
     labels: dict[v.LabelKey, v.Value] = Field({}, description="Image labels, taken literally.")
     files: dict[v.CopySource, v.CopyDestination] = Field({}, description="Files or folders to copy in.")
+    ca_certificates: Many[v.CopySource] = Field((), description="Files of CAs that the system and Python also trust.")
     checks: Many[OwnCheck] = Field((), description="Smoke checks of your own.")
     allow_foreign: Many[v.Line] = Field((), description="Globs of paths that may be for another CPU.")
     size_budget_mb: PositiveFloat | None = Field(None, description="Largest compressed size allowed.")

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from buildkit.lock import download, entries
+from buildkit.lock import download, entries, unpack
 from buildkit.lock.python import router
 from buildkit.project.snapshot import Snapshot
 from buildkit.recipes.dockerfile import STEPS, Copy, Mount, Needs, Run, Stage, text_of
@@ -15,8 +15,8 @@ FOLDER = Path(__file__).with_name("steps")
 
 @cache
 def scripts() -> dict[str, str]:
-    """Return every script by its name. Four modules of the package run in the builder too."""
-    shared = (Path(str(module.__file__)) for module in (collisions, download, entries, router))
+    """Return every script by its name. Some modules of the package run in the builder too."""
+    shared = (Path(str(module.__file__)) for module in (collisions, download, entries, router, unpack))
     own = (path for path in FOLDER.iterdir() if path.suffix in (".py", ".sh", ".txt"))
     return {path.name: path.read_text("utf-8") for path in sorted([*own, *shared])}
 

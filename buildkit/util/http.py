@@ -34,6 +34,7 @@ def causes(error: BaseException) -> Iterator[BaseException]:
 @cache
 def _context(content: bytes) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # as with curl, a CA that is not a root may be the anchor
     context.load_verify_locations(cadata=content.decode("ascii"))
     return context
 

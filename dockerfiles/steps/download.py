@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import base64
 import hashlib
+import os
 import re
 import ssl
 import string
@@ -24,6 +25,7 @@ _TIMEOUT_SECONDS = 120
 _PAUSES = (1, 2, 4, 8)
 """The seconds before each further attempt. The count starts again when an attempt brings new bytes."""
 _TEMPORARY_STATUSES = (408, 429, 500, 502, 503, 504)
+_SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem")
 
 
 class DownloadError(Exception):
@@ -131,15 +133,28 @@ def _body(response: HTTPResponse, received: Received) -> Iterator[bytes]:
         raise IncompleteRead(b"", total - received.size)
 
 
-def _may_pass(reason: object, url: str) -> bool:
+def may_pass(reason: object, url: str) -> bool:
     """Waiting brings no trusted certificate, and no server to a port of this machine."""
     is_local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
     is_vacant = is_local and isinstance(reason, ConnectionRefusedError)
     return not (is_vacant or isinstance(reason, ssl.SSLCertVerificationError))
 
 
+def tls_context(ca_bundle: str | None = None) -> ssl.SSLContext:
+    """Accept what curl accepts, which Python's default context does not do from 3.13.
+
+    Python finds no roots by itself on macOS, nor in a builder whose packages are only unpacked.
+    """
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= getattr(ssl, "VERIFY_X509_PARTIAL_CHAIN", 0)
+    context.load_default_certs()
+    for bundle in [ca_bundle] if ca_bundle else list(filter(os.path.isfile, _SYSTEM_BUNDLES))[:1]:
+        context.load_verify_locations(bundle)
+    return context
+
+
 def _attempt(url: str, token: str, received: Received, ca_bundle: str | None) -> Iterator[bytes]:
-    opener = build_opener(_Redirects, HTTPSHandler(context=ssl.create_default_context(cafile=ca_bundle)))
+    opener = build_opener(_Redirects, HTTPSHandler(context=tls_context(ca_bundle)))
     try:
         with opener.open(_request(url, token, received), timeout=_TIMEOUT_SECONDS) as response:
             yield from _body(response, received)
@@ -149,7 +164,7 @@ def _attempt(url: str, token: str, received: Received, ca_bundle: str | None) ->
         raise DownloadError(f"the download broke off ({type(error).__name__})") from None
     except OSError as error:
         reason = getattr(error, "reason", error)
-        raise DownloadError(f"the connection failed ({reason})", may_pass=_may_pass(reason, url)) from None
+        raise DownloadError(f"the connection failed ({reason})", may_pass=may_pass(reason, url)) from None
 
 
 def chunks(

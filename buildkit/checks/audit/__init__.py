@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from buildkit.checks.audit import checks, claims
+from buildkit.checks.audit.certificates import ca_certificates
 from buildkit.checks.audit.matches_lock import matches_lock
 from buildkit.checks.audit.requirements import requirements
 from buildkit.errors import BadInput
@@ -17,7 +18,8 @@ __all__ = ["ImageSource", "ScannedImage", "choose", "examine", "judge", "pair_ch
 def single_checks(*, is_ray: bool, planned: Image | None = None) -> tuple[Check[ScannedImage], ...]:
     """Return the checks of one architecture. `planned` is its image in the matrix, if it has one."""
     of_project = (matches_lock,) if planned and planned.application else ()
-    return checks.EVERY_IMAGE + ((*checks.RAY_IMAGE, requirements) if is_ray else ()) + of_project
+    of_trust = (ca_certificates,) if planned and planned.contents.ca_certificates else ()
+    return checks.EVERY_IMAGE + ((*checks.RAY_IMAGE, requirements) if is_ray else ()) + of_project + of_trust
 
 
 def pair_checks(*, is_ray: bool) -> tuple[Check[checks.Pair], ...]:

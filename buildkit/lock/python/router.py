@@ -11,7 +11,6 @@ from __future__ import annotations
 import base64
 import json
 import re
-import ssl
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,6 +20,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.error import HTTPError
 from urllib.parse import unquote, urlsplit
 from urllib.request import Request, urlopen
+
+if __package__:
+    from buildkit.lock.download import may_pass, tls_context
+else:
+    from download import may_pass, tls_context  # type: ignore[import-not-found, no-redef]
 
 DEFAULT = ""
 """The name of the default index."""
@@ -51,19 +55,12 @@ class Index:
         if parts.username or parts.password:
             login = f"{unquote(parts.username or '')}:{unquote(parts.password or '')}"
             request.add_unredirected_header("Authorization", "Basic " + base64.b64encode(login.encode()).decode())
-        context = ssl.create_default_context(cafile=cafile) if parts.scheme == "https" else None
+        context = tls_context(cafile) if parts.scheme == "https" else None
         try:
             with urlopen(request, timeout=60, context=context) as response:
                 return int(response.status)
         except HTTPError as error:
             return error.code
-
-
-def _may_pass(reason: object, index: Index) -> bool:
-    """Waiting brings no trusted certificate, and no server to a port of this machine."""
-    is_local = urlsplit(index.url).hostname in ("localhost", "127.0.0.1", "::1")
-    is_vacant = is_local and isinstance(reason, ConnectionRefusedError)
-    return not (is_vacant or isinstance(reason, ssl.SSLCertVerificationError))
 
 
 class Router:
@@ -120,11 +117,11 @@ class Router:
             # An index in object storage, as PyTorch's is, answers 403 for what it lacks.
             if status in (200, 404) or (status == 403 and index.status("", self._cafile) == 200):
                 return status == 200
-            may_pass = status in _TEMPORARY
+            is_temporary = status in _TEMPORARY
         except OSError as error:
-            status, may_pass = _NO_ANSWER, _may_pass(getattr(error, "reason", error), index)
+            status, is_temporary = _NO_ANSWER, may_pass(getattr(error, "reason", error), index.url)
         self.refusals[index.name] = status
-        if may_pass:
+        if is_temporary:
             self.worth_asking_again.add(package)
         return None
 

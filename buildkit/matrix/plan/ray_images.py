@@ -114,4 +114,5 @@ def ray_images(file: MatrixFile, ray: Ray) -> Iterator[RayImage]:
             java=ray.java,
             wheels=ray.wheels.get(version, ()),
             resolve_as_of=ray.resolve_as_of,
+            root=file.path.absolute().parent,
         )

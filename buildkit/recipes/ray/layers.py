@@ -22,7 +22,7 @@ from buildkit.recipes.dockerfile import (
     output_of,
 )
 from buildkit.recipes.own_template import PROJECT
-from buildkit.recipes.ray import gpu, models, places
+from buildkit.recipes.ray import certificates, gpu, models, places
 from buildkit.recipes.ray.places import HOME, PREFIX
 from buildkit.recipes.ray.wheel_groups import WheelGroup, wheel_groups
 from buildkit.recipes.tools import BUILD_BASE, TOOLS, locked, online, steps
@@ -103,6 +103,8 @@ class RayLayers:
         yield LayerSpec("python", self._python)
         yield from self._of_packages()
         yield from (model.layer() for model in models.layers_of(self.image, self.lock))
+        if self.image.contents.ca_certificates:
+            yield certificates.layer(_INTERPRETER, self._below([certificates.BUNDLE]))
         if self.image.contents.files:
             yield LayerSpec("files", self._files())
         if self.app or files.PROJECT in lists:
@@ -194,7 +196,7 @@ class RayLayers:
     def _build_sources(self, python: str, listing: str, options: str) -> list[Copy | Run]:
         command = f"{python} /steps/build_sources.py /lock/{listing}{options}"
         return [
-            steps("entries.py", "origins.py", "router.py", "build_sources.py"),
+            steps("entries.py", "origins.py", "download.py", "router.py", "build_sources.py"),
             Copy([listing], "/lock/"),
             online(command, *_source_mounts(self.lock.entries([listing])), secrets=["indexes"], cached=True),
         ]

@@ -39,7 +39,7 @@ class ModelLayer:
         """Outside the system's folders its stage does not depend on the target, so both architectures share it."""
         mounts = [Mount("/lock/model.json", self.listing), *([places.lower(BASE)] if self.is_in_system else [])]
         download = online("python3 /steps/model_layer.py /lock/model.json", *mounts, secrets=self.secrets)
-        stage = Stage(self.name, TOOLS, [steps("download.py", "model_layer.py"), *self.settings, download])
+        stage = Stage(self.name, TOOLS, [steps("download.py", "unpack.py", "model_layer.py"), *self.settings, download])
         sizes = dict.fromkeys(ARCHITECTURES, self.size)
         return LayerSpec(self.name, stage, sizes, is_large=True, is_portable=not self.is_in_system)
 

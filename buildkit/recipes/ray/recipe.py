@@ -10,13 +10,13 @@ from buildkit.lock import files
 from buildkit.lock.entries import Entry
 from buildkit.lock.inputs import RayLock
 from buildkit.lock.workspace import Workspace
-from buildkit.matrix.plan.images import Image, RayImage
+from buildkit.matrix.plan.images import RayImage
 from buildkit.project.context import Context
 from buildkit.recipes import templating
 from buildkit.recipes.dockerfile import BASE, ImageSpec, Run, arguments, pairs, quoted
 from buildkit.recipes.own_template import PROJECT
 from buildkit.recipes.protocol import Recipe
-from buildkit.recipes.ray import gpu, models, places
+from buildkit.recipes.ray import certificates, gpu, models, places
 from buildkit.recipes.ray.contexts import index_secret, of_package
 from buildkit.recipes.ray.layers import RayLayers
 from buildkit.recipes.ray.places import HOME
@@ -37,8 +37,8 @@ def _labels(image: RayImage, lock: RayLock) -> dict[str, str]:
     }
 
 
-def _settings(image: Image, lock: RayLock, labels: Mapping[str, str]) -> list[str]:
-    path, env = image.contents.path, image.contents.env
+def _settings(image: RayImage, lock: RayLock, labels: Mapping[str, str]) -> list[str]:
+    path, env = image.contents.path, certificates.variables(image) | image.contents.env
     first = quoted(":".join(path) + ":") if path else ""
     return [
         # Under a uid that /etc/passwd lacks, getpass.getuser() has only USER to go by.
@@ -73,9 +73,10 @@ def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
         workdir=posixpath.normpath(contents.workdir or HOME),
     )
     wheel_lists = {each.list_name: each.listing for each in wheel_groups(lock) if each.list_name not in lock.lists}
+    model_lists = {model.listing: model.listing_text for model in models.layers_of(image, lock)}
     runs_in_image = any(isinstance(layer.maker, Run) for layer in spec.layers)
     recipe = Recipe(
-        files=wheel_lists | {model.listing: model.listing_text for model in models.layers_of(image, lock)},
+        files=wheel_lists | model_lists | certificates.listings(image),
         contexts=contexts,
         runs_on_target=runs_in_image or files.COMPILED in lock.lists,
         sealed=not runs_in_image,

@@ -11,8 +11,10 @@ from typing import Any
 
 from download import DownloadError, chunks, hub_url  # type: ignore[import-not-found]
 from seal import seal, staged
+from unpack import ArchiveError, extract  # type: ignore[import-not-found]
 
 SECRETS = Path("/run/secrets")
+ARCHIVE = Path("/tmp/archive")
 PARALLEL_DOWNLOADS = 4
 
 
@@ -44,10 +46,11 @@ def remedy(model: Any, error: Any) -> str:
 
 def fetch(model: Any, file: Any) -> None:
     path = Path(model["path"], file["name"])
-    staged(path).parent.mkdir(parents=True, exist_ok=True)
+    destination = ARCHIVE if model.get("unpack") else staged(path)
+    destination.parent.mkdir(parents=True, exist_ok=True)
     digest, size = hashlib.sha256(), 0
     try:
-        with staged(path).open("wb") as out:
+        with destination.open("wb") as out:
             for chunk in chunks(*url_and_token(model, file["name"])):
                 out.write(chunk)
                 digest.update(chunk)
@@ -69,6 +72,12 @@ def main() -> None:
     model = json.loads(Path(sys.argv[1]).read_text("utf-8"))
     with ThreadPoolExecutor(PARALLEL_DOWNLOADS) as pool:
         list(pool.map(lambda file: fetch(model, file), model["files"]))
+    if model.get("unpack"):
+        try:
+            extract(ARCHIVE, staged(Path(model["path"])))
+        except ArchiveError as error:
+            sys.exit(f"The archive of the model {model['path']} {error}.")
+        ARCHIVE.unlink()
     seal(Path(model["owned"]))
 
 

@@ -2,12 +2,16 @@
 
 import base64
 import random
+import ssl
 
 import pytest
 
 from buildkit.errors import BadInput
-from buildkit.lock import models
+from buildkit.lock import download, models
 from buildkit.lock.download import DownloadError, chunks
+from buildkit.lock.python.router import Index
+from buildkit.util.http import Session
+from tests.support.certificates import OLD_AUTHORITY, SERVER, issue
 from tests.support.servers import Server
 
 CONTENT = random.Random(1).randbytes(3_000_000)
@@ -120,3 +124,36 @@ def test_a_login_follows_a_redirect_only_on_the_same_server(login, header):
 def test_a_url_may_hold_letters_outside_ascii():
     with Server(lambda request: request.answer(200, request.path.encode())) as server:
         assert get(server, "/modèle%201?a=b%2F") == b"/mod%C3%A8le%201?a=b%2F"
+
+
+@pytest.mark.parametrize("anchor", ["root", "issuing"])
+@pytest.mark.parametrize("given_as", ["own bundle", "system's bundle"])
+def test_each_client_accepts_the_authorities_that_curl_accepts(tmp_path, monkeypatch, anchor, given_as):
+    """Python 3.13 makes its default context strict, and that is done here for every version."""
+    default = ssl.create_default_context
+
+    def strict(**options):
+        context = default(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "RAY_BUILDKIT_CA_BUNDLE"):
+        monkeypatch.delenv(name, raising=False)
+    issuing = issue(tmp_path, "issuing", OLD_AUTHORITY, by=issue(tmp_path, "root", OLD_AUTHORITY))
+    own = issue(tmp_path, "server", SERVER, by=issuing)
+    own.certificate.write_text(own.certificate.read_text() + issuing.certificate.read_text())
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(own.certificate, own.key)
+    server = Server(lambda request: request.answer(200, b"weights"))
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    url, trusted = f"https://{server.host}/file", tmp_path / f"{anchor}.crt"
+    with server:
+        with pytest.raises(DownloadError, match="certificate verify failed"):
+            list(chunks(url))
+        if given_as == "system's bundle":
+            monkeypatch.setattr(download, "_SYSTEM_BUNDLES", (str(tmp_path / "absent"), str(trusted)))
+        bundle = str(trusted) if given_as == "own bundle" else None
+        assert b"".join(chunks(url, ca_bundle=bundle)) == b"weights"
+        assert Index("team", url).status("", bundle) == 200
+        assert Session([trusted]).get(url).content == b"weights"
