@@ -8,10 +8,11 @@ from typing import Any, Literal
 import requests
 
 from buildkit.registry import manifests
-from buildkit.registry.layers import CHUNK, ChunkReader
+from buildkit.registry.layers import CHUNK
 from buildkit.registry.manifests import Content, Descriptor
 from buildkit.registry.reference import Reference
-from buildkit.registry.transport import LoginRefused, RegistryError, Retries, Transport, is_transient
+from buildkit.registry.transport import LoginRefused, RegistryError, Retries, Transport
+from buildkit.registry.uploads import Upload
 from buildkit.util import tasks
 
 _ACCEPT = {"Accept": ", ".join(manifests.MANIFEST_TYPES)}
@@ -53,18 +54,6 @@ class Scopes:
                 raise
         self._reading = self.push
         return self.transport.request(method, url, self.push, **options)
-
-
-class _Upload(ChunkReader):
-    """A blob as a request body of known length, so that it is streamed and not chunk-encoded."""
-
-    def __init__(self, source: Content, blob: Descriptor) -> None:
-        super().__init__(source.blob(blob))
-        self.len = blob.size
-
-    def tell(self) -> int:
-        """requests asks once, before it reads, to work out the length."""
-        return 0
 
 
 class Repository:
@@ -204,36 +193,23 @@ class Repository:
             self.transport.request("DELETE", opened.headers["Location"], self._push, expect=(204,), attempts=1)
 
     def push_blob(
-        self, source: Content, blob: Descriptor, mount_from: str | None = None, *, again: bool = False
+        self,
+        source: Content,
+        blob: Descriptor,
+        mount_from: str | None = None,
+        *,
+        again: bool = False,
+        sent: Callable[[int], None] = lambda count: None,
     ) -> bool:
         """Return whether bytes were sent. With `again`, they are sent even if the registry says that it has them.
 
-        An upload's state is unknown after a fault, so each try starts anew.
+        The numbers that `sent` is given add up to the blob's size, however the blob got there.
         """
-        attempt = 0
-        while again or not self.has_blob(blob):
-            location = self._open_upload(blob, mount_from)
-            if location is None:
-                break
-            try:
-                self.transport.request(
-                    "PUT",
-                    f"{location}{'&' if '?' in location else '?'}digest={blob.digest}",
-                    self._push,
-                    expect=(201, 204),
-                    headers={"Content-Type": "application/octet-stream"},
-                    body=lambda: _Upload(source, blob),
-                    attempts=1,
-                )
-                return True
-            except RegistryError as error:
-                attempt += 1
-                if attempt >= self.transport.retries.attempts or not (
-                    is_transient(error) or error.status in (404, 416)
-                ):
-                    raise
-                tasks.pause(self.transport.retries.wait(attempt - 1, error.retry_after))
-        return False
+        if not again and self.has_blob(blob):
+            sent(blob.size)
+            return False
+        upload = Upload(self.transport, self._push, source, blob, sent)
+        return upload.send(lambda: self._open_upload(blob, mount_from), lambda: not again and self.has_blob(blob))
 
     def _open_upload(self, blob: Descriptor, mount_from: str | None) -> str | None:
         """Where to send the blob; None if the registry took it from another repository."""
