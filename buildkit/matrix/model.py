@@ -254,6 +254,9 @@ class App(Flavor):
 
     repository: v.Repository | None = Field(None, description="The repository's name. The default is the app's key.")
     project: v.Line = Field(".", min_length=1, description="The folder of the Python project.")
+    environment: v.Line | None = Field(
+        None, min_length=1, description="Its conda file, its pixi environment, or 'none'. A single one is found."
+    )
     project_extras: Many[v.Name] = Field((), description="The project's optional dependencies to install.")
     project_groups: Many[v.Name] = Field((), description="The project's dependency groups to install.")
     version: v.OperatorVersion | None = Field(None, description="The image's tag. The default is the project's.")
@@ -266,6 +269,9 @@ class App(Flavor):
     jobs: dict[v.Name, Job] = Field({}, description="Batch jobs, by name.")
     test: AppTest = Field(AppTest.model_construct(), description="Settings for tests alone.")
     deploy: Many[DeployEntry] = Field((), description="Your own manifests, Helm values, charts or kustomize folders.")
+    todo: Many[v.Line] = Field(
+        (), description="What `init` could not carry over. `lock` refuses while it has an entry."
+    )
 
     @property
     def requests(self) -> tuple[Request, ...]:

@@ -38,6 +38,8 @@ class PythonProject:
     """Its name, if it has no [project] table."""
     requirement_files: tuple[Path, ...] = dataclasses.field(default=(), compare=False)
     """The app's `requirements`."""
+    environment: str = dataclasses.field(default="", compare=False)
+    """Its conda environment, as `environments` names them. It is empty if the app takes none."""
 
     @cached_property
     def document(self) -> dict[str, Any]:

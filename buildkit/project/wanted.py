@@ -1,7 +1,7 @@
 """What an image asks for beyond Ray: the matrix's entries, and requirements files as teams write them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -118,9 +118,19 @@ class Wanted:
         """Add a requirements file, or one of constraints."""
         self._read(path, _Includes(path), constrains=constrains)
 
+    def read_line(self, line: str, path: Path, number: int) -> None:
+        """Add a line in that syntax from another kind of file. `number` is 0 if its place there is not known."""
+        self._read_lines([(number, line)], path, _Includes(path), constrains=False)
+
     def _read(self, path: Path, includes: _Includes, *, constrains: bool) -> None:
+        self._read_lines(enumerate([*includes.enter(path).split("\n"), ""], 1), path, includes, constrains=constrains)
+        includes.leave()
+
+    def _read_lines(
+        self, lines: Iterable[tuple[int, str]], path: Path, includes: _Includes, *, constrains: bool
+    ) -> None:
         pending = ""
-        for number, raw in enumerate([*includes.enter(path).split("\n"), ""], 1):
+        for number, raw in lines:
             line = pending + re.sub(r"(^|\s)#.*", "", raw).strip()
             if line.endswith("\\"):
                 pending = line[:-1] + " "
@@ -137,8 +147,7 @@ class Wanted:
                 if hashes:
                     self.hashes.append(_hashes(line, hashes, path, number))
             except ValueError as error:
-                raise BadInput(f"{path}:{number}: {error}") from None
-        includes.leave()
+                raise BadInput(f"{path}:{number}: {error}" if number else f"{path}: {error}") from None
 
     def _option(self, line: str, folder: Path, includes: _Includes, *, constrains: bool) -> None:
         parts = re.fullmatch(r"(--[\w-]+|-.?)[\s=]*(.*)", line)
@@ -166,6 +175,7 @@ class Wanted:
 
     @staticmethod
     def _local(value: str, folder: Path) -> Path:
+        value = re.sub("^file:(?!//)", "", value)
         if "://" in value or not value or not (folder / value).exists():
             raise ValueError(f"{value!r} is not on this machine. Keep it in the project, and give its path.")
         return folder / value

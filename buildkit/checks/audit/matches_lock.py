@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 
 
 def _reader(image: Image) -> "Reader":
-    from buildkit.project import dependency_groups, readers, wanted
+    from buildkit.project import dependency_groups, readers
 
     assert image.ray
-    project, *_ = dependency_groups.projects_of(wanted.of(image.ray.root, image.contents), image.ray.project)
+    project, *_ = dependency_groups.projects_of(
+        readers.wanted_by(image.ray.root, image.contents, image.ray.project), image.ray.project
+    )
     return readers.of(project)
 
 

@@ -40,11 +40,13 @@ def _names_in(value: object) -> set[str]:
 
 
 def _choices_of(image: RayImage) -> _Choices:
-    from buildkit.project import dependency_groups, readers, wanted
+    from buildkit.project import dependency_groups, readers
     from buildkit.project.readers.pylock import PylockReader
 
     found = _Choices({"ray": set(image.extras)}, any_version={"ray"} if image.wheels else set(), are_known=True)
-    for project in dependency_groups.projects_of(wanted.of(image.root, image.contents), image.project):
+    for project in dependency_groups.projects_of(
+        readers.wanted_by(image.root, image.contents, image.project), image.project
+    ):
         reader, settings = readers.of(project), project.uv_settings
         found.extras.setdefault(canonicalize_name(reader.name), set()).update(project.extras)
         found.overridden |= _names_in(settings.get("override-dependencies"))

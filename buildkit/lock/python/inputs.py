@@ -15,9 +15,9 @@ from buildkit.lock.inputs import LocalWheel, RayInputs
 from buildkit.lock.python import backend
 from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import RayImage
-from buildkit.project import locations, readers, wanted
+from buildkit.project import locations, readers
 from buildkit.project.pyproject import PythonProject
-from buildkit.util import files, textfile, tomlfile
+from buildkit.util import files, textfile
 from buildkit.util.arch import MACHINE
 from buildkit.util.settings import Mirrors
 from buildkit.util.tomlfile import dig
@@ -31,7 +31,7 @@ def _hash_of(project: PythonProject) -> str:
     own = (index for index in indexes_in(project.uv_settings, project.uv_config.own[0]) if not reader.lock_file)
     folders = [Path(index.url) for index in own if index.flat and "://" not in index.url]
     stated = {
-        "lock": tomlfile.read(reader.lock_file, tomlfile.LARGEST_LOCK) if reader.lock_file else {},
+        "lock": reader.stated,
         "settings": project.uv_settings,
         "wheels": [sorted(path.name for path in folder.glob("*")) for folder in folders],
         "family": [_declared(each, is_locked=bool(project.locked)) for each in project.family],
@@ -78,7 +78,14 @@ def ray_inputs(root: Path, image: RayImage, mirrors: Mirrors) -> RayInputs:
 
     The machine's own settings are no input, since one lock serves every machine.
     """
-    asked, app = wanted.of(root, image.contents), image.project
+    if image.application and (todo := image.application.todo):
+        raise BadInput(
+            "\n  ".join([f"{image.id} is not ready, since 'todo' in the matrix still has this:", *todo]),
+            "For each entry, add what the image needs to the app's keys, and then delete the entry. "
+            "docs/first-release.md has the key for each instruction of a Dockerfile.",
+        )
+    app = image.project
+    asked = readers.wanted_by(root, image.contents, app)
     inputs: RayInputs = {
         "ray": image.ray_version,
         "python": image.python,

@@ -25,7 +25,7 @@ from buildkit.lock.python.sdists import NeedsCompiler, Sdists
 from buildkit.lock.python.solution import Choice, Solution, by_package
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import RayImage
-from buildkit.project import locations, wanted
+from buildkit.project import locations, readers
 from buildkit.project.locations import Location
 from buildkit.project.readers.locked import applies
 from buildkit.project.wanted import Hashes, Wanted
@@ -115,7 +115,7 @@ class Packages:
     @contextmanager
     def _with_sources(self, resolver: Resolver) -> Iterator[Resolver]:
         """A project's own flat indexes are left out here: they serve only what the project takes from them."""
-        own = wanted.of(self._project.root, self._image.contents).links
+        own = readers.wanted_by(self._project.root, self._image.contents, self._app).links
         only_binary = [name for each in self._wanted.pip.listed("only-binary") for name in each.split(",")]
         resolver = replace(resolver, settings={"find-links": [*map(indexes.link_for_uv, own)]}, never_built=only_binary)
         if not (self._wanted.indexes or self._private.may_have_any):

@@ -12,7 +12,7 @@ from buildkit.lock.python.indexes import PackageSource
 from buildkit.lock.python.router import DEFAULT
 from buildkit.lock.python.solution import fits, wheel_tags
 from buildkit.matrix.plan.images import RayImage
-from buildkit.project import dependency_groups, locations, readers, wanted
+from buildkit.project import dependency_groups, locations, readers
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers.protocol import Reader
 from buildkit.project.wanted import Wanted
@@ -28,7 +28,7 @@ def all_wanted(root: Path, image: RayImage, app: PythonProject | None, mirror: s
 
     Nothing is downloaded. Afterwards `redact` knows every password among these.
     """
-    found = wanted.of(root, image.contents)
+    found = readers.wanted_by(root, image.contents, app)
     # The default index stands for the public one. Asked before it, that would serve private names too.
     for name in found.indexes.keys() - image.contents.extra_indexes.keys():
         if settings.is_public_index(found.indexes[name].url):

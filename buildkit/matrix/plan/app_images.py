@@ -18,6 +18,7 @@ from buildkit.matrix.plan.ray_images import merged
 from buildkit.matrix.values import is_serve_config
 from buildkit.project import dependency_groups, ray_and_python, readers
 from buildkit.project.pyproject import PythonProject
+from buildkit.project.readers import environments
 from buildkit.project.readers.protocol import Reader
 from buildkit.registry.reference import PATH
 from buildkit.util import versions, yamlfile
@@ -44,7 +45,7 @@ class _Entry:
             raise self.error("version", cause, "Give the app a 'version'.") from None
 
     def python(self) -> str:
-        ray, stated = self.file.matrix.ray, self.reader.requires_python
+        ray, stated = self.file.matrix.ray, self.reader.python_demands
         asked = self.app.python or ray_and_python.pinned_python(self.reader.project)
         usual = [ray.default_python or ray.python[0], *ray.python] if ray else []
         try:
@@ -89,6 +90,35 @@ class _Entry:
         return name, flavors[name]
 
 
+class _NoChoice(BadInput):
+    """The key `environment` names none of the project's, or it is needed and missing."""
+
+
+def _environment(root: Path, named: str | None, reader: Reader) -> str:
+    """Return the app's conda environment, as `environments` names it. It is empty if the app takes none."""
+    folder = reader.project.folder
+
+    def choices(names: Iterable[str]) -> str:
+        keys = (environments.as_key(root, folder, name) for name in names)
+        return f"Set 'environment' to one of: {', '.join([*keys, environments.NONE])}."
+
+    if named == environments.NONE:
+        return ""
+    if named and environments.is_file_name(named) and (root / named).is_file():
+        return os.path.relpath((root / named).resolve(), folder)
+    if named and (environments.is_file_name(named) or named not in environments.all_in(folder)):
+        raise _NoChoice(f"its project has no environment '{named}'", choices(environments.all_in(folder)))
+    found = [named] if named else environments.candidates(folder)
+    if reader.lock_file and not named:
+        found = [name for name in found if environments.adds_to_a_lock(folder, name)]
+        if found:
+            cause = f"its project has a {reader.lock_file.name}, and also conda packages that are not in it"
+            raise _NoChoice(cause, choices(found))
+    if len(found) > 1:
+        raise _NoChoice("its project has several conda environments", choices(found))
+    return found[0] if found else ""
+
+
 def _reader(file: MatrixFile, name: str, app: App) -> Reader:
     """Read the project, and refuse a folder that holds none."""
 
@@ -104,6 +134,10 @@ def _reader(file: MatrixFile, name: str, app: App) -> Reader:
     )
     if not project.folder.is_dir():
         raise error("project", f"{project.folder} is not a folder", "Correct 'project'. It is relative to the matrix.")
+    try:
+        project = replace(project, environment=_environment(root, app.environment, readers.of(project)))
+    except _NoChoice as problem:
+        raise error("environment", problem.cause, problem.remedy) from None
     reader = readers.of(project)
     if "project" in project.document and not project.name:
         raise error("project", f"{project.folder} has no valid name under [project]", "Give the project one.")
@@ -146,6 +180,7 @@ def _application(file: MatrixFile, name: str, app: App, folder: Path, dependenci
         jobs=app.jobs,
         deploy=app.deploy_entries(root),
         dependencies=tuple(dependencies),
+        todo=app.todo,
     )
 
 

@@ -27,6 +27,8 @@ class Application:
     """The team's own manifests, Helm values, charts and kustomize folders."""
     dependencies: tuple[str, ...] = ()
     """The names of the packages that the project itself asks for, with its chosen extras and groups."""
+    todo: tuple[str, ...] = ()
+    """What `init` could not carry over, and nobody has dealt with yet."""
 
     @property
     def config(self) -> Config | None:

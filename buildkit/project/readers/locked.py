@@ -15,7 +15,9 @@ from buildkit.errors import BadInput
 from buildkit.project.locations import Location
 from buildkit.project.wanted import Wanted
 from buildkit.util import versions
+from buildkit.util.tomlfile import dig, tables, texts
 
+Groups = dict[str, list[Requirement]]
 Environment = Mapping[str, str]
 """What Python's markers see in one image."""
 
@@ -37,6 +39,8 @@ class Locked:
     requires: Sequence[Requirement] = ()
     urls: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The URL of each file, if the lock names no index."""
+    hashes: Sequence[str] = ()
+    """The SHA-256 of each file, if the lock does not name the files."""
 
     def __post_init__(self) -> None:
         """Raises ValueError. The name and the version end up in a Dockerfile and in lists of requirements."""
@@ -117,3 +121,16 @@ def selected(export: str, entries: Collection[Locked], folder: Path, environment
             entry = next((each for each in matching if hashes & set(each.files.values())), matching[0])
             found[entry.name] = replace(entry, marker="")
     return list(found.values())
+
+
+def groups_in(table: Mapping[str, Any]) -> Groups:
+    """Read named lists of requirements. A list may include others."""
+    lists = {canonicalize_name(name): listed for name, listed in table.items()}
+    found: Groups = {}
+    for name in lists:
+        included = [name]
+        for each in included:
+            others = (canonicalize_name(dig(item, "include-group", default="")) for item in tables(lists[each]))
+            included += [other for other in others if other in lists and other not in included]
+        found[name] = requirements_in(line for each in included for line in texts(lists[each]))
+    return found

@@ -19,8 +19,8 @@ from buildkit.errors import BadInput
 from buildkit.project import locations
 from buildkit.project.locations import Location
 from buildkit.project.readers import locked
-from buildkit.project.readers.locked import Environment, Locked
-from buildkit.project.readers.protocol import Groups, Reader, groups_in
+from buildkit.project.readers.locked import Environment, Groups, Locked, groups_in
+from buildkit.project.readers.protocol import Reader
 from buildkit.project.readers.tools import Tools, last_lines
 from buildkit.util import processes, redact, settings, tomlfile
 from buildkit.util.tomlfile import dig, tables, texts

@@ -14,8 +14,8 @@ from packaging.utils import canonicalize_name
 from buildkit.errors import BadInput
 from buildkit.project.locations import Location
 from buildkit.project.readers import locked
-from buildkit.project.readers.locked import Environment, Locked
-from buildkit.project.readers.protocol import Groups, Reader
+from buildkit.project.readers.locked import Environment, Groups, Locked
+from buildkit.project.readers.protocol import Reader
 from buildkit.project.readers.tools import Tools, last_lines
 from buildkit.util import processes, tomlfile
 from buildkit.util.tomlfile import dig, tables, texts
@@ -81,7 +81,7 @@ class PoetryReader(Reader):
     def requires_python(self) -> str:
         return str(self._setting("dependencies", "python", default="")) or super().requires_python
 
-    def allows_python(self, python: str) -> bool:
+    def meets_requires_python(self, python: str) -> bool:
         from poetry.core.constraints.version import Version, parse_constraint  # slow to import
 
         allowed = parse_constraint(self.requires_python or "*")

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -13,13 +13,14 @@ from packaging.utils import canonicalize_name
 from buildkit.errors import BadInput
 from buildkit.project.conda_environment import CondaEnvironment
 from buildkit.project.pyproject import PythonProject
-from buildkit.project.readers.locked import Environment, Locked, applies, reading, requirements_in
+from buildkit.project.readers import environments
+from buildkit.project.readers.environments.described import Described
+from buildkit.project.readers.locked import Environment, Groups, Locked, applies, groups_in, reading
 from buildkit.project.readers.tools import Tools, last_lines
-from buildkit.util import processes
-from buildkit.util.tomlfile import dig, tables, texts
+from buildkit.project.wanted import Wanted
+from buildkit.util import processes, tomlfile
+from buildkit.util.tomlfile import dig
 from buildkit.util.uv_config import NamedIndex
-
-Groups = dict[str, list[Requirement]]
 
 
 class Reader(ABC):
@@ -42,22 +43,36 @@ class Reader(ABC):
 
     # What the project declares.
 
+    @cached_property
+    def environment(self) -> Described | None:
+        """The conda environment that the app takes. A project of any kind may have one."""
+        return environments.read(self.project.folder, self.project.environment) if self.project.environment else None
+
     @property
     def name(self) -> str:
         """Empty if its files state none."""
-        return self.project.field("name")
+        return self.project.field("name") or (self.environment.name if self.environment else "")
 
     @property
     def version(self) -> str:
         """Empty if its files state none."""
-        return self.project.field("version")
+        return self.project.field("version") or (self.environment.version if self.environment else "")
 
     @property
     def requires_python(self) -> str:
         return self.project.field("requires-python")
 
+    @property
+    def python_demands(self) -> str:
+        """All that it asks of Python, for messages."""
+        of_conda = self.environment.python_bounds if self.environment else []
+        return " and ".join(filter(None, (self.requires_python, *of_conda)))
+
     def allows_python(self, python: str) -> bool:
         """Whether some patch of this Python will do. Raises ValueError if the project's bound cannot be read."""
+        return self.meets_requires_python(python) and (not self.environment or self.environment.allows_python(python))
+
+    def meets_requires_python(self, python: str) -> bool:
         return any(each in SpecifierSet(self.requires_python) for each in (python, f"{python}.99"))
 
     @property
@@ -89,6 +104,7 @@ class Reader(ABC):
         """Its direct dependencies, with those of the selected extras and groups."""
         extras, groups, names = self.extras, self.groups, list(self.project.extras)
         found = [*self.dependencies, *(each for name in self.project.groups for each in groups.get(name, ()))]
+        found += self.environment.requirements if self.environment else []
         own_name, seen = canonicalize_name(self.name), set[str]()
         while True:  # an extra may ask for the project's other extras
             names += [extra for each in found if canonicalize_name(each.name) == own_name for extra in each.extras]
@@ -100,7 +116,14 @@ class Reader(ABC):
     @property
     def conda(self) -> CondaEnvironment | None:
         """What it asks of conda, if anything."""
-        return None
+        for refusal in self.environment.refusals if self.environment else ():
+            raise refusal
+        return self.environment.conda if self.environment else None
+
+    def add_to(self, wanted: Wanted) -> None:
+        """Add what it needs of pip that neither its lock nor its pyproject.toml tells the resolver."""
+        if self.environment:
+            self.environment.add_to(wanted)
 
     @property
     def indexes(self) -> list[NamedIndex]:
@@ -127,6 +150,11 @@ class Reader(ABC):
     def lock_file(self) -> Path | None:
         path = self.project.folder / self.lock_name
         return path if self.lock_name and path.is_file() else None
+
+    @property
+    def stated(self) -> object:
+        """What its lock says, in a form that can be hashed."""
+        return tomlfile.read(self.lock_file, tomlfile.LARGEST_LOCK) if self.lock_file else {}
 
     def read_entries(self) -> Iterator[Locked]:
         """Yield every package of its lock."""
@@ -199,16 +227,3 @@ class Reader(ABC):
 
 def _is_folder(entry: Locked) -> bool:
     return bool(entry.location and entry.location.path and entry.location.path.is_dir())
-
-
-def groups_in(table: Mapping[str, Any]) -> Groups:
-    """Read named lists of requirements. A list may include others."""
-    lists = {canonicalize_name(name): listed for name, listed in table.items()}
-    found: Groups = {}
-    for name in lists:
-        included = [name]
-        for each in included:
-            others = (canonicalize_name(dig(item, "include-group", default="")) for item in tables(lists[each]))
-            included += [other for other in others if other in lists and other not in included]
-        found[name] = requirements_in(line for each in included for line in texts(lists[each]))
-    return found

@@ -15,8 +15,8 @@ from packaging.utils import canonicalize_name
 from buildkit.errors import BadInput
 from buildkit.project import locations
 from buildkit.project.locations import Location
-from buildkit.project.readers.locked import Environment, Locked, applies, git_location, reading
-from buildkit.project.readers.protocol import Groups, Reader
+from buildkit.project.readers.locked import Environment, Groups, Locked, applies, git_location, reading
+from buildkit.project.readers.protocol import Reader
 from buildkit.project.readers.tools import Tools
 from buildkit.util import tomlfile
 from buildkit.util.tomlfile import texts

@@ -6,14 +6,17 @@ What is read here only chooses the defaults. For the lock, the build backend its
 import ast
 import configparser
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput
-from buildkit.project.readers.locked import requirements_in
-from buildkit.project.readers.protocol import Groups, Reader, groups_in
+from buildkit.project.readers.locked import Groups, groups_in, requirements_in
+from buildkit.project.readers.protocol import Reader
+from buildkit.project.wanted import Wanted
 from buildkit.util import textfile, versions
 from buildkit.util.tomlfile import dig, texts
 
@@ -91,3 +94,39 @@ class SetuptoolsReader(Reader):
         if not self.is_package:
             cause = f"{self.project.folder} has a setup.cfg, but nothing that says how to build it."
             raise BadInput(cause, "Add a setup.py with the line: from setuptools import setup; setup()")
+
+
+class LockBesideProject(Reader):
+    """A project whose lock is made from a file of its own, and may lack what pyproject.toml or setup.py needs."""
+
+    def recognises(self) -> bool:
+        return False
+
+    @cached_property
+    def _plain(self) -> Reader:
+        """The project as pip sees it."""
+        project = replace(self.project, environment="")
+        return _Standard(project) if "project" in project.document else SetuptoolsReader(project)
+
+    @property
+    def name(self) -> str:
+        return self._plain.name or super().name
+
+    @property
+    def version(self) -> str:
+        return self._plain.version or super().version
+
+    @property
+    def dependencies(self) -> list[Requirement]:
+        return self._plain.dependencies
+
+    def _add_project_to(self, wanted: Wanted) -> None:
+        """What the project needs beyond the lock is resolved around it, and what both have must agree."""
+        for each in self._plain.requirements:
+            if not (each.url and canonicalize_name(each.name) in (entry.name for entry in self.entries)):
+                wanted.add(str(each), self.project.folder)
+
+
+class _Standard(Reader):
+    def recognises(self) -> bool:
+        return True

@@ -13,8 +13,8 @@ from packaging.version import Version
 from buildkit.errors import BadInput, first_few
 from buildkit.project import locations
 from buildkit.project.readers import pylock
-from buildkit.project.readers.locked import Environment, Locked, reading, requirements_in
-from buildkit.project.readers.protocol import Groups, Reader
+from buildkit.project.readers.locked import Environment, Groups, Locked, reading, requirements_in
+from buildkit.project.readers.protocol import Reader
 from buildkit.project.readers.tools import Tools, last_lines
 from buildkit.util import processes
 from buildkit.util.network import NetworkFault

@@ -1,0 +1,81 @@
+"""Find and read a project's conda environment.
+
+An environment is named by its file's path from the project's folder, or by its name in the folder's pixi manifest.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from buildkit.errors import BadInput
+from buildkit.project.readers.environments import environment_yml, pixi
+from buildkit.project.readers.environments.described import Described, name_of
+
+NONE = "none"
+"""The value of the key `environment` for an app that takes none."""
+_INSTALLERS = ("python", "pip", "setuptools", "wheel", "uv", "poetry", "pdm", "pipenv")
+
+
+def is_file_name(name: str) -> bool:
+    """Whether an environment is named by a file, and not by its name in a pixi manifest."""
+    return name.endswith((".yml", ".yaml", ".toml"))
+
+
+def _locks(*folders: Path) -> list[Path]:
+    return [path for folder in folders for path in sorted(folder.glob("*.y*ml")) if environment_yml.is_lock(path)]
+
+
+def read(folder: Path, name: str) -> Described:
+    """Read an environment of the project in `folder`. A file that conda-lock has locked comes with that lock."""
+    if not is_file_name(name):
+        return pixi.read(pixi.manifest_in(folder) or folder / "pixi.toml", name)
+    path = Path(os.path.normpath(folder / name))
+    if path.suffix == ".toml":
+        return pixi.read(path, "default")
+    made_from = (each for each in _locks(path.parent, folder) if path.resolve() in environment_yml.sources_of(each))
+    lock = path if environment_yml.is_lock(path) else next(made_from, None)
+    return environment_yml.read(environment_yml.sources_of(lock) if lock else [path], lock)
+
+
+def files_in(folder: Path) -> list[str]:
+    """Return the folder's environment files. A lock stands for those that it was made from."""
+    locks = _locks(folder)
+    covered = {*locks, *(path for lock in locks for path in environment_yml.sources_of(lock))}
+    others = (path for path in sorted(folder.glob("*.y*ml")) if path.is_file() and path not in covered)
+    found = (path for path in others if path.stem == "environment" or environment_yml.is_environment(path))
+    return [path.name for path in (*locks, *found)]
+
+
+def all_in(folder: Path) -> list[str]:
+    """Return the name of every environment in a folder."""
+    manifest = pixi.manifest_in(folder)
+    return [*(pixi.names_in(manifest) if manifest else ()), *files_in(folder)]
+
+
+def asks_for_ray(folder: Path, name: str) -> bool:
+    """Whether an environment can be read, and has Ray."""
+    with suppress(BadInput):
+        return any(each.name.lower() == "ray" for each in read(folder, name).requirements)
+    return False
+
+
+def candidates(folder: Path) -> list[str]:
+    """Return the environments that an app may mean if it names none.
+
+    Those are the ones that the tools take by themselves. Files of other names count only if there is none of these,
+    and then those with Ray come first, since the rest are often for the docs or for a release.
+    """
+    files = files_in(folder)
+    usual = [name for name in files if Path(name).stem in ("environment", "conda-lock")]
+    usual = ["default", *usual] if pixi.manifest_in(folder) else usual
+    return usual or [name for name in files if asks_for_ray(folder, name)] or files
+
+
+def adds_to_a_lock(folder: Path, name: str) -> bool:
+    """Whether an environment has more conda packages than it takes to install a Python project's own lock."""
+    return any(name_of(spec) not in _INSTALLERS for own in read(folder, name).specs.values() for spec in own)
+
+
+def as_key(root: Path, folder: Path, name: str) -> str:
+    """Return the value of the key `environment` that names it in a matrix in `root`."""
+    return os.path.relpath(folder / name, root.resolve()) if is_file_name(name) else name
