@@ -3,6 +3,7 @@
 import re
 import tarfile
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO
 
@@ -12,7 +13,8 @@ from buildkit.registry.manifests import Descriptor, Manifest, images_of
 from buildkit.registry.reference import HUB, Reference
 from buildkit.registry.registry import Registries
 from buildkit.registry.transport import FOR_BASES, DownloadFailed, RegistryError
-from buildkit.util import settings
+from buildkit.util import files, settings
+from buildkit.util.conda_programs import cache_folder
 from buildkit.util.progress import Progress
 
 OLDEST_GLIBC = "2.35"
@@ -98,9 +100,17 @@ class Bases:
         return len(Manifest.read(repository, image).layers) if image else None
 
     def glibc(self, name: str) -> str:
+        """Reading it means downloading a layer, so the answer is kept in the user's cache, under the base's digest."""
         base = self.find(name)
+        root = base.require_root()
         if base.reference not in self._glibc:
-            self._glibc[base.reference] = self._read_glibc(base, base.require_root())
+            kept = cache_folder() / "glibc" / root.digest.partition(":")[2]
+            with suppress(OSError):
+                if re.fullmatch(rb"\d+\.\d+", version := kept.read_bytes()):
+                    return version.decode()
+            self._glibc[base.reference] = self._read_glibc(base, root)
+            with suppress(OSError):
+                files.write_atomic(kept, self._glibc[base.reference])
         return self._glibc[base.reference]
 
     def _read_glibc(self, base: Base, root: Descriptor) -> str:

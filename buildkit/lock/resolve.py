@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import date
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from packaging.version import Version
@@ -22,11 +22,12 @@ from buildkit.lock.python.interpreter import interpreter
 from buildkit.lock.python.packages import Packages
 from buildkit.lock.python.ray_releases import RayIndex
 from buildkit.lock.python.resolver import Resolver
+from buildkit.lock.python.solution import Solution
 from buildkit.lock.system import SystemPackages
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan import architectures_of
 from buildkit.matrix.plan.images import Image, OperatorImage, RayImage
-from buildkit.util import versions
+from buildkit.util import tasks, versions
 
 
 class Locker:
@@ -41,6 +42,8 @@ class Locker:
         self._models = ModelLocker(project.progress)
         self._patches: dict[str, str] = {}
         """The Python of each image that this run has locked, whether or not that was written."""
+        self._solutions: dict[str, Solution] = {}
+        self._newest_python = cache(self._solve_python)
         self.index = RayIndex(project.mirrors.python)
 
     @cached_property
@@ -96,10 +99,31 @@ class Locker:
 
     def ray(self, image: RayImage, inputs: RayInputs, old: RayLock | None) -> RayLock:
         """Pin Python and all Python packages, with those of an app's project."""
-        models = self._models.lists_of(image, old, self.moves)
         base = self.base(image, old)
+        # These three wait for different servers, and none needs another's answer.
+        parts: list[Any] = tasks.together(
+            partial(self._models.lists_of, image, old, self.moves),
+            partial(self._system.lists_of, image, old, base, self.moves),
+            partial(self._python_and_packages, image, inputs, old, base),
+        )
+        models, system, of_python = parts
+        lists = {files.CONDA: of_python.lists[files.CONDA], **system, **of_python.lists, **models}
+        lock: RayLock = replace(of_python, lists=lists)
+        if system:
+            lock.resolved["apt"] = sorted(image.contents.apt)
+        if cuda.needs_driver(self.project, image, lock, old, self.moves):
+            lock.resolved["nvidia_driver"] = True
+        for warning in advice.about_cuda(image, lock):
+            self.project.progress.warn(f"{image.id}: {warning}")
+        self.upgrading.discard(image.id)
+        self._patches[image.id] = lock.resolved["python"]
+        return lock
+
+    def _python_and_packages(
+        self, image: RayImage, inputs: RayInputs, old: RayLock | None, base: BaseResolved
+    ) -> RayLock:
+        """Return a lock that has no system packages and no models yet."""
         python, python_list = self._python(image, inputs, old, base["glibc"])
-        system = self._system.lists_of(image, old, base, self.moves)
         as_of = self._as_of(image)
         is_same_day = old and old.inputs["resolve_as_of"] == inputs["resolve_as_of"]
         kept = old if is_same_day else None
@@ -109,13 +133,12 @@ class Locker:
 
         packages = Packages(self.project, image, inputs, kept, self.moves)
         resolver = Resolver(image.id, python, base["glibc"], self.project.mirrors.variables())
-        resolver = replace(resolver, undated=undated, upgraded=self.moves.wheels)
+        resolver = replace(resolver, undated=undated, upgraded=self.moves.wheels, answers=self._solutions)
         if packages.has_own:
             resolver = replace(
                 resolver, interpreter=interpreter(versions.python_minor(python), self.project.mirrors.conda)
             )
-        lists = {files.CONDA: python_list, **system, **packages.lists(resolver, None if is_unlimited else as_of)}
-        lists |= models
+        lists = {files.CONDA: python_list, **packages.lists(resolver, None if is_unlimited else as_of)}
         ray = entries.parse(lists[files.RAY])[0].version
         day = as_of.isoformat() if as_of else None
         resolved = RayResolved(base_digest=base["base_digest"], glibc=base["glibc"], python=python, ray=ray, as_of=day)
@@ -125,14 +148,6 @@ class Locker:
             undated = sorted({*undated, *(name for name, pin in lock.pins().items() if before.get(name) != pin)})
         if undated:
             resolved["undated"] = undated
-        if system:
-            resolved["apt"] = sorted(image.contents.apt)
-        if cuda.needs_driver(self.project, image, lock, old, self.moves):
-            resolved["nvidia_driver"] = True
-        for warning in advice.about_cuda(image, lock):
-            self.project.progress.warn(f"{image.id}: {warning}")
-        self.upgrading.discard(image.id)
-        self._patches[image.id] = python
         return lock
 
     def operator(self, image: OperatorImage, inputs: OperatorInputs, old: OperatorLock | None) -> OperatorLock:
@@ -188,9 +203,11 @@ class Locker:
         tries = [(patch, image.architectures) for patch in taken if f"{patch}.".startswith(f"{image.python}.")]
         for wanted, architectures in (*tries[:1], (image.python, everywhere)):
             with suppress(BadInput):
-                python, solution = self.conda.python(wanted, architectures, glibc)
-                return python, listing(solution)
-        python, solution = self.conda.python(image.python, image.architectures, glibc)
+                return self._newest_python(wanted, tuple(architectures), glibc)
+        return self._newest_python(image.python, tuple(image.architectures), glibc)
+
+    def _solve_python(self, wanted: str, architectures: tuple[str, ...], glibc: str) -> tuple[str, str]:
+        python, solution = self.conda.python(wanted, architectures, glibc)
         return python, listing(solution)
 
     def _as_of(self, image: RayImage) -> date | None:

@@ -12,7 +12,8 @@ apt() {
     -o APT::Architecture="$arch" -o APT::Architectures="$arch" -o Acquire::ForceHash=sha256 \
     -o Acquire::Retries=3 -o Acquire::Languages=none -o Acquire::GzipIndexes=false "$@"
 }
-apt update --error-on=any
+# By itself, an update deletes the parsed lists and parses them again. The next call does that only if one has changed.
+apt update --error-on=any -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o pkgCacheFile::Generate=false
 sed -n 's/^ID=//p' /etc/os-release >/out/distribution
 # shellcheck disable=SC2016  # dpkg-query expands them
 dpkg-query --admindir=/target/var/lib/dpkg --show --showformat='${db:Status-Status} ${Package} ${Version}\n' |

@@ -50,6 +50,8 @@ class Installer:
     mirror: str | None
     settings: UvSettings
     _answers: dict[tuple[PackageSource, str, str], bool] = field(default_factory=dict)
+    _asked: set[tuple[PackageSource | None, str]] = field(default_factory=set)
+    """The packages whose files an index has given for an earlier architecture."""
 
     def _has_files(self, source: PackageSource, package: Locked) -> bool:
         if (key := (source, package.name, package.version)) not in self._answers:
@@ -98,10 +100,13 @@ class Installer:
         for source, listed in by_source.items():
             from_sdist = [each.name for each in listed if source and self._needs_sdist(each, arch, usable)]
             resolver = replace(self.resolver, only_binary=(), no_binary=from_sdist)
+            lines = [line_of(each) for each in listed]
+            asked = {(source, line) for line in lines}
             try:
-                offered = resolver.files(arch, [line_of(each) for each in listed], source)
+                offered = resolver.files(arch, lines, source, are_fresh=asked <= self._asked)
             except Unsolvable as error:
                 raise self._gone(arch, listed, error) from None
+            self._asked.update(asked)
             found |= {each.name: self._narrowed(each, offered[each.name]) for each in listed}
         return found
 

@@ -1,9 +1,14 @@
-"""One set of package versions for all of an image's architectures, resolved by uv."""
+"""One set of package versions for all of an image's architectures, resolved by uv.
+
+Many indexes forbid caching, so each call of uv would download and parse the same pages again. A call that needs only
+pages which this run has just fetched is therefore tried offline first, where it takes a tenth of the time.
+"""
 
 import re
 import sys
 import tempfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
@@ -12,7 +17,7 @@ from typing import Any
 import tomli_w
 from packaging.version import Version
 
-from buildkit.errors import BadInput, NotReady
+from buildkit.errors import BadInput, BuildkitError, NotReady
 from buildkit.lock.python import backend, indexes
 from buildkit.lock.python.indexes import PackageSource
 from buildkit.lock.python.router import DEFAULT, Index, Router
@@ -24,6 +29,7 @@ from buildkit.util.network import NetworkFault
 
 _ROUNDS = 20
 _CHANGING_PINS = ("override-dependencies", "constraint-dependencies", "exclude-dependencies")
+_OFFLINE = "--offline"
 ALL = ":all:"
 
 
@@ -81,6 +87,8 @@ class Resolver:
     """Packages that are built from their sdist even if they have a wheel."""
     dynamic: Mapping[Path, str] = field(default_factory=dict)
     """The folders whose dependencies only their build backend knows, with their packages."""
+    answers: dict[str, Solution] = field(default_factory=dict, repr=False)
+    """What this run has solved, by question. Apps that have the same Ray ask the same about it."""
 
     def run(
         self, arguments: Sequence[str], folder: Path, variables: Mapping[str, str], timeout: float = 3600
@@ -101,9 +109,24 @@ class Resolver:
         self, wanted: Mapping[str, Sequence[str]], prefer: Mapping[str, Mapping[str, str]], as_of: date | None
     ) -> Solution:
         """`wanted` and `prefer` are by architecture. Where those disagree, all step down to the lower if they can."""
+        if self.router:  # it learns where each package is from by being asked
+            return self._solve(wanted, prefer, as_of)
+        question = repr([vars(self) | {"image": None, "answers": None}, wanted, prefer, as_of])
+        if question not in self.answers:
+            self.answers[question] = self._solve(wanted, prefer, as_of)
+        return {arch: dict(own) for arch, own in self.answers[question].items()}
 
+    def _solve(
+        self, wanted: Mapping[str, Sequence[str]], prefer: Mapping[str, Mapping[str, str]], as_of: date | None
+    ) -> Solution:
         def attempt(ceilings: Mapping[str, str]) -> Solution:
-            return {arch: self._compile(arch, lines, prefer[arch], ceilings, as_of) for arch, lines in wanted.items()}
+            solution: Solution = {}
+            fresh: set[str] = set()
+            for arch, lines in wanted.items():
+                pins = self._compile(arch, lines, prefer[arch], ceilings, as_of, fresh)
+                fresh.update(_pin_lines(pins))
+                solution[arch] = self._choices(arch, pins)
+            return solution
 
         ceilings: dict[str, str] = {}
         solution, apart = attempt(ceilings), set(self.may_differ)
@@ -131,7 +154,9 @@ class Resolver:
         prefer: Mapping[str, str],
         ceilings: Mapping[str, str],
         as_of: date | None,
-    ) -> dict[str, Choice]:
+        fresh: Set[str],
+    ) -> str:
+        """Return uv's pins. `fresh` are those that another architecture has just got for the same question."""
         texts = {
             "wanted.in": lines,
             "limits.in": [*self.constraints, *(f"{name}<={version}" for name, version in ceilings.items())],
@@ -140,24 +165,39 @@ class Resolver:
         }
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            for name, listed in texts.items():
-                (folder / name).write_text("\n".join(listed), "utf-8")
             limits = ["--constraints=limits.in", *self._date_limit(as_of)]
             limits += [f"--no-binary={name}" for name in self.no_binary]
             limits += [f"--upgrade-package={name}" for name in self.upgraded]
             # uv remembers a backend's answer until setup.py or pyproject.toml changes, whatever else that has read.
-            limits += [f"--refresh-package={name}" for name in self.dynamic.values()]
+            refreshed = set(self.dynamic.values())
             if self.router and (fixed := self.fixed.get(arch)):
                 self.router.fixed |= fixed
                 # uv remembers the router's answer, which may have been for the other architecture.
-                elsewhere = {name for own in self.fixed.values() for name, index in own.items() if index}
-                limits += [f"--refresh-package={name}" for name in sorted(elsewhere)]
+                refreshed |= {name for own in self.fixed.values() for name, index in own.items() if index}
+            limits += [f"--refresh-package={name}" for name in sorted(refreshed)]
             output = ["--no-header", "--no-annotate", "--emit-index-annotation", "--output-file=pins.txt"]
-            self._uv(arch, folder, "wanted.in", *map(str, self.projects), *self.selection, *limits, *output)
-            by_source = self._by_source((folder / "pins.txt").read_text("utf-8"))
-            found = self._files(arch, folder, by_source.pop(None, []), self.router)
-        for source, pins in by_source.items():
-            found |= self.files(arch, pins, source)
+
+            def pins(*options: str) -> str:
+                for name, listed in texts.items():
+                    (folder / name).write_text("\n".join(listed), "utf-8")
+                sources = ["wanted.in", *map(str, self.projects), *self.selection]
+                self._uv(arch, folder, *sources, *limits, *output, *options)
+                return (folder / "pins.txt").read_text("utf-8")
+
+            # Offline, uv steps over a version that it has not cached. So its answer counts only if it has nothing
+            # but the other architecture's versions, to which this one would be brought anyway.
+            if fresh and not refreshed and self.fixed.get(arch, {}).keys() >= set(self.may_differ):
+                with suppress(BuildkitError):
+                    if _pin_lines(answer := pins(_OFFLINE)) <= fresh:
+                        return answer
+            return pins()
+
+    def _choices(self, arch: str, pins: str) -> dict[str, Choice]:
+        """Return the files of the versions that uv has just chosen."""
+        by_source = self._by_source(pins)
+        found = self._files(arch, by_source.pop(None, []), self.router, are_fresh=True)
+        for source, own in by_source.items():
+            found |= self.files(arch, own, source, are_fresh=True)
         return found
 
     def _by_source(self, pins: str) -> dict[PackageSource | None, list[str]]:
@@ -173,8 +213,13 @@ class Resolver:
             found.setdefault(source, []).append(line.replace("==", "===", 1) if url else line)
         return found
 
-    def files(self, arch: str, pins: Sequence[str], source: PackageSource | None) -> dict[str, Choice]:
-        """Return what one source offers of these exact versions. Nothing is resolved, and no other source is asked."""
+    def files(
+        self, arch: str, pins: Sequence[str], source: PackageSource | None, *, are_fresh: bool = False
+    ) -> dict[str, Choice]:
+        """Return what one source offers of these exact versions. Nothing is resolved, and no other source is asked.
+
+        They `are_fresh` if this run has asked that source for each of them already.
+        """
         alone = replace(self, options=(), router=None, direct=(), settings=dict(self.settings))
         logins = self.router
         if source:
@@ -182,24 +227,29 @@ class Resolver:
             variables = {} if source.flat else {"UV_DEFAULT_INDEX": source.url}
             alone = replace(alone, environment={**self.environment, **variables}, settings={**self.settings, **place})
             logins = Router([Index(DEFAULT, source.url)], {})
-        with tempfile.TemporaryDirectory() as scratch:
-            try:
-                found = alone._files(arch, Path(scratch), pins, logins)
-            except Unsolvable:
-                if source:
-                    source.require_login(pins[0].partition("=")[0])
-                raise
+        try:
+            found = alone._files(arch, pins, logins, are_fresh=are_fresh)
+        except Unsolvable:
+            if source:
+                source.require_login(pins[0].partition("=")[0])
+            raise
         origin = source.origin if source else {}
         return {name: replace(choice, origin=choice.origin or origin) for name, choice in found.items()}
 
-    def _files(self, arch: str, folder: Path, pins: Sequence[str], router: Router | None) -> dict[str, Choice]:
-        (folder / "exact.in").write_text("\n".join(pins), "utf-8")
+    def _files(self, arch: str, pins: Sequence[str], router: Router | None, *, are_fresh: bool) -> dict[str, Choice]:
         # What is pinned must stay, whatever the project overrides or excludes.
-        plain = {key: value for key, value in self.settings.items() if key not in _CHANGING_PINS}
+        plain = replace(self, settings={key: self.settings[key] for key in self.settings if key not in _CHANGING_PINS})
         options = ["--no-deps", *(f"--no-binary={name}" for name in self.no_binary), "--output-file=pylock.toml"]
-        replace(self, settings=plain)._uv(arch, folder, "exact.in", *options)
         mirror = self.environment.get("UV_DEFAULT_INDEX")
-        return read_pylock(folder / "pylock.toml", router or (Router([Index(DEFAULT, mirror)], {}) if mirror else None))
+        with tempfile.TemporaryDirectory() as scratch:
+            folder, answer = Path(scratch), Path(scratch, "pylock.toml")
+            (folder / "exact.in").write_text("\n".join(pins), "utf-8")
+            if are_fresh:
+                with suppress(BuildkitError):
+                    plain._uv(arch, folder, "exact.in", *options, _OFFLINE)
+            if not answer.exists():
+                plain._uv(arch, folder, "exact.in", *options)
+            return read_pylock(answer, router or (Router([Index(DEFAULT, mirror)], {}) if mirror else None))
 
     def _date_limit(self, as_of: date | None) -> list[str]:
         """Ray itself is exempt, and so is what comes from another index, which may keep no dates."""
@@ -238,6 +288,11 @@ class Resolver:
         if re.search(r"Failed to (parse|(download and )?build)|Git operation failed", said):
             raise BadInput(f"{target}: a requirement cannot be read.\n{said[-3000:]}", "Correct it, or its login.")
         raise NotReady(f"{target}: uv failed.\n{said}", "Check the network and indexes.python.")
+
+
+def _pin_lines(pins: str) -> set[str]:
+    """Return each pin of uv's output, together with the comment that names its index."""
+    return set(re.findall(r"^[^\s#].*(?:\n\s+#.*)*", pins, re.M))
 
 
 def _lowest(solution: Solution) -> dict[str, str]:
