@@ -6,6 +6,7 @@ from pathlib import Path
 
 from buildkit.lock import download, entries, unpack
 from buildkit.lock.python import router
+from buildkit.project import uv_run
 from buildkit.project.snapshot import Snapshot
 from buildkit.recipes.dockerfile import STEPS, Copy, Mount, Needs, Run, Stage, text_of
 from buildkit.util import collisions
@@ -16,7 +17,7 @@ FOLDER = Path(__file__).with_name("steps")
 @cache
 def scripts() -> dict[str, str]:
     """Return every script by its name. Some modules of the package run in the builder too."""
-    shared = (Path(str(module.__file__)) for module in (collisions, download, entries, router, unpack))
+    shared = (Path(str(module.__file__)) for module in (collisions, download, entries, router, unpack, uv_run))
     own = (path for path in FOLDER.iterdir() if path.suffix in (".py", ".sh", ".txt"))
     return {path.name: path.read_text("utf-8") for path in sorted([*own, *shared])}
 

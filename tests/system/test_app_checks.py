@@ -121,7 +121,7 @@ def test_each_check_rejects_its_fault(smoke, released, native, tmp_path):
     needy = module.replace(b"libpthread.so.0", b"libGL.so.1".ljust(15, b"\0"))
     site = applications.installed("opencv-python", {"cv2.abi3.so": needy})
     requests = "[{path: /a/crash}, {path: /b, contains: blue}, {path: /c}]"
-    jobs = "jobs: {nightly: {entrypoint: uv run job.py, test: python job.py riscv64}}"
+    jobs = "jobs: {nightly: {entrypoint: uvx job, test: python job.py riscv64}}"
     entry = f"pip: [opencv-python]\nserve: serve.yaml\n{jobs}\ntest: {{{TOKEN}, requests: {requests}}}"
     results = smoke(entry, {"shop.py": SHOP, "serve.yaml": CONFIG, "job.py": JOB}, site)
 
@@ -130,7 +130,7 @@ def test_each_check_rejects_its_fault(smoke, released, native, tmp_path):
         assert "apt: [libgl1]" in results[name].remedy
         assert "opencv-python-headless" in results[name].remedy
     said = {
-        "job-entrypoints": ["nightly needs the program uv"],
+        "job-entrypoints": ["nightly needs the program uvx"],
         "job-test-nightly": ["AssertionError: ran on", "with ***"],
         "app-serves": ["GET /a/crash was answered with 500", "no shelf for ***", "'blue'", "/c reached no application"],
     }

@@ -1,6 +1,7 @@
 """An entry under `apps`, with what it leaves to its project and to the matrix filled in."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from buildkit.matrix.plan.application import Application
 from buildkit.matrix.plan.images import RayImage
 from buildkit.matrix.plan.ray_images import merged
 from buildkit.matrix.values import is_serve_config
-from buildkit.project import dependency_groups, ray_and_python, readers
+from buildkit.project import dependency_groups, ray_and_python, readers, uv_run
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers import environments
 from buildkit.project.readers.protocol import Reader
@@ -218,6 +219,17 @@ def _implied(file: MatrixFile, app: App, reader: Reader, application: Applicatio
     )
 
 
+def _for_uv_run(contents: Contents, application: Application) -> Contents:
+    """An app that calls `uv run`, or that asks for uv, gets uv and the launcher that goes before it."""
+    commands = [" ".join(contents.command), *(check.command for check in contents.checks)]
+    commands += [each for job in application.jobs.values() for each in (job.entrypoint, job.test)]
+    commands += re.findall(r"py_executable.*", application.serve_config or "")
+    asks_for_uv = "uv" in application.dependencies or any(re.match(r"uv(?![\w.-])", each) for each in contents.pip)
+    if asks_for_uv or any(map(uv_run.is_used_by, filter(None, commands))):
+        return Contents.model_construct(pip=("uv",), path=(uv_run.FOLDER,))
+    return Contents.model_construct()
+
+
 def app_image(file: MatrixFile, name: str, app: App) -> RayImage:
     """Reads the project's files."""
     matrix, reader = file.matrix, _reader(file, name, app)
@@ -231,6 +243,7 @@ def app_image(file: MatrixFile, name: str, app: App) -> RayImage:
     application = _application(file, name, app, project.folder, sorted({each.name for each in reader.requirements}))
     implied = _implied(file, app, reader, application)
     contents = merged(implied, matrix.ray or Contents.model_construct(extras=("default",)), flavor, app)
+    contents = merged(contents, _for_uv_run(contents, application))
     # A budget for Ray's own images says nothing of an application's.
     contents = contents.model_copy(update={"size_budget_mb": app.size_budget_mb})
 

@@ -16,7 +16,7 @@ from buildkit.recipes import templating
 from buildkit.recipes.dockerfile import BASE, ImageSpec, Run, arguments, pairs, quoted
 from buildkit.recipes.own_template import PROJECT
 from buildkit.recipes.protocol import Recipe
-from buildkit.recipes.ray import certificates, gpu, models, places
+from buildkit.recipes.ray import certificates, gpu, models, places, uv_launcher
 from buildkit.recipes.ray.contexts import index_secret, of_package
 from buildkit.recipes.ray.layers import RayLayers
 from buildkit.recipes.ray.places import HOME
@@ -64,6 +64,8 @@ def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
 
     layers = RayLayers(image, lock, own, image.java)
     system, settings, upper = [*layers.of_the_system()], [*layers.of_the_settings()], [*layers.from_python_upwards()]
+    if launcher_lists := uv_launcher.listings(image):
+        upper.insert(-2 if contents.files else -1, uv_launcher.LAYER)  # below the user's own files
     spec = ImageSpec(
         BASE,
         [*system, *settings, *upper],
@@ -76,7 +78,7 @@ def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
     model_lists = {model.listing: model.listing_text for model in models.layers_of(image, lock)}
     runs_in_image = any(isinstance(layer.maker, Run) for layer in spec.layers)
     recipe = Recipe(
-        files=wheel_lists | model_lists | certificates.listings(image),
+        files=wheel_lists | model_lists | launcher_lists | certificates.listings(image),
         contexts=contexts,
         runs_on_target=runs_in_image or files.COMPILED in lock.lists,
         sealed=not runs_in_image,

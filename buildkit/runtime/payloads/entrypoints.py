@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -69,6 +70,22 @@ def of_command(words: list[str], folder: str) -> dict[str, Any]:
     return answer
 
 
+def of_uv_run(path: str, arguments: list[str], folder: str) -> dict[str, Any]:
+    """Ask the image's launcher of `uv run` what it would do."""
+    launcher = runpy.run_path(path)
+    try:
+        call = launcher["parse"](arguments)
+        here = Path(folder, call.last("--directory")).resolve()
+        if not here.is_dir():
+            return {"lacks": f"the folder {here}"}
+        launcher["code_of"](call, launcher["recorded"](), os.environ, here)
+    except launcher["OwnEnvironment"] as reason:
+        return {"problem": f"uv would install packages at every start, because {reason}"}
+    if call.command and re.fullmatch(r"[\w./+ -]+", call.command[0]):
+        return of_program(call.command[0], call.command[1:], str(here))
+    return {}
+
+
 def of_program(program: str, arguments: list[str], folder: str) -> dict[str, Any]:
     kind = subprocess.run(["/bin/bash", "-c", 'type -t "$0"', program], capture_output=True, text=True).stdout
     if kind.strip() in ("builtin", "keyword"):
@@ -77,6 +94,8 @@ def of_program(program: str, arguments: list[str], folder: str) -> dict[str, Any
         return {"lacks": f"the program {program}", "program": program}
     if re.fullmatch(r"python[\d.]*", os.path.basename(program)):
         return of_python(arguments, folder)
+    if arguments[:1] == ["run"] and path.endswith("/uv-run/uv"):
+        return of_uv_run(path, arguments[1:], folder)
     if program in ("bash", "sh") and arguments and re.fullmatch(r"[\w./][\w./-]*", arguments[0]):
         script = Path(folder, arguments[0])
         return {"runs" if script.exists() else "lacks": f"the script {script}"}

@@ -1,5 +1,6 @@
 """`check` reads what will run: the Serve config, the entrypoint, and settings with which Ray cannot start."""
 
+import json
 import textwrap
 
 import pytest
@@ -113,6 +114,30 @@ def test_what_runs_must_be_in_the_image(store, text, said):
     results = found(text, catalogue)
     assert [said in f"{each.detail} {each.remedy}" for each in results] == ([True] if said else [])
     assert found(text) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "has_launcher", "status", "said"),
+    [
+        (job("uv run --frozen --extra fast main.py"), True, None, ""),
+        (job("uv run gone.py", "working_dir: https://files.example/code.zip"), True, None, ""),
+        (job("uv run gone.py"), True, "failed", "no /app/gone.py"),
+        (job("uv run -m gone"), True, "failed", "no module gone"),
+        (job("uv run --locked gone --help"), True, "failed", "needs gone"),
+        (job("uv run --extra slow main.py"), True, "warned", "the extra slow is not among"),
+        (job("uv run --with torch main.py"), True, "warned", "the option --with"),
+        (job("uv run main.py"), False, "warned", "was not built for `uv run`"),
+    ],
+)
+def test_what_uv_runs_must_be_in_the_image_too(store, text, has_launcher, status, said):
+    record = json.dumps({"name": "shop", "extras": ["fast"], "groups": []})
+    files = {"opt/ray/bin/uv": "", "app/pyproject.toml": ""}
+    files |= {"opt/ray/uv-run/project.json": record} if has_launcher else {}
+    catalogue = Catalogue(None)
+    catalogue.add(Reference.parse(IMAGE), store, {"amd64": images.make(store, "amd64", files, parent=made(store))})
+    assert [(each.status, said in each.detail) for each in found(text, catalogue)] == (
+        [(status, True)] if status else []
+    )
 
 
 @pytest.mark.parametrize(("files", "status"), [({"usr/bin/ship": ""}, "failed"), ({"usr/bin/ray": ""}, "warned")])

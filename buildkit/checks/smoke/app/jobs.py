@@ -24,7 +24,7 @@ _MOST_AT_ONCE = 2 * CPUS
 """So many workers hold all actors of one kind that can have run at once on the test's node."""
 _AIDS = "/tmp/ray-buildkit-aids"
 _SKIP_REMEDY = "If the module comes only at run time, name it in the matrix:  test: {skip_imports: [NAME]}"
-_UV_REMEDY = "The image holds the project's packages already, so remove `uv run`. Or add:  pip: [uv]"
+_UV_REMEDY = "Add to the app:  pip: [uv]"
 
 
 def _of_imports(answers: Mapping[str, Any], kind: str) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def resolve(jobs: Mapping[str, Job]) -> Check[Shell]:
         return imports.with_warnings(passed("; ".join(said)), _of_imports(answers, "warnings"))
 
     remedy = "Correct the job's entrypoint, or add its program to the project's scripts, to 'pip' or to 'apt'."
-    return Check("job-entrypoints", remedy, judge, version="3")
+    return Check("job-entrypoints", remedy, judge, version="4")
 
 
 def _with_aids(node: Container, command: str) -> str:

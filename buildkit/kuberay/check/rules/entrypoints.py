@@ -1,5 +1,6 @@
 """The image holds what a RayService imports, what a RayJob runs, and what fetches their runtime_env."""
 
+import json
 import posixpath
 import re
 import shlex
@@ -15,6 +16,7 @@ from buildkit.kuberay.check.images import Catalogue
 from buildkit.kuberay.check.rules.images import is_one_image
 from buildkit.kuberay.check.rules.serve_config import config_of
 from buildkit.kuberay.manifests import dig, embedded, entries, items, placeholder, text, variables
+from buildkit.project import uv_run
 from buildkit.registry import filesystem
 from buildkit.registry.image_files import ImageFiles
 from buildkit.registry.reference import Reference
@@ -140,14 +142,35 @@ def _first_command(entrypoint: str) -> list[str]:
     return words
 
 
+def _under_uv_run(entrypoint: Any, words: list[str], runtime_env: Any, head: ContainerFiles) -> Iterator[Finding]:
+    """A project that a runtime_env brings is compared with the image's when the job starts."""
+    record = head.image.fs.get(f"{uv_run.FOLDER}/{uv_run.RECORD}")
+    if _brings(runtime_env, _BRINGS_FILES) or not (record or head.may_have("pyproject.toml")):
+        return
+    try:
+        if not isinstance(record, filesystem.File):
+            raise uv_run.OwnEnvironment(f"{head.group.image} was not built for `uv run`")
+        call = uv_run.parse(words)
+        uv_run.require_installed(call, json.loads(filesystem.read(head.image.content, record)))
+    except uv_run.OwnEnvironment as reason:
+        detail = f"uv would install packages for the driver and for every worker, because {reason}"
+        remedy = "List this entrypoint under the app's `jobs` in the matrix, and give the app what it needs."
+        yield Finding(line_of(entrypoint), "job-entrypoint", "warned", detail, remedy)
+        return
+    if "--directory" not in call.options and (command := _first_command(shlex.join(call.command))):
+        yield from _job(entrypoint, command, runtime_env, head)
+
+
 def _job(entrypoint: Any, words: list[str], runtime_env: Any, head: ContainerFiles) -> Iterator[Finding]:
     program, image, check = words[0], head.group.image, "job-entrypoint"
     has_files = _brings(runtime_env, _BRINGS_FILES)
     if head.lacks_program(program) and not (has_files and "/" in program):
         remedy = "Correct the entrypoint, or add the program to the image with `pip` or `apt` in the matrix."
         if program in ("uv", "uvx"):
-            remedy = "Add `pip: [uv]` to the image in the matrix, or run `python` in place of `uv run`."
+            remedy = "Add `pip: [uv]` to the app in the matrix, or run `python` in place of `uv run`."
         yield failure(entrypoint, check, f"the entrypoint needs {program}, which {image} lacks", remedy)
+    elif words[:2] == ["uv", "run"]:
+        yield from _under_uv_run(entrypoint, words[2:], runtime_env, head)
     elif _PYTHON.fullmatch(posixpath.basename(program)) and not has_files:
         first, second, *_ = *(word for word in words[1:] if word != "-u"), "", ""
         remedy = "Correct the entrypoint, or use the image of the app that holds this code."
