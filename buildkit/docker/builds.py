@@ -3,15 +3,14 @@
 import re
 import shlex
 import tempfile
-import threading
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 from buildkit.docker.engine import BuildRequest, Engine, EngineError
 from buildkit.errors import BuildkitError, Failure, NotReady
-from buildkit.util import network, settings, tasks
+from buildkit.util import network, settings
 from buildkit.util.network import NetworkFault
 from buildkit.util.progress import Progress
 from buildkit.util.redact import redact
@@ -78,11 +77,6 @@ _CAUSES = {
 _NO_NETWORK = (
     f"{network.REMEDY}\nIf only build steps lack the network, set https_proxy, or RAY_BUILDKIT_BUILD_NETWORK=host."
 )
-_one_at_a_time = threading.Lock()
-"""One stage runs its steps while the one before it streams out. Builds that start together can miss BuildKit's cache
-for the steps that they share."""
-_RELEASE_SECONDS = 10
-"""BuildKit lets go of a build's records a moment after the build has ended."""
 
 
 class UnknownSystemPackage(Failure):
@@ -118,32 +112,6 @@ def _run_once(engine: Engine, request: BuildRequest, name: str, path: Path, prog
                     log.write(redact(line))
                     if running.follow(line):
                         say(str(running))
-        except EngineError:
-            raise explain(name, path) from None
-
-
-@contextmanager
-def exported_stage(
-    engine: Engine, request: BuildRequest, name: str, logs: Path, progress: Progress
-) -> Iterator[Callable[[int], bytes]]:
-    """Yield a function that reads the tar. If the build failed, that function raises at the end of the stream."""
-    path = logs / f"{name}.build.log"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as turn, tempfile.TemporaryFile() as said:
-        turn.enter_context(_one_at_a_time)
-        try:
-            try:
-                with progress.step(f"build {name}"), engine.streaming_build(request, said) as read_output:
-
-                    def read(size: int) -> bytes:
-                        piece = read_output(size)
-                        turn.close()  # the steps are over, so the next stage may start
-                        return piece
-
-                    yield read
-            finally:
-                said.seek(0)
-                path.write_text(redact(said.read().decode(errors="replace")), "utf-8")
         except EngineError:
             raise explain(name, path) from None
 
@@ -226,43 +194,3 @@ def explain(name: str, path: Path) -> BuildkitError:
         f"building {name} failed:\n{said}",
         (f"Likely cause: {_CAUSES[sign]}\n" if sign else "") + f"The whole log is {path}",
     )
-
-
-def _is_made_by(description: str, commands: Sequence[str]) -> bool:
-    """BuildKit ends a record's description with the command of the step that made it."""
-    return any(" ".join(description.split()).endswith(" ".join(command.split())) for command in commands)
-
-
-class BuilderSpace:
-    """Make it before the stages are built. A record that the builder has by then is not ours to remove."""
-
-    def __init__(self, engine: Engine, progress: Progress) -> None:
-        self._engine = engine
-        self._progress = progress
-        self._earlier: Collection[str] | None = None
-        with self._warning_on_failure():
-            self._earlier = engine.cache_records()
-
-    def give_back(self, commands: Sequence[str]) -> None:
-        """Remove the records that these commands have added."""
-        if (earlier := self._earlier) is None:
-            return
-
-        def remove_ours() -> bool:
-            """Return whether none was left to remove."""
-            records = self._engine.cache_records()
-            ours = [record for record, text in records.items() if record not in earlier and _is_made_by(text, commands)]
-            self._engine.remove_cache_records(ours)
-            return not ours
-
-        with self._warning_on_failure():
-            tasks.poll(remove_ours, _RELEASE_SECONDS, every=0.1)
-
-    @contextmanager
-    def _warning_on_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except EngineError as error:
-            self._progress.warn(
-                f"the builder keeps its copy of a large layer, which `docker buildx prune` removes. {error.cause}"
-            )

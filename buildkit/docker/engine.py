@@ -9,7 +9,7 @@ import re
 import secrets
 import subprocess
 import tempfile
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -236,43 +236,6 @@ class Engine:
                 yield line.decode(errors="replace")
             if processes.finish(process, 60) != 0:
                 raise EngineError("Docker could not build.", "Run `ray-buildkit doctor`.")
-
-    @contextmanager
-    def streaming_build(self, request: BuildRequest, log: IO[bytes]) -> Iterator[Callable[[int], bytes]]:
-        """Yield a function that reads the build's output. At the end, it raises EngineError if the build failed."""
-        streams: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": log}
-        with processes.started(self._build_command(request), **streams) as process:
-            output = process.stdout
-            assert output
-
-            def read(size: int) -> bytes:
-                piece = tasks.abandonable(lambda: output.read(size))
-                if not piece and processes.finish(process, 600) != 0:
-                    raise EngineError("Docker could not build.", "Run `ray-buildkit doctor`.")
-                return piece
-
-            yield read
-
-    def _cache_call(self, command: str, *options: str) -> CommandResult:
-        builder = [f"--builder={self.builder}"] if self.builder else []
-        return self._call("buildx", command, *builder, *options, timeout=600)
-
-    def cache_records(self) -> dict[str, str]:
-        """The description of each record in the builder's cache, by its id."""
-        answer = self._cache_call("du", "--verbose")
-        if answer.code != 0:
-            raise EngineError(f"Docker could not list the builder's cache: {answer.output.strip()}")
-        records = (dict(re.findall(r"^(\w+):\s+(.*)$", text, re.M)) for text in answer.output.split("\n\n"))
-        return {record["ID"]: record.get("Description", "") for record in records if "ID" in record}
-
-    def remove_cache_records(self, ids: Collection[str]) -> None:
-        """Remove these records of the builder's cache, and no others. One that a build is using stays."""
-        if not ids:
-            return
-        # Without --all, a record that BuildKit takes for a part of an image would not match even its own id.
-        answer = self._cache_call("prune", "--force", "--all", f"--filter=id=^({'|'.join(map(re.escape, ids))})$")
-        if answer.code != 0:
-            raise EngineError(f"Docker could not remove records of the builder's cache: {answer.output.strip()}")
 
     @contextmanager
     def _piped(self, *words: str, writing: bool) -> Iterator[IO[bytes]]:

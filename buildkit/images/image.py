@@ -1,6 +1,7 @@
 """Build a target into the local store, where the image is known by its digest."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from buildkit.matrix.plan.images import Target
 from buildkit.recipes.dockerfile import STEPS
 from buildkit.recipes.protocol import Recipe
 from buildkit.recipes.tools import write_context
-from buildkit.registry.manifests import Manifest
+from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.registry.reference import Reference
 from buildkit.state.fingerprint import Inputs
 from buildkit.state.project import Project
@@ -40,6 +41,8 @@ class ReuseOptions:
     """Also reuse the layers that the repositories of the matrix have."""
     download: bool = False
     """Download those layers at once, because the image will be run. A damaged one is then built again."""
+    on_public_layer: Callable[[Descriptor], None] = lambda blob: None
+    """It is told of each new layer that holds only what anyone can download, as soon as that is in the store."""
 
 
 def _caches(cache: str | None, target: Target) -> tuple[dict[str, str] | None, dict[str, str] | None]:
@@ -91,7 +94,8 @@ def build(project: Project, engine: Engine, target: Target, inputs: Inputs, opti
     """Build one target from the snapshots in `inputs`, and save its receipt."""
     started, recipe = time.monotonic(), inputs.recipe
     cache_from, cache_to = _caches(options.cache, target)
-    with network_secrets(project.mirrors, recipe.secrets()) as secret_files:
+    secrets = recipe.secrets()
+    with network_secrets(project.mirrors, secrets) as secret_files:
         request = BuildRequest(
             Path(),
             target.arch,
@@ -105,8 +109,8 @@ def build(project: Project, engine: Engine, target: Target, inputs: Inputs, opti
         require_exporter(project, engine, request)
         if recipe.spec:
             finder = LayerFinder(project, target.image, in_registry=options.from_registry, download=options.download)
-            may_reuse = not (options.afresh or options.no_cache)
-            layered = LayeredBuild(project, engine, target, inputs, request, finder if may_reuse else None)
+            reusing = None if options.afresh or options.no_cache else finder
+            layered = LayeredBuild(project, engine, target, inputs, request, reusing, secrets, options.on_public_layer)
             built = layered.run(recipe.spec)
         else:
             built = _build_whole(project, engine, target, inputs, request, options)

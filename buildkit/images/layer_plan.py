@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from buildkit.recipes.dockerfile import EPOCH, LayerSpec, Needs, Stage
+from buildkit.recipes.dockerfile import EPOCH, LayerSpec, Needs, Stage, Streamed
 from buildkit.registry import compression
 from buildkit.registry.compression import Compression
 from buildkit.state.fingerprint import Inputs
@@ -12,6 +12,8 @@ from buildkit.util import files
 
 Exporter = Literal["oci", "docker"]
 """How an image leaves the builder. Docker's classic image store has no OCI export."""
+_STREAM_VERSION = 1
+"""Raise this when a change in streaming.py or wheel_install.py alters the bytes of a layer."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,10 @@ def _made_from(inputs: Inputs, stage: Stage) -> dict[str, object]:
     }
 
 
+def _streamed_from(inputs: Inputs, streamed: Streamed) -> list[object]:
+    return [_STREAM_VERSION, *(_made_from(inputs, stage) for stage in streamed.stages)]
+
+
 def plan_layers(inputs: Inputs, arch: str, setting: str, exporter: Exporter) -> list[PlannedLayer]:
     """Plan the target's layers, in the image's order. `setting` is the matrix's `compression`.
 
@@ -71,8 +77,8 @@ def plan_layers(inputs: Inputs, arch: str, setting: str, exporter: Exporter) -> 
             **_made_from(inputs, stage),
             "epoch": EPOCH,
             "target": None if layer.is_portable else [arch, base],
-            # Each of these ways out of the builder writes the tar with code of its own.
-            "export": "tar" if layer.is_large else [exporter, inputs.recipe.sealed],
+            # Each of these ways writes the tar with code of its own.
+            "export": _streamed_from(inputs, layer.streamed) if layer.streamed else [exporter, inputs.recipe.sealed],
             "compression": packing.name,
         }
         is_decided = all(each.is_reusable for each in (*below, layer)) and (layer.is_portable or base is not None)

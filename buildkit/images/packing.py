@@ -2,34 +2,59 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from buildkit.registry import layers, manifests
 from buildkit.registry.compression import PIECE_BYTES, ZSTD_TYPE, Compression
 from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.state.blob_records import PackedLayer
 from buildkit.state.store import Store
+from buildkit.util import tasks
+
+
+class BlobWriter:
+    """Hashes and compresses a tar on its way into the store. `scratch` is a folder from `store.scratch`."""
+
+    def __init__(self, store: Store, compression: Compression, scratch: Path) -> None:
+        self._store, self._media_type = store, compression.media_type
+        self._of_tar, self._of_blob = hashlib.sha256(), hashlib.sha256()
+        self._path = scratch / "packed"
+        self._file = self._path.open("wb")
+        self.compressor = compression.start(self._take)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def _take(self, compressed: bytes) -> None:
+        self._of_blob.update(compressed)
+        self._file.write(compressed)
+
+    def write(self, data: bytes) -> None:
+        tasks.checkpoint()
+        self._of_tar.update(data)
+        self.compressor.write(data)
+
+    def finish(self) -> PackedLayer:
+        """Put the blob into the store."""
+        self.compressor.finish()
+        blob = Descriptor(self._media_type, f"sha256:{self._of_blob.hexdigest()}", self._file.tell())
+        self._file.close()
+        self._store.take_verified(self._path, blob)
+        return PackedLayer(blob, f"sha256:{self._of_tar.hexdigest()}")
 
 
 def pack(store: Store, read: Callable[[int], bytes], compression: Compression, scratch: Path) -> PackedLayer:
-    """Compress the tar that `read` gives into the store. `scratch` is a folder from `store.scratch`."""
-    of_tar, of_blob, unfinished = hashlib.sha256(), hashlib.sha256(), scratch / "packed"
-
-    def pieces() -> Iterator[bytes]:
+    """Compress the tar that `read` gives into the store."""
+    with BlobWriter(store, compression, scratch) as writer:
         while piece := read(PIECE_BYTES):
-            of_tar.update(piece)
-            yield piece
-
-    with unfinished.open("wb") as out:
-        for chunk in compression.compress(pieces()):
-            of_blob.update(chunk)
-            out.write(chunk)
-    digest = f"sha256:{of_blob.hexdigest()}"
-    size = unfinished.replace(store.path(digest)).stat().st_size
-    return PackedLayer(Descriptor(compression.media_type, digest, size), f"sha256:{of_tar.hexdigest()}")
+            writer.write(piece)
+        return writer.finish()
 
 
 class Packer:

@@ -1,7 +1,7 @@
 """Download one large file: with a login or a token, across redirects, and resuming when the connection breaks.
 
-`lock` and the build step both use this, so that they get the same bytes. The build step gets a copy of this file,
-so it uses only the standard library of Python 3.9.
+`lock`, the streamed layers and the build step all use this, so that they get the same bytes. The build step gets a copy
+of this file, so it uses only the standard library of Python 3.9.
 """
 
 from __future__ import annotations
@@ -10,16 +10,19 @@ import base64
 import hashlib
 import os
 import re
+import shlex
 import ssl
 import string
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from http.client import HTTPException, HTTPResponse, IncompleteRead
+from pathlib import PurePosixPath
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
 
+HUB = "https://huggingface.co"
 _CHUNK_BYTES = 1 << 20
 _TIMEOUT_SECONDS = 120
 _PAUSES = (1, 2, 4, 8)
@@ -187,3 +190,57 @@ def chunks(
                 raise
             pause(_PAUSES[failures])
             failures += 1
+
+
+class ModelError(Exception):
+    """A model's file cannot be had as it was locked."""
+
+    def __init__(self, cause: str, remedy: str, *, is_temporary: bool = False) -> None:
+        super().__init__(cause)
+        self.cause, self.remedy, self.is_temporary = cause, remedy, is_temporary
+
+
+def _url_and_token(model: Any, name: str, secrets: Mapping[str, str]) -> tuple[str, str]:
+    if "huggingface" in model:
+        url = hub_url(secrets.get("HF_ENDPOINT") or HUB, model["huggingface"], model["commit"], name)
+        return url, secrets.get("HF_TOKEN", "")
+    secret_id = f"model-url-{model['url']}"
+    if not secrets.get(secret_id):
+        raise ModelError(
+            f"The URL of the model {model['path']} is missing.",
+            f"Set each ${{VARIABLE}} that the URL uses. With plain buildx, give the URL in the secret {secret_id}.",
+        )
+    return secrets[secret_id], ""
+
+
+def _remedy(model: Any, error: DownloadError) -> str:
+    if error.is_temporary:
+        return "Check the network and SSL_CERT_FILE, and try again."
+    if error.is_denied:
+        return "Set HF_TOKEN to a token that may read the model." if "huggingface" in model else "Check its login."
+    return "Restore the file at its source, or lock what is there now with `ray-buildkit lock --upgrade`."
+
+
+def model_chunks(
+    model: Any,
+    file: Any,
+    secrets: Mapping[str, str],
+    ca_bundle: str | None = None,
+    pause: Callable[[float], None] = time.sleep,
+) -> Iterator[bytes]:
+    """Yield one file of a model's listing. Raises ModelError, at the latest at its end, unless it is the locked one."""
+    path, received = PurePosixPath(model["path"], file["name"]), Received()
+    try:
+        for chunk in chunks(*_url_and_token(model, file["name"], secrets), ca_bundle, pause, received):
+            if received.size > file["size"]:  # it is another file, so there is no need to fill the disk with it
+                break
+            yield chunk
+    except DownloadError as error:
+        cause = f"Cannot download {path}: {error}."
+        raise ModelError(cause, _remedy(model, error), is_temporary=error.is_temporary) from None
+    if (received.size, received.sha256.hexdigest()) != (file["size"], file["sha256"]):
+        name = shlex.quote(f"model:{model['path']}")
+        raise ModelError(
+            f"{path} has changed at its source: it is not the file that the lock names.",
+            f"If you want the new file, run: ray-buildkit lock --upgrade-package {name}",
+        )

@@ -162,6 +162,19 @@ def output_of(stage: Stage) -> Copy:
 
 
 @dataclass(frozen=True)
+class Streamed:
+    """What the toolkit needs to make a layer itself, with the same files as the layer's stage gives."""
+
+    outline: Stage
+    """It fills /out with the layer's outer folders, as they fit onto the base, and downloads nothing."""
+
+    @property
+    def stages(self) -> list[Stage]:
+        """All that the builder is asked for."""
+        return [self.outline]
+
+
+@dataclass(frozen=True)
 class LayerSpec:
     """A layer that can be built, and reused, by itself."""
 
@@ -173,11 +186,13 @@ class LayerSpec:
     absent_on: frozenset[str] = frozenset()
     """The architectures for which it holds nothing, and whose images leave it out."""
     is_large: bool = False
-    """Whether it is made apart from the rest of the image, so that the builder need not keep it."""
+    """Whether it is one large wheel or a model, which compresses little."""
     is_portable: bool = False
     """Whether its bytes are the same for every architecture and base."""
     is_reusable: bool = True
     """False if the lock does not decide its bytes, or if it changes with every edit."""
+    streamed: Streamed | None = None
+    """With this, only a build of the whole Dockerfile runs its stage."""
 
     @property
     def instruction(self) -> Copy | Run:

@@ -6,44 +6,53 @@ The piece size, the levels and the versions of the two libraries decide every di
 import os
 import struct
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 import zstandard
 from zlib_ng import zlib_ng
 
 from buildkit.registry import manifests
+from buildkit.registry.deflate import Deflated
 
 PIECE_BYTES = 4 << 20
 GZIP_TYPE = manifests.LAYER + "+gzip"
 ZSTD_TYPE = manifests.LAYER + "+zstd"
 _WORKERS = min(os.cpu_count() or 1, 8)
+_POOL = ThreadPoolExecutor(_WORKERS)
 _GZIP_HEADER = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x00\xff"  # no name, no time, no operating system
 _ZLIB_NG = f"zlib-ng-{zlib_ng.ZLIBNG_VERSION}"
 _LAST_BLOCK = b"\x03\x00"  # an empty deflate block that is marked as the last one
 
+Output = Callable[[bytes], None]
+
+
+class Compressor(Protocol):
+    """Compresses one tar. How the tar is cut into calls of `write` changes nothing."""
+
+    def write(self, data: bytes) -> None: ...
+
+    def reusing(self, deflated: Deflated) -> AbstractContextManager[None]:
+        """The block writes all that `deflated` holds, and nothing else. gzip then takes that stream as it is."""
+
+    def rest(self) -> None:
+        """Put out all that was written, and free the memory. This call changes the bytes."""
+
+    def finish(self) -> None: ...
+
 
 @dataclass(frozen=True)
 class Compression:
-    """One way to compress. `compress` takes a tar in pieces of PIECE_BYTES, of which only the last may be shorter."""
+    """One way to compress."""
 
     name: str
     """With the library's version and the level, since a layer's fingerprint holds it."""
     media_type: str
-    compress: Callable[[Iterable[bytes]], Iterator[bytes]]
-
-
-def _on_all_cores(work: Callable[[bytes], bytes], pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield the results in order, with only a few pieces in memory at a time."""
-    pending: deque[Future[bytes]] = deque()
-    with ThreadPoolExecutor(_WORKERS) as pool:
-        for piece in pieces:
-            pending.append(pool.submit(work, piece))
-            if len(pending) > _WORKERS:
-                yield pending.popleft().result()
-        yield from (each.result() for each in pending)
+    start: Callable[[Output], Compressor]
 
 
 def _deflate_blocks(level: int, piece: bytes) -> bytes:
@@ -52,30 +61,75 @@ def _deflate_blocks(level: int, piece: bytes) -> bytes:
     return compressor.compress(piece) + compressor.flush(zlib_ng.Z_SYNC_FLUSH)
 
 
-def _one_gzip_member(level: int, pieces: Iterable[bytes]) -> Iterator[bytes]:
-    checksum = size = 0
+class _Gzip:
+    """One gzip member, whose pieces are compressed on all cores, with only a few of them in memory at a time."""
 
-    def counted() -> Iterator[bytes]:
-        nonlocal checksum, size
-        for piece in pieces:
-            checksum = zlib_ng.crc32(piece, checksum)
-            size += len(piece)
-            yield piece
+    def __init__(self, level: int, output: Output) -> None:
+        self._level, self._output = level, output
+        self._checksum = self._size = 0
+        self._piece = bytearray()
+        self._pending: deque[Future[bytes]] = deque()
+        self._is_reusing = False
+        output(_GZIP_HEADER)
 
-    yield _GZIP_HEADER
-    yield from _on_all_cores(partial(_deflate_blocks, level), counted())
-    yield _LAST_BLOCK + struct.pack("<II", checksum, size % 2**32)
+    def write(self, data: bytes) -> None:
+        self._checksum = zlib_ng.crc32(data, self._checksum)
+        self._size += len(data)
+        if not self._is_reusing:
+            self._piece += data
+            while len(self._piece) >= PIECE_BYTES:
+                self._submit()
+
+    def _submit(self) -> None:
+        self._pending.append(_POOL.submit(_deflate_blocks, self._level, bytes(memoryview(self._piece)[:PIECE_BYTES])))
+        del self._piece[:PIECE_BYTES]
+        if len(self._pending) > _WORKERS:
+            self._output(self._pending.popleft().result())
+
+    @contextmanager
+    def reusing(self, deflated: Deflated) -> Iterator[None]:
+        self.rest()
+        self._is_reusing = True
+        yield
+        self._is_reusing = False
+        for chunk in deflated.open_blocks():
+            self._output(chunk)
+
+    def rest(self) -> None:
+        last, self._piece = _deflate_blocks(self._level, bytes(self._piece)) if self._piece else b"", bytearray()
+        while self._pending:
+            self._output(self._pending.popleft().result())
+        self._output(last)
+
+    def finish(self) -> None:
+        self.rest()
+        self._output(_LAST_BLOCK + struct.pack("<II", self._checksum, self._size % 2**32))
 
 
-def _one_zstd_frame(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """With one worker thread or more, zstd gives the same bytes whatever their number."""
-    compressor = zstandard.ZstdCompressor(level=3, threads=_WORKERS).compressobj()
-    for piece in pieces:
-        yield compressor.compress(piece)
-    yield compressor.flush()
+class _Zstd:
+    """One frame up to each rest. With one worker thread or more, zstd gives the same bytes whatever their number."""
+
+    def __init__(self, output: Output) -> None:
+        self._output = output
+        self._frame: zstandard.ZstdCompressionObj | None = None
+
+    def write(self, data: bytes) -> None:
+        self._frame = self._frame or zstandard.ZstdCompressor(level=3, threads=_WORKERS).compressobj()
+        self._output(self._frame.compress(data))
+
+    def reusing(self, deflated: Deflated) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def rest(self) -> None:
+        if self._frame:
+            self._output(self._frame.flush())
+        self._frame = None
+
+    def finish(self) -> None:
+        self.rest()
 
 
-GZIP = Compression(f"{_ZLIB_NG}-6", GZIP_TYPE, partial(_one_gzip_member, 6))
-QUICK_GZIP = Compression(f"{_ZLIB_NG}-2", GZIP_TYPE, partial(_one_gzip_member, 2))
+GZIP = Compression(f"{_ZLIB_NG}-6", GZIP_TYPE, partial(_Gzip, 6))
+QUICK_GZIP = Compression(f"{_ZLIB_NG}-2", GZIP_TYPE, partial(_Gzip, 2))
 """For large wheels and models, where a higher level costs much time and saves little."""
-ZSTD = Compression(f"zstandard-{zstandard.__version__}-3", ZSTD_TYPE, _one_zstd_frame)
+ZSTD = Compression(f"zstandard-{zstandard.__version__}-3", ZSTD_TYPE, _Zstd)

@@ -11,11 +11,13 @@ import json
 import posixpath
 import re
 import tarfile
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Protocol, Union, cast, runtime_checkable
+
+from zlib_ng import zlib_ng
 
 from buildkit.registry import elf, layers
 from buildkit.registry.manifests import Content, Descriptor
@@ -117,6 +119,17 @@ class Changes(list[tuple[str, File | Link | None]]):
         self.diff_id = ""
         self.folders: dict[str, Access] = {}
 
+    def add(self, layer: Descriptor, member: tarfile.TarInfo, stream: IO[bytes] | None) -> None:
+        """Take in the layer's next member. A regular file's `stream` is read to its end."""
+        path = layers.absolute(member.name)
+        if member.isdir():
+            self.append((path, None))
+            self.folders[path] = Access(member.mode, member.uid, member.gid)
+        elif member.issym() or member.islnk():
+            self.append((path, Link(member.linkname, member.islnk())))
+        else:
+            self.append((path, _file(layer, path, member, _Summed(stream or io.BytesIO()))))
+
 
 def holds_private_key(name: str, start: bytes) -> bool:
     """Whether the start of a file holds a private key. In a file that is not meant for keys, only its head counts."""
@@ -132,7 +145,7 @@ class _Summed:
 
     def read(self, size: int = -1) -> bytes:
         data = self._stream.read(size)
-        self.checksum = zlib.crc32(data, self.checksum)
+        self.checksum = zlib_ng.crc32(data, self.checksum)
         return data
 
 
@@ -167,18 +180,7 @@ def _file(layer: Descriptor, path: str, member: tarfile.TarInfo, stream: _Summed
 def _unpack(content: Content, layer: Descriptor) -> Changes:
     """Stream a layer once."""
     changes = Changes()
-
-    def visit(member: tarfile.TarInfo, stream: IO[bytes] | None) -> None:
-        path = layers.absolute(member.name)
-        if member.isdir():
-            changes.append((path, None))
-            changes.folders[path] = Access(member.mode, member.uid, member.gid)
-        elif member.issym() or member.islnk():
-            changes.append((path, Link(member.linkname, member.islnk())))
-        else:
-            changes.append((path, _file(layer, path, member, _Summed(stream or io.BytesIO()))))
-
-    changes.diff_id = layers.walk(content, layer, visit)
+    changes.diff_id = layers.walk(content, layer, partial(changes.add, layer))
     return changes
 
 
@@ -236,15 +238,21 @@ def scan(content: Content, layer: Descriptor) -> Changes:
     """Return what a layer holds. One that has a note is still checked against its digest, if it is on this disk."""
     if not isinstance(content, KeepsNotes) or layer.size < _SMALLEST_NOTED:
         return _unpack(content, layer)
-    path = content.note("scanned", layer.digest)
-    if (changes := _recall(path, layer)) is not None:
+    if (changes := _recall(content.note("scanned", layer.digest), layer)) is not None:
         if not content.is_referenced(layer):
             content.require_intact(layer)
         return changes
     changes = _unpack(content, layer)
-    rows = [_row(name, node, changes) for name, node in changes]
-    files.write_atomic(path, json.dumps({"reader": _NOTE_VERSION, "diff_id": changes.diff_id, "rows": rows}))
+    keep_note(content, layer, changes)
     return changes
+
+
+def keep_note(store: KeepsNotes, layer: Descriptor, changes: Changes) -> None:
+    """Note what a layer holds, so that `scan` need not unpack it."""
+    if layer.size >= _SMALLEST_NOTED:
+        rows = [_row(name, node, changes) for name, node in changes]
+        note = {"reader": _NOTE_VERSION, "diff_id": changes.diff_id, "rows": rows}
+        files.write_atomic(store.note("scanned", layer.digest), json.dumps(note))
 
 
 def read(content: Content, file: File) -> bytes:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from buildkit.images.layer_plan import PlannedLayer, plan_layers
-from buildkit.images.layered import LARGE_AT_ONCE
 from buildkit.images.reuse import LayerFinder
+from buildkit.images.streaming import AT_ONCE
 from buildkit.matrix.plan.images import Target
 from buildkit.recipes.dockerfile import LayerSpec
+from buildkit.recipes.ray.wheel_groups import StreamedWheel
 from buildkit.state.current import Builds
 
 
@@ -48,12 +49,12 @@ def need_of(work: Collection[Work]) -> Need:
     """Add up the layers that are not on this machine yet."""
     built = [each for each in work if each.is_built]
     # The builder keeps a small layer in uv's cache, in its stage, in the image and compressed.
-    kept = sum(3 * each.unpacked + each.size for each in built if not each.layer.is_large)
-    large = sorted((each.unpacked for each in built if each.layer.is_large), reverse=True)
-    while_building = 2 * sum(large[:LARGE_AT_ONCE])
+    kept = sum(3 * each.unpacked + each.size for each in built if not each.layer.streamed)
+    # A streamed wheel lies beside the store until its layer is written. A model never does.
+    wheels = sorted((each.size for each in built if isinstance(each.layer.streamed, StreamedWheel)), reverse=True)
     while_testing = sum(each.size + each.unpacked for each in work if each.is_run)
     stored = sum(each.size for each in work if each.is_built or each.is_run)
-    return Need(stored, kept + max(while_building, while_testing))
+    return Need(stored + sum(wheels[:AT_ONCE]), kept + while_testing)
 
 
 @dataclass(frozen=True)

@@ -108,9 +108,12 @@ class Store:
                     cause = f"cannot download a reused layer from {repository.name}: {error.cause}"
                     self.distrust(blob)
                     raise Failure(cause, "Run `ray-buildkit release`, which builds that layer again.") from error
-                written = (folder / "blob").replace(self.path(blob.digest))
-            self._intact.add((blob, written.stat().st_mtime_ns))
+                self.take_verified(folder / "blob", blob)
             self.records.update(blob.digest, is_left_there=False)
+
+    def take_verified(self, path: Path, blob: Descriptor) -> None:
+        """Move in a scratch file that was hashed as it was written, so that this run need not hash it again."""
+        self._intact.add((blob, path.replace(self.path(blob.digest)).stat().st_mtime_ns))
 
     def require_intact(self, blob: Descriptor) -> None:
         """Hash a blob that is on this disk. That is done once a run, unless the file changes."""

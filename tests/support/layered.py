@@ -1,5 +1,7 @@
 """A project of made-up wheels, one of them large, that builds in seconds and passes the checks of level `quick`."""
 
+import base64
+import hashlib
 import json
 import random
 import shutil
@@ -29,6 +31,72 @@ def wheel_of(name, version, members, *requires, machine=None):
     return {file_name.replace("py3-none-m", "cp312-none-m"): buffer.getvalue()}
 
 
+_WORDS = [random.Random(number).randbytes(number % 9 + 1) for number in range(500)]
+_ENTRY_POINTS = b"""[console_scripts]
+serve-big = big.cli:main
+Big.Tool=big.cli : Tool.run [fast, small]
+both = big.cli:main
+
+[gui_scripts]
+    big-window = big:window
+
+[big.plugins]
+one = big
+"""
+EVERY_KIND = {
+    "big/": b"",
+    "big/empty/": b"",
+    "big/__init__.py": b"NAMES = {'a', 'b', 'c'}\n",
+    "big/cli.py": b"def main():\n    print('served')\n",
+    "big/generated.py": b"TABLE = 1\n" + b"# a line\n" * 40_000,
+    "big/broken.py": b"print 'old'\n",
+    "big/tests/test_it.py": b"",
+    "big/__pycache__/cli.cpython-312.pyc": b"stale",
+    "big/__pycache__/gone.cpython-39.pyc": b"stray",
+    "big/words.bin": b" ".join(random.Random(1).choices(_WORDS, k=250_000)),
+    "big/noise.bin": random.Random(2).randbytes(1_200_000),
+    "big/run*": b"#!python\nstays\n",
+    'big/a, "b" \u00e9.txt': b"",
+    f"big/{'long' * 40}/{'name' * 40}": b"long",
+    "big/replaced.txt": b"first",
+    "big.pth": b"big\n",
+    "{data}/purelib/big/replaced.txt": b"second",
+    "{data}/purelib/pure.py": b"PURE = 1\n",
+    "{data}/platlib/big/native.so*": b"native",
+    "{data}/headers/big/big.h": b"int big;\n",
+    "{data}/data/share/big/table.txt": b"table",
+    "{data}/data/share/empty/": b"",
+    "{data}/data/bin/from-data*": b"#!python\n",
+    "{data}/scripts/plain.sh": b"#!/bin/sh\n",
+    "{data}/scripts/tool.py": b"#!pythonw -E\r\nprint(1)\r\n",
+    "{data}/scripts/short": b"#!",
+    "{data}/scripts/both": b"#!python\nloses to the entry point\n",
+    "{info}/entry_points.txt": _ENTRY_POINTS,
+    "{info}/licenses/LICENSE": b"free",
+}
+"""The members of a wheel that has each kind of file. A name that ends with * is that of an executable one."""
+
+
+def zipped_wheel(module, members, *, method=zipfile.ZIP_DEFLATED, has_true_record=True):
+    """The content of a wheel of version 1.0, with modes and with hashes in its RECORD."""
+    info, buffer, rows = f"{module}-1.0.dist-info", BytesIO(), []
+    said = {
+        "{info}/METADATA": f"Metadata-Version: 2.2\nName: {module}\nVersion: 1.0\n".encode(),
+        "{info}/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n",
+    }
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, content in {**members, **said}.items():
+            entry = zipfile.ZipInfo(name.format(info=info, data=f"{module}-1.0.data").removesuffix("*"))
+            entry.external_attr = (0o750 if name.endswith(("*", "/")) else 0o600) << 16
+            archive.writestr(entry, content, method)
+            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+            quoted = entry.filename.replace('"', '""')
+            rows += [] if entry.is_dir() else [f'"{quoted}",sha256={digest},{len(content)}']
+        rows = rows if has_true_record else [*rows[::2], "gone.py,,"]
+        archive.writestr(zipfile.ZipInfo(f"{info}/RECORD"), "\r\n".join([*rows, f"{info}/RECORD,,", ""]))
+    return buffer.getvalue()
+
+
 def _large(name, seed, **options):
     """These share the namespace `acme`, as NVIDIA's wheels share `nvidia`."""
     data = random.Random(seed).randbytes(1_200_000)
@@ -49,6 +117,7 @@ WHEELS = {
     **wheel("tiny", "1.0", code="SIZE = 1\n"),
     **wheel("humble", "1.0", code="SIZE = 2\n"),
     **_large("tensors", 1),
+    "big_one-1.0-py3-none-any.whl": zipped_wheel("big_one", EVERY_KIND),
     **_large("kernels", 2, machine="x86_64"),
     **_large("kernels", 3, machine="aarch64"),
 }
@@ -96,11 +165,12 @@ class Checkout:
 
 
 def files_of(content, image):
-    """Every path of an image with its owner, mode, time and content. Bytecode counts by its name alone."""
+    """Every path of an image with its owner, mode, time and content. Python's own bytecode counts by name alone."""
     found = {}
 
     def visit(member, stream):
-        data = stream.read() if stream and not member.name.endswith(".pyc") else None
+        is_compared = "/site-packages/" in member.name or not member.name.endswith(".pyc")
+        data = stream.read() if stream and is_compared else None
         described = (member.type, member.mode, member.uid, member.gid, member.mtime, member.linkname, hash(data))
         found[layers.absolute(member.name)] = described
 

@@ -68,12 +68,7 @@ def target(native):
 
 
 @pytest.fixture(scope="module")
-def earlier_records(engine):
-    return engine.cache_records()
-
-
-@pytest.fixture(scope="module")
-def first(tmp_path_factory, index, proxy, native, earlier_records):
+def first(tmp_path_factory, index, proxy, native):
     """An app that was built cold and released."""
     matrix = f"registry: {proxy.host}/layers\narchitectures: [{native}]\napps:\n{app_entry('first')}"
     checkout = Checkout(put(tmp_path_factory.mktemp("first"), {"matrix.yaml": matrix, **app_files("first")}))
@@ -105,16 +100,14 @@ def transferred(proxy, method, checkout, target):
     return [layer.annotations["name"] for layer in checkout.receipt(target).layers if layer.digest[7:] in paths]
 
 
-def test_each_large_wheel_is_a_layer_of_one_gzip_member_and_the_builder_keeps_no_copy(
-    first, target, engine, earlier_records
-):
+def test_each_large_wheel_is_a_layer_of_one_gzip_member_that_the_builder_never_installs(first, target):
     assert first.built(target) == ["system", "settings", "python", "dependencies", "ray", *LARGE, "extra-2", "app"]
     with tarfile.open(first.project.store.path(first.layer(target, "python").digest), "r|gz") as stream:
         assert sum(member.size for member in stream) > 20 << 20, "more than the first piece was read"
-    records = engine.cache_records()
-    added = [text for record, text in records.items() if record not in earlier_records]
-    assert not [text for text in added if "requirements-wheel-kernels.txt" in text or "wheel-kernels.files" in text]
-    assert [text for text in records.values() if "python_layer.py --lean" in text], "other records stay"
+    with tarfile.open(first.project.store.path(first.layer(target, "wheel-tensors").digest), "r|gz") as stream:
+        assert [member.name for member in stream][-1].endswith("/__init__.cpython-312.pyc")
+    logs = "".join(path.read_text() for path in first.project.logs.glob("*.build.log"))
+    assert ("requirements-ray.txt" in logs, "requirements-wheel-" in logs) == (True, False)
 
 
 def assert_plain_buildx_gives_the_same(checkout, target, engine, layout):
@@ -138,7 +131,7 @@ def assert_plain_buildx_gives_the_same(checkout, target, engine, layout):
 
 def test_the_files_are_those_of_a_plain_build(same_machine, target, engine, index, tmp_path):
     put(same_machine.folder, {"conf/shop.ini": "[shop]\n"})
-    same_machine.edit("first/pyproject.toml", '"tiny"', '"tiny", "homemade"')
+    same_machine.edit("first/pyproject.toml", '"tiny"', '"tiny", "homemade", "big-one"')
     with Hub({}) as storage, pytest.MonkeyPatch.context() as patch:
         storage.plain["ranker.bin"] = secrets.token_bytes(1000)
         patch.setattr(index, "files", index.files | sdist("homemade", "1.0"))
@@ -146,12 +139,13 @@ def test_the_files_are_those_of_a_plain_build(same_machine, target, engine, inde
         same_machine.edit("matrix.yaml", '"3.12"}', f'"3.12", {more}}}')
         for command in ("lock", "render", "build"):
             same_machine.run(command)
-        assert same_machine.built(target) == ["source", "model-ranker-bin", "files", "app"]
+        assert same_machine.built(target) == ["wheel-big-one", "source", "model-ranker-bin", "files", "app"]
         assert_plain_buildx_gives_the_same(same_machine, target, engine, tmp_path / "plain")
     found = files_of(same_machine.project.store, same_machine.receipt(target).image)
     site = "/opt/ray/lib/python3.12/site-packages"
     bytecode = f"{site}/acme/kernels/__pycache__/__init__.cpython-312.pyc"
     assert {bytecode, f"{site}/homemade.py", "/etc/shop/shop.ini", "/opt/ranker.bin"} <= found.keys()
+    assert {"/opt/ray/bin/serve-big", f"{site}/big/__pycache__/cli.cpython-312.pyc"} <= found.keys()
 
 
 def test_another_machine_builds_and_sends_only_the_app_and_gets_a_cold_builds_digest(other_machine, target, proxy):

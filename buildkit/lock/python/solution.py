@@ -51,15 +51,20 @@ def by_package(solution: Solution) -> dict[str, dict[str, Choice]]:
     return {name: {arch: own[name] for arch, own in solution.items() if name in own} for name in names}
 
 
-def wheel_tags(python: str, arch: str, glibc: str) -> frozenset[tags.Tag]:
-    """Return the tags of the wheels that run in an image."""
+def ranked_tags(python: str, arch: str, glibc: str) -> list[tags.Tag]:
+    """Return the tags of the wheels that run in an image, in the order in which uv prefers them."""
     version = tuple(int(part) for part in python.split(".")[:2])
-    kinds = [f"manylinux_2_{minor}" for minor in range(5, int(glibc.split(".")[1]) + 1)]
-    platforms = [
-        f"{kind}_{MACHINE[arch]}" for kind in (*kinds, "manylinux1", "manylinux2010", "manylinux2014", "linux")
-    ]
+    old_names = {17: ["manylinux2014"], 12: ["manylinux2010"], 5: ["manylinux1"]}
+    minors = range(int(glibc.split(".")[1]), 4, -1)
+    kinds = [kind for minor in minors for kind in (f"manylinux_2_{minor}", *old_names.get(minor, ()))]
+    platforms = [f"{kind}_{MACHINE[arch]}" for kind in (*kinds, "linux")]
     name = f"cp{version[0]}{version[1]}"
-    return frozenset([*tags.cpython_tags(version, [name], platforms), *tags.compatible_tags(version, name, platforms)])
+    return [*tags.cpython_tags(version, [name], platforms), *tags.compatible_tags(version, name, platforms)]
+
+
+def wheel_tags(python: str, arch: str, glibc: str) -> frozenset[tags.Tag]:
+    """Return those tags as a set."""
+    return frozenset(ranked_tags(python, arch, glibc))
 
 
 def fits(file_name: str, usable: frozenset[tags.Tag]) -> bool:

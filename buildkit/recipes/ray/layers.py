@@ -112,7 +112,8 @@ class RayLayers:
 
     def _of_packages(self) -> list[LayerSpec]:
         """Direct dependencies lie above the others, so they win where both have a file."""
-        layers = [(group.is_direct, group.layer(self.lock, self._wheels(group))) for group in wheel_groups(self.lock)]
+        groups = wheel_groups(self.lock)
+        layers = [(group.is_direct, group.layer(self.lock, self._wheels(group), _INTERPRETER)) for group in groups]
         for name, listing in (("source", files.SOURCE), ("compiled", files.COMPILED)):
             if listing in self.lock.lists:
                 built = self._compiled() if listing == files.COMPILED else self._pure("source-built", listing)

@@ -9,11 +9,18 @@ from pathlib import PurePosixPath
 from buildkit.lock import models
 from buildkit.lock.files import AnyLock
 from buildkit.matrix.plan.images import Image
-from buildkit.recipes.dockerfile import BASE, LayerSpec, Mount, Stage
+from buildkit.recipes.dockerfile import BASE, Instruction, LayerSpec, Mount, Run, Stage, Streamed
 from buildkit.recipes.ray import places
 from buildkit.recipes.tools import TOOLS, online, steps
 from buildkit.util import files
 from buildkit.util.arch import ARCHITECTURES
+
+
+@dataclass(frozen=True)
+class StreamedModel(Streamed):
+    """One model. Its outline has every file too, which holds only its number in the listing."""
+
+    listing: str
 
 
 @dataclass(frozen=True)
@@ -29,6 +36,8 @@ class ModelLayer:
     """The ids of the secrets that its step may read."""
     is_in_system: bool = False
     settings: tuple[str, ...] = ()
+    is_archive: bool = False
+    """Whether the builder unpacks it."""
 
     @property
     def listing(self) -> str:
@@ -38,10 +47,13 @@ class ModelLayer:
     def layer(self) -> LayerSpec:
         """Outside the system's folders its stage does not depend on the target, so both architectures share it."""
         mounts = [Mount("/lock/model.json", self.listing), *([places.lower(BASE)] if self.is_in_system else [])]
-        download = online("python3 /steps/model_layer.py /lock/model.json", *mounts, secrets=self.secrets)
-        stage = Stage(self.name, TOOLS, [steps("download.py", "unpack.py", "model_layer.py"), *self.settings, download])
+        before: list[Instruction] = [steps("download.py", "unpack.py", "model_layer.py"), *self.settings]
+        command = "python3 /steps/model_layer.py /lock/model.json"
+        stage = Stage(self.name, TOOLS, [*before, online(command, *mounts, secrets=self.secrets)])
+        outline = Stage(f"{self.name}.outline", TOOLS, [*before, Run(f"{command} --outline", mounts)])
+        streamed = None if self.is_archive else StreamedModel(outline, self.listing_text)
         sizes = dict.fromkeys(ARCHITECTURES, self.size)
-        return LayerSpec(self.name, stage, sizes, is_large=True, is_portable=not self.is_in_system)
+        return LayerSpec(self.name, stage, sizes, is_large=True, is_portable=not self.is_in_system, streamed=streamed)
 
 
 def _short_name(path: str) -> str:
@@ -65,7 +77,7 @@ def layers_of(image: Image, lock: AnyLock) -> list[ModelLayer]:
         secrets = (_url_secret(pin.url),) if pin.url else ("HF_ENDPOINT", "HF_TOKEN")
         text, contents = json.dumps(listing, indent=2, sort_keys=True) + "\n", image.contents
         settings = places.working_folder(contents) if places.is_under(path, contents.workdir or places.HOME) else []
-        layers.append(ModelLayer(name, pin.size, text, secrets, places.is_in_system(path), tuple(settings)))
+        layers.append(ModelLayer(name, pin.size, text, secrets, places.is_in_system(path), tuple(settings), pin.unpack))
     return layers
 
 

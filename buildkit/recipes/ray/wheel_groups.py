@@ -7,13 +7,42 @@ from dataclasses import dataclass
 from buildkit.lock import entries, files
 from buildkit.lock.entries import Entry
 from buildkit.lock.files import AnyLock
-from buildkit.recipes.dockerfile import LayerSpec, Stage
+from buildkit.recipes.dockerfile import LayerSpec, Mount, Run, Stage, Streamed
+from buildkit.recipes.ray.places import PREFIX
+from buildkit.recipes.tools import BUILD_BASE
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 
 # These three decide the layers of every lock, and so its digests.
 LARGE_WHEEL_BYTES = 32_000_000
 MOST_LARGE_WHEELS = 24
 EXTRA_GROUPS = 4
+
+PYTHON_FILES = Stage("python-files", comment="Replaced by --build-context: a tar of one wheel's Python files.")
+_COMPILE = (
+    "mkdir /out && tar -xf /given/*.tar -C /out && python3 /steps/bytecode.py && find /out -type f -name '*.py' -delete"
+)
+_COPY_FOLDERS = (
+    f'p=$(realpath -m "$(dirname {PREFIX})") && mkdir -p "$p" "/out$p" && while [ "$p" != / ]; do'
+    ' chown --reference="$p" "/out$p" && chmod --reference="$p" "/out$p" || exit; p=$(dirname "$p"); done'
+)
+# This needs none of the tools, so a wheel can stream while they are installed.
+_ABOVE_PREFIX = Stage("folders", BUILD_BASE.parent, [*BUILD_BASE.instructions[:2], Run(_COPY_FOLDERS)])
+
+
+@dataclass(frozen=True)
+class StreamedWheel(Streamed):
+    """One large wheel. Its outline holds the folders above Python's prefix."""
+
+    bytecode: Stage
+    """It fills /out with the bytecode of PYTHON_FILES."""
+    entries: Sequence[Entry]
+    """One of them applies to each architecture that has the layer."""
+    python: str
+    glibc: str
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [self.outline, self.bytecode]
 
 
 @dataclass(frozen=True)
@@ -35,14 +64,19 @@ class WheelGroup:
     def listing(self) -> str:
         return entries.listing(self.entries)
 
-    def layer(self, lock: AnyLock, stage: Stage) -> LayerSpec:
-        """Its layer, which an architecture leaves out if it gets none of the wheels."""
+    def layer(self, lock: AnyLock, stage: Stage, interpreter: Stage) -> LayerSpec:
+        """Its layer, which an architecture leaves out if it gets none of the wheels. `interpreter` can compile."""
         sizes = {}
         for arch in ARCHITECTURES:
             known = lock.wheel_sizes(arch)
             if names := [entry.name for entry in self.entries if entry.applies_to(MACHINE[arch])]:
                 sizes[arch] = sum(known.get(name, 0) for name in names)
-        return LayerSpec(self.name, stage, sizes, frozenset(ARCHITECTURES).difference(sizes), self.is_large)
+        absent_on = frozenset(ARCHITECTURES).difference(sizes)
+        if not self.is_large:
+            return LayerSpec(self.name, stage, sizes, absent_on)
+        bytecode = Stage(f"{self.name}.bytecode", interpreter, [Run(_COMPILE, [Mount("/given", origin=PYTHON_FILES)])])
+        streamed = StreamedWheel(_ABOVE_PREFIX, bytecode, self.entries, lock.resolved["python"], lock.resolved["glibc"])
+        return LayerSpec(self.name, stage, sizes, absent_on, is_large=True, streamed=streamed)
 
 
 def _large_wheels(lock: AnyLock) -> list[str]:

@@ -20,7 +20,7 @@ def lock_of(extra, dependencies=None, machines=None):
 
     lists = {files.DEPENDENCIES: listing(dependencies), files.RAY: listing(["ray"]), files.EXTRA: listing(extra)}
     lists[files.SIZES] = "".join(f"amd64 {name} {size}\n" for name, size in (extra | dependencies).items())
-    return Lock({}, {}, lists)
+    return Lock({}, {"python": "3.12.1", "glibc": "2.41"}, lists)
 
 
 def listings(lock):
@@ -34,7 +34,7 @@ def test_large_wheels_have_their_own_layers_below_the_groups_that_change():
 
 def test_an_architecture_leaves_out_a_layer_that_holds_nothing_for_it():
     lock = lock_of({"cuda": 900_000_000}, machines={"cuda": "x86_64"})
-    layer = wheel_groups(lock)[-1].layer(lock, Stage("wheels"))
+    layer = wheel_groups(lock)[-1].layer(lock, Stage("wheels"), Stage("interpreter"))
     assert (layer.name, layer.sizes, layer.absent_on) == ("wheel-cuda", {"amd64": 900_000_000}, {"arm64"})
 
 
@@ -62,5 +62,9 @@ def test_direct_dependencies_lie_above_indirect_ones_whatever_their_size():
         files.SIZES: "".join(f"amd64 {name} {LARGE_WHEEL_BYTES}\n" for name in names[:2]),
         files.DIRECT: "big-direct\nsmall-direct\n",
     }
-    order = [entry.name for group in wheel_groups(files.Lock({}, {}, lists)) for entry in group.entries]
+    order = [
+        entry.name
+        for group in wheel_groups(files.Lock({}, {"python": "3.12.1", "glibc": "2.41"}, lists))
+        for entry in group.entries
+    ]
     assert order == ["big-indirect", "small-indirect", "big-direct", "small-direct"]

@@ -3,6 +3,7 @@
 import shutil
 
 from buildkit.recipes.dockerfile import LayerSpec, Stage
+from buildkit.recipes.ray.wheel_groups import StreamedWheel
 from buildkit.registry.compression import GZIP_TYPE, ZSTD_TYPE
 from buildkit.registry.manifests import Descriptor
 from buildkit.release.disk_estimate import Need, Work, need_of, shortage
@@ -13,16 +14,18 @@ GB = 1_000_000_000
 
 
 def large_wheels(**doing):
-    return [Work(LayerSpec(f"wheel-{size}", Stage("wheel"), is_large=True), size * GB, **doing) for size in (1, 2, 3)]
+    stage = Stage("wheel")
+    layer = LayerSpec("wheel", stage, is_large=True, streamed=StreamedWheel(stage, stage, (), "3.12", "2.41"))
+    return [Work(layer, size * GB, **doing) for size in (1, 2, 3, 4)]
 
 
-def test_the_builder_holds_only_two_large_layers_at_a_time():
-    assert need_of(large_wheels(is_built=True, is_run=False)) == Need(store=6 * GB, engine=2 * (6 + 4) * GB)
+def test_large_wheels_need_no_room_in_the_builder_and_only_three_are_on_the_disk_at_a_time():
+    assert need_of(large_wheels(is_built=True, is_run=False)) == Need(store=(10 + 4 + 3 + 2) * GB)
 
 
 def test_a_layer_that_stays_in_the_registry_needs_room_only_if_the_image_is_run():
     assert need_of(large_wheels(is_built=False, is_run=False)) == Need()
-    assert need_of(large_wheels(is_built=False, is_run=True)) == Need(store=6 * GB, engine=18 * GB)
+    assert need_of(large_wheels(is_built=False, is_run=True)) == Need(store=10 * GB, engine=30 * GB)
 
 
 def test_the_store_and_the_engine_share_a_disk_unless_the_engine_is_elsewhere(tmp_path):
