@@ -1,7 +1,9 @@
 """Find a layer by its fingerprint: in the local store, or else in the repositories of the matrix."""
 
-from collections.abc import Collection, Iterator
+import threading
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count, islice
 
 from buildkit.errors import Failure
 from buildkit.images import layer_records
@@ -10,9 +12,11 @@ from buildkit.matrix.plan.images import Image
 from buildkit.registry.transport import RegistryError
 from buildkit.state.blob_records import PackedLayer
 from buildkit.state.project import Project
+from buildkit.util import tasks
 
 BUILT = "built"
 STORE = "store"
+_REPOSITORIES_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,37 @@ class ResolvedLayer:
 
     layer: PackedLayer
     origin: str
+
+
+class _Records:
+    """The records of one repository's layers. However many images look through them, each is read once in a run."""
+
+    def __init__(self, project: Project, name: str, planned_tags: Sequence[str]) -> None:
+        self._read: list[PublishedLayer] = []
+        self._unread = _published_in(project, name, planned_tags)
+        self._reading = threading.Lock()
+
+    def __iter__(self) -> Iterator[PublishedLayer]:
+        """Requests are made only as the caller reads on."""
+        for position in count():
+            with self._reading:
+                if position == len(self._read):
+                    self._read += islice(self._unread, 1)
+                if position == len(self._read):
+                    return
+            yield self._read[position]
+
+
+def _published_in(project: Project, name: str, planned_tags: Sequence[str]) -> Iterator[PublishedLayer]:
+    try:
+        for record in layer_records.published_layers(project.registries.repository(name), planned_tags):
+            # A layer that is built after all may have this digest, and the registry can then mount it.
+            project.store.records.seen_in(record.layer_digest, record.repository.name)
+            yield record
+    except Failure as error:
+        # Some registries answer 401 or 403 for a repository that does not exist yet.
+        if not (isinstance(error, RegistryError) and error.status in (401, 403)):
+            project.progress.warn(f"cannot look for layers to reuse in {name}: {error.cause}")
 
 
 class LayerFinder:
@@ -39,8 +74,6 @@ class LayerFinder:
         if self._in_registry and len(found) < len(fingerprints):
             tried: set[tuple[str, str]] = set()
             for record in self._published():
-                # A layer that is built after all may have this digest, and the registry can then mount it.
-                self._project.store.records.seen_in(record.layer_digest, record.repository.name)
                 place = (record.repository.name, record.statement.digest)
                 if record.fingerprint in fingerprints and record.fingerprint not in found and place not in tried:
                     tried.add(place)
@@ -66,19 +99,22 @@ class LayerFinder:
         return None
 
     def _published(self) -> Iterator[PublishedLayer]:
-        """The image's own repository and tags come first."""
-        images = sorted(self._project.plan.images, key=lambda image: image.id != self._image.id)
+        """The image's own repository and tags come first. If they do not suffice, the others are read side by side."""
+        project = self._project
+        images = sorted(project.plan.images, key=lambda image: image.id != self._image.id)
         tags: dict[str, list[str]] = {}
         for image in images:
             if image.ray:
                 tags.setdefault(image.repository, []).extend((*image.home_tags, *image.tags))
-        for name, planned in tags.items():
-            try:
-                yield from layer_records.published_layers(self._project.registries.repository(name), planned)
-            except Failure as error:
-                if isinstance(error, RegistryError) and error.status in (401, 403):
-                    continue  # some registries answer so for a repository that does not exist yet
-                self._project.progress.warn(f"cannot look for layers to reuse in {name}: {error.cause}")
+        # What a repository is believed to hold depends on whose signature the run asks for.
+        searched = [
+            project.shared((_Records, name, project.registries.is_signed), _Records(project, name, planned))
+            for name, planned in tags.items()
+        ]
+        for own in searched[:1]:
+            yield from own
+        for records in tasks.each(list[PublishedLayer], searched[1:], _REPOSITORIES_AT_ONCE):
+            yield from records
 
     def _take(self, record: PublishedLayer) -> ResolvedLayer | None:
         store, name = self._project.store, record.repository.name

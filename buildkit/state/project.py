@@ -4,12 +4,13 @@ import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from shutil import rmtree
+from typing import Any, TypeVar, cast
 
 from filelock import FileLock, Timeout
 
@@ -30,6 +31,8 @@ from buildkit.state.store import Store
 from buildkit.util import files, settings
 from buildkit.util.progress import Progress
 from buildkit.util.settings import Mirrors
+
+T = TypeVar("T")
 
 STATE_FORMAT = 1
 
@@ -65,6 +68,7 @@ class Project:
         self.registries = Registries()
         self._saving = threading.Lock()
         self._snapshots: Path | None = None
+        self._of_this_run: dict[Hashable, Any] = {}
 
     def folder(self, image: Image) -> Path:
         """Where an image's lock and Dockerfile are."""
@@ -125,6 +129,10 @@ class Project:
         weakref.finalize(self, rmtree, folder, ignore_errors=True)
         return folder
 
+    def shared(self, key: Hashable, new: T) -> T:
+        """Return what the parts of this run share under a key, which is `new` for the first that asks."""
+        return cast(T, self._of_this_run.setdefault(key, new))
+
     @contextmanager
     def exclusive(self) -> Iterator[None]:
         """One run at a time changes a project; a second one waits."""
@@ -146,6 +154,7 @@ class Project:
             for left in (self.store.root / "scratch", self._snapshots):  # by a run that was killed
                 rmtree(left, ignore_errors=True)
             self._snapshots.mkdir()
+            self._of_this_run.clear()
             yield
         finally:
             self._snapshots = None

@@ -16,6 +16,7 @@ from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
 from buildkit.state.store import Store
 from tests.support import images
+from tests.support.layer_search import requests_for_layers
 from tests.support.tools import locked_project
 
 FINGERPRINT = "f" * 64
@@ -101,3 +102,16 @@ def test_nothing_is_published_while_the_registry_keeps_a_damaged_layer(
     path.unlink()
     Uploader(runner.store).ensure(repository, [published.image])
     assert path.read_bytes() == store.manifest(layer)
+
+
+def test_the_search_for_layers_grows_no_faster_than_the_number_of_apps(tmp_path, registry):
+    few, many = (requests_for_layers(tmp_path / str(apps), registry.host, apps) for apps in (2, 20))
+    assert few < many <= 12 * few
+
+
+def test_a_later_run_of_one_project_finds_what_was_published_since(runner, request):
+    with runner.exclusive():
+        assert found(runner) == {}
+    layer = request.getfixturevalue("published").layers[0]
+    with runner.exclusive():
+        assert found(runner) == {FINGERPRINT: layer}
