@@ -469,13 +469,20 @@ def release(
 
 
 def verify(
-    project: Project, globs: Sequence[str] = (), *, arch: str | None = None, receipts: Path | None = None
+    project: Project,
+    globs: Sequence[str] = (),
+    *,
+    arch: str | None = None,
+    receipts: Path | None = None,
+    sign_key: str | None = None,
 ) -> list[Result]:
-    """Compare the registry with the plan, and return one result for each tag."""
+    """Compare the registry with the plan. Return a result for each tag, and with a key one for each tag's signature."""
+    from buildkit.release.publish.signing import Signer
     from buildkit.release.verifying import verify_images
 
     images = plan(_at_its_registry(project), globs, arch=arch)
-    return verify_images(_builds(project).with_receipts(_receipts_in(project, receipts)), images)
+    builds = _builds(project).with_receipts(_receipts_in(project, receipts))
+    return verify_images(builds, images, None if sign_key is None else Signer(sign_key))
 
 
 def pin(project: Project, globs: Sequence[str] = (), *, arch: str | None = None, check: bool = False) -> list[Result]:

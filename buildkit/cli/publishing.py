@@ -106,6 +106,8 @@ def _finish(run: Invocation, outcomes: "api.Released", policy: "api.Policy") -> 
         )
         click.echo(f"Report, record and deploy files: {outcomes.folder}")
         output.table(("Image and digest", "Size and smoke result", "Tags"), map(_image_row, made["images"]))
+        if signed := [image["id"] for image in made["images"] if image["signed"]]:
+            click.echo(f"Signed: {', '.join(signed)}.")
         click.echo(
             f"Images in {run.project.matrix.registry}: {len(outcomes) - len(failed)} succeeded, {len(failed)} failed. "
             f"Tags written: {written}." + (f" Left on a newer version: {kept}." if kept else "")
@@ -146,15 +148,17 @@ def publish(run: Invocation, receipts: Path | None, **values: Any) -> bool:
 @command(selects=True, arch=options.ONLY_IMAGES)
 @options.tag
 @options.receipts
+@click.option("--sign-key", metavar="KEY", help="Also check each tag's signature. cosign's public key is enough.")
 @options.junit
-def verify(run: Invocation, receipts: Path | None, junit: Path | None) -> bool:
+def verify(run: Invocation, receipts: Path | None, sign_key: str | None, junit: Path | None) -> bool:
     """Compare the registry with the plan, tag by tag.
 
     \b
-    Example:
+    Examples:
       ray-buildkit verify --registry registry.example/team
+      ray-buildkit verify --sign-key cosign.pub
     """
-    results = api.verify(run.project, run.globs, arch=run.arch, receipts=receipts)
+    results = api.verify(run.project, run.globs, arch=run.arch, receipts=receipts, sign_key=sign_key)
     return output.results(results, as_json=run.json, junit=junit)
 
 

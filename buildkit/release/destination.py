@@ -12,7 +12,8 @@ from buildkit.state.project import Project
 _OTHER = "Name a registry with --registry. With localhost and a free port, one is started there."
 
 
-def _require_answer(repository: str, registries: Registries) -> None:
+def require_answer(repository: str, registries: Registries) -> None:
+    """Refuse a repository whose host does not answer as a registry does."""
     host = Reference.parse(repository).host
     try:
         said = registries.transport(host).why_no_registry()
@@ -24,14 +25,14 @@ def _require_answer(repository: str, registries: Registries) -> None:
 
 def require_registry(project: Project, registries: Registries) -> None:
     """Refuse a destination that does not answer as a registry does."""
-    _require_answer(project.plan.default.repository, registries)
+    require_answer(project.plan.default.repository, registries)
 
 
 def _answers(prefix: str, repository: str) -> Verdict:
     host = local_registry.host_of(prefix)
     if local_registry.is_vacant(host):
         return skipped(f"nothing runs on {host} yet; `release` starts a registry there")
-    _require_answer(repository, Registries(QUICK))
+    require_answer(repository, Registries(QUICK))
     return passed(f"{host} answers as a registry")
 
 

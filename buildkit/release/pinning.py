@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 from buildkit.errors import BadInput, BuildkitError, Failure, NotReady
@@ -111,12 +112,18 @@ def pin_released(builds: Builds, outcomes: Sequence[Outcome]) -> None:
                 outcome.not_ready = not failures(results)
 
 
+def _without_moving_tags(image: Image) -> Image:
+    """A pin names an exact tag if there is one, and a promotion moves `latest` only when it is asked to."""
+    plain, aarch64 = (tuple(filterfalse(image.is_moving, tags)) for tags in (image.tags, image.aarch64_tags))
+    return replace(image, tags=plain, aarch64_tags=aarch64) if plain or aarch64 else image
+
+
 def pin(builds: Builds, images: Sequence[Image], *, check: bool = False) -> list[Result]:
     """Pin what the registry holds, but only if `verify` finds that it is the tested build of this checkout."""
     _require_entries(images)
     results: list[Result] = []
     for image in filter(deploy_entries_of, images):
-        unverified = [result for result in verify_images(builds, [image]) if not result.settles]
+        unverified = [result for result in verify_images(builds, [_without_moving_tags(image)]) if not result.settles]
         if unverified:
             why = f"{unverified[0].target}: {unverified[0].detail}"
             detail = f"the build of this checkout is not published, so nothing was pinned ({why})"

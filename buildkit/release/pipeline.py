@@ -18,6 +18,7 @@ from buildkit.matrix.plan.images import Image, Target
 from buildkit.registry.registry import Repository
 from buildkit.release.attachments import Attachments
 from buildkit.release.outcomes import with_results
+from buildkit.release.publish import lists
 from buildkit.release.publish.upload import Uploader
 from buildkit.release.reused_results import results_that_stand
 from buildkit.results import LEVELS, failures
@@ -105,10 +106,14 @@ class Pipeline:
             asked.cache, asked.no_cache, asked.force, from_registry=from_registry, download=asked.level != "quick"
         )
         engine, inputs = self.engine, self.inputs(image)
+        origin = lists.origin_of(self.project.root, self.project.outputs_now().holds)
+
+        def build_one(target: Target) -> None:
+            receipt = builder.build(self.project, engine, target, inputs, options)
+            self.project.save(replace(receipt, origin=origin, built_at=time.time()))
+
         with self._builds:
-            tasks.each(
-                lambda target: builder.build(self.project, engine, target, inputs, options), targets, self.options.jobs
-            )
+            tasks.each(build_one, targets, self.options.jobs)
 
     @contextmanager
     def _no_builds(self) -> Iterator[None]:
@@ -155,8 +160,8 @@ class Pipeline:
             receipt = self.builds.receipt(target)
             assert receipt
             receipt = self.attachments.complete(target, receipt)
-            with self.project.progress.step(f"upload {target.id}"):
-                self.uploader.ensure(self.repository(image), (receipt.image, *receipt.attachments.values()))
+            with self.project.progress.transfer(f"upload {target.id}") as transfer:
+                self.uploader.ensure(self.repository(image), (receipt.image, *receipt.attachments.values()), transfer)
 
     def run(self, targets: Sequence[Target], *steps: tuple[Step, Sequence[Target]]) -> dict[str, str]:
         """Take each image through the steps, each with the targets that need it; return the problems by image."""

@@ -106,6 +106,20 @@ def before_publishing(builds: Builds, targets: Sequence[Target]) -> None:
     for image, _ in by_image(targets):
         _refuse_passwords(builds, image)
         if not _is_default_registry(builds.project, image.repository):
-            _refuse_untracked(builds, image, image.repository)
-            if image.ray:  # an operator's image holds its program, and none of its source
-                _refuse_credentials(builds, image, _unseen_by_the_audit(builds, image), image.repository)
+            _refuse_private(builds, image)
+
+
+def _refuse_private(builds: Builds, image: Image) -> None:
+    """Refuse what only the default local registry may get."""
+    _refuse_untracked(builds, image, image.repository)
+    if image.ray:  # an operator's image holds its program, and none of its source
+        _refuse_credentials(builds, image, _unseen_by_the_audit(builds, image), image.repository)
+
+
+def may_be_shared(builds: Builds, image: Image) -> bool:
+    """Whether every registry may get the image. Its list states this, since `promote` cannot see the files."""
+    try:
+        _refuse_private(builds, image)
+    except (BadInput, Failure):
+        return False
+    return True

@@ -91,6 +91,7 @@ def _image(outcome: Outcome) -> dict[str, Any]:
         **({"ray": outcome.ray_version} if outcome.ray_version else {}),
         "digest": outcome.digest,
         **lists.origin_in(outcome.changes[0].data if outcome.changes else None),
+        "signed": outcome.is_signed and not outcome.problem,
         "problem": outcome.problem,
         "targets": [_target(arch, receipt) for arch, receipt in outcome.receipts.items()],
         "e2e": [result.to_json() for result in outcome.e2e],
@@ -152,6 +153,8 @@ def _summary(record: Mapping[str, Any], most_rows: int) -> str:
         lines.append(f"| {image['id']} | `{image['digest'] or 'none'}` | {sizes} | {problem or tags} |")
     if commits := dict.fromkeys(image["commit"] for image in record["images"] if image.get("commit")):
         lines += ["", f"From commit {', '.join(map(md.code, commits))}."]
+    if signed := [image["id"] for image in record["images"] if image.get("signed")]:
+        lines += ["", f"Signed: {', '.join(map(md.code, signed))}."]
     if warned := [line for image in record["images"] for line in warnings(image)]:
         lines += ["", "### Warnings", "", *(f"- {md.text(line)}" for line in warned[:most_rows])]
         if len(warned) > most_rows:

@@ -26,7 +26,7 @@ from buildkit.release import (
 from buildkit.release.local_registry import ensure_running, is_default
 from buildkit.release.outcomes import NO_TAG_MOVED, outcome_of, with_failures_dated
 from buildkit.release.pipeline import Pipeline
-from buildkit.release.publish import Outcome, Publisher, lists, programs
+from buildkit.release.publish import Outcome, Publisher, programs
 from buildkit.release.publish.signing import Signer
 from buildkit.release.verifying import verify_image
 from buildkit.results import Result, failures
@@ -99,8 +99,7 @@ def publisher(pipeline: Pipeline, policy: Policy) -> Publisher:
     """On the default local registry, version tags may change unasked."""
     project = pipeline.project
     overwrite = policy.overwrite or is_default(project.named_registry)
-    source = lists.origin_of(project.root, project.outputs_now().holds)
-    return Publisher(project.registries, pipeline.uploader, project.progress, overwrite, policy.signer, source)
+    return Publisher(project.registries, pipeline.uploader, project.progress, overwrite, policy.signer)
 
 
 def _with_signer_ready(pipeline: Pipeline, policy: Policy) -> Policy:
@@ -186,6 +185,7 @@ def _tag(pipeline: Pipeline, builds: Builds, outcomes: Sequence[Outcome], policy
     for outcome in outcomes:
         try:
             if not outcome.problem:
+                outcome.may_be_shared = private_files.may_be_shared(builds, outcome.image)
                 _pass_gates(pipeline, builds, outcome, policy)
         except (Failure, NotBuilt) as error:
             outcome.problem = str(error)

@@ -53,9 +53,14 @@ def _is_signed(project: Project, signer: Signer, reference: str) -> bool:
     return parsed.digest is not None and signer.has_signed(project.registries.repository(parsed), parsed.digest)
 
 
+def believe_only(project: Project, signer: Signer | None) -> None:
+    """From now on, believe only the lists that this signer has signed, or without a signer all of them."""
+    project.registries.is_signed = partial(_is_signed, project, signer) if signer else None
+
+
 def trust_only(project: Project, signer: Signer | None) -> None:
     """From now on, reuse only what this signer has signed. Forget what earlier runs took from other lists."""
-    project.registries.is_signed = partial(_is_signed, project, signer) if signer else None
+    believe_only(project, signer)
     if signer is None:
         return
 

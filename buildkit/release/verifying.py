@@ -13,9 +13,10 @@ from buildkit.registry import manifests
 from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.registry.registry import Repository
 from buildkit.registry.transport import RegistryError
-from buildkit.release import destination
+from buildkit.release import destination, tag_guards
 from buildkit.release.publish import lists
 from buildkit.release.publish.changes import holds_newer, left_behind
+from buildkit.release.publish.signing import Signer
 from buildkit.results import Check, Result, Verdict, failed, passed, skipped, warned
 from buildkit.state.current import Builds
 from buildkit.util import tasks
@@ -105,19 +106,37 @@ def _tested_digest(builds: Builds, target: Target) -> str | None:
     return None if checks_of(target.image).standing_failures(seen_here) else receipt.image.digest
 
 
-def verify_image(builds: Builds, image: Image) -> list[Result]:
-    """Return a result for each tag of the image."""
+def _signed(repository: Repository, signer: Signer, tag: str) -> Result:
+    def judge(tag: str) -> Verdict:
+        root = repository.resolve(tag)
+        if root and signer.has_signed(repository, root.digest):
+            return passed(f"{root.digest} is signed with {signer.key}")
+        return failed(f"no signature of {signer.key} verifies for it")
+
+    remedy = "Run `ray-buildkit release` with that key. To copy an image with its signature, use `promote`."
+    return Check("signature", remedy, judge).run(tag, f"{repository.name}:{tag}", "static")
+
+
+def verify_image(builds: Builds, image: Image, signer: Signer | None = None) -> list[Result]:
+    """Return a result for each tag of the image, and with a signer one for the signature of what each tag holds."""
     repository = builds.repository(image)
     if not any(map(builds.receipt, image.targets)):
         with suppress(Failure):  # the registry's own record is all there is, and it may be late
             if not repository.resolve(image.home_tag) and repository.tags():
                 repository.wait_for(image.home_tag)
     tested = {target.arch: digest for target in image.targets if (digest := _tested_digest(builds, target))}
-    return verify(repository, image, tested)
+    results = verify(repository, image, tested)
+    if signer is None:
+        return results
+    own = (tag for tag, result in zip(image.tag_platforms, results, strict=True) if result.status != "skipped")
+    return results + [_signed(repository, signer, tag) for tag in own if repository.resolve(tag)]
 
 
-def verify_images(builds: Builds, images: Sequence[Image]) -> list[Result]:
+def verify_images(builds: Builds, images: Sequence[Image], signer: Signer | None = None) -> list[Result]:
     """The same for several images, whose waits for missing tags overlap."""
     destination.require_registry(builds.project, builds.project.registries)
-    found = tasks.each(lambda image: verify_image(builds, image), images, limit=4)
+    if signer:
+        signer = signer.prepared(builds.project.progress, signs=False)
+        tag_guards.believe_only(builds.project, signer)
+    found = tasks.each(lambda image: verify_image(builds, image, signer), images, limit=4)
     return [result for results in found for result in results]

@@ -6,7 +6,7 @@ All work that is reused from a registry is found here, and only in the lists tha
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -25,6 +25,8 @@ CHECKS = "io.ray-buildkit.smoke.checks"
 DEMANDS = "io.ray-buildkit.smoke.demands."
 """Followed by the name of a check."""
 ATTACHMENT = "io.ray-buildkit.attachment"
+REPOSITORY = "org.opencontainers.image.source"
+COMMIT = "org.opencontainers.image.revision"
 _MOST_OTHER_TAGS = 8
 _REPORT = TypeAdapter(tuple[Demand, ...])
 
@@ -37,6 +39,8 @@ class PublishedList:
     reference: str
     """As REPOSITORY@DIGEST."""
     entries: Sequence[Descriptor]
+    origin: Mapping[str, str] = field(default_factory=dict)
+    """The annotations that name the repository and the commit at which its images were built."""
 
 
 def proof_tag(fingerprint: str) -> str:
@@ -77,7 +81,10 @@ def _lists_under(repository: Repository, tags: Sequence[str]) -> Iterator[Publis
     for root in filter(None, map(repository.resolve, tags)):
         reference = f"{repository.name}@{root.digest}"
         if root.is_list and root not in seen and repository.trusts(reference):
-            yield PublishedList(repository, reference, manifests.entries(repository.manifest(root)))
+            data = repository.manifest(root)
+            stated = manifests.decode(data, reference).get("annotations") or {}
+            origin = {key: str(stated[key]) for key in (REPOSITORY, COMMIT) if key in stated}
+            yield PublishedList(repository, reference, manifests.entries(data), origin)
         seen.add(root)
 
 
@@ -122,9 +129,8 @@ def receipt_in(published: PublishedList, target: Target, fingerprint: str | None
             raise
         return None  # the registry has lost the image that the list names
     image = replace(entry, annotations={})
-    return Receipt(
-        target.id, entry.annotations[FINGERPRINT], image, layers, attachments, smoke=evidence, relies_on=relies_on
-    )
+    receipt = Receipt(target.id, entry.annotations[FINGERPRINT], image, layers, attachments, smoke=evidence)
+    return replace(receipt, relies_on=relies_on, origin=published.origin)
 
 
 def note(target: str, level: str) -> Result:

@@ -73,6 +73,10 @@ class Receipt:
     parts: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """Short hashes of what it was built from, which `parts.changes` reads. Older receipts have none."""
     relies_on: tuple[str, ...] = field(default=(), compare=False)
+    origin: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The annotations that name the repository and the commit at which it was built."""
+    built_at: float = field(default=0.0, compare=False)
+    """In seconds since 1970. A receipt that was read from a registry has none."""
 
     @property
     def size(self) -> int:
@@ -95,6 +99,8 @@ class Receipt:
             "smoke": self.smoke and self.smoke.to_json(),
             "parts": self.parts,
             "relies_on": self.relies_on,
+            "origin": dict(self.origin),
+            "built_at": self.built_at,
         }
 
 

@@ -15,7 +15,7 @@ from buildkit.registry import filesystem, manifests
 from buildkit.registry.manifests import Manifest
 from buildkit.registry.registry import Registries
 from buildkit.registry.transport import Retries
-from buildkit.release.publish import Outcome, Publisher
+from buildkit.release.publish import Outcome, Publisher, lists
 from buildkit.release.publish.upload import Uploader
 from buildkit.results import Result
 from buildkit.state.current import Builds
@@ -134,7 +134,7 @@ def operator_outcome(store, registry, version="v1.0.0", repository="operator"):
 
 def publish(store, *outcomes, dry_run=False, retries=HASTY, **options):
     """One run, with connections and state of its own."""
-    fresh = [Outcome(outcome.image, outcome.receipts) for outcome in outcomes]
+    fresh = [Outcome(outcome.image, outcome.receipts, may_be_shared=True) for outcome in outcomes]
     Publisher(Registries(retries), Uploader(store), Progress(), **options).publish(fresh, dry_run=dry_run)
     return fresh
 
@@ -148,7 +148,8 @@ def fill(project, layers=1):
     """Give each target of a rendered project a small image that has passed."""
     for target in project.plan.select():
         fingerprint = inputs_of(project, target.image).fingerprint(target.arch)
-        project.save(passed_receipt(project.store, target, fingerprint, layers))
+        origin = lists.origin_of(project.root, project.outputs_now().holds)
+        project.save(replace(passed_receipt(project.store, target, fingerprint, layers), origin=origin))
     return project
 
 

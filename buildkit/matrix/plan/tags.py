@@ -47,6 +47,12 @@ def revised_name(tag: str) -> str | None:
     return found[1] if found else None
 
 
+def names_revision(tag: str, version: str) -> bool:
+    """Whether a tag that the user chose would pass for a revision of this version, or of another."""
+    name = revised_name(tag)
+    return bool(name and tag != version and (name == version or versions.parse(name)))
+
+
 def split(spellings: Sequence[str], architectures: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The plain tags and the -aarch64 tags that an image with these architectures gets."""
     return (

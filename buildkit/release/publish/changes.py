@@ -11,11 +11,12 @@ from buildkit.registry import manifests
 from buildkit.registry.manifests import Descriptor
 from buildkit.registry.registry import Repository
 from buildkit.release.publish import lists
-from buildkit.state.receipts import Receipt
 from buildkit.util import tasks, versions
 
 Action = Literal["new", "unchanged", "moving", "kept"]
 Rule = Literal["fixed", "exact", "follows", "moving", "foreign"]
+Lists = Mapping[tuple[str, ...], bytes]
+"""The lists that an image's tags are to hold, by the architectures in each."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Change:
     """Whether `data` is what a tag held before, which this one is to keep."""
     is_unsigned: bool = False
     """Whether the tag holds the same images, in a list that a run that signs cannot vouch for."""
+    is_copy: bool = False
+    """Whether the list is promoted. Only its own digest serves then, and no other list of the same images."""
     is_conflict: bool = False
     """Whether the tag would have to move and may not, which holds its whole image back."""
 
@@ -83,8 +86,12 @@ def left_behind(repository: Repository, image: Image, tag: str) -> str | None:
     return f"{tag} is {image.version}, but {other} is still {version}: this image is for {image.architectures[0]} alone"
 
 
-def holds_same(repository: Repository, root: Descriptor, data: bytes) -> bool:
-    """Whether a tag's content serves as this list."""
+def holds_same(repository: Repository, root: Descriptor, change: Change) -> bool:
+    """Whether a tag's content serves as the list of this change."""
+    return root.digest == change.digest if change.is_copy else _serves(repository, root, change.data)
+
+
+def _serves(repository: Repository, root: Descriptor, data: bytes) -> bool:
     if root.digest == manifests.digest_of(data):
         return True
     if not (root.is_list and lists.serves_as(repository.manifest(root), data)):
@@ -102,24 +109,19 @@ def _rule(repository: Repository, image: Image, tag: str, root: Descriptor | Non
 
 
 def _changes(
-    repository: Repository,
-    image: Image,
-    receipts: Mapping[str, Receipt],
-    platforms: Mapping[str, tuple[str, ...]],
-    annotations: Mapping[str, str] | None,
+    repository: Repository, image: Image, wanted: Lists, platforms: Mapping[str, tuple[str, ...]], is_copy: bool
 ) -> list[Change]:
     held = dict(zip(platforms, tasks.each(repository.resolve, platforms, limit=4), strict=True))
-    wanted = {
-        archs: lists.make(image, [receipts[arch] for arch in archs], annotations) for archs in set(platforms.values())
-    }
 
     def is_unchanged(tag: str, root: Descriptor) -> bool:
         data = wanted[platforms[tag]]
+        if is_copy:
+            return root.digest == manifests.digest_of(data)
         if image.is_fixed(tag) and root.is_list:  # it cannot gain an attachment
             published = repository.manifest(root)
             has_same_images = lists.children(published) == lists.children(data)
             return has_same_images and not lists.has_lost_attachment(repository, published, data)
-        return holds_same(repository, root, data)
+        return _serves(repository, root, data)
 
     same = {tag: repository.manifest(root) for tag, root in held.items() if root and is_unchanged(tag, root)}
     unsigned = {
@@ -140,7 +142,8 @@ def _changes(
         if action != "unchanged" and holds_newer(repository, image, tag, root):
             action = "kept"
         data, rule = same.get(tag) or settled[platforms[tag]], _rule(repository, image, tag, root)
-        changes.append(Change(tag, action, root.digest if root else None, data, rule, is_unsigned=tag in unsigned))
+        before = root.digest if root else None
+        changes.append(Change(tag, action, before, data, rule, is_unsigned=tag in unsigned, is_copy=is_copy))
     return changes
 
 
@@ -152,16 +155,14 @@ def _keeping(repository: Repository, image: Image, change: Change) -> Change | N
     return Change(tag, "new", None, repository.manifest(root), "fixed", is_earlier=True)
 
 
-def plan_changes(
-    repository: Repository, image: Image, receipts: Mapping[str, Receipt], annotations: Mapping[str, str] | None = None
-) -> list[Change]:
+def plan_changes(repository: Repository, image: Image, wanted: Lists, *, is_copy: bool = False) -> list[Change]:
     """A change for each of the image's tags, the most exact first, and then those that keep revision 0."""
     platforms = image.tag_platforms
-    changes = _changes(repository, image, receipts, platforms, annotations)
+    changes = _changes(repository, image, wanted, platforms, is_copy)
     if image.revision == 0:  # in a checkout that later revisions have overtaken, the image's own tags are -r0
         overtaken = [change.tag for change in changes if change.action == "kept" and change.rule == "exact"]
         own = {tags.revised(tag, 0): platforms[tag] for tag in overtaken}
-        return _changes(repository, image, receipts, own, annotations) + changes
+        return _changes(repository, image, wanted, own, is_copy) + changes
     following = [change for change in changes if change.writes and change.rule == "follows"]
     return changes + [kept for change in following if (kept := _keeping(repository, image, change))]
 
@@ -222,4 +223,4 @@ def taken_by_another(image: Image, change: Change) -> Failure:
 def is_taken(repository: Repository, change: Change) -> bool:
     """Whether the tag now holds something other than this change would write."""
     held = repository.resolve(change.tag)
-    return held is not None and not holds_same(repository, held, change.data)
+    return held is not None and not holds_same(repository, held, change)

@@ -31,7 +31,7 @@ def confirm(repository: Repository, image: Image, claim: Change, others: Sequenc
     Return False if the tag holds the same images in another run's list, which has other provenance.
     """
     held = repository.wait_for(claim.tag)
-    if held and not holds_same(repository, held, claim.data):
+    if held and not holds_same(repository, held, claim):
         raise taken_by_another(image, claim)
     for change in others:
         if is_taken(repository, change):
@@ -45,7 +45,7 @@ def _give_back(repository: Repository, image: Image, claim: Change) -> None:
     platforms = image.tag_platforms
     for tag in platforms:
         root = repository.resolve(tag) if platforms[tag] == platforms.get(claim.tag) else None
-        if root is None or holds_same(repository, root, claim.data):
+        if root is None or holds_same(repository, root, claim):
             continue
         if image.revision is not None and lists.revision_of(repository, root, image) == image.revision:
             repository.push_manifest(repository.manifest(root), manifests.INDEX, claim.tag)

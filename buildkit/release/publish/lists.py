@@ -1,6 +1,6 @@
 """Make the manifest list of an image's receipts, and read what a published list says of itself."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,9 +13,11 @@ from buildkit.state.evidence import demands_in, settled
 from buildkit.state.published import (
     ATTACHMENT,
     CHECKS,
+    COMMIT,
     DEMANDS,
     FINGERPRINT,
     LEVEL,
+    REPOSITORY,
     SUITE,
     demand_annotations,
     published_receipt,
@@ -26,8 +28,9 @@ _VERSION = "org.opencontainers.image.version"
 _REVISION = "io.ray-buildkit.revision"
 _IMAGE = "io.ray-buildkit.image"
 OWN_SOURCE = "io.ray-buildkit.source"
-_REPOSITORY = "org.opencontainers.image.source"
-COMMIT = "org.opencontainers.image.revision"
+AUDIENCE = "io.ray-buildkit.audience"
+"""Where the checks of `private_files` let the images go. The lists of earlier releases do not say."""
+ANYWHERE, THIS_MACHINE = "any", "local"
 
 
 def make(image: Image, receipts: Sequence[Receipt], annotations: Mapping[str, str] | None = None) -> bytes:
@@ -50,7 +53,8 @@ def _stated(data: bytes) -> Mapping[str, str]:
     return manifests.decode(data, manifests.digest_of(data)).get("annotations") or {}
 
 
-def _revision_in(data: bytes) -> int:
+def revision_in(data: bytes) -> int:
+    """Return the revision that a list states, or 0."""
     number = str(_stated(data).get(_REVISION, ""))
     return int(number) if number.isdecimal() else 0
 
@@ -65,13 +69,18 @@ def source_in(data: bytes) -> str | None:
     return _stated(data).get(OWN_SOURCE)
 
 
+def audience_in(data: bytes) -> str | None:
+    """Return ANYWHERE or THIS_MACHINE, if the list states either."""
+    return _stated(data).get(AUDIENCE)
+
+
 def origin_of(folder: Path, is_output: Callable[[Path], bool]) -> dict[str, str]:
     """Describe the checkout that holds a folder. The commit ends in `-dirty` if the files differ from it.
 
     `is_output` recognises what the run itself reads and writes there, such as its summary.
 
-    These annotations are on the list and not in the image, so a new commit causes no rebuild. `serves_as` does not
-    compare them, so a published list keeps those of the run that wrote it.
+    A build's receipt keeps these annotations, and they go on the list and not in the image, so a new commit causes
+    no rebuild. `serves_as` does not compare them, so a published list keeps those of the first build.
     """
     checkout = Checkout.around(folder)
     commit = checkout.commit() if checkout else None
@@ -80,13 +89,18 @@ def origin_of(folder: Path, is_output: Callable[[Path], bool]) -> dict[str, str]
     if checkout.has_edits() or not all(map(is_output, checkout.untracked())):
         commit += "-dirty"
     url = checkout.url()
-    return {_REPOSITORY: url, COMMIT: commit} if url else {COMMIT: commit}
+    return {REPOSITORY: url, COMMIT: commit} if url else {COMMIT: commit}
+
+
+def origin_of_builds(receipts: Iterable[Receipt]) -> Mapping[str, str]:
+    """Return the origin of the architecture that was built last. The others were still current at that commit."""
+    return max(receipts, key=lambda receipt: receipt.built_at).origin
 
 
 def origin_in(data: bytes | None) -> dict[str, str | None]:
     """Return the `source` and `commit` that a manifest list names, for the release record."""
     stated = _stated(data) if data else {}
-    return {"source": stated.get(_REPOSITORY), "commit": stated.get(COMMIT)}
+    return {"source": stated.get(REPOSITORY), "commit": stated.get(COMMIT)}
 
 
 def labels_of(content: Content, root: Descriptor) -> Mapping[str, str]:
@@ -94,6 +108,11 @@ def labels_of(content: Content, root: Descriptor) -> Mapping[str, str]:
     for child in manifests.images_of(content, root).values():
         return (Manifest.read(content, child).read_config(content).get("config") or {}).get("Labels") or {}
     return {}
+
+
+def image_id_of(content: Content, root: Descriptor) -> str | None:
+    """Return the id that a list's image has in its matrix."""
+    return _stated(content.manifest(root)).get(_IMAGE) or labels_of(content, root).get(_IMAGE)
 
 
 def revision_of(repository: Repository, root: Descriptor | None, image: Image) -> int | None:
@@ -105,8 +124,7 @@ def revision_of(repository: Repository, root: Descriptor | None, image: Image) -
     if not is_ours(data) or stated.get(_VERSION) != image.version:
         return None
     # A short spelling passes to another image when the matrix changes its default Python.
-    owner = stated.get(_IMAGE) or labels_of(repository, root).get(_IMAGE, image.id)
-    return _revision_in(data) if owner == image.id else None
+    return revision_in(data) if image_id_of(repository, root) in (None, image.id) else None
 
 
 def children(data: bytes) -> list[tuple[str, str]]:
@@ -122,14 +140,15 @@ def _attached(data: bytes) -> set[tuple[str | None, str | None]]:
 def serves_as(published: bytes, wanted: bytes) -> bool:
     """The same images, with every kind of attachment. Provenance differs from build to build; that is no change."""
     is_whole = children(published) == children(wanted) and _attached(published) >= _attached(wanted)
-    return is_whole and _revision_in(published) >= _revision_in(wanted)
+    is_outdated = (audience_in(published), audience_in(wanted)) == (THIS_MACHINE, ANYWHERE)
+    return is_whole and not is_outdated and revision_in(published) >= revision_in(wanted)
 
 
 def says_no_more(published: bytes, wanted: bytes) -> bool:
     """Whether a published list has and says only what `wanted` does, apart from its commit."""
 
     def claims(data: bytes) -> set[bytes]:
-        found: list[object] = [item for item in _stated(data).items() if item[0] not in (_REPOSITORY, COMMIT)]
+        found: list[object] = [item for item in _stated(data).items() if item[0] not in (REPOSITORY, COMMIT)]
         for entry in manifests.entries(data):
             notes = {key: value for key, value in entry.annotations.items() if key not in (SUITE, LEVEL, CHECKS)}
             found += [(entry.digest, key, notes.pop(key)) for key in list(notes) if key.startswith(DEMANDS)]
@@ -153,12 +172,12 @@ def has_lost_attachment(repository: Repository, published: bytes, wanted: bytes)
     return False
 
 
-def version_of(repository: Repository, root: Descriptor) -> str | None:
+def version_of(content: Content, root: Descriptor) -> str | None:
     """The version that a tag holds, also where another tool wrote it."""
-    stated = _stated(repository.manifest(root))
-    if _VERSION in stated and is_ours(repository.manifest(root)):
+    stated = _stated(content.manifest(root))
+    if _VERSION in stated and is_ours(content.manifest(root)):
         return stated[_VERSION]
-    labels = labels_of(repository, root)
+    labels = labels_of(content, root)
     inherited = labels.get("org.opencontainers.image.ref.name") == "ubuntu"  # which has a version label of its own
     return labels.get("io.ray.ray-version") or (None if inherited else labels.get(_VERSION))
 

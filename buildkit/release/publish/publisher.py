@@ -1,5 +1,6 @@
 """Write the tags of images that have passed: first the content, then revisions, exact tags and moving tags."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -54,6 +55,10 @@ class Outcome:
     """Against what its tag held."""
     source: OwnSource | None = None
     """The source that its version stands for, if it is an app or the operator."""
+    may_be_shared: bool = False
+    """Whether its files may go to another registry than the default local one."""
+    is_signed: bool = False
+    """Whether this run's signer has signed its lists, now or before."""
 
     @property
     def digest(self) -> str | None:
@@ -66,17 +71,33 @@ class Outcome:
         return any(change.is_conflict for change in self.changes)
 
 
-@dataclass(frozen=True)
-class Publisher:
-    """Writes the tags of images that have passed."""
+class TagWriter(ABC):
+    """Follows the rules for tags. A subclass says where the lists and their content come from."""
 
-    registries: Registries
-    uploader: Uploader
-    progress: Progress
-    overwrite: bool = False
-    signer: Signer | None = None
-    origin: Mapping[str, str] = field(default_factory=dict)
-    """The annotations that name the source and commit of each new list."""
+    def __init__(self, registries: Registries, progress: Progress, overwrite: bool) -> None:
+        self.registries = registries
+        self.progress = progress
+        self.overwrite = overwrite
+
+    @abstractmethod
+    def _changes(self, outcome: Outcome, repository: Repository) -> list[Change]:
+        """Plan a change for each tag."""
+
+    @abstractmethod
+    def _refuse_other_source(self, outcome: Outcome, repository: Repository) -> None:
+        """Raise Failure if a revision would replace an image of other source code."""
+
+    @abstractmethod
+    def _check_rights(self, outcome: Outcome, repository: Repository) -> None:
+        """Raise Failure if something is to be written, and the account may not push."""
+
+    @abstractmethod
+    def _upload(self, outcome: Outcome, repository: Repository) -> None:
+        """Put all that the lists need into the repository, with their signatures."""
+
+    @abstractmethod
+    def _finish(self, outcome: Outcome, repository: Repository) -> None:
+        """Do what is left when the tags are written."""
 
     def publish(self, outcomes: Sequence[Outcome], *, dry_run: bool = False) -> None:
         """Publish each image that has no problem yet. A failure becomes that image's problem."""
@@ -94,7 +115,7 @@ class Publisher:
         if claimed := [outcome for outcome in outcomes if outcome.written]:
             claims.wait_for_rivals(self.registries.repository(claimed[0].image.repository))
         self._each(self._confirm_claim, claimed)
-        for step in (self._write_fixed, self._write_exact, self._write_moving, self._record):
+        for step in (self._write_fixed, self._write_exact, self._write_moving, self._finish):
             self._each(step, outcomes)
 
     def _each(self, step: Callable[[Outcome, Repository], None], outcomes: Sequence[Outcome]) -> None:
@@ -107,63 +128,15 @@ class Publisher:
         tasks.each(attempt, [outcome for outcome in outcomes if not outcome.problem], limit=2)
 
     def _plan(self, outcome: Outcome, repository: Repository) -> None:
-        annotations = {**self.origin, **({lists.OWN_SOURCE: outcome.source.digest} if outcome.source else {})}
         outcome.changes = [
             replace(change, is_conflict=change.action == "moving" and self._is_protected(change))
-            for change in plan_changes(repository, outcome.image, outcome.receipts, annotations)
+            for change in self._changes(outcome, repository)
         ]
         refuse_conflicts(outcome.image, outcome.changes)
         self._refuse_other_source(outcome, repository)
 
-    def _refuse_other_source(self, outcome: Outcome, repository: Repository) -> None:
-        """Not even -rN is written, because deploy files name that tag, and it would say that this is the version."""
-        if outcome.source is None:
-            return
-        image, store = outcome.image, self.uploader.store
-        built = {
-            arch: (store if store.holds(receipt.image) else repository, receipt.image)
-            for arch, receipt in outcome.receipts.items()
-        }
-        moving = [change for change in outcome.changes if change.action == "moving"]
-        first_tags: dict[str | None, str] = {}
-        for change in moving:
-            first_tags.setdefault(change.before, change.tag)
-        for before, tag in first_tags.items():
-            root = repository.resolve(str(before))
-            if root and (why := same_source.objection(outcome.source, repository, root, built)):
-                outcome.changes = [replace(change, is_conflict=change in moving) for change in outcome.changes]
-                raise Failure(
-                    f"{repository.name}:{tag} holds {image.version}, whose revisions may change only its "
-                    f"dependencies, but {why}. No tag of this image moves.",
-                    same_source.remedy(outcome.source),
-                )
-
     def _is_protected(self, change: Change) -> bool:
         return is_protected(change, self.overwrite)
-
-    def _check_rights(self, outcome: Outcome, repository: Repository) -> None:
-        if any(change.writes for change in outcome.changes):
-            self.uploader.require_rights(repository)
-
-    def _upload(self, outcome: Outcome, repository: Repository) -> None:
-        wanted = {
-            change.digest: change.data
-            for change in outcome.changes
-            if change.action != "kept" and not change.is_earlier
-        }
-        with self.progress.step(f"upload {outcome.image.id}"):
-            self.uploader.ensure(repository, [entry for data in wanted.values() for entry in manifests.entries(data)])
-            for data in wanted.values():
-                self._sign(repository, data)
-
-    def _sign(self, repository: Repository, data: bytes) -> None:
-        if self.signer is None:
-            return
-        digest = manifests.digest_of(data)
-        if not repository.resolve(digest):
-            repository.push_manifest(data, manifests.INDEX)
-            repository.wait_for(digest)  # cosign reads it back
-        self.signer.sign(repository, digest, self.progress)
 
     def _refuse_rivals(self, outcome: Outcome, repository: Repository) -> None:
         """The upload took time, in which another publisher may have taken a version tag."""
@@ -231,15 +204,89 @@ class Publisher:
             other = tags.counterpart(unwritten[0])
             self.progress.warn(f"{repository.name}:{unwritten[0]} is not written, since {other} holds a newer version.")
 
-    def _record(self, outcome: Outcome, repository: Repository) -> None:
+
+class Publisher(TagWriter):
+    """Writes the tags of images that have passed, from their receipts."""
+
+    def __init__(
+        self,
+        registries: Registries,
+        uploader: Uploader,
+        progress: Progress,
+        overwrite: bool = False,
+        signer: Signer | None = None,
+    ) -> None:
+        super().__init__(registries, progress, overwrite)
+        self.uploader = uploader
+        self.signer = signer
+
+    def _changes(self, outcome: Outcome, repository: Repository) -> list[Change]:
+        image, annotations = outcome.image, _annotations(outcome)
+        wanted = {
+            archs: lists.make(image, [outcome.receipts[arch] for arch in archs], annotations)
+            for archs in set(image.tag_platforms.values())
+        }
+        return plan_changes(repository, image, wanted)
+
+    def _refuse_other_source(self, outcome: Outcome, repository: Repository) -> None:
+        """Not even -rN is written, because deploy files name that tag, and it would say that this is the version."""
+        if outcome.source is None:
+            return
+        image, store = outcome.image, self.uploader.store
+        built = {
+            arch: (store if store.holds(receipt.image) else repository, receipt.image)
+            for arch, receipt in outcome.receipts.items()
+        }
+        moving = [change for change in outcome.changes if change.action == "moving"]
+        first_tags: dict[str | None, str] = {}
+        for change in moving:
+            first_tags.setdefault(change.before, change.tag)
+        for before, tag in first_tags.items():
+            root = repository.resolve(str(before))
+            if root and (why := same_source.objection(outcome.source, repository, root, built)):
+                outcome.changes = [replace(change, is_conflict=change in moving) for change in outcome.changes]
+                raise Failure(
+                    f"{repository.name}:{tag} holds {image.version}, whose revisions may change only its "
+                    f"dependencies, but {why}. No tag of this image moves.",
+                    same_source.remedy(outcome.source),
+                )
+
+    def _check_rights(self, outcome: Outcome, repository: Repository) -> None:
+        if any(change.writes for change in outcome.changes):
+            self.uploader.require_rights(repository)
+
+    def _upload(self, outcome: Outcome, repository: Repository) -> None:
+        wanted = {
+            change.digest: change.data
+            for change in outcome.changes
+            if change.action != "kept" and not change.is_earlier
+        }
+        with self.progress.transfer(f"upload {outcome.image.id}") as transfer:
+            entries = [entry for data in wanted.values() for entry in manifests.entries(data)]
+            self.uploader.ensure(repository, entries, transfer)
+        for data in wanted.values():
+            self._sign(repository, data)
+        outcome.is_signed = bool(self.signer and wanted)
+
+    def _sign(self, repository: Repository, data: bytes) -> None:
+        if self.signer is None:
+            return
+        digest = manifests.digest_of(data)
+        if not repository.resolve(digest):
+            repository.push_manifest(data, manifests.INDEX)
+            repository.wait_for(digest)  # cosign reads it back
+        self.signer.sign(repository, digest, self.progress)
+
+    def _finish(self, outcome: Outcome, repository: Repository) -> None:
         """Let the registry know of inputs and checks that changed nothing under the tags."""
         if outcome.image.home_tag in outcome.written:
             repository.wait_for(outcome.image.home_tag)
+        origin = lists.origin_of_builds(outcome.receipts.values())
         for target in outcome.image.targets:
             receipt = outcome.receipts[target.arch]
             if lists.is_recorded(repository, target, receipt):
                 continue
-            proof = lists.make(outcome.image, [replace(receipt, attachments={})])
+            proof = lists.make(outcome.image, [replace(receipt, attachments={})], origin)
             try:
                 self._sign(repository, proof)
                 repository.push_manifest(proof, manifests.INDEX, proof_tag(receipt.fingerprint))
@@ -247,3 +294,12 @@ class Publisher:
                 if is_transient(error):
                     raise
                 self.progress.warn(f"other machines will build or test {target.id} again: {error.cause}")
+
+
+def _annotations(outcome: Outcome) -> Mapping[str, str]:
+    """Nothing in them depends on where or when the image is published, so that one build has one digest."""
+    return {
+        **lists.origin_of_builds(outcome.receipts.values()),
+        **({lists.OWN_SOURCE: outcome.source.digest} if outcome.source else {}),
+        lists.AUDIENCE: lists.ANYWHERE if outcome.may_be_shared else lists.THIS_MACHINE,
+    }

@@ -16,6 +16,7 @@ from buildkit.registry.manifests import Content, Descriptor, Manifest
 from buildkit.registry.registry import Repository
 from buildkit.release.publish import lists
 from buildkit.state.own_source import OwnSource, path_inside
+from buildkit.state.published import COMMIT
 
 Files = dict[str, Sequence[Any]]
 Images = Mapping[str, tuple[Content, Descriptor]]
@@ -107,7 +108,7 @@ def _operator_difference(
     source: OwnSource, old: tuple[Content, Descriptor], new: tuple[Content, Descriptor]
 ) -> str | None:
     """Its image has no source. The same commit, or the same program, shows that it is the same."""
-    commit = lists.labels_of(*old).get(lists.COMMIT)
+    commit = lists.labels_of(*old).get(COMMIT)
     if commit and source.commit:
         return None if commit == source.commit else f"it was built from the commit {commit}"
 

@@ -160,7 +160,7 @@ class Signer:
 
     def has_signed(self, repository: Repository, digest: str) -> bool:
         """Whether a signature of this signer verifies. Anyone who may push can write a .sig tag."""
-        signatures = repository.resolve(_signature_tag(digest))
+        signatures = repository.resolve(signature_tag(digest))
         if signatures is None:
             return False
         if (digest, signatures.digest) not in self._signed:
@@ -178,11 +178,12 @@ class Signer:
             _run_aloud(arguments, progress or Progress())
         else:
             programs.run("cosign", *arguments, f"--key={self.key}", **self._secret)
-        if signatures := repository.resolve(_signature_tag(digest)):
+        if signatures := repository.resolve(signature_tag(digest)):
             self._signed[digest, signatures.digest] = True
 
 
-def _signature_tag(digest: str) -> str:
+def signature_tag(digest: str) -> str:
+    """Where cosign keeps the signatures of a digest."""
     return digest.replace(":", "-") + ".sig"
 
 

@@ -10,6 +10,7 @@ from buildkit.registry.manifests import Descriptor, Manifest
 from buildkit.registry.registry import Repository
 from buildkit.state.store import Store
 from buildkit.util import tasks
+from buildkit.util.progress import Transfer
 
 _PARALLEL_UPLOADS = 4
 
@@ -28,38 +29,41 @@ class Uploader:
             repository.check_push()
             self._writable.add(repository)
 
-    def ensure(self, repository: Repository, entries: Iterable[Descriptor]) -> None:
-        """Blobs go first, so that a manifest in the registry is always whole."""
-        for entry in dict.fromkeys(entries):
-            is_local = self.store.holds(entry)
-            if is_local:
-                blobs = Manifest.read(self.store, entry).blobs
-                tasks.each(lambda blob: self._blob(repository, blob), blobs, _PARALLEL_UPLOADS)
+    def ensure(self, repository: Repository, entries: Iterable[Descriptor], transfer: Transfer | None = None) -> None:
+        """Blobs go first, so that a manifest in the registry is always whole. `transfer` counts their bytes."""
+        entries, transfer = list(dict.fromkeys(entries)), transfer or Transfer()
+        blobs = {entry: Manifest.read(self.store, entry).blobs for entry in entries if self.store.holds(entry)}
+        transfer.total = sum(blob.size for each in blobs.values() for blob in each)
+        for entry in entries:
+            tasks.each(lambda blob: self._blob(repository, blob, transfer), blobs.get(entry, ()), _PARALLEL_UPLOADS)
             if repository.resolve(entry.digest):
                 continue
-            if not is_local:
+            if entry not in blobs:
                 raise Failure(
                     f"{entry.digest} is neither in {repository.name} nor in the local store.",
                     "Stage it again with `ray-buildkit release --stage`; some registries soon collect untagged images.",
                 )
             repository.push_manifest(self.store.manifest(entry), entry.media_type)
 
-    def _blob(self, repository: Repository, blob: Descriptor) -> None:
+    def _blob(self, repository: Repository, blob: Descriptor, transfer: Transfer) -> None:
         with self._locks.setdefault(blob.digest, threading.Lock()):
             homes = self._homes[blob.digest]
-            if repository not in homes:
+            if repository in homes:
+                transfer.advance(blob.size)
+            else:
                 if self.store.records.get(blob.digest).is_suspect:
-                    self._replace(repository, blob)
+                    self._replace(repository, blob, transfer)
                 else:
                     neighbour = next((home.path for home in homes if home.transport is repository.transport), None)
-                    repository.push_blob(self.store, blob, neighbour or self._earlier_home(repository, blob))
+                    mount_from = neighbour or self._earlier_home(repository, blob)
+                    repository.push_blob(self.store, blob, mount_from, sent=transfer.advance)
                 homes.append(repository)
                 if blob.media_type.startswith(manifests.LAYER):
                     self.store.records.seen_in(blob.digest, repository.name)
 
-    def _replace(self, repository: Repository, blob: Descriptor) -> None:
+    def _replace(self, repository: Repository, blob: Descriptor, transfer: Transfer) -> None:
         """Send a blob that the registry could not give back, and read it again. Some keep their damaged copy."""
-        repository.push_blob(self.store, blob, again=True)
+        repository.push_blob(self.store, blob, again=True, sent=transfer.advance)
         try:
             for _ in repository.blob(blob):
                 pass

@@ -1,9 +1,11 @@
 """What CI asks of a release: the commit on its lists, its digests as outputs, and the diff with what is published."""
 
 import json
+import shutil
 
 import pytest
 
+from buildkit.release import pipeline
 from buildkit.state.project import Project
 from tests.support import images
 from tests.support.git import commit
@@ -17,9 +19,11 @@ def manifest(reference):
     return run("crane", "manifest", reference).stdout
 
 
-def test_a_new_list_names_its_commit_and_a_published_one_never_changes(project, prefix, tmp_path):
+def test_a_list_names_the_commit_of_its_build_and_a_published_one_never_changes(project, prefix, tmp_path):
     first = commit(tmp_path)
     run("git", "remote", "add", "origin", "https://ci:s3cret@git.example/team/shop.git")
+    images.fill(project)
+    assert commit(tmp_path) != first
     (tmp_path / "summary.md").touch()
     (image,) = cli_json("publish", "--summary", "summary.md")["images"]
     published = manifest(f"{prefix}/ray:2.61.0")
@@ -33,7 +37,32 @@ def test_a_new_list_names_its_commit_and_a_published_one_never_changes(project, 
     (image,) = cli_json("publish")["images"]
     assert {change["action"] for change in image["changes"] if "aarch64" not in change["tag"]} == {"unchanged"}
     assert manifest(f"{prefix}/ray:2.61.0") == published and image["commit"] == first
-    assert json.loads(manifest(f"{prefix}/ray:latest-aarch64"))["annotations"][REVISION] != first
+    assert json.loads(manifest(f"{prefix}/ray:latest-aarch64"))["annotations"][REVISION] == first
+
+
+def test_one_build_has_one_digest_wherever_and_whenever_it_is_published(app, prefix, tmp_path):
+    first = commit(tmp_path)
+    images.fill(app)
+    (image,) = cli_json("publish", "app-*")["images"]
+    commit(tmp_path)
+    (elsewhere,) = cli_json("publish", "app-*", "--registry", f"{prefix}/other")["images"]
+    commit(tmp_path)
+    shutil.rmtree(app.state)
+    (from_the_registry,) = cli_json("release", "app-*", "--tag", "staging")["images"]
+    found = {(each["digest"], each["commit"]) for each in (image, elsewhere, from_the_registry)}
+    assert found == {(image["digest"], first)}
+
+
+def test_a_build_notes_its_commit_and_a_list_names_that_of_the_last_one(project, tmp_path, monkeypatch):
+    built = {receipt.target: receipt for receipt in project.receipts.all()}
+    monkeypatch.setattr(pipeline.builder, "build", lambda project, engine, target, *_: built[target.id])
+    monkeypatch.setattr(pipeline.Pipeline, "engine", None)
+    (image,) = project.plan.images
+    for target in image.targets:
+        last = commit(tmp_path)
+        pipeline.Pipeline(project, pipeline.Options()).build(image, [target])
+    commit(tmp_path)
+    assert cli_json("publish")["images"][0]["commit"] == last
 
 
 @pytest.mark.parametrize("name", ["matrix.yaml", "untracked.py"])
@@ -41,6 +70,7 @@ def test_a_checkout_that_differs_from_its_commit_says_so(project, tmp_path, name
     sha = commit(tmp_path)
     with (tmp_path / name).open("a") as out:
         out.write("# an edit\n")
+    images.fill(project)
     (image,) = cli_json("publish", "--dry-run")["images"]
     assert (image["source"], image["commit"]) == (None, f"{sha}-dirty")
 

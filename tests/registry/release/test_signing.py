@@ -14,7 +14,7 @@ from buildkit.commands import doctor
 from buildkit.registry import manifests
 from buildkit.registry.registry import Registries
 from tests.support.images import held
-from tests.support.tools import COMMAND, cli, program, run
+from tests.support.tools import COMMAND, cli, cli_json, program, run
 
 SIGN = ["--sign-key", "cosign.key", "--no-transparency-log"]
 SECRET = "open sesame"
@@ -82,6 +82,22 @@ def test_cosign_3_1_hides_its_flags_and_still_signs_once(key, prefix, wrap_cosig
     cli("publish", *SIGN)
     assert len(before) == 2
     assert held(f"{prefix}/ray", signatures(prefix)) == before
+
+
+def test_a_release_says_that_it_has_signed_and_verify_checks_the_signature(key, prefix, monkeypatch):
+    def unsigned(key, status):
+        results = cli_json("verify", "--sign-key", key, status=status)["results"]
+        signatures = {each["target"]: each["status"] for each in results if each["check"] == "signature"}
+        assert len(signatures) == len(results) / 2
+        return {target.endswith("-aarch64") for target, status in signatures.items() if status != "passed"}
+
+    assert cli_json("publish")["images"][0]["signed"] is False
+    assert unsigned("cosign.pub", 1) == {False, True}
+    monkeypatch.setenv("COSIGN_PASSWORD", SECRET)
+    assert "Signed: ray-2.61.0-py312-cpu." in cli("publish", *SIGN).stdout
+    assert unsigned("cosign.pub", 0) == set()
+    run("cosign", "generate-key-pair", "--output-key-prefix", "other")
+    assert unsigned("other.pub", 1) == {False, True}
 
 
 def test_a_cosign_that_writes_no_sig_tags_is_refused(project, wrap_cosign):
