@@ -3,6 +3,7 @@
 # Only the default branch and protected refs may publish, so protect the tags v* with a ruleset.
 # The matrix names a local registry, so the images go to this repository on ghcr.io. For another registry, set the
 # variables REGISTRY (host/prefix), REGISTRY_HOST and REGISTRY_USER, and the secret REGISTRY_PASSWORD.
+# If a package on ghcr.io exists already, give this repository the role Write under its "Manage Actions access".
 name: release
 
 on:
@@ -35,7 +36,7 @@ on:
 
 concurrency:
   group: release-${{ github.ref }}
-  cancel-in-progress: false
+  queue: max # By default only one run waits, and the next one cancels it.
 
 permissions: {}
 

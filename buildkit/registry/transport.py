@@ -33,6 +33,10 @@ _NO_ANSWER = {
     TimeoutError: "timed out",
     socket.gaierror: "Failed to resolve",
 }
+_GHCR_ACCESS = (
+    " A workflow's GITHUB_TOKEN reaches only the packages that name its repository:"
+    ' add it under "Manage Actions access" in the settings of the package.'
+)
 _TRY_AGAIN = "The registry is busy or failing. Run the command again: it goes on where it stopped."
 
 
@@ -300,6 +304,7 @@ class Transport:
             return LoginRefused(f"{cause}: the password or token of {self._login.username} is wrong.", remedy, status)
         if status in (401, 403):
             remedy = f"Run `docker login {self.host}` with an account that may use this repository."
+            remedy += _GHCR_ACCESS if self.host == "ghcr.io" and status == 403 else ""
         elif status in TEMPORARY_STATUSES:
             remedy = _TRY_AGAIN
         else:

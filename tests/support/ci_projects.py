@@ -12,6 +12,7 @@ REGISTRIES = ["localhost:5000", "ghcr.io/team", "registry.gitlab.com/team", ECR,
 APP = "apps:\n  shop:\n    ray: 2.61.0\n"
 RAY = "ray: {versions: 2.61.0, python: 3.12}\n"
 EVERYTHING = f"""{RAY}operator: {{version: v1.0.0, source: operator}}
+scan: {{fail_on: high}}
 {APP}    architectures: amd64
     deploy: [deploy, values.yaml]
     extra_indexes:

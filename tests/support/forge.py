@@ -39,9 +39,10 @@ class Forge:
         (self.top / name).write_text(f"#!/bin/bash\n{script}")
         (self.top / name).chmod(0o755)
 
-    def toolkit(self, **options):
-        """Let jobs run this checkout's ray-buildkit, with further options for some commands."""
-        cases = "".join(f'{command}) set -- "$@" {words} ;; ' for command, words in options.items())
+    def toolkit(self, instead=None, **options):
+        """Let jobs run this checkout's ray-buildkit, with further options for some commands, or a script instead."""
+        scripts = {command: f'set -- "$@" {words}' for command, words in options.items()} | (instead or {})
+        cases = "".join(f"{command}) {script} ;; " for command, script in scripts.items())
         self.program("ray-buildkit", f'case $1 in {cases}esac\nexec "{sys.executable}" -m buildkit "$@"\n')
 
     def push(self):
@@ -67,8 +68,8 @@ class Forge:
         run("git", "-C", folder, "checkout", "--detach", sha)
         run("git", "-C", folder, "remote", "set-url", "origin", f"{self.url}.git")
 
-    def shell(self, script, folder, env):
-        env = env | {"PATH": f"{self.top}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(ROOT)}
+    def shell(self, script, folder, env, path=()):
+        env = env | {"PATH": os.pathsep.join([*path, str(self.top), os.environ["PATH"]]), "PYTHONPATH": str(ROOT)}
         return run("bash", "-eo", "pipefail", "-c", script, cwd=folder, env=env | {"GIT_TERMINAL_PROMPT": "0"})
 
 

@@ -75,6 +75,7 @@ def _job(workflow, job, context, forge, result):
     result.runners.append(_filled(job["runs-on"], context))
     folder.mkdir()
     summary.touch()
+    (temp / "path").touch()
     for step in job["steps"]:
         if not _is_wanted(step, context):
             continue
@@ -82,14 +83,30 @@ def _job(workflow, job, context, forge, result):
             _action(step, context, forge, folder, result.artifacts)
             continue
         env = {"RUNNER_TEMP": temp, "GITHUB_OUTPUT": output, "GITHUB_STEP_SUMMARY": summary}
+        env["GITHUB_PATH"] = temp / "path"
         env |= workflow["env"] | job.get("env", {}) | step.get("env", {})
         output.write_text("")
-        forge.shell(step["run"], folder, {name: _filled(value, context) for name, value in env.items()})
+        filled = {name: _filled(value, context) for name, value in env.items()}
+        forge.shell(step["run"], folder, filled, path=env["GITHUB_PATH"].read_text().splitlines())
         context["steps"][step.get("id")] = {
             "outputs": dict(line.split("=", 1) for line in output.read_text().splitlines())
         }
     result.summary += summary.read_text()
     return {name: _filled(value, context) for name, value in job.get("outputs", {}).items()}
+
+
+def cancelled_runs(path, events):
+    """Return the events whose runs GitHub cancels, if they all arrive while the first one runs.
+
+    Each event is a `github` context. Without `queue: max`, a group keeps only the newest of its waiting runs.
+    """
+    rules, groups = YAML(typ="safe").load(path)["concurrency"], {}
+    for event in events:
+        groups.setdefault(_filled(rules["group"], {"github": event}), []).append(event)
+    if rules.get("queue") == "max":
+        return []
+    first_cancelled = 0 if rules.get("cancel-in-progress") else 1
+    return [event for group in groups.values() for event in group[first_cancelled:-1]]
 
 
 def run_workflow(forge, path, sha, event, ref="heads/trunk", inputs=None, protected=True, **variables):

@@ -11,6 +11,7 @@ from string import Template
 from ruamel.yaml import YAML
 
 from tests.support.forge import TOKEN
+from tests.support.tools import run
 
 
 def _merged(first, second):
@@ -38,6 +39,17 @@ def _copy(source, target):
         shutil.copy(source, target)
 
 
+def _put_the_jobs_token_into_urls(forge, folder):
+    """Runners do so from 18.6 on. That token may not push."""
+    with_token = forge.url.replace("://", "://gitlab-ci-token:job-token@")
+    run("git", "-C", folder, "config", f"url.{with_token}.insteadOf", forge.url)
+
+
+def _downloads_stall(job, arch):
+    """The network of GitLab.com's arm64 runners has smaller packets than Docker assumes."""
+    return arch == "arm64" and any("--mtu=1400" not in str(service) for service in job.get("services", ()))
+
+
 def run_pipeline(forge, sha, source, **given) -> dict[str, Path]:
     """Return the folder of artifacts of each job that ran. A manual job does not run."""
     document, artifacts = YAML(typ="safe").load(forge.work / ".gitlab-ci.yml"), {}
@@ -52,12 +64,14 @@ def run_pipeline(forge, sha, source, **given) -> dict[str, Path]:
         own = job.get("variables", {}) | rule.get("variables", {})
         env = {key: Template(value).substitute(variables) for key, value in own.items() if "DOCKER_" not in key}
         env |= variables | {"RAY_BUILDKIT_SOURCE": "this-checkout"}
-        if "environment" in job:
+        if "environment" in job and variables["CI_COMMIT_REF_PROTECTED"] == "true":
             env["PROPOSAL_TOKEN"] = TOKEN
         artifacts[name], kept = forge.new_folder(), job.get("artifacts", {})
         for arch in job["parallel"]["matrix"][0]["ARCH"] if "parallel" in job else [""]:
             folder = forge.new_folder()
             forge.clone(folder, sha)
+            _put_the_jobs_token_into_urls(forge, folder)
+            assert not _downloads_stall(job, arch), f"{name} has run out of time"
             for needed in job.get("needs", ()):
                 _copy(artifacts[needed], folder)
             forge.shell("\n".join(job.get("before_script", []) + job["script"]), folder, env | {"ARCH": arch})

@@ -20,7 +20,8 @@ def test_every_variant_passes_actionlint_zizmor_and_gitlabs_schema(tmp_path, mon
     workflows = [*tmp_path.glob("*/.github/workflows/*.yml"), *(ROOT / ".github/workflows").glob("*.yml")]
     pipelines = [*tmp_path.glob("*/.gitlab-ci.yml"), *tmp_path.glob("*/.gitlab/*.yml")]
     assert (len(workflows), len(pipelines)) == (3 * len(cases) + 3, len(cases))
-    run(program("actionlint"), "-shellcheck=", *workflows)
+    # GitHub has had `queue` since May 2026, which is after actionlint 1.7.12.
+    run(program("actionlint"), "-shellcheck=", '-ignore=unexpected key "queue" for "concurrency"', *workflows)
     run(program("zizmor"), "--offline", "--persona=pedantic", *workflows)
     run(program("check-jsonschema"), "--builtin-schema", "vendor.gitlab-ci", *pipelines)
 

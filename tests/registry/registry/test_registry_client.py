@@ -7,12 +7,13 @@ from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
 
 import pytest
+import requests
 
 from buildkit.errors import Failure, NotReady
 from buildkit.registry import credentials
 from buildkit.registry.manifests import Manifest
 from buildkit.registry.registry import Registries
-from buildkit.registry.transport import RegistryError, Retries
+from buildkit.registry.transport import RegistryError, Retries, Transport
 from buildkit.state.store import Store
 from tests.support import images, servers
 from tests.support.images import HASTY, operator_outcome, publish
@@ -90,6 +91,13 @@ def test_a_refusal_never_means_absent(status):
         pytest.raises(RegistryError, match=str(status)),
     ):
         Registries(HASTY).repository(f"{server.host}/a").resolve("tag")
+
+
+@pytest.mark.parametrize(("host", "is_told"), [("ghcr.io", True), ("registry.example", False)])
+def test_a_refusal_by_ghcr_names_the_setting_that_lets_a_workflow_push(host, is_told):
+    refused = requests.Response()
+    refused.status_code = 403
+    assert ("Manage Actions access" in Transport(host, HASTY)._refusal("the upload", refused).remedy) == is_told
 
 
 def test_tag_lists_are_paged():

@@ -10,6 +10,7 @@ from buildkit.commands.init import ci_files
 from buildkit.commands.init.ci_files import toolkit
 from tests.support.ci_projects import APP, ECR, EVERYTHING, GAR, RAY, REGISTRIES, SOURCE, parsed, project
 from tests.support.git import commit
+from tests.support.github import cancelled_runs
 from tests.support.tools import ROOT, run
 
 
@@ -33,6 +34,7 @@ def test_nothing_is_there_that_the_project_does_not_use(tmp_path, ci):
     text = "".join(written(project(tmp_path / "app", "architectures: amd64\n" + APP), ci).values())
     for word in ("operator", "qemu", "arm64", "ghcr", "aws", "google", "uv_index", "hf_token", "buildkit pin", "app-*"):
         assert word not in text.lower()
+    assert "scan" not in text and "--stage --force" not in text
     assert SOURCE in text and "RAY_BUILDKIT_REGISTRY" not in text
     text = "".join(written(project(tmp_path / "ray", RAY), ci).values())
     assert "--tag" not in text and "--project" not in text and "sha-" not in text
@@ -118,6 +120,28 @@ def test_gitlabs_jobs_install_helm_for_a_chart(tmp_path, deploy, needs_helm):
         (tmp_path / name).touch()
     pipeline = written(matrix, "gitlab")[".gitlab-ci.yml"]
     assert ("get.helm.sh" in str(parsed(pipeline))) == needs_helm
+
+
+def test_github_cancels_no_release_that_is_waiting(tmp_path):
+    written(project(tmp_path))
+    merges = [{"ref": "refs/heads/main", "sha": sha, "event_name": "push"} for sha in "abc"]
+    events = [*merges, merges[-1] | {"event_name": "workflow_dispatch"}]
+    assert cancelled_runs(tmp_path / ".github/workflows/release.yml", events) == []
+    assert cancelled_runs(tmp_path / ".github/workflows/pull-request.yml", events) == merges
+
+
+@pytest.mark.parametrize(
+    ("ci", "registry", "said"),
+    [
+        ("github", "ghcr.io/team", {"Manage Actions access"}),
+        ("github", "localhost:5000", {"Manage Actions access"}),
+        ("github", ECR, set()),
+        ("gitlab", "ghcr.io/team", {"Protect the tags v*", "/certs/client"}),
+    ],
+)
+def test_init_says_what_the_service_needs(tmp_path, ci, registry, said):
+    notes = " ".join(ci_files.write(project(tmp_path, registry=registry), ci).notes)
+    assert {each for each in ("Manage Actions access", "Protect the tags v*", "/certs/client") if each in notes} == said
 
 
 def test_the_builder_keeps_the_event_out_of_provenance(tmp_path):

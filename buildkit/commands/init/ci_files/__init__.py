@@ -18,6 +18,14 @@ from buildkit.util import files
 WORKFLOWS = ("pull-request.yml", "release.yml", "patch.yml")
 _COMMENT = "# ray-buildkit generates these files. A review folds them, except for the locks."
 _FOLDED = "linguist-generated gitlab-generated -text"
+_ON_GHCR = (
+    "If you push to ghcr.io from this machine before CI does, CI may not push to that package. In the package's "
+    'settings, under "Manage Actions access", give the repository the role Write.'
+)
+_ON_GITLAB = (
+    "Protect the tags v*: otherwise they publish nothing, and a protected PROPOSAL_TOKEN is empty. "
+    'A runner of your own must be privileged, and needs "/certs/client" among its volumes.'
+)
 
 
 @dataclass
@@ -72,6 +80,10 @@ def _ci_files(ci: str, top: Path, setting: Setting, source: toolkit.Source, note
         if setting.registry.kind == "local":
             own = "ghcr.io" if ci == "github" else "the project's registry on GitLab"
             notes.append(f"CI cannot reach {setting.registry.host}, the matrix's registry, so it publishes to {own}.")
+        if ci == "gitlab":
+            notes.append(_ON_GITLAB)
+        elif setting.registry.kind in ("local", "ghcr"):
+            notes.append(_ON_GHCR)
     return contents
 
 

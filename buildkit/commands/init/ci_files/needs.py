@@ -37,6 +37,8 @@ class CiNeeds:
     """Patterns of those files. A push that changes nothing else publishes nothing."""
     locks: tuple[str, ...]
     """Patterns of the files that the weekly patch may change."""
+    scan: bool
+    """Whether the matrix has a `scan` section."""
     kustomize: bool
     helm: bool
     submodules: bool
@@ -100,6 +102,7 @@ def of(file: MatrixFile, plan: Plan, top: Path) -> CiNeeds:
         deploy=bool(deploy),
         deploy_only=_inside([_relative(path / "**" if path.is_dir() else path, top) for path in deploy_only]),
         locks=_inside([_relative(root / "dockerfiles/*", top), *own_locks]),
+        scan="scan" in matrix.model_fields_set,
         kustomize="kustomize" in tools,
         helm="Helm" in tools,
         submodules=(top / ".gitmodules").is_file(),
