@@ -83,6 +83,7 @@ def prune(run: Invocation, everything: bool, dry_run: bool) -> None:
                 "freed_bytes": pruned.freed_bytes,
                 "removed": list(map(str, pruned.folders)),
                 "receipts": pruned.receipts,
+                "unloaded": pruned.unloaded,
                 "kept": pruned.kept,
                 "dry_run": dry_run,
             }
@@ -91,6 +92,7 @@ def prune(run: Invocation, everything: bool, dry_run: bool) -> None:
     removed, freed = ("Would remove", "Would free") if dry_run else ("Removed", "Freed")
     lines = [f"{removed} {folder}" for folder in pruned.folders]
     lines += [f"{removed} the receipt of {target}" for target in pruned.receipts]
+    lines += [f"{removed} the engine's copy of {target}" for target in pruned.unloaded]
     lines += [f"Kept {reason}" for reason in pruned.kept]
     click.echo("\n".join([*lines, f"{freed} {pruned.freed_bytes / 1e6:.0f} MB."]))
 

@@ -7,7 +7,9 @@ from functools import cached_property
 from pathlib import Path
 
 from buildkit import matrix
-from buildkit.errors import BadInput
+from buildkit.commands.local.kept_images import KeptImages
+from buildkit.docker.engine import Engine
+from buildkit.errors import BadInput, NotReady
 from buildkit.matrix.planner import make_plan
 from buildkit.state import ownership
 from buildkit.state.project import Project
@@ -28,6 +30,8 @@ class Pruned:
     freed_bytes: int = 0
     kept: list[str] = field(default_factory=list)
     """What is not in the matrix and stays all the same, each with the reason."""
+    unloaded: list[str] = field(default_factory=list)
+    """The targets whose image `run` or `serve` had left in the engine."""
 
 
 def _names_images(path: Path) -> bool:
@@ -129,6 +133,20 @@ def _require_no_link(state: Path) -> None:
             )
 
 
+def _unload(project: Project, pruned: Pruned, arch: str | None, *, dry_run: bool) -> None:
+    """The engine's copies only save time, so all of them go. Without any, no engine is needed."""
+    kept = KeptImages(project)
+    loaded = {tag: target for tag, target in kept.targets().items() if arch in (None, target.rpartition("-")[2])}
+    if loaded and not dry_run:
+        try:
+            _ = (engine := Engine()).info
+        except NotReady as error:
+            pruned.kept.append(f"what `run` or `serve` left in the engine: {error.cause}")
+            return
+        kept.remove(engine, list(loaded))
+    pruned.unloaded = sorted(set(loaded.values()))
+
+
 def prune(project: Project, *, arch: str | None = None, everything: bool = False, dry_run: bool = False) -> Pruned:
     """With `everything`, the images and receipts of the matrix's own targets go too.
 
@@ -167,5 +185,6 @@ def prune(project: Project, *, arch: str | None = None, everything: bool = False
                 _remove_ours(folder)
             elif why:
                 owners.disown(folder)
+    _unload(project, pruned, arch, dry_run=dry_run)
     pruned.freed_bytes = project.store.prune(needed, among=given_up if arch else None, dry_run=dry_run)
     return pruned

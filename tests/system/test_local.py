@@ -66,15 +66,16 @@ def app(tmp_path_factory, engine, registry):
     shutil.copytree(ROOT / "examples/app/src", folder / "src")
     shutil.copy(ROOT / "examples/app/pyproject.toml", folder)
     matrix = f"registry: {registry.host}/local{MATRIX}"
-    return write(folder, {"matrix.yaml": matrix, "serve.yaml": CONFIG, ".gitignore": ".env\n"})
+    yield write(folder, {"matrix.yaml": matrix, "serve.yaml": CONFIG, ".gitignore": ".env\n"})
+    run(*COMMAND, "prune", cwd=folder)
 
 
 def containers(engine):
     return engine.labelled("container", LABEL)
 
 
-def images():
-    return set(run("docker", "image", "ls", "--format={{.Tag}}", "ray-buildkit.invalid/local").stdout.split())
+def images(kind="local"):
+    return set(run("docker", "image", "ls", "--format={{.Tag}}", f"ray-buildkit.invalid/{kind}").stdout.split())
 
 
 @pytest.fixture(autouse=True)
@@ -107,6 +108,21 @@ def test_run_builds_and_passes_on_streams_variables_and_status(app):
     shell = run(*COMMAND, "run", "greeter", "--json", cwd=app, input="echo from $0")
     assert json.loads(shell.stdout)["status"] == 0
     assert "from /bin/bash" in shell.stderr
+
+
+def test_the_engine_keeps_the_last_image_that_ran_until_an_edit_or_prune(app, native):
+    def ran(command):
+        said = run(*COMMAND, "run", "--", "sh", "-c", command, cwd=app).stdout
+        (tag,) = (path.name for path in (app / ".ray-buildkit/loaded").iterdir())
+        assert tag in images("kept")
+        return said, tag
+
+    _, before = ran("true")
+    write(app, {"src/greeter/added.py": "print('edited')"})
+    said, after = ran("python -m greeter.added")
+    assert (said, before in images("kept")) == ("edited\n", False)
+    assert json.loads(run(*COMMAND, "prune", "--json", cwd=app).stdout)["unloaded"] == [f"app-greeter-{native}"]
+    assert after not in images("kept")
 
 
 def test_a_signal_ends_run(app, tmp_path):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from buildkit import lock
+from buildkit.commands.local.kept_images import KeptImages
 from buildkit.docker.engine import Engine
 from buildkit.errors import BadInput, Failure, NotReady, first_few
 from buildkit.matrix.plan import by_image
@@ -17,7 +18,7 @@ from buildkit.matrix.plan.images import Image, Target
 from buildkit.release import preflight, steps
 from buildkit.release.pipeline import Pipeline
 from buildkit.runtime import emulator
-from buildkit.runtime.lab import private_network, temporary_image
+from buildkit.runtime.lab import private_network
 from buildkit.runtime.places import Container
 from buildkit.state import render
 from buildkit.state.current import Build
@@ -132,7 +133,7 @@ def _fits_a_line(value: str) -> bool:
 
 @contextmanager
 def loaded(pipeline: Pipeline, target: Target) -> Iterator[LocalImage]:
-    """Lock, render and build what is not current, and keep the image in the engine for the length of the block."""
+    """Lock, render and build what is not current, and put the image into the engine."""
     project, engine = pipeline.project, pipeline.engine
     if target.arch != engine.info.arch:
         qemu = preflight.examine(preflight.qemu, engine)
@@ -141,6 +142,5 @@ def loaded(pipeline: Pipeline, target: Target) -> Iterator[LocalImage]:
     with ExitStack() as stack:
         with project.exclusive():  # other commands may use the project while the container runs
             build = _current_build(pipeline, target)
-            with project.progress.step(f"load {target.id}"):
-                name = stack.enter_context(temporary_image(engine, build.content, build.receipt.image, "local"))
+            name = stack.enter_context(KeptImages(project).loaded(engine, build))
         yield LocalImage(engine, target, build.receipt.image.digest, name, f"ray-buildkit-local-{secrets.token_hex(4)}")
