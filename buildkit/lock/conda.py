@@ -1,32 +1,40 @@
-"""Python, Go and the test control plane, from conda-forge."""
+"""Ask conda-forge, or its mirror, for Python, Go, the test control plane and a project's packages."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from packaging.version import Version as PythonVersion
 from rattler import (
+    Channel,
     Gateway,
     GenericVirtualPackage,
+    MatchSpec,
     PackageName,
     RepoDataRecord,
     Subdir,
     Version,
     solve,
 )
-from rattler.exceptions import GatewayError, SolverError
+from rattler.exceptions import GatewayError, InvalidChannelError, SolverError
 from rattler.package import BuildString
 
 from buildkit.errors import BadInput, NotReady
+from buildkit.lock import conda_list
+from buildkit.lock.conda_list import CondaPackage
 from buildkit.util import network, tasks, versions
-from buildkit.util.arch import ARCHITECTURES, CONDA_SUBDIR
+from buildkit.util.arch import ARCHITECTURES, CONDA_SUBDIR, MACHINE
+from buildkit.util.redact import without_login
 
 T = TypeVar("T")
 Solution = Mapping[str, Sequence[RepoDataRecord]]
 
 # Python's package depends on these, and a headless image has no use for them.
-_UNUSED = ("tk", "ld_impl_linux-64", "ld_impl_linux-aarch64")
+UNUSED = ("tk", "ld_impl_linux-64", "ld_impl_linux-aarch64")
+NO_ICU = "icu <0"
+"""A solution without ICU is preferred where nobody has asked for it, since it weighs 15 MB."""
 
 
 def _ask(question: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -41,6 +49,10 @@ def _ask(question: Callable[[], Coroutine[Any, Any, T]]) -> T:
     return network.retrying(once)
 
 
+def _subdirs(arch: str) -> list[Subdir]:
+    return [Subdir(CONDA_SUBDIR[arch]), Subdir("noarch")]
+
+
 class Conda:
     """One channel, asked for any architecture."""
 
@@ -48,34 +60,51 @@ class Conda:
         self._channel = channel or "conda-forge"
         self._gateway = Gateway()
 
+    @property
+    def url(self) -> str:
+        """It ends with a slash."""
+        return Channel(self._channel).base_url
+
+    def is_own(self, channel: str) -> bool:
+        """Whether a name or URL means conda-forge, or the mirror that stands for it."""
+        own = (without_login(Channel(each).base_url) for each in ("conda-forge", self._channel))
+        with suppress(InvalidChannelError):
+            return without_login(Channel(channel).base_url) in own
+        return False
+
+    def records(self, names: Sequence[str], arch: str) -> list[RepoDataRecord]:
+        """Every build of these packages that the architecture can install."""
+        query = partial(self._gateway.query, [self._channel], _subdirs(arch), names, recursive=False)
+        return [record for found in _ask(query) for record in found]
+
     def releases(self, name: str, arch: str) -> list[PythonVersion]:
         """Final releases, newest first."""
-        query = partial(self._gateway.query, [self._channel], [Subdir(CONDA_SUBDIR[arch])], [name], recursive=False)
-        records = [record for found in _ask(query) for record in found]
+        records = self.records([name], arch)
         return sorted({final for r in records if (final := versions.final(str(r.version)))}, reverse=True)
 
-    def solve(self, specs: Sequence[str], arch: str, glibc: str) -> list[RepoDataRecord] | None:
-        """None if the specs cannot be met. A solution without ICU is preferred: it weighs 15 MB."""
-        system = [
-            GenericVirtualPackage(PackageName(name), Version(version), BuildString("0"))
-            for name, version in (("__glibc", glibc), ("__unix", "0"), ("__linux", "5.4"))
+    def solve_environment(
+        self,
+        specs: Sequence[str | MatchSpec],
+        arch: str,
+        system: Mapping[str, str],
+        limits: Sequence[str] = (),
+        pinned: Sequence[RepoDataRecord] = (),
+        favoured: Sequence[RepoDataRecord] = (),
+    ) -> list[RepoDataRecord]:
+        """Raises SolverError. `system` has the versions of virtual packages, and this machine's own never count."""
+        stated = [(name, version, "0") for name, version in {"__unix": "0", "__linux": "5.4", **system}.items()]
+        virtual = [
+            GenericVirtualPackage(PackageName(name), Version(version), BuildString(build))
+            for name, version, build in (*stated, ("__archspec", "1", MACHINE[arch]))
         ]
-        platforms = [Subdir(CONDA_SUBDIR[arch]), Subdir("noarch")]
-        for constraints in (["icu <0"], []):
-            try:
-                return _ask(
-                    partial(
-                        solve,
-                        [self._channel],
-                        specs,
-                        self._gateway,
-                        platforms,
-                        virtual_packages=system,
-                        constraints=constraints,
-                    )
-                )
-            except SolverError:
-                continue
+        solver = partial(solve, [self._channel], specs, self._gateway, _subdirs(arch), virtual_packages=virtual)
+        return _ask(partial(solver, constraints=limits, pinned_packages=pinned, locked_packages=favoured))
+
+    def solve(self, specs: Sequence[str], arch: str, glibc: str) -> list[RepoDataRecord] | None:
+        """None if the specs cannot be met."""
+        for limits in ([NO_ICU], []):
+            with suppress(SolverError):
+                return self.solve_environment(specs, arch, {"__glibc": glibc}, limits)
         return None
 
     def python(self, wanted: str, architectures: Sequence[str], glibc: str) -> tuple[str, Solution]:
@@ -92,7 +121,7 @@ class Conda:
             if all(found.values()):
                 for arch in set(ARCHITECTURES) - set(architectures):
                     found[arch] = self.solve([f"python {versions.python_minor(patch)}.* *_cp*"], arch, glibc) or []
-                return patch, {a: [r for r in found[a] if r.name.normalized not in _UNUSED] for a in found}
+                return patch, {a: [r for r in found[a] if r.name.normalized not in UNUSED] for a in found}
         have = "; ".join(f"{arch} has {', '.join(listed[:5]) or 'none'}" for arch, listed in offered.items())
         raise BadInput(
             f"conda-forge has no Python {wanted} common to {' and '.join(architectures)} ({have}).",
@@ -111,11 +140,14 @@ class Conda:
         return str(newest), {a: self.solve([f"go-nocgo =={newest}"], a, glibc) or [] for a in ARCHITECTURES}
 
 
+def package_of(arch: str, record: RepoDataRecord) -> CondaPackage:
+    """Return what a lock keeps of every record."""
+    path = f"{record.subdir}/{record.file_name}"
+    if not record.sha256:
+        raise BadInput(f"the conda channel has no SHA-256 of {path}.", "Ask for a newer version of it.")
+    return CondaPackage(arch, path, record.sha256.hex())
+
+
 def listing(solution: Solution) -> str:
-    """One package a line: architecture, path in the channel, SHA-256."""
-
-    def lines(arch: str) -> Iterable[str]:
-        for record in sorted(solution[arch], key=lambda record: record.file_name):
-            yield f"{arch} {record.subdir}/{record.file_name} {(record.sha256 or b'').hex()}\n"
-
-    return "".join(line for arch in sorted(solution) for line in lines(arch))
+    """Return the text of a lock's list."""
+    return conda_list.listing(package_of(arch, record) for arch, records in solution.items() for record in records)

@@ -30,21 +30,20 @@ def has_cuda_runtime(versions: Mapping[str, str]) -> bool:
 
 
 def _has_cuda_packages(lock: AnyLock) -> bool:
-    return any(is_cuda_package(entry.name, entry.version) for entry in lock.entries())
+    from_conda = any(each.name in ("cuda-version", "cudatoolkit") for each in lock.conda_packages())
+    return from_conda or any(is_cuda_package(entry.name, entry.version) for entry in lock.entries())
 
 
-def _is_cuda_base(bases: Bases, name: str, pin: str | None) -> bool:
+def version_in_base(bases: Bases, name: str, pin: str | None) -> str | None:
     """NVIDIA's images set CUDA_VERSION, and an image that is built on one inherits it."""
-    if _CUDA_BASE_NAME.search(name):
-        return True
     base = bases.find(name, pin)
     if base.stand_in and base.root is None:  # nothing can be built on it, and the user was warned
-        return False
+        return None
     repository = bases.registries.repository(base.reference)
     for descriptor in list(images_of(repository, base.require_root()).values())[:1]:
         settings = Manifest.read(repository, descriptor).read_config(repository).get("config") or {}
-        return any(variable.startswith("CUDA_VERSION=") for variable in settings.get("Env") or ())
-    return False
+        return dict(variable.partition("=")[::2] for variable in settings.get("Env") or ()).get("CUDA_VERSION")
+    return None
 
 
 def needs_driver(project: Workspace, image: Image, lock: AnyLock, old: AnyLock | None, moves: Moves) -> bool:
@@ -54,4 +53,5 @@ def needs_driver(project: Workspace, image: Image, lock: AnyLock, old: AnyLock |
     knows_base = old and old.generation == GENERATION and old.inputs["base"] == image.base and not moves.has(BASE)
     if old and knows_base and not old.resolved.get("nvidia_driver"):
         return False
-    return _is_cuda_base(project.bases, image.base, lock.resolved["base_digest"])
+    pin = lock.resolved["base_digest"]
+    return bool(_CUDA_BASE_NAME.search(image.base)) or version_in_base(project.bases, image.base, pin) is not None

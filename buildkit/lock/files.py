@@ -14,10 +14,13 @@ from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Generic, NotRequired, TypeVar
 
+from packaging.utils import canonicalize_name
 from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from buildkit.errors import BadInput
+from buildkit.lock import conda_list
+from buildkit.lock.conda_list import CondaPackage
 from buildkit.lock.entries import Entry, parse
 from buildkit.lock.moves import MODEL
 from buildkit.util import files
@@ -29,6 +32,7 @@ GENERATION = 1
 """Of the recipes. It rises whenever a release gives an unchanged lock another digest; see upgrade.py."""
 LOCK = "lock.json"
 CONDA = "conda.txt"
+CONDA_PACKAGES = "conda-packages.txt"
 DEPENDENCIES = "requirements-dependencies.txt"
 RAY = "requirements-ray.txt"
 EXTRA = "requirements-extra.txt"
@@ -41,7 +45,7 @@ APT = "apt.txt"
 SIZES = "sizes.txt"
 DIRECT = "direct.txt"
 MODELS = "models.json"
-LISTS = (CONDA, SYSTEM, APT, SIZES, DIRECT, MODELS, *PYTHON_LISTS)
+LISTS = (CONDA, CONDA_PACKAGES, SYSTEM, APT, SIZES, DIRECT, MODELS, *PYTHON_LISTS)
 _CONFLICT = re.compile(rb"^<{7} .*^>{7} ", re.M | re.S)
 
 
@@ -99,8 +103,17 @@ class Lock(Generic[Asked, Found]):
 
     def differences(self) -> dict[str, tuple[str, str]]:
         """The packages of which amd64 and arm64 have different versions."""
-        one, other = (self.pins(arch=arch) for arch in ARCHITECTURES)
+        one, other = (self.pins(arch=arch) | self.supplied_by_conda(arch) for arch in ARCHITECTURES)
         return {name: (version, other[name]) for name, version in one.items() if other.get(name, version) != version}
+
+    def conda_packages(self, names: Iterable[str] = (CONDA, CONDA_PACKAGES)) -> list[CondaPackage]:
+        """Python or Go with its libraries, also for a builder's architecture, and the packages that were asked for."""
+        return [package for name in names for package in conda_list.parse(self.lists.get(name, ""))]
+
+    def supplied_by_conda(self, arch: str) -> dict[str, str]:
+        """The versions of the Python packages that come from conda."""
+        own = (package for package in self.conda_packages([CONDA_PACKAGES]) if package.arch == arch)
+        return {name: version for package in own for name, version in package.supplies.items()}
 
     def system_packages(self) -> list[SystemPackage]:
         """Those that the image adds to its base. None, in a lock that was made without them."""
@@ -119,15 +132,16 @@ class Lock(Generic[Asked, Found]):
         return self.lists.get(name, "").splitlines()
 
     def _native_versions(self) -> dict[str, str]:
-        """System packages, and the libraries that come with Python."""
+        """System and conda packages. One that holds a Python package of another name is listed under both."""
         found: dict[str, dict[str, str]] = defaultdict(dict)
         for package in self.system_packages():
             found[f"apt:{package.name}"][package.arch] = package.version
-        for arch, path, _ in map(str.split, self._lines(CONDA)):
-            file_name = path.rpartition("/")[2].removesuffix(".conda").removesuffix(".tar.bz2")
-            name, version, build = file_name.rsplit("-", 2)
-            if arch in self.inputs.get("architectures", ()):
-                found[f"conda:{name}"][arch] = f"{version} {build}"
+        own = [each for each in self.conda_packages() if each.arch in self.inputs.get("architectures", ())]
+        names = {canonicalize_name(each.name) for each in own}
+        for each in own:
+            found[f"conda:{each.name}"][each.arch] = f"{each.version} {each.build}"
+            for name in each.supplies.keys() - names:
+                found[f"conda:{name}"][each.arch] = each.supplies[name]
         return {name: " / ".join(dict.fromkeys(each[arch] for arch in sorted(each))) for name, each in found.items()}
 
     def _model_versions(self) -> dict[str, str]:
@@ -138,12 +152,13 @@ class Lock(Generic[Asked, Found]):
     def versions(self) -> dict[str, str]:
         """Everything that an upgrade can move."""
         tools = {key: self.resolved.get(key) for key in ("python", "go", "commit", "base_digest")}
-        apart = {name: " / ".join(both) for name, both in self.differences().items()}
+        pins = self.pins()
+        apart = {name: " / ".join(both) for name, both in self.differences().items() if name in pins}
         commits = {
             each.name: f"{each.version} at {each.origin['commit']}" for each in self.entries() if "git" in each.origin
         }
         pinned = {key: value for key, value in tools.items() if value}
-        return pinned | self._native_versions() | self.pins() | apart | commits | self._model_versions()
+        return pinned | self._native_versions() | pins | apart | commits | self._model_versions()
 
 
 AnyLock = Lock[Mapping[str, Any], Mapping[str, Any]]

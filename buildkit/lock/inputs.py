@@ -38,6 +38,8 @@ class RayInputs(BaseInputs):
     """For each folder whose dependencies are dynamic, a hash of what its build backend reports."""
     project_selection: NotRequired[dict[str, list[str]]]
     """The app's `project_extras` and `project_groups`."""
+    conda: NotRequired[dict[str, str | list[str]]]
+    """The matrix's conda packages and its flavor, and a hash of what the project asks of conda."""
     models: NotRequired[dict[str, dict[str, str | list[str]]]]
     """For each path under `models`, where its files come from. A URL is stored as a hash."""
 
@@ -52,6 +54,8 @@ class RayResolved(BaseResolved):
     """Packages that were moved past that day."""
     apt: NotRequired[list[str]]
     """The matrix's entries that the system packages were resolved for. Absent if those are not locked."""
+    activation: NotRequired[dict[str, str | None]]
+    """What the conda packages' activation sets. A value is None if the matrix must give it."""
     nvidia_driver: NotRequired[bool]
     """Whether the image has CUDA, and so searches the folders where a node mounts the driver."""
 

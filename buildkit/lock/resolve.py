@@ -10,9 +10,10 @@ from typing import Any
 from packaging.version import Version
 
 from buildkit.errors import BadInput, NotReady
-from buildkit.lock import cuda, entries, files, moves
+from buildkit.lock import conda_activation, cuda, entries, files, moves
 from buildkit.lock.base import OLDEST_GLIBC
 from buildkit.lock.conda import Conda, listing
+from buildkit.lock.conda_packages import CondaLock, CondaPackages
 from buildkit.lock.files import AnyLock, BaseInputs, BaseResolved, Lock
 from buildkit.lock.inputs import OperatorInputs, OperatorLock, OperatorResolved, RayInputs, RayLock, RayResolved
 from buildkit.lock.models import ModelLocker
@@ -109,6 +110,7 @@ class Locker:
         models, system, of_python = parts
         lists = {files.CONDA: of_python.lists[files.CONDA], **system, **of_python.lists, **models}
         lock: RayLock = replace(of_python, lists=lists)
+        conda_activation.require_followed(image, lock)
         if system:
             lock.resolved["apt"] = sorted(image.contents.apt)
         if cuda.needs_driver(self.project, image, lock, old, self.moves):
@@ -123,7 +125,8 @@ class Locker:
         self, image: RayImage, inputs: RayInputs, old: RayLock | None, base: BaseResolved
     ) -> RayLock:
         """Return a lock that has no system packages and no models yet."""
-        python, python_list = self._python(image, inputs, old, base["glibc"])
+        conda = self._python(image, inputs, old, base)
+        python = conda.python
         as_of = self._as_of(image)
         is_same_day = old and old.inputs["resolve_as_of"] == inputs["resolve_as_of"]
         kept = old if is_same_day else None
@@ -131,14 +134,14 @@ class Locker:
         # A patch keeps to a date that the matrix itself has set. A package that is named passes that one too.
         is_unlimited = bool(self.moves.wheels) or (self.moves.everything and not image.resolve_as_of)
 
-        packages = Packages(self.project, image, inputs, kept, self.moves)
+        packages = Packages(self.project, image, inputs, kept, self.moves, conda.supplied)
         resolver = Resolver(image.id, python, base["glibc"], self.project.mirrors.variables())
         resolver = replace(resolver, undated=undated, upgraded=self.moves.wheels, answers=self._solutions)
         if packages.has_own:
             resolver = replace(
                 resolver, interpreter=interpreter(versions.python_minor(python), self.project.mirrors.conda)
             )
-        lists = {files.CONDA: python_list, **packages.lists(resolver, None if is_unlimited else as_of)}
+        lists = {**conda.lists, **packages.lists(resolver, None if is_unlimited else as_of)}
         ray = entries.parse(lists[files.RAY])[0].version
         day = as_of.isoformat() if as_of else None
         resolved = RayResolved(base_digest=base["base_digest"], glibc=base["glibc"], python=python, ray=ray, as_of=day)
@@ -148,6 +151,8 @@ class Locker:
             undated = sorted({*undated, *(name for name, pin in lock.pins().items() if before.get(name) != pin)})
         if undated:
             resolved["undated"] = undated
+        if conda.activation:
+            resolved["activation"] = dict(conda.activation)
         return lock
 
     def operator(self, image: OperatorImage, inputs: OperatorInputs, old: OperatorLock | None) -> OperatorLock:
@@ -166,25 +171,30 @@ class Locker:
         )
         return Lock(inputs, resolved, {files.CONDA: packages})
 
-    def _python(self, image: RayImage, inputs: RayInputs, old: RayLock | None, glibc: str) -> tuple[str, str]:
-        """The patch and its list. Images of one Ray and Python get the same, since their nodes join one cluster."""
+    def _python(self, image: RayImage, inputs: RayInputs, old: RayLock | None, base: BaseResolved) -> CondaLock:
+        """Python and any conda packages. Images of one Ray and Python get one patch, as their nodes join a cluster."""
         peers = [each.ray for each in self.project.plan.images if each.ray and _may_join(each.ray, image)]
         others = {peer.id: patch for peer in peers if peer.id != image.id and (patch := self._patch_of(peer))}
         is_as_before = (
             old is not None
-            and all(old.inputs.get(key) == inputs.get(key) for key in ("python", "base"))
+            and all(old.inputs.get(key) == inputs.get(key) for key in ("python", "base", "conda"))
             and set(inputs["architectures"]) <= set(old.inputs["architectures"])
         )
-        if old and is_as_before and files.CONDA in old.lists and not self.moves.has_python:
-            python, packages = old.resolved["python"], old.lists[files.CONDA]
+        if image.uses_conda:
+            solver = CondaPackages(self.project, self.conda, image, old, self.moves, base)
+            found = solver.lock(inputs, list(others.values()))
+        elif old and is_as_before and files.CONDA in old.lists and not self.moves.has_python:
+            found = CondaLock(old.resolved["python"], {files.CONDA: old.lists[files.CONDA]})
         else:
-            python, packages = self._new_python(image, peers, list(others.values()), glibc)
+            python, packages = self._new_python(image, peers, list(others.values()), base["glibc"])
+            found = CondaLock(python, {files.CONDA: packages})
+        python = found.python
         if differing := [name for name, patch in others.items() if patch != python]:
             self.project.progress.warn(
                 f"{image.id} has Python {python}, and {differing[0]} {others[differing[0]]}, so their nodes cannot "
                 f"join one cluster. Run `ray-buildkit lock --upgrade {image.id} {' '.join(differing)}`."
             )
-        return python, packages
+        return found
 
     def _patch_of(self, peer: RayImage) -> str | None:
         """What the matrix pins for it, else what its lock does."""

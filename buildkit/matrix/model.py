@@ -154,6 +154,7 @@ class Contents(Section):
 
     pip: Many[v.PipEntry] = Field((), description="Further Python requirements.")
     requirements: Many[v.Line] = Field((), description="Files of further Python requirements.")
+    conda: Many[v.CondaEntry] = Field((), description="Further packages from conda-forge.")
     apt: Many[v.AptEntry] = Field((), description="Further system packages.")
     env: dict[v.Variable, v.EnvValue] = Field({}, description="Environment variables. $$ is a dollar sign.")
     labels: dict[v.LabelKey, v.Value] = Field({}, description="Image labels, taken literally.")

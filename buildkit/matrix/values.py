@@ -154,6 +154,9 @@ AptEntry = Annotated[
     str,
     AfterValidator(_matching(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", "a system package. Write name or name=version")),
 ]
+CondaEntry = Annotated[
+    str, AfterValidator(_matching(r"([\w.-]+::)?\w[ -.0-~]*", "a conda package. Write it like gdal or gdal>=3.8"))
+]
 Variable = Annotated[str, AfterValidator(_matching(r"[A-Za-z_]\w*", "a variable name. Use letters, digits and '_'"))]
 LabelKey = Annotated[
     str, AfterValidator(_matching(r"\w[\w./-]*", "a label key. Use letters, digits, '.', '-' and '/'"))

@@ -1,21 +1,22 @@
 """The conda half of a project, whichever tool's files describe it."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_RAY = re.compile(
-    r"ray(?:-core|-(default|serve|serve-grpc|data|train|tune|rllib|client|air|all|observability|cgraph))?"
-)
+_EXTRAS = ("default", "serve", "serve-grpc", "data", "train", "tune", "rllib", "client", "air", "all", "observability")
+RAY_PACKAGES: Mapping[str, list[str]] = {
+    "ray": [],
+    "ray-core": [],
+    "ray-dashboard": ["default"],
+    **{f"ray-{extra}": [extra] for extra in (*_EXTRAS, "cgraph")},
+}
+"""Ray's conda packages, each with the extras of Ray's wheel that stand for it."""
 
 
 def ray_extras(name: str) -> list[str] | None:
-    """The extras of Ray's wheel that stand for one of Ray's conda packages. None for any other package."""
-    if name == "ray-dashboard":
-        return ["default"]
-    found = _RAY.fullmatch(name)
-    return found and ([found[1]] if found[1] else [])
+    """The extras for one of Ray's conda packages. None for any other package."""
+    return RAY_PACKAGES.get(name)
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,6 @@ class CondaEnvironment:
     lock_command: str = ""
     """What brings that lock up to date."""
     variables: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """For each architecture, what its activation sets. A value may name others, such as $CONDA_PREFIX."""
+    """For each architecture, what its activation sets. A value may name others, and `$$` is a dollar sign."""
     system: Mapping[str, str] = field(default_factory=dict)
     """Its system requirements by the name of the virtual package, such as {"__cuda": "12", "__glibc": "2.34"}."""

@@ -84,8 +84,14 @@ class ImageFiles:
     @cached_property
     def packages(self) -> dict[str, str]:
         names = self.fs.names(self.site) if self.site else []
-        found = (re.fullmatch(r"(.+?)-([^-]+)\.dist-info", name) for name in names)
+        found = (re.fullmatch(r"(.+?)-([^-]+)(?:\.dist-info|(?:-py3.*)?\.egg-info)", name) for name in names)
         return {canonicalize_name(match[1]): match[2] for match in found if match}
+
+    @property
+    def conda_packages(self) -> dict[str, File]:
+        """The record of each conda package beside Ray, by its NAME-VERSION-BUILD."""
+        records = self.fs.files(f"{(self.site or '').rpartition('/lib/')[0]}/conda-meta")
+        return {posixpath.basename(path)[:-5]: file for path, file in records if path.endswith(".json")}
 
     @cached_property
     def _recorded(self) -> dict[tuple[str, str], Package]:

@@ -1,4 +1,8 @@
-"""Trim the Python in /out to what runs programs and builds extensions."""
+"""Finish a layer of conda packages in /out.
+
+Python by itself is trimmed to what runs programs and builds extensions. Other conda packages may need any of its
+programs and libraries, so with --whole only manuals go. With --unstripped, every file stays as conda has it.
+"""
 
 import json
 import shutil
@@ -10,10 +14,13 @@ from bytecode import compile_all
 from seal import PREFIX, seal, staged, under
 
 ROOT = staged(PREFIX)
+NEVER_NEEDED = (
+    *("**/__pycache__", "man", "share/man", "share/doc", "share/info"),
+    *("conda-meta/history", "CACHEDIR.TAG", "__clobbers__"),
+)
 UNUSED = (
-    *("**/*.a", "**/__pycache__", "man", "share/man", "share/doc", "share/info", "share/readline", "sbin"),
+    *("**/*.a", "share/readline", "sbin", ".*"),
     *("compiler_compat", "*-conda*-linux-gnu", "lib/cmake", "lib/terminfo", "ssl/misc"),
-    *("conda-meta/history", "CACHEDIR.TAG", ".*"),
     *(f"lib/python3*/{name}" for name in ("test", "idlelib", "tkinter", "turtle*", "lib2to3/tests", "*.orig")),
     *(f"lib/python3*/lib-dynload/{name}*" for name in ("_tkinter", "_test", "_ctypes_test", "xx")),
     *(f"lib/lib{name}*" for name in ("*san.so", "quadmath", "itm", "ncurses++", "form", "menu")),
@@ -59,7 +66,7 @@ def strip() -> None:
 
 
 def record() -> None:
-    """Scanners find Python through conda-meta. Keep it true, and free of this build's URLs and folders."""
+    """Scanners find the packages through conda-meta. Keep it true, and free of this build's URLs and folders."""
     for path in ROOT.glob("conda-meta/*.json"):
         package = json.loads(path.read_text())
         kept = {key: package[key] for key in ("name", "version", "build", "build_number", "subdir", "fn", "sha256")}
@@ -67,8 +74,12 @@ def record() -> None:
         path.write_text(json.dumps({**kept, "channel": "conda-forge"}, indent=1))
 
 
-trim()
-strip()
+for needless in [path for pattern in NEVER_NEEDED for path in ROOT.glob(pattern)]:
+    remove(needless)
+if "--whole" not in sys.argv:
+    trim()
+if "--unstripped" not in sys.argv:
+    strip()
 record()
 compile_all()
 seal(PREFIX)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from buildkit.checks.audit import checks, claims
 from buildkit.checks.audit.certificates import ca_certificates
+from buildkit.checks.audit.conda_packages import conda_packages
 from buildkit.checks.audit.matches_lock import matches_lock
 from buildkit.checks.audit.requirements import requirements
 from buildkit.errors import BadInput
@@ -19,7 +20,9 @@ def single_checks(*, is_ray: bool, planned: Image | None = None) -> tuple[Check[
     """Return the checks of one architecture. `planned` is its image in the matrix, if it has one."""
     of_project = (matches_lock,) if planned and planned.application else ()
     of_trust = (ca_certificates,) if planned and planned.contents.ca_certificates else ()
-    return checks.EVERY_IMAGE + ((*checks.RAY_IMAGE, requirements) if is_ray else ()) + of_project + of_trust
+    of_conda = (conda_packages,) if planned and planned.uses_conda else ()
+    of_ray = (*checks.RAY_IMAGE, requirements) if is_ray else ()
+    return checks.EVERY_IMAGE + of_ray + of_conda + of_project + of_trust
 
 
 def pair_checks(*, is_ray: bool) -> tuple[Check[checks.Pair], ...]:

@@ -7,7 +7,9 @@ from packaging.specifiers import SpecifierSet
 
 from buildkit.errors import BadInput, first_few
 from buildkit.images.scanned import ScannedImage
+from buildkit.lock import conda_list
 from buildkit.matrix.plan.images import Image, RayImage
+from buildkit.project.conda_environment import RAY_PACKAGES
 from buildkit.results import Verdict, cannot_tell, check, could_not_run, failed, passed, skipped, warned
 from buildkit.util import files, versions
 from buildkit.util.arch import marker_environment
@@ -51,6 +53,13 @@ def _differences(installed: Mapping[str, str], locked: Mapping[str, set[str]], *
     ]
 
 
+def _conda_packages(reader: "Reader", arch: str) -> set[str]:
+    """The NAME-VERSION-BUILD of each conda package that the project has locked. Ray comes from its wheel."""
+    locked = reader.conda.locked if reader.conda else None
+    stems = (conda_list.stem_of(record.file_name) for record in (locked or {}).get(arch, ()))
+    return {stem for stem in stems if stem.rsplit("-", 2)[0] not in RAY_PACKAGES}
+
+
 @check("matches-lock", "Run `ray-buildkit lock --upgrade` for this app, and build it again.")
 def matches_lock(scanned: ScannedImage) -> Verdict:
     image = scanned.source.planned
@@ -67,6 +76,7 @@ def _compare(scanned: ScannedImage, image: RayImage) -> Verdict:
         reader = _reader(image)
         expected = reader.expected(environment)
         entries = reader.entries_for(environment)
+        of_conda = _conda_packages(reader, scanned.arch)
     except BadInput as error:
         return could_not_run(f"the project's lock cannot be read: {error.cause}")
     if not (reader.lock_file or expected):
@@ -74,6 +84,8 @@ def _compare(scanned: ScannedImage, image: RayImage) -> Verdict:
     name = reader.lock_file.name if reader.lock_file else "its requirements"
     if image.wheels:  # the matrix replaces Ray with a wheel of its own
         expected.pop("ray", None)
+    if lacking := sorted(of_conda - scanned.conda_packages.keys()):
+        return failed(f"{len(lacking)} of {len(of_conda)} conda packages differ from {name}: {first_few(lacking, 5)}")
     if wrong := _differences(scanned.packages, expected, is_pin=not reader.lock_file):
         return failed(f"{len(wrong)} of {len(expected)} packages differ from {name}: {first_few(wrong, 5)}")
 
@@ -82,4 +94,4 @@ def _compare(scanned: ScannedImage, image: RayImage) -> Verdict:
     others = {each: {entry.version for entry in entries[each] if entry.version} for each in further}
     if moved := _differences(scanned.packages, others):
         return warned(f"{len(moved)} packages differ from the parts of {name} that are left out: {first_few(moved, 5)}")
-    return passed(f"{len(expected) + len(others)} packages are as in {name}")
+    return passed(f"{len(expected) + len(others) + len(of_conda)} packages are as in {name}")

@@ -78,14 +78,19 @@ def _unmet(scanned: ScannedImage, environment: Mapping[str, str], choices: _Choi
     """An extra counts only if the matrix, a project or another package asks for it."""
     from buildkit.project.readers.locked import applies
 
-    requirements = _requirements_of(scanned)
+    requirements, lock = _requirements_of(scanned), scanned.source.lock
+    # Conda has met its packages' needs in its own way. Where a build has lost its version, the lock has conda's.
+    of_conda = lock.supplied_by_conda(scanned.arch) if lock else {}
     pending = [(name, extra) for name in sorted(requirements) for extra in ("", *sorted(choices.extras.get(name, ())))]
     for package, extra in pending:
         for needed in requirements.get(package, ()) if package not in choices.redefined else ():
             name = canonicalize_name(needed.name)
             if name in choices.overridden or not applies(needed.marker, environment, [extra]):
                 continue
+            if package in of_conda and applies(needed.marker, environment, [""]):
+                continue
             installed, said = scanned.packages.get(name), f"{package} needs {name}{needed.specifier}"
+            installed = installed and of_conda.get(name, installed)
             version = versions.parse(installed or "")
             if installed is None:
                 yield f"{said}, which is missing"

@@ -115,9 +115,23 @@ def ray_inputs(root: Path, image: RayImage, mirrors: Mirrors) -> RayInputs:
             inputs.setdefault("dependencies", {})[os.path.relpath(folder, root.resolve())] = _hash_report(report, root)
     if app and (app.extras or app.groups):
         inputs["project_selection"] = {"extras": list(app.extras), "groups": list(app.groups)}
+    if image.uses_conda:
+        inputs["conda"] = _conda(image)
     if image.contents.models:
         inputs["models"] = models.inputs_of(image.contents.models)
     return inputs
+
+
+def _conda(image: RayImage) -> dict[str, str | list[str]]:
+    """The flavor's name may say which CUDA it is for."""
+    found: dict[str, str | list[str]] = {"packages": sorted(image.contents.conda), "flavor": image.flavor}
+    if environment := image.conda_environment:
+        specs = [sorted(environment.specs.get(arch, ["none"])) for arch in image.architectures]
+        records = (each for arch in image.architectures for each in (environment.locked or {}).get(arch, ()))
+        locked = sorted([each.file_name, each.sha256 or each.md5] for each in records)
+        channels = [locations.key(channel) for channel in environment.channels]
+        found["project"] = files.hash_value([specs, locked, channels, dict(environment.system)])
+    return found
 
 
 def _wheel(root: Path, image: RayImage, arch: str) -> LocalWheel:

@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import date
@@ -30,12 +30,15 @@ from buildkit.project.locations import Location
 from buildkit.project.readers.locked import applies
 from buildkit.project.wanted import Hashes, Wanted
 from buildkit.util import pip_config, versions
-from buildkit.util.arch import marker_environment
+from buildkit.util.arch import MACHINE, marker_environment
 from buildkit.util.uv_config import UvConfig
 
 
 class Packages:
-    """One image's resolution. `old` is the lock to keep pins from."""
+    """One image's resolution. `old` is the lock to keep pins from.
+
+    `supplied` has, for each architecture, the packages that come from conda, each with a wheel that stands in for it.
+    """
 
     def __init__(
         self,
@@ -44,7 +47,9 @@ class Packages:
         inputs: RayInputs,
         old: RayLock | None,
         moves: Moves = NOTHING,
+        supplied: Mapping[str, Mapping[str, Path]] | None = None,
     ) -> None:
+        self._supplied = supplied or {}
         self._moves, app = moves, image.project
         self._project, self._image, self._inputs, self._old, self._app = project, image, inputs, old, app
         self._wanted = sources.all_wanted(project.root, image, app, project.mirrors.python)
@@ -72,22 +77,23 @@ class Packages:
     @property
     def has_own(self) -> bool:
         """Whether anything is asked for beside Ray."""
-        return bool(self._inputs["pip"] or self._app or self._wanted.constraints)
+        return bool(self._inputs["pip"] or self._app or self._wanted.constraints or any(self._supplied.values()))
 
     def lists(self, resolver: Resolver, as_of: date | None) -> dict[str, str]:
         """The text of each list."""
         with self._with_sources(resolver) as plain:
             conflicts.require_rays_extras(self._image, plain, self._projects)
-            resolver = self._projects.install(self._projects.configured(plain), self._sdists)
+            resolver = self._projects.install(self._projects.configured(plain), self._sdists, self._supplied)
             core = solution = self._solve_ray(plain, as_of)
             if self.has_own:
                 settled = {*by_package(core), *by_package(self._projects.installed)}
                 with tempfile.TemporaryDirectory() as scratch:
                     solution = self._solve_all(self._with_private_names(resolver, settled, Path(scratch)), core)
-                    solution = self._private.placed(solution)
+                    solution = self._private.placed(self._without_supplied(solution))
                 self._private.require_one_owner(self._image.id, solution, settled)
                 self._private.require_same_default(self._image.id, solution, settled)
             whole = _held_to_hashes(self._projects.completed(solution, resolver.python), self._wanted, resolver.python)
+            self._require_nothing_supplied(whole)
             if names := private_names.set_by_machine(whole):
                 self._project.progress.note(
                     f"{self._image.id}: only this machine's settings for pip or uv say where {first_few(names)} can be "
@@ -179,8 +185,9 @@ class Packages:
         for arch, packages in core.items():
             for_ray = {name: choice.version for name, choice in packages.items()}
             prefer[arch] = for_ray | prefer[arch] | self._projects.preferred(arch, resolver.python)
-        constraints = [*resolver.constraints, *self._wanted.constraints]
-        resolver = replace(resolver, constraints=constraints, may_differ=self._marked())
+        self._require_nothing_supplied({arch: {each.name for each in located} for arch in core})
+        constraints = [*resolver.constraints, *self._wanted.constraints, *self._stand_ins]
+        resolver = replace(resolver, constraints=constraints, may_differ=self._marked() | self._supplied_names)
 
         def solve(resolver: Resolver, ray: str = "", further: Sequence[str] = ()) -> Solution:
             lines = {arch: [*listed, *own, *further] for arch, listed in self._ray_lines(ray).items()}
@@ -198,8 +205,41 @@ class Packages:
         except NeedsCompiler:
             raise
         except Unsolvable as error:
-            refusal = self._private.refusal(self._image.id, error.explanation)
+            refusal = self._private.refusal(self._image.id, error.explanation) or self._conflict_with_conda(error)
             raise refusal or conflicts.explained(error, self._image, resolver, self._projects, solve) from None
+
+    @property
+    def _supplied_names(self) -> set[str]:
+        return {name for own in self._supplied.values() for name in own}
+
+    @property
+    def _stand_ins(self) -> list[str]:
+        """Constraints that hold each of conda's packages to its version, whether or not an index has that."""
+        listed = ((arch, name, path) for arch, own in self._supplied.items() for name, path in own.items())
+        return [f"{name} @ {path.as_uri()} ; platform_machine == '{MACHINE[arch]}'" for arch, name, path in listed]
+
+    def _without_supplied(self, solution: Solution) -> Solution:
+        return {
+            arch: {name: choice for name, choice in own.items() if name not in self._supplied.get(arch, ())}
+            for arch, own in solution.items()
+        }
+
+    def _require_nothing_supplied(self, names: Mapping[str, Iterable[str]]) -> None:
+        for arch, own in names.items():
+            for name in sorted(set(own).intersection(self._supplied.get(arch, ()))):
+                raise BadInput(
+                    f"{self._image.id}: {name} is to come from a URL or a folder, but a conda package holds it too.",
+                    "Keep one of the two, since nothing may overwrite what conda supplies.",
+                )
+
+    def _conflict_with_conda(self, error: Unsolvable) -> BadInput | None:
+        if not (named := sorted(self._supplied_names.intersection(re.findall(r"\w[\w.-]*", error.explanation)))):
+            return None
+        return BadInput(
+            f"{error.cause}\nconda supplies {first_few(named)}, and no wheel may overwrite that.",
+            f'Hold conda to a version that the wheels accept, such as  conda: ["{named[0]}<VERSION"]  or take the '
+            "package that conflicts from conda too.",
+        )
 
     def _line(self, location: Location) -> str:
         """A git requirement that has not changed keeps its commit."""

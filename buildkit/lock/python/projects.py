@@ -1,7 +1,7 @@
 """The Python projects of one image: its app, and the folders among its requirements."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -128,8 +128,11 @@ class Projects:
                 "Move them to that table's `dependencies`, or list them under 'pip' in the matrix.",
             )
 
-    def install(self, resolver: Resolver, sdists: Sdists) -> Resolver:
-        """Take what each lock installs. Return a resolver that holds those packages to these versions and indexes."""
+    def install(self, resolver: Resolver, sdists: Sdists, supplied: Mapping[str, Collection[str]]) -> Resolver:
+        """Take what each lock installs. Return a resolver that holds those packages to these versions and indexes.
+
+        What conda has `supplied` to an architecture needs no wheel there.
+        """
         environments = self._environments(resolver.python)
         fixed: dict[str, dict[str, str]] = {arch: {} for arch in environments}
         links = list(resolver.settings["find-links"])
@@ -142,6 +145,7 @@ class Projects:
                 exported = reader.export(tools, own)
             for arch, packages in exported.items():
                 packages = [each for each in packages if not self._is_ray_from_wheels(reader, each)]
+                packages = [each for each in packages if each.name not in supplied.get(arch, ())]
                 packages = installer.placed(arch, packages)
                 # A name that the lock has from a private index is never asked of another, selected or not.
                 others = (entries[0] for entries in reader.entries_for(own[arch]).values())

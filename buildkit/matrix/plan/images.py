@@ -11,6 +11,7 @@ from buildkit.matrix.plan.application import Application
 from buildkit.matrix.plan.tags import is_moving, revised, split
 
 if TYPE_CHECKING:
+    from buildkit.project.conda_environment import CondaEnvironment
     from buildkit.project.pyproject import PythonProject
 
 _REVISIONS_SEARCHED = 20
@@ -92,6 +93,19 @@ class Image:
     def ray(self) -> "RayImage | None":
         """Itself, if it holds Ray."""
         return None
+
+    @property
+    def conda_environment(self) -> "CondaEnvironment | None":
+        """What its project asks of conda. A lock that is out of date is refused."""
+        from buildkit.project import readers  # slow to import
+
+        project = self.ray.project if self.ray else None
+        return readers.of(project).conda if project and project.environment else None
+
+    @property
+    def uses_conda(self) -> bool:
+        """Whether the matrix or its project asks for conda packages."""
+        return bool(self.contents.conda or (self.ray and self.ray.selection and self.ray.selection.environment))
 
     @property
     def facts(self) -> dict[str, str]:

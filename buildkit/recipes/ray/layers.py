@@ -22,7 +22,7 @@ from buildkit.recipes.dockerfile import (
     output_of,
 )
 from buildkit.recipes.own_template import PROJECT
-from buildkit.recipes.ray import certificates, gpu, models, places
+from buildkit.recipes.ray import certificates, conda, gpu, models, places
 from buildkit.recipes.ray.places import HOME, PREFIX
 from buildkit.recipes.ray.wheel_groups import WheelGroup, wheel_groups
 from buildkit.recipes.tools import BUILD_BASE, TOOLS, locked, online, steps
@@ -89,7 +89,7 @@ class RayLayers:
         """This makes the working folder, and puts `path` back after /etc/profile has reset PATH."""
         path, workdir = self.image.contents.path, self.image.contents.workdir
         profile = f'export PATH={shlex.quote(":".join(path))}:"$PATH"\n' if path else ""
-        profile += gpu.profile(self.lock)
+        profile += conda.profile(self.image, self.lock) + gpu.profile(self.lock)
         if profile or workdir:
             owned = places.users_folder(self.image.contents, workdir or HOME)
             command = arguments(["sh", "-c", _SETTINGS, "sh", workdir or HOME, profile, owned])
@@ -101,6 +101,7 @@ class RayLayers:
         """The app's own layer is the last."""
         lists = self.lock.lists
         yield LayerSpec("python", self._python)
+        yield from self._of_conda
         yield from self._of_packages()
         yield from (model.layer() for model in models.layers_of(self.image, self.lock))
         if self.image.contents.ca_certificates:
@@ -109,6 +110,10 @@ class RayLayers:
             yield LayerSpec("files", self._files())
         if self.app or files.PROJECT in lists:
             yield LayerSpec("app", self._app(), is_reusable=False)
+
+    @cached_property
+    def _of_conda(self) -> list[LayerSpec]:
+        return [group.layer(_INSTALLER) for group in conda.groups(self.lock)]
 
     def _of_packages(self) -> list[LayerSpec]:
         """Direct dependencies lie above the others, so they win where both have a file."""
@@ -172,7 +177,7 @@ class RayLayers:
     @cached_property
     def _python(self) -> Stage:
         install = "python3 /steps/install_conda.py /lock/conda.txt $TARGETARCH /out/opt/ray --runs-at /opt/ray"
-        finish = "python3 /steps/python_layer.py" + " --lean" * self._is_lean
+        finish = "python3 /steps/python_layer.py" + (" --whole" if self._of_conda else " --lean" * self._is_lean)
         return Stage("python", _INSTALLER, [online(f"{install} && {finish}", cached=True)])
 
     def _wheels(self, group: WheelGroup) -> Stage:
@@ -225,6 +230,8 @@ class RayLayers:
                 steps("online.sh"),
                 online(_apt_install({*_COMPILER, *contents.build_apt, *contents.apt})),
                 output_of(self._python),
+                *(layer.instruction for layer in self._of_conda),
+                *conda.instructions(self.image, self.lock),
                 Copy(["/out/opt/ray/bin/uv"], "/tools/bin/uv", uv),
                 "ARG TARGETARCH",
                 *self._build_sources("/opt/ray/bin/python", files.COMPILED, options),

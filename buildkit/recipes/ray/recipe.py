@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 
-from buildkit.lock import files
+from buildkit.lock import conda_activation, files
 from buildkit.lock.entries import Entry
 from buildkit.lock.inputs import RayLock
 from buildkit.lock.workspace import Workspace
@@ -16,7 +16,7 @@ from buildkit.recipes import templating
 from buildkit.recipes.dockerfile import BASE, ImageSpec, Run, arguments, pairs, quoted
 from buildkit.recipes.own_template import PROJECT
 from buildkit.recipes.protocol import Recipe
-from buildkit.recipes.ray import certificates, gpu, models, places, uv_launcher
+from buildkit.recipes.ray import certificates, conda, gpu, models, places, uv_launcher
 from buildkit.recipes.ray.contexts import index_secret, of_package
 from buildkit.recipes.ray.layers import RayLayers
 from buildkit.recipes.ray.places import HOME
@@ -43,6 +43,7 @@ def _settings(image: RayImage, lock: RayLock, labels: Mapping[str, str]) -> list
     return [
         # Under a uid that /etc/passwd lacks, getpass.getuser() has only USER to go by.
         f"ENV PATH={first}/opt/ray/bin:$PATH HOME={HOME} USER=ray LANG=C.UTF-8",
+        *conda.instructions(image, lock),
         *([pairs("ENV", env)] if env else []),
         *gpu.instructions(lock),
         pairs("LABEL", labels),
@@ -53,6 +54,7 @@ def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
     """Make the recipe of a Ray image, or of an app."""
     contents, app = image.contents, image.project
     places.require_visible(image)
+    conda_activation.require_followed(image, lock)
     own = None
     if app:
         own = Entry(app.name, origin={"folder": Path(os.path.relpath(app.folder, project.root.resolve())).as_posix()})
@@ -75,10 +77,11 @@ def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
         workdir=posixpath.normpath(contents.workdir or HOME),
     )
     wheel_lists = {each.list_name: each.listing for each in wheel_groups(lock) if each.list_name not in lock.lists}
+    conda_lists = {group.list_name: group.listing for group in conda.groups(lock)}
     model_lists = {model.listing: model.listing_text for model in models.layers_of(image, lock)}
     runs_in_image = any(isinstance(layer.maker, Run) for layer in spec.layers)
     recipe = Recipe(
-        files=wheel_lists | model_lists | launcher_lists | certificates.listings(image),
+        files=wheel_lists | conda_lists | model_lists | launcher_lists | certificates.listings(image),
         contexts=contexts,
         runs_on_target=runs_in_image or files.COMPILED in lock.lists,
         sealed=not runs_in_image,

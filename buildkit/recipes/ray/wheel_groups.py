@@ -88,7 +88,7 @@ def _large_wheels(lock: AnyLock) -> list[str]:
     return sorted(large[:MOST_LARGE_WHEELS])
 
 
-def _group_number(name: str) -> int:
+def group_number(name: str) -> int:
     """A package's group follows from its name, so adding or moving one package changes one layer."""
     return hashlib.sha256(name.encode()).digest()[0] % EXTRA_GROUPS + 1
 
@@ -102,7 +102,7 @@ def _extra_layers(listed: Sequence[Entry], large: Sequence[str], *, is_direct: b
     """Those that a small change to the lock replaces come last."""
     groups, prefix = _own_layers(listed, large, is_direct=is_direct), "extra" if is_direct else "indirect"
     for number in range(1, EXTRA_GROUPS + 1):
-        members = [each for each in listed if each.name not in large and _group_number(each.name) == number]
+        members = [each for each in listed if each.name not in large and group_number(each.name) == number]
         groups.append(WheelGroup(f"{prefix}-{number}", members, is_direct=is_direct))
     return groups
 
