@@ -125,7 +125,7 @@ class LayeredBuild:
             made = streamer.stream(planned)
             resolved = self._newly_built(planned, made.layer)
         if made.is_public:
-            self.on_public_layer(made.layer.blob)
+            self.on_public_layer(_annotated(planned, resolved))
         return resolved
 
     def _build_stage(self, stage: Stage, contexts: Mapping[str, Path], scratch: Path) -> Path:

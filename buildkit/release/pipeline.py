@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from buildkit.checks.audit import lookup
 from buildkit.checks.smoke.session import Tester
@@ -19,6 +19,7 @@ from buildkit.registry.registry import Repository
 from buildkit.release.attachments import Attachments
 from buildkit.release.outcomes import with_results
 from buildkit.release.publish import lists
+from buildkit.release.publish.early import EarlyUploads
 from buildkit.release.publish.upload import Uploader
 from buildkit.release.reused_results import results_that_stand
 from buildkit.results import LEVELS, failures
@@ -51,6 +52,7 @@ class Pipeline:
         self.options = options
         project.builder = options.builder or project.builder
         self.uploader = Uploader(project.store)
+        self.early_uploads = EarlyUploads(self.uploader, project.progress)
         self.builds = Builds(project)
         self.attachments = Attachments(self.builds, sbom=options.sbom)
         self._build_slots = max(options.jobs - 1, 1)
@@ -105,6 +107,8 @@ class Pipeline:
         options = builder.ReuseOptions(
             asked.cache, asked.no_cache, asked.force, from_registry=from_registry, download=asked.level != "quick"
         )
+        if from_registry:
+            options = replace(options, on_public_layer=partial(self.early_uploads.add, self.repository(image)))
         engine, inputs = self.engine, self.inputs(image)
         origin = lists.origin_of(self.project.root, self.project.outputs_now().holds)
 

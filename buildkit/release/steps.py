@@ -334,7 +334,8 @@ def _build_and_test(pipeline: Pipeline, targets: Sequence[Target], policy: Polic
     _date_failures(pipeline, targets)
     to_stage = () if policy.dry_run else targets if policy.stage else to_work
     build_step = partial(pipeline.build, from_registry=True)
-    return pipeline.run(targets, (build_step, to_build), (pipeline.smoke, to_work), (pipeline.stage, to_stage))
+    work = partial(pipeline.run, targets, (build_step, to_build), (pipeline.smoke, to_work), (pipeline.stage, to_stage))
+    return pipeline.early_uploads.during(work) if to_build and not policy.dry_run else work()
 
 
 def release(pipeline: Pipeline, targets: Sequence[Target], policy: Policy) -> Released:

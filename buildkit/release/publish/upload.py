@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from buildkit.errors import Failure
 from buildkit.registry import manifests
@@ -44,6 +44,13 @@ class Uploader:
                     "Stage it again with `ray-buildkit release --stage`; some registries soon collect untagged images.",
                 )
             repository.push_manifest(self.store.manifest(entry), entry.media_type)
+
+    def send_early(self, repository: Repository, layer: Descriptor, sent: Callable[[int], None]) -> None:
+        """A registry may drop a blob that no manifest names, so `ensure` will ask for this one again."""
+        with self._locks.setdefault(layer.digest, threading.Lock()):
+            if not self.store.records.get(layer.digest).is_suspect:
+                repository.push_blob(self.store, layer, self._earlier_home(repository, layer), sent=sent)
+                self.store.records.seen_in(layer.digest, repository.name)
 
     def _blob(self, repository: Repository, blob: Descriptor, transfer: Transfer) -> None:
         with self._locks.setdefault(blob.digest, threading.Lock()):
