@@ -8,8 +8,8 @@ from typing import Any, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from buildkit.errors import BadInput, suggest
-from buildkit.matrix import model, values
+from buildkit.errors import BadInput
+from buildkit.matrix import model, other_keys, values
 from buildkit.util import yamlfile
 
 _EXAMPLE = "example-operator"
@@ -124,7 +124,4 @@ def _explain(problem: ErrorDetails) -> str:
     if problem["type"] != "extra_forbidden":
         return _PLAIN_WORDS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
     *parents, key = problem["loc"]
-    section = _section_at(parents)
-    if section is model.Matrix and key in model.Ray.model_fields:
-        return "unknown key. Did you mean to indent it under 'ray'?"
-    return f"unknown key. {suggest(str(key), section.model_fields)}"
+    return f"unknown key. {other_keys.advice(_section_at(parents), str(key))}"
