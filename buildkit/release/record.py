@@ -49,7 +49,7 @@ def zstd_advice(receipt: Receipt) -> str | None:
         return None
     return (
         f"{size / 1e9:.1f} GB of its layers are gzip, which nodes unpack slowly. Set `compression: zstd` to shorten "
-        "a pull, if your nodes have containerd 1.5 or newer."
+        "a pull, if your nodes have containerd 1.5 or newer and do not load it lazily with SOCI, which needs gzip."
     )
 
 
