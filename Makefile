@@ -41,7 +41,7 @@ lint: $(INSTALLED)
 
 # Always the private engine: a cold build starts by emptying the builder's cache.
 bench: $(INSTALLED)
-	scripts/sandbox run $(BIN)/python -m benchmarks $(ARGS)
+	scripts/with-test-programs scripts/sandbox run $(BIN)/python -m benchmarks $(ARGS)
 
 sweep: $(INSTALLED)
 	$(ENGINE) $(BIN)/python -m benchmarks.sweep $(ARGS)

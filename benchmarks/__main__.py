@@ -8,15 +8,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import builds, chart, large, launcher, loops, torch_app
+from benchmarks import builds, chart, embedder, launcher, loops, torch_app
 from buildkit.docker.engine import Engine
 from buildkit.util import files
 
 RESULTS = Path(__file__).with_name("results.json")
 MEASURES = (
-    *(launcher.launcher, large.large_layer, builds.cold_builds),
-    *(loops.plan, loops.noop_release, loops.one_more_package, loops.edited_line, loops.smoke, loops.make_images),
-    *(loops.edited_line_at_standard, torch_app.torch_changes, torch_app.torch_disk, torch_app.torch_pull),
+    *(torch_app.torch_app, embedder.embedder, loops.layer_search, builds.cold_builds, loops.make_images),
+    *(loops.plan, loops.noop_release, launcher.launcher, builds.by_hand_under_qemu, torch_app.torch_pull),
 )
 
 by_name = {measure.__name__: measure for measure in MEASURES}
@@ -34,5 +33,5 @@ with tempfile.TemporaryDirectory(prefix="ray-buildkit-bench-") as top:
         figures[name] = by_name[name](Path(top))
         print(json.dumps({name: figures[name]}), flush=True)
         files.write_json(RESULTS, figures)
-        if name == "cold_builds":
+        if name == "by_hand_under_qemu":
             files.write_atomic(RESULTS.with_suffix(".svg"), chart.svg(figures))

@@ -9,14 +9,13 @@ from pathlib import Path
 
 from benchmarks.harness import (
     ARCHS,
-    EARLIER,
     NOW,
     RAY,
     ROOT,
     Figures,
     Toolkit,
+    against_earlier,
     both,
-    copy_project,
     go_cold,
     in_turns,
     locked_wheels,
@@ -77,29 +76,32 @@ def _cold(toolkit: Toolkit, folder: Path, arch: str) -> float:
 
 
 def cold_builds(top: Path) -> Figures:
-    now, earlier = both(top)
-    ours, theirs = (each.project(top / f"cold-{each.name}") for each in (now, earlier))
-    first = copy_project(ours, top / "cold-first")
-    go_cold()
-    now(first, "build", RAY)
-    project = Project(first / "matrix.yaml")
+    """For arm64, against the earlier release."""
+    folders = {each: each.project(top / f"cold-{each.name}") for each in both(top)}
+    made = []
+
+    def seconds(toolkit: Toolkit) -> float:
+        taken = _cold(toolkit, folders[toolkit], "arm64")
+        if toolkit is NOW:
+            made.append(receipts(folders[NOW])[f"{RAY}-arm64"])
+        return taken
+
+    ways = {each.name: partial(seconds, each) for each in folders}
+    figures = against_earlier(in_turns(ways, dict.fromkeys(ways, 3)))
+    same_digests = len({receipt.image.digest for receipt in made}) == 1
+    return figures | {"compressed_mb": round(made[0].size / 1e6, 1), "same_digests": same_digests}
+
+
+def by_hand_under_qemu(top: Path) -> Figures:
+    """A cold build for arm64, against ordinary Dockerfiles."""
+    folder = NOW.project(top / "by-hand")
+    ours = _cold(NOW, folder, "arm64")
+    NOW(folder, "build", RAY)
+    project = Project(folder / "matrix.yaml")
     base = images.push(
         project.store, f"{project.matrix.registry}/python:3.12", *(_with_python_alone(project, arch) for arch in ARCHS)
     )
     context = _context(project, top / "baseline")
-    ways = {
-        NOW.name: partial(_cold, now, ours, "arm64"),
-        EARLIER: partial(_cold, earlier, theirs, "arm64"),
-        **{name: partial(_baseline, project, context, base, name) for name in BASELINES},
-    }
-    seconds = in_turns(ways, dict.fromkeys(ways, 3) | {"uv-qemu": 1, "pip-qemu": 1})
-    same = {"arm64": receipts(ours)[f"{RAY}-arm64"].image == receipts(first)[f"{RAY}-arm64"].image}
-    seconds["now, amd64"] = _cold(now, ours, "amd64")
-    same["amd64"] = receipts(ours)[f"{RAY}-amd64"].image == receipts(first)[f"{RAY}-amd64"].image
-    return {
-        "seconds": seconds,
-        "over_cross": round(seconds[NOW.name] / seconds["cross"], 2),
-        "speedup": {name: round(seconds[name] / seconds[NOW.name], 2) for name in (EARLIER, "uv-qemu", "pip-qemu")},
-        "compressed_mb": {arch: round(receipts(first)[f"{RAY}-{arch}"].size / 1e6, 1) for arch in ARCHS},
-        "same_digests": same,
-    }
+    seconds = {name: _baseline(project, context, base, name) for name in BASELINES}
+    speedup = {name: round(each / ours, 2) for name, each in seconds.items()}
+    return {"seconds": {NOW.name: ours, **seconds}, "speedup": speedup}

@@ -6,7 +6,7 @@ _WIDTH, _LABELS, _ROW = 720, 250, 34
 
 
 def svg(figures: dict[str, Any]) -> str:
-    seconds = figures["cold_builds"]["seconds"]
+    seconds = figures["by_hand_under_qemu"]["seconds"]
     bars = [
         ("apt-get and pip under QEMU", seconds["pip-qemu"], "#8c959f"),
         ("apt-get and uv under QEMU", seconds["uv-qemu"], "#8c959f"),

@@ -7,8 +7,10 @@ import shutil
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -20,6 +22,7 @@ from buildkit.lock.files import RAY as RAY_LIST
 from buildkit.runtime.lab import LAST_TESTED
 from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
+from tests.support import servers
 
 ROOT = Path(__file__).parent.parent
 EARLIER = "65945cb"
@@ -38,11 +41,13 @@ class Run:
         return json.loads(self.output)
 
 
-def timed(*command: object, cwd: Path = ROOT, env: Mapping[str, str] | None = None) -> Run:
+def timed(
+    *command: object, cwd: Path = ROOT, env: Mapping[str, str] | None = None, statuses: Container[int] = (0,)
+) -> Run:
     started = time.monotonic()
     environment = {**os.environ, **(env or {})}
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=environment, stdout=subprocess.PIPE, text=True)
-    if done.returncode:
+    if done.returncode not in statuses:
         sys.exit(f"{command} failed:\n{done.stdout}")
     return Run(round(time.monotonic() - started, 2), done.stdout)
 
@@ -56,9 +61,12 @@ class Toolkit:
     python: Path
     """That of a virtual environment with this version's dependencies."""
 
-    def __call__(self, folder: Path, *arguments: object, through: Sequence[str] = ()) -> Run:
-        command = [*through, self.python, "-P", "-m", "buildkit", *arguments, "--json"]
-        return timed(*command, cwd=folder, env={"PYTHONPATH": str(self.source)})
+    def __call__(self, folder: Path, *arguments: object) -> Run:
+        return self.plain(folder, *arguments, "--json")
+
+    def plain(self, folder: Path, *arguments: object, statuses: Container[int] = (0,)) -> Run:
+        command = [self.python, "-P", "-m", "buildkit", *arguments]
+        return timed(*command, cwd=folder, env={"PYTHONPATH": str(self.source)}, statuses=statuses)
 
     def project(self, folder: Path, extras: str = "default", more: str = "") -> Path:
         """Ray 2.61.0 and the example operator, locked and rendered."""
@@ -106,6 +114,13 @@ def against_earlier(seconds: Mapping[str, float]) -> Figures:
 
 def new_prefix() -> str:
     return f"localhost:5000/bench-{secrets.token_hex(3)}"
+
+
+@contextmanager
+def own_registry(top: Path) -> Iterator[servers.Registry]:
+    """An empty registry, whose content is deleted afterwards."""
+    with tempfile.TemporaryDirectory(dir=top) as folder, servers.registry(Path(folder)) as registry:
+        yield registry
 
 
 def receipts(folder: Path) -> dict[str, Receipt]:

@@ -1,14 +1,13 @@
-"""What a user waits for: a plan, a smoke test, a whole release, and a small change."""
+"""What a user waits for: a plan, a release with nothing to do, and all of `make images`."""
 
-import shutil
 import statistics
 import sys
 from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import (
+    EARLIER,
     NOW,
-    RAY,
     ROOT,
     Figures,
     Toolkit,
@@ -18,11 +17,12 @@ from benchmarks.harness import (
     go_cold,
     in_turns,
     new_prefix,
+    own_registry,
     timed,
-    unload,
 )
 from buildkit.state.project import Project
 from tests.support import images
+from tests.support.layer_search import requests_for_layers
 
 # The least that any command which reads a matrix must do.
 _LIBRARIES = "import click, pydantic, ruamel.yaml\nclass One(pydantic.BaseModel): key: int = pydantic.Field(1)"
@@ -61,67 +61,22 @@ def noop_release(top: Path) -> Figures:
     return {"seconds": statistics.median(run.seconds for run in runs), "tags_written": written}
 
 
-def smoke(top: Path) -> Figures:
-    def seconds(toolkit: Toolkit) -> float:
-        folder = _default_matrix(toolkit, top / f"smoke-{toolkit.name}")
-        toolkit(folder, "build", RAY)
-        unload()
-        return toolkit(folder, "smoke", RAY).seconds
-
-    return against_earlier({each.name: seconds(each) for each in both(top)})
-
-
 def make_images(top: Path) -> Figures:
+    """Typed in a fresh clone, with no cache of any tool. Only the engine runs already, for both sides alike."""
+
     def seconds(toolkit: Toolkit) -> float:
-        folder = _default_matrix(toolkit, top / f"images-{toolkit.name}")
+        folder, cache = top / f"clone-{toolkit.name}", top / f"cache-{toolkit.name}"
+        timed("git", "clone", "--quiet", ROOT, folder)
+        timed("git", "checkout", "--quiet", "HEAD" if toolkit is NOW else EARLIER, cwd=folder)
         go_cold()
-        return toolkit(folder, "release").seconds
+        new_machine = {"XDG_CACHE_HOME": str(cache), "RAY_BUILDKIT_REGISTRY": new_prefix(), "MAKEFLAGS": "", "ARGS": ""}
+        return timed("make", "images", cwd=folder, env=new_machine).seconds
 
     return against_earlier({each.name: seconds(each) for each in both(top)})
 
 
-def one_more_package(top: Path) -> Figures:
-    """Each round adds another package, so that the builder has never seen that layer."""
-
-    def prepared(toolkit: Toolkit) -> partial[float]:
-        folder = toolkit.project(top / f"package-{toolkit.name}")
-        toolkit(folder, "build", RAY)
-        return partial(seconds, toolkit, folder, (folder / "matrix.yaml").read_text(), ["tomli", "iniconfig", "mdurl"])
-
-    def seconds(toolkit: Toolkit, folder: Path, matrix: str, packages: list[str]) -> float:
-        (folder / "matrix.yaml").write_text(f"{matrix}  pip: {packages.pop()}\n")
-        toolkit(folder, "lock")
-        toolkit(folder, "render")
-        return toolkit(folder, "build", RAY).seconds
-
-    ways = {each.name: prepared(each) for each in both(top)}
-    return against_earlier(in_turns(ways, dict.fromkeys(ways, 3)))
-
-
-def edited_line(top: Path) -> Figures:
-    folder = copy_project(ROOT / "examples/app", top / "app")
-    shutil.rmtree(folder / "dockerfiles", ignore_errors=True)
-    release = partial(NOW, folder, "release", "--level", "quick", "--registry", new_prefix(), "--tag")
-    go_cold()
-    cold, edits = release("cold").seconds, []
-    for number in range(3):
-        with (folder / "src/greeter/api.py").open("a") as source:
-            source.write(f"EDIT = {number}\n")
-        edits.append(release(f"edit-{number}").seconds)
-    edit = statistics.median(edits)
-    return {"seconds": {"cold": cold, "edit": edit}, "ratio": round(edit / cold, 2)}
-
-
-def edited_line_at_standard(top: Path) -> Figures:
-    """One edited line of the example app, to published tags, with both architectures run."""
-
-    def seconds(toolkit: Toolkit) -> float:
-        folder = copy_project(toolkit.source / "examples/app", top / f"app-{toolkit.name}")
-        shutil.rmtree(folder / "dockerfiles", ignore_errors=True)
-        release = partial(toolkit, folder, "release", "--registry", new_prefix(), "--tag")
-        release("first")
-        with (folder / "src/greeter/api.py").open("a") as source:
-            source.write("EDIT = 1\n")
-        return release("edit").seconds
-
-    return against_earlier({each.name: seconds(each) for each in both(top)})
+def layer_search(top: Path) -> Figures:
+    """The registry requests with which a new machine looks for the layers of a matrix's apps."""
+    with own_registry(top) as registry:
+        counts = {apps: requests_for_layers(top / f"search-{apps}", registry.host, apps) for apps in (2, 20)}
+    return {"requests": counts, "ratio": round(counts[20] / counts[2], 1)}

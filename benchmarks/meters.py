@@ -1,14 +1,17 @@
-"""Count the bytes that go to and from the registry, and watch the disk."""
+"""Count the bytes that go to and from the registry, and watch the disk and the memory."""
 
+import os
 import shutil
 import socket
 import socketserver
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 _CHUNK = 1 << 20
 
@@ -72,16 +75,49 @@ class Peak:
 
 
 @contextmanager
-def disk_peak(folder: Path) -> Iterator[Peak]:
-    """The most that the folder's file system grew by during the block."""
-    peak, start, done = Peak(), shutil.disk_usage(folder).used, threading.Event()
+def peak_of(measure: Callable[[], int], every: float) -> Iterator[Peak]:
+    """The highest value that `measure` has during the block, asked `every` so many seconds."""
+    peak, done = Peak(), threading.Event()
 
     def watch() -> None:
-        while not done.wait(1):
-            peak.bytes = max(peak.bytes, shutil.disk_usage(folder).used - start)
+        while not done.wait(every):
+            peak.bytes = max(peak.bytes, measure())
 
     threading.Thread(target=watch, daemon=True).start()
     try:
         yield peak
     finally:
         done.set()
+
+
+def _bytes_under(folder: Path) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):
+                total += os.lstat(os.path.join(parent, name)).st_size
+    return total
+
+
+def disk_peak(without: Path) -> AbstractContextManager[Peak]:
+    """The most that a folder's file system grows by, less what that folder grows by."""
+
+    def used() -> int:
+        return shutil.disk_usage(without).used - _bytes_under(without)
+
+    start = used()
+    return peak_of(lambda: used() - start, 1)
+
+
+def memory_peak() -> AbstractContextManager[Peak]:
+    """The most resident memory that the processes started in the block have together, docker's clients aside."""
+    earlier = set(psutil.Process().children(recursive=True))
+
+    def resident() -> int:
+        total = 0
+        for process in set(psutil.Process().children(recursive=True)) - earlier:
+            with suppress(psutil.Error):
+                total += 0 if process.name().startswith("docker") else process.memory_info().rss
+        return total
+
+    return peak_of(resident, 0.5)

@@ -8,34 +8,40 @@ from pathlib import Path
 import psutil
 
 from benchmarks.harness import (
+    EARLIER,
     NOW,
     RAY,
     ROOT,
     Figures,
+    Run,
     Toolkit,
-    against_earlier,
     both,
     copy_project,
     go_cold,
+    in_turns,
     locked_wheels,
-    new_prefix,
+    own_registry,
     receipts,
     timed,
     uv_requirement,
 )
-from benchmarks.meters import Relay, disk_peak
+from benchmarks.meters import Relay, disk_peak, memory_peak
 from buildkit.docker.builds import network_secrets, run_logged
 from buildkit.docker.engine import BuildRequest, Engine
-from buildkit.registry import layers
 from buildkit.state.project import Project
+from tests.support.servers import Registry
 
-_REGISTRY_PORT = 5000
+PACKAGES = ("torch", "transformers")
 _PULL_BYTES_PER_SECOND = 125e6
+
+
+def _relay_to(registry: Registry) -> Relay:
+    return Relay(int(registry.host.partition(":")[2]))
 
 
 def _add_app(folder: Path, name: str, *more: str) -> None:
     (folder / name).mkdir(exist_ok=True)
-    packages = ", ".join(f'"{each}"' for each in ("torch", "transformers", *more))
+    packages = ", ".join(f'"{each}"' for each in (*PACKAGES, *more))
     project = f'[project]\nname = "{name}"\nversion = "1.0"\ndependencies = [{packages}]\n'
     (folder / name / "pyproject.toml").write_text(project)
     (folder / name / "main.py").write_text("import torch\n")
@@ -47,7 +53,7 @@ def _add_app(folder: Path, name: str, *more: str) -> None:
 def _project(toolkit: Toolkit, folder: Path, relay: Relay, more: str = "") -> Path:
     """The app for the engine's own architecture, locked and rendered."""
     folder.mkdir()
-    registry = f"{relay.host}/{new_prefix().partition('/')[2]}"
+    registry = f"{relay.host}/bench"
     (folder / "matrix.yaml").write_text(f"registry: {registry}\narchitectures: [{Engine().info.arch}]\n{more}apps:\n")
     _add_app(folder, "first")
     toolkit(folder, "lock")
@@ -55,7 +61,7 @@ def _project(toolkit: Toolkit, folder: Path, relay: Relay, more: str = "") -> Pa
     return folder
 
 
-def _by_hand(top: Path, app: Path) -> float:
+def _by_hand(top: Path, app: Path, relay: Relay) -> float:
     """uv in one RUN on our Ray image, pushed by buildx."""
     engine = Engine()
     ray = NOW.project(top / "torch-ray", "default, serve", f"architectures: [{engine.info.arch}]\n")
@@ -68,7 +74,7 @@ def _by_hand(top: Path, app: Path) -> float:
     timed(sys.executable, "-m", "uv", "pip", "install", "--quiet", f"--target={context / 'uv'}", uv_requirement())
     go_cold()
     with network_secrets(project.mirrors) as secret_files:
-        output = {"type": "image", "name": f"{new_prefix()}/by-hand", "push": "true", "unpack": "false"}
+        output = {"type": "image", "name": f"{relay.host}/by-hand", "push": "true", "unpack": "false"}
         base = {"BASE": f"{image['repository']}@{image['digest']}"}
         started = time.monotonic()
         request = BuildRequest(context, engine.info.arch, output, base, secrets=secret_files)
@@ -83,78 +89,100 @@ def _from_the_network() -> int:
     return sum(counted.bytes_recv for name, counted in psutil.net_io_counters(pernic=True).items() if name != "lo")
 
 
-def torch_changes(top: Path) -> Figures:
-    """A cold release at `quick`, and then the small changes that should cost little."""
-    with Relay(_REGISTRY_PORT) as relay:
-        folder = _project(NOW, top / "torch", relay)
+def _release(toolkit: Toolkit, folder: Path, tag: str, app: str = "app-first") -> Run:
+    return toolkit(folder, "release", "--level", "quick", "--tag", tag, app)
 
-        def release(checkout: Path, tag: str, app: str = "app-first") -> float:
-            relay.reset()
-            return NOW(checkout, "release", "--level", "quick", "--tag", tag, app).seconds
 
+def _promotion(top: Path, source: str) -> Figures:
+    """Between two registries, each time into an empty one. The two ways take turns."""
+    peaks = []
+
+    def ours() -> float:
+        with own_registry(top) as registry, memory_peak() as memory:
+            peaks.append(memory)
+            return NOW(top, "promote", source, f"{registry.host}/copy").seconds
+
+    def crane() -> float:
+        with own_registry(top) as registry:
+            return timed("crane", "copy", source, f"{registry.host}/copy:cold").seconds
+
+    seconds = in_turns({NOW.name: ours, "crane": crane}, {NOW.name: 2, "crane": 2})
+    ratio, peak = seconds[NOW.name] / seconds["crane"], max(each.bytes for each in peaks)
+    return {"seconds": seconds, "ratio": round(ratio, 2), "peak_memory_mb": round(peak / 1e6)}
+
+
+def _ours(top: Path, folder: Path) -> Figures:
+    with own_registry(top) as registry, _relay_to(registry) as relay:
+        _project(NOW, folder, relay)
         go_cold()
-        cold = release(folder, "cold")
+        with disk_peak(without=registry.folder) as disk, memory_peak() as memory:
+            cold = _release(NOW, folder, "cold")
         (size,) = (receipt.size for receipt in receipts(folder).values())
-        figures: Figures = {"compressed_mb": round(size / 1e6), "cold_seconds": cold}
+        figures: Figures = {
+            "compressed_mb": round(size / 1e6),
+            "cold_seconds": cold.seconds,
+            "peak_disk_over_compressed": round(disk.bytes / size, 2),
+            "peak_memory_mb": round(memory.bytes / 1e6),
+        }
+
+        def change(checkout: Path, tag: str, app: str = "app-first") -> Figures:
+            relay.reset()
+            before, seconds = _from_the_network(), _release(NOW, checkout, tag, app).seconds
+            downloaded = relay.downloaded + _from_the_network() - before
+            return {
+                "seconds": seconds,
+                "upload": round(relay.uploaded / size, 3),
+                "download": round(downloaded / size, 3),
+            }
 
         _add_app(folder, "first", "humanize")
-        seconds = release(folder, "package")
-        figures["one_more_package"] = {"time": round(seconds / cold, 2), "upload": round(relay.uploaded / size, 3)}
-
+        figures["one_more_package"] = change(folder, "package")
         runner = copy_project(folder, top / "torch-runner")
         (runner / "first/main.py").write_text("import torch\n\nEDITED = True\n")
         go_cold()
-        before, seconds = _from_the_network(), release(runner, "edit")
-        downloaded = relay.downloaded + _from_the_network() - before
-        figures["edit_with_no_state"] = {"time": round(seconds / cold, 2), "download": round(downloaded / size, 3)}
-
+        figures["edit_with_no_state"] = change(runner, "edit")
         _add_app(folder, "second", "tomli")
-        release(folder, "second", "app-second")
-        figures["second_app"] = {"upload": round(relay.uploaded / size, 3)}
+        figures["second_app"] = change(folder, "second", "app-second")
+        for checkout in (folder, runner):
+            shutil.rmtree(checkout / ".ray-buildkit")
+        (image,) = cold.json["images"]
+        figures["promote"] = _promotion(top, f"{image['repository'].replace(relay.host, registry.host)}:cold")
+    return figures
 
+
+def _earlier(top: Path) -> Figures:
+    _, toolkit = both(top)
+    with own_registry(top) as registry, _relay_to(registry) as relay:
+        folder = _project(toolkit, top / "torch-earlier", relay)
+        go_cold()
+        cold = _release(toolkit, folder, "cold").seconds
+        _add_app(folder, "first", "humanize")
+        figures = {"cold_seconds": cold, "one_more_package_seconds": _release(toolkit, folder, "package").seconds}
+    shutil.rmtree(folder)
+    return figures
+
+
+def torch_app(top: Path) -> Figures:
+    """A cold release at `quick`, the small changes that should cost little, and a promotion."""
+    figures = _ours(top, top / "torch")
     print(figures, file=sys.stderr, flush=True)
-    for checkout in (folder, runner):
-        shutil.rmtree(checkout / ".ray-buildkit")
-    figures["by_hand_seconds"] = _by_hand(top, folder)
-    figures["cold_over_by_hand"] = round(cold / figures["by_hand_seconds"], 2)
+    figures[EARLIER] = earlier = _earlier(top)
+    added = figures["one_more_package"]
+    added["ratio"] = round(added["seconds"] / earlier["one_more_package_seconds"], 2)
+    with own_registry(top) as registry, _relay_to(registry) as relay:
+        figures["by_hand_seconds"] = _by_hand(top, top / "torch", relay)
+    figures["cold_over_by_hand"] = round(figures["cold_seconds"] / figures["by_hand_seconds"], 2)
     go_cold()
     return figures
 
 
-def _unpacked_bytes(folder: Path) -> int:
-    store, total = Project(folder / "matrix.yaml").store, 0
-    for receipt in receipts(folder).values():
-        for layer in receipt.layers:
-            with layers.unpacked(store, layer) as plain:
-                while piece := plain.read(layers.CHUNK):
-                    total += len(piece)
-    return total
-
-
-def torch_disk(top: Path) -> Figures:
-    """The peak of a cold build and its test at `standard`. Nothing is uploaded, so the registry's copy is left out."""
-    with Relay(_REGISTRY_PORT) as relay:
-        folder = _project(NOW, top / "torch-disk", relay)
-    matrix = folder / "matrix.yaml"
-    matrix.write_text(matrix.read_text().replace('"3.12"', '"3.12", test: {skip_imports: [triton]}'))
-    go_cold()
-    with disk_peak(folder) as peak:
-        NOW(folder, "build")
-        NOW(folder, "smoke")
-    unpacked = _unpacked_bytes(folder)
-    shutil.rmtree(folder)
-    go_cold()
-    return {"peak_gb": round(peak.bytes / 1e9, 1), "over_unpacked": round(peak.bytes / unpacked, 1)}
-
-
 def torch_pull(top: Path) -> Figures:
-    """`docker pull` at 125 MB/s, with unpacking: our zstd against the earlier release's default."""
+    """`docker pull` at 125 MB/s, with unpacking."""
 
-    def seconds(toolkit: Toolkit) -> float:
-        with Relay(_REGISTRY_PORT) as relay:
-            more = "compression: zstd\n" if toolkit is NOW else ""
-            folder = _project(toolkit, top / f"torch-pull-{toolkit.name}", relay, more)
-            (image,) = toolkit(folder, "release", "--level", "quick").json["images"]
+    def seconds(compression: str) -> float:
+        with own_registry(top) as registry, _relay_to(registry) as relay:
+            folder = _project(NOW, top / f"torch-{compression}", relay, f"compression: {compression}\n")
+            (image,) = _release(NOW, folder, "cold").json["images"]
             shutil.rmtree(folder)
             go_cold()
             relay.bytes_per_second = _PULL_BYTES_PER_SECOND
@@ -163,4 +191,4 @@ def torch_pull(top: Path) -> Figures:
         Engine().remove_image(reference)
         return pulled.seconds
 
-    return against_earlier({each.name: seconds(each) for each in both(top)})
+    return {"seconds": {compression: seconds(compression) for compression in ("gzip", "zstd")}}
