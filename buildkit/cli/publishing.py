@@ -12,6 +12,7 @@ from buildkit.cli import options, output
 from buildkit.cli.options import Invocation, command
 from buildkit.errors import NotReady
 from buildkit.results import LEVELS
+from buildkit.util import files
 
 _publishing = options.combine(
     click.option(
@@ -170,7 +171,10 @@ def verify(run: Invocation, receipts: Path | None, sign_key: str | None, junit: 
 @_publishing
 @click.option("--e2e", is_flag=True, help="Let the tags wait until each image has run under the operator, as in `e2e`.")
 @options.operator
-def release(run: Invocation, e2e: bool, operator_image: str | None, chart: Path | None, **values: Any) -> bool:
+@options.junit
+def release(
+    run: Invocation, e2e: bool, operator_image: str | None, chart: Path | None, junit: Path | None, **values: Any
+) -> bool:
     """Lock, render, build, smoke, publish and verify, skipping what is current.
 
     \b
@@ -186,6 +190,8 @@ def release(run: Invocation, e2e: bool, operator_image: str | None, chart: Path 
     if e2e:
         policy = replace(policy, e2e=api.E2eOptions(operator_image, chart))
     outcomes = api.release(run.project, run.globs, arch=run.arch, options=api.Options(**values), policy=policy)
+    if junit:
+        files.write_atomic(junit, output.junit_document([result for each in outcomes for result in each.results]))
     return _finish(run, outcomes, policy)
 
 

@@ -3,7 +3,7 @@
 import re
 import shlex
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 COMPILER_FAILED = 65
 """The exit status of a step that fails after its downloads, with the network no longer in use."""
+_STEP_FAILED = 66
+"""That of a step of `run` whose own command has failed. It has no network, so another try would not help."""
 _NETWORK_GIVEN_UP = 75
 """That of a step which has used up tries of its own, as steps/model_layer.py does, since it can resume."""
 _ATTEMPTS = 4
@@ -172,6 +174,19 @@ def _work_in(heading: str) -> str | None:
     return "put the layers together" if stage in (None, "image") or re.fullmatch(r"stage-\d+", stage) else stage
 
 
+def _failed_step(name: str, lines: Sequence[str], log: Path) -> Failure:
+    """Explain a step of `run`. Each line of its output starts with the time."""
+    output = [found[1] for line in lines if (found := re.fullmatch(r"\d+\.\d+ (.*)", line))]
+    evidence = "\n".join(output)
+    remedy = "Correct the step under 'run'. It sees only its 'inputs', and its own tools go under its 'pip'."
+    if network.is_fault(evidence) or re.search(r"network is unreachable|name resolution|resolve host", evidence, re.I):
+        remedy = "A step has no network. Put downloads under 'models', and packages under 'pip' or 'apt'."
+    elif re.search(r"permission denied", evidence, re.I):
+        remedy = "A step runs as the image's user. If it must write to the system's folders, give it:  root: true"
+    said = "\n".join(f"  {line[:240]}" for line in output[-_LINES_SHOWN:])
+    return Failure(f"building {name} failed:\n{said}", f"{remedy}\nThe whole log is {log}")
+
+
 def explain(name: str, path: Path) -> BuildkitError:
     """The failed step's last lines, and the likely cause."""
     lines = path.read_text("utf-8").splitlines()
@@ -183,6 +198,8 @@ def explain(name: str, path: Path) -> BuildkitError:
     shown = own if len(own) <= _LINES_SHOWN else own[:1] + own[-_LINES_SHOWN:]
     said = "\n".join(f"  {line[:240]}" for line in shown)
     evidence = "\n".join((own[1:] if step else shown) + lines[-2:])
+    if own and own[-1].endswith(f"exit code: {_STEP_FAILED}"):
+        return _failed_step(name, own[:-1], path)
     cause, remedy = f"the network failed while {name} was built:\n{said}", f"{_NO_NETWORK}\nThe whole log is {path}"
     if f"exit code: {_NETWORK_GIVEN_UP}" in evidence and not re.search(network.UNTRUSTED, evidence, re.I):
         return NotReady(cause, remedy)

@@ -3,6 +3,7 @@
 The lists are separate files so that a build step depends on its own list alone.
 """
 
+import fnmatch
 import hashlib
 import json
 import re
@@ -46,6 +47,8 @@ SIZES = "sizes.txt"
 DIRECT = "direct.txt"
 MODELS = "models.json"
 LISTS = (CONDA, CONDA_PACKAGES, SYSTEM, APT, SIZES, DIRECT, MODELS, *PYTHON_LISTS)
+TOOL_LISTS = ("requirements-tools-*.txt", "requirements-source-tools-*.txt")
+"""Globs of the lists of what steps and checks need beside the image."""
 _CONFLICT = re.compile(rb"^<{7} .*^>{7} ", re.M | re.S)
 
 
@@ -100,6 +103,16 @@ class Lock(Generic[Asked, Found]):
         """Their versions. Where the architectures differ, `arch` says whose."""
         wanted = (each for each in self.entries(names) if arch is None or each.applies_to(MACHINE[arch]))
         return {entry.name: entry.version for entry in wanted if entry.version}
+
+    def tool_lists(self) -> list[str]:
+        """The names of the lists of what steps and checks need beside the image."""
+        return sorted(name for pattern in TOOL_LISTS for name in fnmatch.filter(self.lists, pattern))
+
+    def _tool_versions(self) -> dict[str, str]:
+        found: dict[str, set[str]] = defaultdict(set)
+        for entry in self.entries(self.tool_lists()):
+            found[entry.name].add(entry.origin.get("commit") or entry.version)
+        return {name: " / ".join(sorted(each)) for name, each in found.items() if any(each)}
 
     def differences(self) -> dict[str, tuple[str, str]]:
         """The packages of which amd64 and arm64 have different versions."""
@@ -157,7 +170,7 @@ class Lock(Generic[Asked, Found]):
         commits = {
             each.name: f"{each.version} at {each.origin['commit']}" for each in self.entries() if "git" in each.origin
         }
-        pinned = {key: value for key, value in tools.items() if value}
+        pinned = self._tool_versions() | {key: value for key, value in tools.items() if value}
         return pinned | self._native_versions() | pins | apart | commits | self._model_versions()
 
 
@@ -175,7 +188,8 @@ def write(folder: Path, lock: AnyLock) -> None:
     hashes = {name: _hash(text) for name, text in lock.lists.items()}
     parts = {"generation": lock.generation, "inputs": lock.inputs, "resolved": lock.resolved, "lists": hashes}
     files.write_json(folder / LOCK, {"format": FORMAT, **parts})
-    for name in set(LISTS) - lock.lists.keys():
+    of_tools = (path.name for pattern in TOOL_LISTS for path in folder.glob(pattern))
+    for name in {*LISTS, *of_tools} - lock.lists.keys():
         (folder / name).unlink(missing_ok=True)
 
 

@@ -40,6 +40,8 @@ class RayInputs(BaseInputs):
     """The app's `project_extras` and `project_groups`."""
     conda: NotRequired[dict[str, str | list[str]]]
     """The matrix's conda packages and its flavor, and a hash of what the project asks of conda."""
+    tools: NotRequired[dict[str, str]]
+    """For the tools of each step and check, a hash of what decides them."""
     models: NotRequired[dict[str, dict[str, str | list[str]]]]
     """For each path under `models`, where its files come from. A URL is stored as a hash."""
 

@@ -18,7 +18,7 @@ from buildkit.lock.files import AnyLock, BaseInputs, BaseResolved, Lock
 from buildkit.lock.inputs import OperatorInputs, OperatorLock, OperatorResolved, RayInputs, RayLock, RayResolved
 from buildkit.lock.models import ModelLocker
 from buildkit.lock.moves import NOTHING, Moves
-from buildkit.lock.python import advice
+from buildkit.lock.python import advice, toolsets
 from buildkit.lock.python.interpreter import interpreter
 from buildkit.lock.python.packages import Packages
 from buildkit.lock.python.ray_releases import RayIndex
@@ -137,11 +137,12 @@ class Locker:
         packages = Packages(self.project, image, inputs, kept, self.moves, conda.supplied)
         resolver = Resolver(image.id, python, base["glibc"], self.project.mirrors.variables())
         resolver = replace(resolver, undated=undated, upgraded=self.moves.wheels, answers=self._solutions)
-        if packages.has_own:
+        if packages.has_own or "tools" in inputs:
             resolver = replace(
                 resolver, interpreter=interpreter(versions.python_minor(python), self.project.mirrors.conda)
             )
-        lists = {**conda.lists, **packages.lists(resolver, None if is_unlimited else as_of)}
+        limit = None if is_unlimited else as_of
+        lists = {**conda.lists, **packages.lists(resolver, limit)}
         ray = entries.parse(lists[files.RAY])[0].version
         day = as_of.isoformat() if as_of else None
         resolved = RayResolved(base_digest=base["base_digest"], glibc=base["glibc"], python=python, ray=ray, as_of=day)
@@ -153,7 +154,8 @@ class Locker:
             resolved["undated"] = undated
         if conda.activation:
             resolved["activation"] = dict(conda.activation)
-        return lock
+        tools = toolsets.lists_of(self.project, image, lock, kept, resolver, limit, self.moves, conda.supplied)
+        return replace(lock, lists=lists | tools)
 
     def operator(self, image: OperatorImage, inputs: OperatorInputs, old: OperatorLock | None) -> OperatorLock:
         """Pin Go, and the commit of a source in git."""

@@ -26,6 +26,7 @@ from buildkit.util import yamlfile
 
 FORMAT = 1
 DEFAULT_REGISTRY = "localhost:5000"
+_LONGEST_SCRIPT = 10_000  # Escaped, it must still fit the 64 KiB that a line of a Dockerfile may have.
 
 
 class Section(BaseModel):
@@ -127,6 +128,36 @@ class Model(Section):
         return (self.huggingface or "").partition("@")[2] or None
 
 
+def _stage_name(text: str) -> str:
+    """Docker takes the name of a stage, or of a build context, for that of an image."""
+    if not re.fullmatch(r"[a-z0-9]+([._-][a-z0-9]+)*", text):
+        raise ValueError(f"{text!r} needs a letter or a digit after each '.', '_' and '-'. Rename it.")
+    return text
+
+
+def _script(text: str) -> str:
+    if not text.strip() or re.search("[\x00\r\ud800-\udfff]", text) or len(text.encode()) > _LONGEST_SCRIPT:
+        raise ValueError(
+            f"this is empty, holds a control character, or has more than {_LONGEST_SCRIPT} bytes. "
+            "Write a bash command, which may run a script that is among the step's 'inputs'."
+        )
+    return text.strip()
+
+
+class Step(Section):
+    """A build step. It runs on the target platform with no network, and what it writes is a layer."""
+
+    name: Annotated[v.Name, AfterValidator(_stage_name)] = Field(description="The step's name in layers and logs.")
+    command: Annotated[str, AfterValidator(_script)] = Field(description="A bash command that must exit 0.")
+    inputs: Many[v.CopySource] = Field((), description="Files or folders that it sees in the working folder.")
+    pip: Many[v.PipEntry] = Field((), description="Python requirements for this step alone.")
+    root: bool = Field(False, description="Run it as root, and not as the image's user.")
+
+
+class AppStep(Step):
+    """The same for an application. Its inputs are relative to the project, and not to the matrix."""
+
+
 class OwnCheck(Section):
     """A smoke check of the user's own."""
 
@@ -160,6 +191,7 @@ class Contents(Section):
     labels: dict[v.LabelKey, v.Value] = Field({}, description="Image labels, taken literally.")
     files: dict[v.CopySource, v.CopyDestination] = Field({}, description="Files or folders to copy in.")
     ca_certificates: Many[v.CopySource] = Field((), description="Files of CAs that the system and Python also trust.")
+    run: Many[Step] = Field((), description="Build steps, in order.")
     checks: Many[OwnCheck] = Field((), description="Smoke checks of your own.")
     allow_foreign: Many[v.Line] = Field((), description="Globs of paths that may be for another CPU.")
     size_budget_mb: PositiveFloat | None = Field(None, description="Largest compressed size allowed.")
@@ -265,6 +297,7 @@ class App(Flavor):
     python: v.PythonVersion | None = Field(None, description="The default is the project's, else the matrix's.")
     flavor: v.Name | None = Field(None, description="The flavor whose base and contents it starts from.")
     architectures: Many[v.Arch] = Field((), description="The default is the matrix's.")
+    run: Many[AppStep] = Field((), description="Build steps, in order, after those of `ray` and the flavor.")
     serve: v.ServeEntry | None = Field(None, description="A Serve config file, or an application's import path.")
     serve_request: ServeRequest | None = Field(None, description="What to ask of it, if not GET /.")
     jobs: dict[v.Name, Job] = Field({}, description="Batch jobs, by name.")

@@ -19,5 +19,8 @@ class Context:
     """Whether it is a Python project, which has only the files that git lists."""
     dockerignore: bool = True
     """Whether the folder's .dockerignore applies."""
+    is_excerpt: bool = False
+    """Whether `paths` pick among the files that git lists. They are then not published because they are named, and
+    one that the ignore rules leave out as a whole is taken all the same."""
     above: tuple[Path, ...] = ()
     """Folders above it whose .dockerignore applies as well."""

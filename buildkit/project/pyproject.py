@@ -96,6 +96,13 @@ class PythonProject:
         above = (PythonProject(folder) for folder in self.folder.parents if (folder / "pyproject.toml").is_file())
         return next((project for project in above if self in project._members()), self)
 
+    def file_of_group(self, name: str) -> Path | None:
+        """The pyproject.toml that has this group under [dependency-groups]: its own, or else its workspace's."""
+        for project in (self, self.workspace):
+            if name in {canonicalize_name(each) for each in dig(project.document, "dependency-groups", default={})}:
+                return project.folder / "pyproject.toml"
+        return None
+
     def _sources(self) -> Iterator[tuple[str, dict[str, Any]]]:
         for name, sources in self.setting("sources", default={}).items():
             yield from ((canonicalize_name(name), source) for source in tables(sources))

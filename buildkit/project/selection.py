@@ -3,6 +3,7 @@
 import os
 import posixpath
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from buildkit.errors import BadInput, NotReady, first_few
@@ -13,7 +14,7 @@ from buildkit.project.exclusions import Exclusions, IgnoreRules, OwnFiles
 
 LEAVE_OUT = "If the image does not need it, list it under `ignore` or in .dockerignore."
 _PLACEHOLDERS = {".gitignore", ".gitkeep", ".keep"}
-_LITTER = {".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".venv", "__pycache__"}
+LITTER = {".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".venv", "__pycache__"}
 
 
 def _parents(name: str) -> list[str]:
@@ -27,7 +28,7 @@ class Selection:
     def __init__(self, context: Context, exclusions: Exclusions) -> None:
         self.root = context.folder().resolve()
         self.is_fetched = exclusions.downloads is not None and self.root.is_relative_to(exclusions.downloads)
-        self.python_project = self.root if context.gitignore else None
+        self.python_project = self.root if context.gitignore and not context.is_excerpt else None
         """The folder, if it is taken as a Python project."""
         self.entries: dict[str, Candidate] = {}
         self.named: set[str] = set()
@@ -41,7 +42,7 @@ class Selection:
         try:
             # The deepest go first, so that a link on the way to one becomes a folder.
             for path in sorted(context.paths, key=lambda path: -len(Path(path).parts)):
-                self._take_named(path)
+                (self._take_excerpt if context.is_excerpt else self._take_named)(path)
             if not self.is_fetched:
                 self._refuse_dangling_links()
         except OSError as error:
@@ -100,6 +101,27 @@ class Selection:
         self._add(Candidate(parent, str((self.root / parent).resolve()), self.root.stat()) for parent in _parents(name))
         self._add([entry, *inside] if name else inside)
 
+    @cached_property
+    def _all_listed(self) -> list[Candidate]:
+        return self._listed(Candidate("", str(self.root), self.root.stat()))
+
+    def _take_excerpt(self, named: str) -> None:
+        path, name = self.root / named, "" if Path(named) == Path() else Path(named).as_posix()
+        listed = [each for each in self._all_listed if not name or f"{each.name}/".startswith(f"{name}/")]
+        is_left_out = bool(name and self._rules.ignored(*(([], [name]) if path.is_dir() else ([name], []))))
+        if is_left_out:
+            found = [each for each in listed if each.status and not self._ours.holds(each)]
+            found = [each for each in found if LITTER.isdisjoint(each.name.split("/"))]
+        else:
+            found = self._kept(listed)
+        if all(each.is_folder for each in found):
+            raise BadInput(
+                f"{path} is named as an input, but {'all of it is ignored' if path.exists() else 'does not exist'}.",
+                "Correct the path. If git ignores it, run `git add --force` on it. If `ignore` or a .dockerignore "
+                "leaves out every file in a folder, name those files one by one.",
+            )
+        self._add(self._following_links(found, Candidate(name, str(path), None), ()))
+
     def _inside(self, folder: Candidate) -> list[Candidate]:
         if self.is_fetched:
             return self._walked(folder)
@@ -143,7 +165,7 @@ class Selection:
         found = (
             Candidate(candidates.join(folder.name, name), f"{folder.source}/{name}", None)
             for name in git.ignored_in(Path(folder.source))
-            if (_LITTER | candidates.NEVER).isdisjoint(name.split("/"))
+            if (LITTER | candidates.NEVER).isdisjoint(name.split("/"))
         )
         names = [entry.name for entry in found if entry.name not in self.entries and not self._ours.holds(entry)]
         return sorted(set(names) - self._rules.ignored(names, []))

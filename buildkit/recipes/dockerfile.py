@@ -79,11 +79,16 @@ class Run:
     mounts: Sequence[Mount] = ()
     secrets: Sequence[str] = ()
     cached: bool = False
+    is_offline: bool = False
 
     def __str__(self) -> str:
         cache = ["--mount=type=cache,id=ray-buildkit,target=/cache"] if self.cached else []
         secrets = (f"--mount=type=secret,id={name}" for name in self.secrets)
-        return "RUN " + _wrapped([*map(str, self.mounts), *cache, *secrets, self.command])
+        return (
+            "RUN "
+            + "--network=none " * self.is_offline
+            + _wrapped([*map(str, self.mounts), *cache, *secrets, self.command])
+        )
 
 
 Instruction = Copy | Run | str

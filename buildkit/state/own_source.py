@@ -87,7 +87,8 @@ def of(project: Project, image: Image, inputs: Inputs) -> OwnSource | None:
         return None
     locked, recipe = inputs.lock, inputs.recipe
     root = (recipe.source() if recipe.source else project.root).resolve()
-    fetched = {entry.context for entry in locked.entries() if "folder" not in entry.origin}
+    listed = [*locked.entries(), *locked.entries(locked.tool_lists())]
+    fetched = {entry.context for entry in listed if "folder" not in entry.origin}
     every_file: dict[str, Sequence[Any]] = {}
     for name, tree in inputs.described["contexts"].items():
         if name not in fetched:

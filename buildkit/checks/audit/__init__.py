@@ -7,6 +7,7 @@ from buildkit.checks.audit.certificates import ca_certificates
 from buildkit.checks.audit.conda_packages import conda_packages
 from buildkit.checks.audit.matches_lock import matches_lock
 from buildkit.checks.audit.requirements import requirements
+from buildkit.checks.audit.run_steps import run_steps
 from buildkit.errors import BadInput
 from buildkit.images.scanned import ImageSource, ScannedImage
 from buildkit.matrix.plan.images import Image
@@ -19,10 +20,11 @@ __all__ = ["ImageSource", "ScannedImage", "choose", "examine", "judge", "pair_ch
 def single_checks(*, is_ray: bool, planned: Image | None = None) -> tuple[Check[ScannedImage], ...]:
     """Return the checks of one architecture. `planned` is its image in the matrix, if it has one."""
     of_project = (matches_lock,) if planned and planned.application else ()
+    of_steps = (run_steps,) if planned and planned.contents.run else ()
     of_trust = (ca_certificates,) if planned and planned.contents.ca_certificates else ()
     of_conda = (conda_packages,) if planned and planned.uses_conda else ()
     of_ray = (*checks.RAY_IMAGE, requirements) if is_ray else ()
-    return checks.EVERY_IMAGE + of_ray + of_conda + of_project + of_trust
+    return checks.EVERY_IMAGE + of_ray + of_conda + of_project + of_steps + of_trust
 
 
 def pair_checks(*, is_ray: bool) -> tuple[Check[checks.Pair], ...]:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from buildkit.checks.audit.run_steps import layers_of_steps
 from buildkit.errors import first_few
 from buildkit.images.scanned import ScannedImage
 from buildkit.registry.filesystem import Alteration, File
@@ -31,6 +32,7 @@ def _alterations(scanned: ScannedImage) -> Iterator[str]:
     # A base may lack steps, so they are counted from the top.
     count = len(scanned.manifest.layers)
     ours = {count - depth for depth, step in enumerate(reversed(steps), 1) if _OUR_STEP.match(step)}
+    ours -= {scanned.manifest.layers.index(layer) for layer in layers_of_steps(scanned)}
     for change in scanned.fs.alterations if scanned.ours else ():
         if change.layer in ours and not _is_meant(scanned, change):
             yield f"{change.path} {change.what}"

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from packaging.specifiers import SpecifierSet
 
+from buildkit.checks.audit.run_steps import changed_packages
 from buildkit.errors import BadInput, first_few
 from buildkit.images.scanned import ScannedImage
 from buildkit.lock import conda_list
@@ -94,4 +95,6 @@ def _compare(scanned: ScannedImage, image: RayImage) -> Verdict:
     others = {each: {entry.version for entry in entries[each] if entry.version} for each in further}
     if moved := _differences(scanned.packages, others):
         return warned(f"{len(moved)} packages differ from the parts of {name} that are left out: {first_few(moved, 5)}")
-    return passed(f"{len(expected) + len(others) + len(of_conda)} packages are as in {name}")
+    changed = changed_packages(scanned)
+    patched = f", except that a step has changed files of {first_few(changed, 5)}" if changed else ""
+    return passed(f"{len(expected) + len(others) + len(of_conda)} packages are as in {name}{patched}")

@@ -46,14 +46,20 @@ class LowerLayers:
 
     def interference(self, last_layer: Changes) -> str | None:
         """Say how this layer could change what Ray's own checks find. None means that it only adds code."""
-        objections = (self._objection(PurePosixPath(path), node) for path, node in last_layer if node is not None)
+        mark = dict(last_layer).get(f"{self._site}/{PROJECT_MARK}")
+        roots = [*self._import_roots, *self._named_by(mark)]
+        objections = (self._objection(PurePosixPath(path), node, roots) for path, node in last_layer if node)
         return next(filter(None, objections), None)
 
-    def _is_our_mark(self, path: PurePosixPath, node: File | Link) -> bool:
-        """It runs no code while it names the working folder alone, and the files there are judged by themselves."""
-        return path.name == PROJECT_MARK and isinstance(node, File) and node.data == f"{self._workdir}\n".encode()
+    def _named_by(self, mark: File | Link | None) -> list[str]:
+        """Our mark runs no code while it names only folders of the app, whose files are judged by themselves."""
+        lines = mark.data.decode(errors="replace").splitlines() if isinstance(mark, File) else []
+        return lines if all(PurePosixPath(posixpath.normpath(x)).is_relative_to(self._workdir) for x in lines) else []
 
-    def _objection(self, path: PurePosixPath, node: File | Link) -> str | None:
+    def _is_our_mark(self, path: PurePosixPath, node: File | Link) -> bool:
+        return path.name == PROJECT_MARK and bool(self._named_by(node))
+
+    def _objection(self, path: PurePosixPath, node: File | Link, import_roots: Iterable[str]) -> str | None:
         """Say what one file or link of the layer could change."""
         if path.name.startswith(".wh.") or path.name in self._below.names(str(path.parent)):
             return f"{path} replaces a file of a lower layer"
@@ -63,7 +69,7 @@ class LowerLayers:
         home = self._scanned.env.get("HOME", "/")
         if path.is_relative_to(home) and path.relative_to(home).parts[0].startswith("."):
             return f"{path} is among the settings in the home folder"
-        roots = [root for root in self._import_roots if path.is_relative_to(root)]
+        roots = [root for root in import_roots if path.is_relative_to(root)]
         if not (roots or is_on_path):
             return f"{path} is outside the working folder and Python's folders"
         if path.suffix == ".pth" and str(path.parent) == self._site and not self._is_our_mark(path, node):

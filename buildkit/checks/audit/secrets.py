@@ -2,6 +2,7 @@
 
 import posixpath
 
+from buildkit.checks.audit.run_steps import layers_of_steps
 from buildkit.images.scanned import ScannedImage
 from buildkit.project import credentials
 from buildkit.registry import filesystem
@@ -12,17 +13,18 @@ _RAY_UID = 1000
 
 
 def _own_files(scanned: ScannedImage) -> list[tuple[str, File]]:
-    """Those of the layers `files` and `app`. Packages' own test keys lie in lower layers."""
+    """Those of the layers `files` and `app`, and of the steps. Packages' own test keys lie in lower layers."""
     mark = scanned.fs.get(f"{scanned.site}/{PROJECT_MARK}")
     app_layer = mark.layer if isinstance(mark, File) else None
+    above = [app_layer, *layers_of_steps(scanned)]
     under_a_destination = {
         file.layer
         for destination in scanned.source.expected.files.values()
         for _, file in scanned.fs.files(posixpath.normpath(destination))
-        if file.access and file.access.uid == _RAY_UID and file.layer != app_layer
+        if file.access and file.access.uid == _RAY_UID and file.layer not in above
     }
     files_layer = max(under_a_destination, key=scanned.manifest.layers.index, default=None)
-    return [(path, file) for path, file in scanned.fs.files() if file.layer in (app_layer, files_layer)]
+    return [(path, file) for path, file in scanned.fs.files() if file.layer in (*above, files_layer)]
 
 
 def _is_named(scanned: ScannedImage, path: str) -> bool:

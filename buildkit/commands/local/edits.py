@@ -71,7 +71,7 @@ class Watcher:
 
     def _is_own_or_fetched(self, context: Context) -> bool:
         folder = context.folder().resolve()
-        is_own = context.gitignore and folder == self._folder.resolve()
+        is_own = context.gitignore and not context.is_excerpt and folder == self._folder.resolve()
         return is_own or folder.is_relative_to(self._project.state.resolve())
 
     def _entries(self, context: Context) -> dict[str, Candidate]:

@@ -13,7 +13,7 @@ from buildkit.errors import BadInput
 from buildkit.lock import models
 from buildkit.lock.inputs import LocalWheel, RayInputs
 from buildkit.lock.python import backend
-from buildkit.matrix.plan import tags
+from buildkit.matrix.plan import tags, toolsets
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project import locations, readers
 from buildkit.project.pyproject import PythonProject
@@ -117,6 +117,9 @@ def ray_inputs(root: Path, image: RayImage, mirrors: Mirrors) -> RayInputs:
         inputs["project_selection"] = {"extras": list(app.extras), "groups": list(app.groups)}
     if image.uses_conda:
         inputs["conda"] = _conda(image)
+    for toolset in toolsets.of(image.contents):
+        equipped = ray_inputs(root, toolsets.with_tools(image, [toolset]), mirrors)
+        inputs.setdefault("tools", {})[toolset.name] = files.hash_value(equipped)[:16]
     if image.contents.models:
         inputs["models"] = models.inputs_of(image.contents.models)
     return inputs

@@ -79,6 +79,10 @@ class Packages:
         """Whether anything is asked for beside Ray."""
         return bool(self._inputs["pip"] or self._app or self._wanted.constraints or any(self._supplied.values()))
 
+    def hold(self, constraints: Sequence[str]) -> None:
+        """Add constraints that no file of the user's states."""
+        self._wanted.constraints += constraints
+
     def lists(self, resolver: Resolver, as_of: date | None) -> dict[str, str]:
         """The text of each list."""
         with self._with_sources(resolver) as plain:

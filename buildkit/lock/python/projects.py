@@ -106,7 +106,7 @@ class Projects:
             pylock.require_environment(markers, environment, project.workspace.folder / "pyproject.toml")
         has_setup_py = "project" not in project.document and (project.folder / "setup.py").is_file()
         options = [f"--extra={name}" for name in project.extras]
-        options += [f"--group={project.folder / 'pyproject.toml'}:{name}" for name in project.groups]
+        options += [f"--group={project.file_of_group(name)}:{name}" for name in project.groups]
         path = project.folder / ("setup.py" if has_setup_py else "pyproject.toml")
         return replace(resolver, projects=[path], selection=options)
 

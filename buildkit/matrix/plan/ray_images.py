@@ -1,12 +1,13 @@
 """The Ray images of a matrix: one for each version, Python and flavor."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from functools import reduce
 from itertools import product
 from typing import Any
 
-from buildkit.errors import suggest
+from buildkit.errors import BadInput, suggest
 from buildkit.matrix import MatrixFile
 from buildkit.matrix.model import Contents, Ray, Test
 from buildkit.matrix.plan import architectures_of, tags
@@ -77,6 +78,11 @@ def merged(*sections: Contents) -> Contents:
     """Join lists and mappings. For `command` and single values, the last section that says something wins."""
     values = {key: reduce(_joined, (getattr(section, key) for section in sections)) for key in Contents.model_fields}
     values["command"] = next((section.command for section in reversed(sections) if section.command), ())
+    for key in ("run", "checks"):
+        for name, count in Counter(each.name for each in values[key]).items():
+            if count > 1:
+                cause = f"an image has two entries called '{name}' under '{key}'."
+                raise BadInput(cause, "Rename one. Those of `ray`, of the flavor and of the app all count.")
     return Contents.model_construct(**values)
 
 

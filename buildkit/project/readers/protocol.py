@@ -137,7 +137,7 @@ class Reader(ABC):
 
     def require_resolvable(self) -> None:
         """For a project with no lock: refuse it if only its own tool can resolve it."""
-        if self.project.groups and not dig(self.project.document, "dependency-groups", default={}):
+        if not all(map(self.project.file_of_group, self.project.groups)):
             raise self.needs_lock("its groups are not under [dependency-groups]")
 
     def needs_lock(self, reason: str) -> BadInput:

@@ -36,10 +36,12 @@ class UvReader(Reader):
 
     @property
     def groups(self) -> Groups:
+        """As in uv, a member of a workspace also has those groups of the root that it does not define itself."""
         found = super().groups
         if older := self.project.setting("dev-dependencies", default=[]):
             found["dev"] = [*found.get("dev", ()), *requirements_in(older)]
-        return found
+        root = self.project.workspace
+        return found if root == self.project else UvReader(root).groups | found
 
     @property
     def lock_file(self) -> Path | None:

@@ -1,5 +1,6 @@
 """The build contexts of what the builder does not download: an app's project, and packages in files, folders or git."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from buildkit.errors import BadInput
@@ -7,13 +8,15 @@ from buildkit.lock.entries import Entry
 from buildkit.lock.python import indexes
 from buildkit.lock.python.sources import all_wanted
 from buildkit.lock.workspace import Workspace
+from buildkit.matrix.model import AppStep, Step
+from buildkit.matrix.plan import toolsets
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project.context import Context
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.wanted import Wanted
 
 # What tools leave in a project's folder, whether or not an ignore file says so.
-_LEFTOVERS = (".venv/", "__pycache__/", "*.egg-info/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/")
+LEFTOVERS = (".venv/", "__pycache__/", "*.egg-info/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/")
 
 
 def of_folder(project: Workspace, image: RayImage, folder: Path) -> Context:
@@ -21,10 +24,16 @@ def of_folder(project: Workspace, image: RayImage, folder: Path) -> Context:
     root = project.root.resolve()
     above = {PythonProject(folder).workspace.folder, root} & set(folder.parents)
     ours = ("/matrix.schema.json",) if folder == root else ()
-    ignore = (*_LEFTOVERS, *ours, *image.contents.ignore)
+    ignore = (*LEFTOVERS, *ours, *image.contents.ignore)
     # Named as well, so that an ignore file that leaves it out is an error.
     needed = ("pyproject.toml",) if (folder / "pyproject.toml").is_file() else ()
     return Context(lambda: folder, (".", *needed), ignore, gitignore=True, above=tuple(sorted(above)))
+
+
+def of_inputs(project: Workspace, image: RayImage, step: Step) -> Context:
+    """The inputs of a step. They lie in the app's project if it is the app's own step, and else beside the matrix."""
+    folder = image.application.folder if image.application and isinstance(step, AppStep) else project.root.resolve()
+    return replace(of_folder(project, image, folder), paths=step.inputs, is_excerpt=True)
 
 
 def of_package(project: Workspace, image: RayImage, entry: Entry) -> Context:
@@ -44,6 +53,7 @@ def index_secret(project: Workspace, image: RayImage) -> str:
 
 
 def _wanted(project: Workspace, image: RayImage) -> Wanted:
+    image = toolsets.with_tools(image, toolsets.of(image.contents))
     return all_wanted(project.root, image, image.project, project.mirrors.python)
 
 

@@ -9,6 +9,7 @@ from buildkit.lock import files
 from buildkit.lock.entries import Entry
 from buildkit.lock.inputs import RayLock
 from buildkit.matrix.plan.images import Image
+from buildkit.matrix.plan.toolsets import Toolset
 from buildkit.recipes.dockerfile import (
     BASE,
     STEPS,
@@ -35,7 +36,7 @@ _SETTINGS = (
     ' && python3 /steps/seal.py "$3"'
 )
 _PROJECT = Stage(PROJECT, comment="Replaced by --build-context: the folder of the matrix.")
-_INTERPRETER = Stage(
+INTERPRETER = Stage(
     "interpreter",
     TOOLS,
     [
@@ -46,7 +47,7 @@ _INTERPRETER = Stage(
     ],
     "The image's version of Python, for the build platform. It compiles the bytecode.",
 )
-_INSTALLER = Stage("installer", _INTERPRETER, ["ARG TARGETARCH"])
+_INSTALLER = Stage("installer", INTERPRETER, ["ARG TARGETARCH"])
 
 
 def _apt_install(packages: Iterable[str]) -> str:
@@ -98,27 +99,37 @@ class RayLayers:
             yield LayerSpec("settings", Stage("settings", TOOLS, [*named, make]))
 
     def from_python_upwards(self) -> Iterator[LayerSpec]:
-        """The app's own layer is the last."""
-        lists = self.lock.lists
+        """These lie below the steps of `run`, and those below the app's own layer."""
         yield LayerSpec("python", self._python)
         yield from self._of_conda
         yield from self._of_packages()
         yield from (model.layer() for model in models.layers_of(self.image, self.lock))
         if self.image.contents.ca_certificates:
-            yield certificates.layer(_INTERPRETER, self._below([certificates.BUNDLE]))
+            yield certificates.layer(INTERPRETER, self._below([certificates.BUNDLE]))
         if self.image.contents.files:
             yield LayerSpec("files", self._files())
-        if self.app or files.PROJECT in lists:
+
+    def of_the_app(self) -> Iterator[LayerSpec]:
+        """It is made without the layers of the steps, so that an edit of the code runs none of them."""
+        if self.app or files.PROJECT in self.lock.lists:
             yield LayerSpec("app", self._app(), is_reusable=False)
 
     @cached_property
     def _of_conda(self) -> list[LayerSpec]:
         return [group.layer(_INSTALLER) for group in conda.groups(self.lock)]
 
+    def installing(self, toolset: Toolset) -> Iterator[Stage]:
+        """The stages that install tools under /out, as if they were layers."""
+        if wheels := self.lock.entries([toolset.wheels]):
+            yield self._wheels(WheelGroup(toolset.name, wheels))
+        if toolset.sources in self.lock.lists:
+            built = self._pure(f"built-{toolset.name}", toolset.sources)
+            yield _gathered(f"source-{toolset.name}", built)
+
     def _of_packages(self) -> list[LayerSpec]:
         """Direct dependencies lie above the others, so they win where both have a file."""
         groups = wheel_groups(self.lock)
-        layers = [(group.is_direct, group.layer(self.lock, self._wheels(group), _INTERPRETER)) for group in groups]
+        layers = [(group.is_direct, group.layer(self.lock, self._wheels(group), INTERPRETER)) for group in groups]
         for name, listing in (("source", files.SOURCE), ("compiled", files.COMPILED)):
             if listing in self.lock.lists:
                 built = self._compiled() if listing == files.COMPILED else self._pure("source-built", listing)
@@ -214,7 +225,7 @@ class RayLayers:
 
     def _pure(self, name: str, listing: str, options: str = "") -> Stage:
         comment = "No architecture is named here, so this is built once for all of them."
-        return Stage(name, _INTERPRETER, self._build_sources("python3", listing, options), comment)
+        return Stage(name, INTERPRETER, self._build_sources("python3", listing, options), comment)
 
     def _compiled(self) -> Stage:
         contents = self.image.contents
@@ -248,7 +259,7 @@ class RayLayers:
         finish: list[Instruction] = [*places.working_folder(contents), seal]
         if any(places.is_under(path, f"{PREFIX}/lib") or places.is_under(f"{PREFIX}/lib", path) for path in paths):
             # A replaced module needs new bytecode: with the same size and time, the old would stay valid.
-            return Stage("files", _INTERPRETER, [*copies, Run("python3 /steps/bytecode.py"), *finish])
+            return Stage("files", INTERPRETER, [*copies, Run("python3 /steps/bytecode.py"), *finish])
         return Stage("files", TOOLS, [*copies, *finish])
 
     def _app(self) -> Stage:
@@ -261,4 +272,8 @@ class RayLayers:
         own_files = Copy(["."], f"/out{workdir}", Stage(self.app.context))
         options += f" --workdir {shlex.quote(workdir)} --owned {shlex.quote(places.users_folder(contents, workdir))}"
         named = places.working_folder(contents)
+        if contents.run and built:
+            return _gathered(
+                "app", built, f"{options} --linked", steps("linked_packages.py"), own_files, *named, lower=bool(named)
+            )
         return _gathered("app", built, options, own_files, *named, lower=bool(named))

@@ -10,6 +10,7 @@ from buildkit.lock import conda_activation, files
 from buildkit.lock.entries import Entry
 from buildkit.lock.inputs import RayLock
 from buildkit.lock.workspace import Workspace
+from buildkit.matrix.plan import toolsets
 from buildkit.matrix.plan.images import RayImage
 from buildkit.project.context import Context
 from buildkit.recipes import templating
@@ -17,9 +18,10 @@ from buildkit.recipes.dockerfile import BASE, ImageSpec, Run, arguments, pairs, 
 from buildkit.recipes.own_template import PROJECT
 from buildkit.recipes.protocol import Recipe
 from buildkit.recipes.ray import certificates, conda, gpu, models, places, uv_launcher
-from buildkit.recipes.ray.contexts import index_secret, of_package
+from buildkit.recipes.ray.contexts import index_secret, of_inputs, of_package
 from buildkit.recipes.ray.layers import RayLayers
 from buildkit.recipes.ray.places import HOME
+from buildkit.recipes.ray.run_steps import RunSteps, inputs_context
 from buildkit.recipes.ray.wheel_groups import wheel_groups
 
 
@@ -58,8 +60,11 @@ def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
     own = None
     if app:
         own = Entry(app.name, origin={"folder": Path(os.path.relpath(app.folder, project.root.resolve())).as_posix()})
-    located = {each.context: each for each in (*lock.entries(), *([own] if own else [])) if each.context}
+    of_steps = lock.entries(name for step in contents.run for name in toolsets.of_step(step).lists)
+    located = {each.context: each for each in (*lock.entries(), *of_steps, *([own] if own else [])) if each.context}
+    inputs = {inputs_context(step): step for step in contents.run if step.inputs}
     contexts = {name: of_package(project, image, entry) for name, entry in located.items()}
+    contexts |= {name: of_inputs(project, image, step) for name, step in inputs.items()}
     wheels = {arch: wheel["path"] for arch, wheel in lock.inputs["wheels"].items()}
     if copied := (*wheels.values(), *contents.files):
         contexts[PROJECT] = Context(lambda: project.root, copied, contents.ignore)
@@ -67,11 +72,14 @@ def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
     layers = RayLayers(image, lock, own, image.java)
     system, settings, upper = [*layers.of_the_system()], [*layers.of_the_settings()], [*layers.from_python_upwards()]
     if launcher_lists := uv_launcher.listings(image):
-        upper.insert(-2 if contents.files else -1, uv_launcher.LAYER)  # below the user's own files
+        upper.insert(-1 if contents.files else len(upper), uv_launcher.LAYER)  # below the user's own files
+    configuration = _settings(image, lock, {**_labels(image, lock), **contents.labels})
+    variables = [line for line in configuration if line.startswith("ENV ")]
+    upper += [*RunSteps(layers, variables).on_top_of([*system, *settings, *upper]), *layers.of_the_app()]
     spec = ImageSpec(
         BASE,
         [*system, *settings, *upper],
-        _settings(image, lock, {**_labels(image, lock), **contents.labels}),
+        configuration,
         user="1000:100",
         command=f"CMD {arguments(contents.command or ['/bin/bash'])}",
         workdir=posixpath.normpath(contents.workdir or HOME),
@@ -83,7 +91,7 @@ def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
     recipe = Recipe(
         files=wheel_lists | conda_lists | model_lists | launcher_lists | certificates.listings(image),
         contexts=contexts,
-        runs_on_target=runs_in_image or files.COMPILED in lock.lists,
+        runs_on_target=runs_in_image or bool(contents.run) or files.COMPILED in lock.lists,
         sealed=not runs_in_image,
         secrets=lambda: {"indexes": index_secret(project, image)} | models.secrets_of(image),
     )
@@ -91,7 +99,8 @@ def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
         "system_layers": system,
         "settings_layers": settings,
         "upper_layers": upper,
-        "named_contexts": {name: _place(entry) for name, entry in located.items()},
+        "named_contexts": {name: _place(entry) for name, entry in located.items()}
+        | {name: f"only {json.dumps(step.inputs)} in it, each at its own path" for name, step in inputs.items()},
     }
     return templating.complete(recipe, spec, "ray.Dockerfile.j2", project.root, image, lock, values)
 

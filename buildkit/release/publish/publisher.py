@@ -25,7 +25,7 @@ from buildkit.release.publish.changes import (
 )
 from buildkit.release.publish.signing import Signer
 from buildkit.release.publish.upload import Uploader
-from buildkit.results import Result
+from buildkit.results import Result, Status
 from buildkit.state.own_source import OwnSource
 from buildkit.state.published import proof_tag
 from buildkit.state.receipts import Receipt
@@ -64,6 +64,14 @@ class Outcome:
     def digest(self) -> str | None:
         """The digest of the list under the most exact tag."""
         return self.changes[0].digest if self.changes else None
+
+    @property
+    def results(self) -> list[Result]:
+        """Those of every check and gate, and one more that says whether the image was held back."""
+        smoke = [result for each in self.receipts.values() if each.evidence for result in each.evidence.results]
+        status: Status = "failed" if self.problem else "passed"
+        whole = Result(self.image.id, "release", status, "static", 0.0, self.problem or "nothing holds it back")
+        return [*smoke, *self.scan, *self.e2e, whole]
 
     @property
     def has_conflict(self) -> bool:
