@@ -14,6 +14,14 @@ _SHORTEST_SECRET = 6  # a shorter one would also match words and numbers
 _secrets: set[str] = set()
 _passwords: set[str] = set()
 _TOKEN = re.compile(r"(?=.*\d)[\w-]{20,}")
+_SECRET_WORDS = {"key", "keys", "pass", "pw", "pwd", "auth", "authorization", "cookie", "dsn", "pat", "salt"}
+_SECRET_PARTS = re.compile(r"token(?!s|iz)|secret|passw|passphrase|credential|(api|access|private|license)key")
+_NAME_AND_VALUE = re.compile(
+    r"""(?P<head>(?<![\w.-])(?:(?P<option>--?[\w.-]+)[= ]+|(?P<name>[\w.-]+)["']?[=:] *)(?:(?:Bearer|Basic) +)?)"""
+    r"""(?=(?P<value>"[^"]*"|'[^']*'|[^\s-]\S*))"""
+)
+_RANDOM_LOOKING = re.compile(r"(?<![^\W_])(?:(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16,}|[a-z]{28,}|AKIA\w{16})", re.I)
+_USER_OPTION = re.compile(r"(?<!\S)(-u|--user)([= ]+)\S+:\S+")
 
 
 def hide(value: str | None) -> None:
@@ -68,3 +76,28 @@ def with_escaped_login(url: str) -> str:
         return ":".join(quote(unquote(part), safe="") for part in parts) + "@"
 
     return _LOGIN.sub(escaped, url, count=1)
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a variable, label or option with this name probably holds a secret."""
+    words = re.split(r"[^a-z0-9]+", name.lower())
+    return bool(_SECRET_WORDS.intersection(words) or _SECRET_PARTS.search(name.lower()))
+
+
+def without_named_secrets(text: str) -> str:
+    """Hide the values in `--token VALUE`, `PASSWORD=VALUE` and `Authorization: VALUE`."""
+    text = redact(text)
+    for found in reversed(list(_NAME_AND_VALUE.finditer(text))):
+        if is_secret_name(found["option"] or found["name"]):
+            text = text[: found.start("value")] + "***" + text[found.end("value") :]
+    return text
+
+
+def without_likely_secrets(text: str) -> str:
+    """Also hide each word that looks like a token. That hides digests too, which is the smaller harm."""
+    return _RANDOM_LOOKING.sub("***", _USER_OPTION.sub(r"\1\2***", without_named_secrets(text)))
+
+
+def may_hold_secret(text: str) -> bool:
+    """Whether text of a user's is better not copied into a file."""
+    return without_likely_secrets(text) != text

@@ -25,9 +25,11 @@ def _apps(root: Path, architectures: Sequence[str], say: Callable[[str], None]) 
     folders = [root, *(reader.project.folder for reader in projects)]
     index, entries = RayIndex(Mirrors.choose(Indexes(), folders).python), dict[str, str]()
     for number, reader in enumerate(projects, 1):
-        key = key_of(reader) if key_of(reader) not in entries else f"{key_of(reader)}-{number}"
+        is_one_of_several = sum(each.project == reader.project for each in projects) > 1
+        key = key_of(reader, with_environment=is_one_of_several)
+        key = key if key not in entries else f"{key}-{number}"
         say(f"The app '{key}' is in {reader.project.folder.relative_to(root).as_posix()}/")
-        entry = AppEntry(root, reader, lambda sentence: say(f"  {sentence}"))
+        entry = AppEntry(root, reader, lambda sentence: say(f"  {sentence}"), is_alone=len(set(folders[1:])) == 1)
         entries[key] = f'  "{key}":\n{entry.text(architectures, index)}'
     return "".join(entries.values())
 

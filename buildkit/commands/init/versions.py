@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
-from buildkit.commands.init.conda import CondaEnvironment
+from buildkit.commands.init.clues import Clues, Stated
 from buildkit.errors import BadInput, NotReady
 from buildkit.project import ray_and_python
 from buildkit.project.readers.protocol import Reader
@@ -30,23 +30,22 @@ class Chosen:
     """Whether the project gives this version with no key in the matrix."""
 
 
-def _pythons(reader: Reader, conda: CondaEnvironment | None) -> tuple[list[str], str]:
+def _pythons(reader: Reader, stated: Stated) -> tuple[list[str], str]:
     """Return the Pythons that will do, the best first, and the reason."""
     pinned = ray_and_python.pinned_python(reader.project)
     try:
         allowed = list(filter(reader.allows_python, ray_and_python.PYTHONS))
-        if conda and conda.python:
-            bounds = SpecifierSet(conda.python)
-            fitting = [each for each in allowed if any(f"{each}.{patch}" in bounds for patch in range(40))]
-            return fitting, f"{conda.path.name} asks for Python {conda.python}"
     except ValueError as error:
         raise BadInput(
             f"{reader.project.folder}: its Python cannot be read ({error}).", "Write it like >=3.11."
         ) from None
     if pinned in allowed:
         return [pinned], ".python-version names it"
-    stated = reader.requires_python
-    return allowed, f"the project requires Python {stated}" if stated else "the project names none"
+    for python, place in stated:
+        if python in allowed and len(allowed) > 1:
+            return sorted(allowed, key=lambda each: each != python), f"{place} names {python}"
+    demands = reader.python_demands
+    return allowed, f"the project requires Python {demands}" if demands else "the project names none"
 
 
 def _newest(bounds: SpecifierSet, python: str, architectures: Sequence[str], index: "RayIndex") -> str | None:
@@ -58,7 +57,9 @@ def _newest(bounds: SpecifierSet, python: str, architectures: Sequence[str], ind
     return str((tested or fitting)[-1]) if fitting else None
 
 
-def _ray(reader: Reader, asked: list[Requirement], python: str, arch: str) -> tuple[SpecifierSet, str, bool]:
+def _ray(
+    reader: Reader, asked: list[Requirement], stated: Stated, python: str, arch: str
+) -> tuple[SpecifierSet, str, bool]:
     """Return the bounds on Ray, where they are from, and whether the plan would find that version by itself."""
     environment = marker_environment(arch, python)
     if (locked := ray_and_python.locked_rays(reader, environment)) and reader.lock_file:
@@ -67,6 +68,9 @@ def _ray(reader: Reader, asked: list[Requirement], python: str, arch: str) -> tu
     if ray_and_python.pin_in(bounds):
         own = ray_and_python.bounds_of(ray_and_python.only_ray(reader.requirements), environment)
         return bounds, "the project pins it", ray_and_python.pin_in(own) is not None
+    for version, place in stated:
+        if version in bounds:
+            return SpecifierSet(f"=={version}"), f"{place} names it", False
     within = f" within {bounds}" if bounds else ""
     return bounds, f"the project pins none, and it is the newest{within} with wheels for Python {python}", False
 
@@ -74,12 +78,12 @@ def _ray(reader: Reader, asked: list[Requirement], python: str, arch: str) -> tu
 def choose(
     reader: Reader,
     asked: list[Requirement],
-    conda: CondaEnvironment | None,
+    clues: Clues,
     architectures: Sequence[str],
     index: "RayIndex",
 ) -> tuple[Chosen, Chosen]:
     """Return the Python and the Ray. `asked` is all that the project's files ask of Ray."""
-    pythons, why_python = _pythons(reader, conda)
+    pythons, why_python = _pythons(reader, clues.python)
     if not pythons:
         cause = f"{reader.project.folder}: {why_python}, and images need Python 3.9 or newer."
         raise BadInput(cause, "Allow a newer Python in the project.")
@@ -87,13 +91,13 @@ def choose(
     problem = f"no such Ray has wheels for {' and '.join(architectures)}, so `lock` will say what to change"
     try:
         for python in pythons:
-            bounds, why_ray, is_implied = _ray(reader, asked, python, architectures[0])
+            bounds, why_ray, is_implied = _ray(reader, asked, clues.ray, python, architectures[0])
             if ray := _newest(bounds, python, architectures, index):
                 why_python += "" if python == pythons[0] else f", and Ray {ray} has no wheels for {pythons[0]}"
                 return Chosen(python, why_python, python == usual), Chosen(ray, why_ray, is_implied)
     except NotReady:
         problem = "the package index did not answer, so its wheels were not checked"
-    bounds, why_ray, is_implied = _ray(reader, asked, pythons[0], architectures[0])
+    bounds, why_ray, is_implied = _ray(reader, asked, clues.ray, pythons[0], architectures[0])
     pin = ray_and_python.pin_in(bounds)
     guess = Chosen(
         pin or next(bounds.filter(_TESTED), _TESTED[0]), f"{why_ray if pin else 'a guess'}; {problem}", is_implied

@@ -140,7 +140,7 @@ class Installer:
 
     def _narrowed(self, package: Locked, choice: Choice) -> Choice:
         """Keep only the files that the lock knows, if it has their hashes."""
-        known = set(filter(None, package.files.values()))
+        known = set(filter(None, (*package.files.values(), *package.hashes)))
         if not known:
             return choice
         if known.isdisjoint(choice.hashes):
@@ -172,4 +172,7 @@ def _has_files(source: PackageSource, package: Locked) -> bool:
         if status == 403:  # an index in object storage answers so for what it lacks
             return False
         raise indexes.refusal({source.name: status}) from None
+    if package.hashes:
+        own = (digest for name, digest in offered.items() if f"-{package.version}" in name)
+        return any(digest in (None, *package.hashes) for digest in own)
     return any(name in offered and offered[name] in (None, digest) for name, digest in package.files.items())

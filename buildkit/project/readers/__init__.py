@@ -6,6 +6,7 @@ from buildkit.project import wanted
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers.conda_locks import CondaLockReader
 from buildkit.project.readers.pdm import PdmReader
+from buildkit.project.readers.pipenv import PipenvReader
 from buildkit.project.readers.poetry import PoetryReader
 from buildkit.project.readers.protocol import Reader
 from buildkit.project.readers.pylock import PylockReader
@@ -17,6 +18,7 @@ READERS: tuple[type[Reader], ...] = (
     PoetryReader,
     PdmReader,
     PylockReader,
+    PipenvReader,
     UvReader,
     SetuptoolsReader,
     ScriptsReader,

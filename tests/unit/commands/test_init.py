@@ -1,5 +1,9 @@
 """What `init` sees in a folder, what it writes, and what it says."""
 
+import re
+import subprocess
+import sys
+
 import pytest
 
 from buildkit.state.project import Project
@@ -42,6 +46,8 @@ dependencies = {python = "~3.10 || ~3.11", ray = {version = "^2.50", extras = ["
 SETUP_PY = 'NEEDS = ["ray[serve]<2.60", "six"]\nsetup(name="demo", version=get(), install_requires=NEEDS)'
 SETUP_CFG = "[metadata]\nname = demo\n[options]\npython_requires = <3.11\ninstall_requires =\n  ray[serve]\n  six\n"
 CONDA = 'dependencies:\n- conda-forge::python=3.11\n- ffmpeg\n- pip\n- pip: ["ray[serve]==2.54.0", six]\n'
+PIPFILE = '[packages]\n"ray[serve]" = "*"\n[requires]\npython_version = "3.11"\n'
+PIPFILE_LOCK = '{"_meta": {}, "default": {"ray": {"version": "==2.54.0"}}}'
 PIXI = '[dependencies]\npython = "3.10.*"\nffmpeg = "*"\n[pypi-dependencies]\nray = {extras = ["serve"]}\n'
 
 
@@ -83,8 +89,11 @@ PIXI = '[dependencies]\npython = "3.10.*"\nffmpeg = "*"\n[pypi-dependencies]\nra
             "2.54.0 3.12",
             "read from requirements.txt",
         ),
-        ({"environment.yml": CONDA}, "2.54.0 3.11", "Left out of environment.yml: ffmpeg."),
-        ({"pixi.toml": PIXI}, "2.60.1 3.10", "Left out of pixi.toml: ffmpeg."),
+        ({"environment.yml": CONDA}, "2.54.0 3.11", "read from environment.yml"),
+        ({"pixi.toml": PIXI}, "2.60.1 3.10", "read from pixi.toml"),
+        ({"envs/prod.yml": CONDA, "envs/dev.yml": CONDA}, "2.54.0 3.11", "read from envs/prod.yml"),
+        ({"pyproject.toml": project(""), "env_train.yml": CONDA}, "2.54.0 3.11", "read from env_train.yml"),
+        ({"Pipfile": PIPFILE, "Pipfile.lock": PIPFILE_LOCK}, "2.54.0 3.11", "a Pipenv project, locked by"),
     ],
 )
 def test_each_kind_of_project_becomes_an_app_with_its_ray_and_python(init, tree, expected, said):
@@ -93,9 +102,203 @@ def test_each_kind_of_project_becomes_an_app_with_its_ray_and_python(init, tree,
     assert said in init.said
 
 
-def test_the_pip_part_of_a_conda_environment_is_carried_over(init):
-    (image,) = init({"environment.yml": CONDA.replace("six]", "six, -r more.txt]"), "more.txt": "idna"})
-    assert (image.id, image.contents.pip, image.contents.requirements) == ("app-my-app", ("six",), ("more.txt",))
+def test_each_environment_with_ray_becomes_an_app(init):
+    images = init({"env_a.yml": CONDA, "env_b.yml": CONDA, "env_docs.yml": "dependencies: [python]"})
+    assert {image.id: image.project.environment for image in images} == {
+        "app-my-app-a": "env_a.yml",
+        "app-my-app-b": "env_b.yml",
+    }
+
+
+def test_a_pixi_project_below_the_root_gives_its_name_version_and_platforms(init):
+    manifest = '[workspace]\nname = "geo"\nversion = "0.3.0"\nplatforms = ["linux-64"]\n' + PIXI
+    (image,) = init(
+        {"jobs/count/pixi.toml": manifest, "jobs/count/pixi.lock": "version: 6\nenvironments: {}\npackages: []"}
+    )
+    assert (image.id, image.version, image.architectures) == ("app-geo", "0.3.0", ("amd64",))
+    assert "Run `pixi lock`" in cli("lock", status=2).stderr
+
+
+def test_conda_packages_beside_another_lock_are_left_to_decide(init):
+    (image,) = init({"Pipfile": PIPFILE, "Pipfile.lock": PIPFILE_LOCK, "environment.yml": CONDA})
+    assert "set it to environment.yml" in image.application.todo[0]
+
+
+@pytest.mark.parametrize(
+    ("needs", "ray", "said"),
+    [("ray", "2.54.0", "k8s/a.yaml:1 names it"), ("ray==2.60.1", "2.60.1", "disagree on Ray: k8s/a.yaml:1 has 2.54.0")],
+)
+def test_the_manifests_give_rays_version_if_nothing_else_does(init, needs, ray, said):
+    manifest = "rayVersion: '2.54.0'\nimage: rayproject/ray:2.54.0-py310\nname: {{ .Release.Name }}\n"
+    (image,) = init(
+        {"requirements.txt": needs, "k8s/a.yaml": manifest, "k8s/b.yaml": "rayVersion: 2.9.0\n# rayVersion: 2.8.0"}
+    )
+    assert (image.ray_version, image.python, image.flavor) == (ray, "3.10", "cpu")
+    assert said in init.said and "k8s/b.yaml:1 has 2.9.0" in init.said and "2.8.0" not in init.said
+
+
+@pytest.mark.parametrize(
+    ("tree", "flavor"),
+    [
+        (
+            {
+                "serve.yaml": "applications:\n- {import_path: 'a:b', deployments: [\n"
+                "  {name: d, ray_actor_options: {num_gpus: 0.2}}]}"
+            },
+            "gpu",
+        ),
+        ({"cluster.yaml": 'limits: {"nvidia.com/gpu": "1"}'}, "gpu"),
+        ({"job.py": "@ray.remote(num_gpus=1)"}, "gpu"),
+        ({"job.py": "f(num_gpus=0.0, use_gpu=False)  # num_gpus=1", "cluster.yaml": "nvidia.com/gpu: 0"}, "cpu"),
+    ],
+)
+def test_a_project_that_asks_for_gpus_gets_the_flavor_and_tritons_compiler(init, tree, flavor):
+    (image,) = init({"requirements.txt": "ray", **tree})
+    assert (image.flavor, image.contents.apt) == (flavor, ("gcc", "libc6-dev") if flavor == "gpu" else ())
+
+
+@pytest.mark.parametrize(("imported", "offered"), [("src.words", "src.svc:app"), ("words", "svc:app")])
+def test_the_import_path_that_is_offered_can_be_imported_in_the_image(init, imported, offered):
+    code = f"from {imported} import serve\napp = serve.bind()\n"
+    (image,) = init({"requirements.txt": "ray", "src/svc.py": code, "src/words.py": "class serve: bind = str"})
+    assert f"Found: {offered}." in init.said
+    folder = image.application.folder
+    path = image.contents.env.get("PYTHONPATH", "").replace(image.contents.workdir, str(folder))
+    subprocess.run(
+        [sys.executable, "-c", f"import {offered.partition(':')[0]}"], cwd=folder, env={"PYTHONPATH": path}, check=True
+    )
+
+
+def test_a_serve_config_whose_module_is_below_the_root_gets_that_folder_on_the_path(init):
+    (image,) = init(
+        {"requirements.txt": "ray", "app/svc.py": "", "app/serve.yaml": "applications:\n- import_path: svc:app"}
+    )
+    assert image.contents.env == {"PYTHONPATH": "/home/ray/app/app"}
+
+
+def carried(init, dockerfile, **more):
+    (image,) = init({"Dockerfile": dockerfile, "svc.py": "from ray import serve", **more})
+    return image
+
+
+def test_a_plain_dockerfile_is_carried_over_whole(init):
+    dockerfile = """\ufeffARG RAY=2.54.0
+        FROM rayproject/ray:${RAY}-py310 AS base
+        USER root
+        RUN sudo apt-get update && apt-get install -y --no-install-recommends \\
+            # for audio
+            ffmpeg libsndfile1=1.2 && rm -rf /var/lib/apt/lists/*
+        FROM base
+        USER ray
+        ENV DEBIAN_FRONTEND=noninteractive MODE="a b" PRICE=\\$5 PATH=/srv/bin:$PATH
+        ENV PYTHONPATH $PYTHONPATH:/srv/lib
+        WORKDIR /srv
+        COPY deps/needs.txt /tmp/
+        RUN --mount=type=cache,target=/root/.cache pip install -U pip && python -m pip install -r /tmp/needs.txt "six<2"
+        RUN pip install --index-url=https://wheels.example/cpu torch==2.1+cpu
+        COPY --chown=ray . .
+        COPY conf/*.ini /etc/svc/
+        LABEL team=search
+        EXPOSE 8000
+        CMD ["serve", "run", "svc:app"]
+    """.replace("\n", "\r\n")
+    image = carried(init, dockerfile, **{"deps/needs.txt": "idna", "conf/a.ini": ""})
+    got = image.contents
+    assert (image.ray_version, image.python, image.extras, image.application.todo) == (
+        "2.54.0",
+        "3.10",
+        ("default", "serve"),
+        (),
+    )
+    assert (got.apt, got.pip, got.requirements) == (
+        ("ffmpeg", "libsndfile1=1.2"),
+        ("six<2", "torch==2.1+cpu"),
+        ("deps/needs.txt",),
+    )
+    assert [(each.url, each.packages) for each in got.extra_indexes.values()] == [
+        ("https://wheels.example/cpu", ("torch",))
+    ]
+    assert (got.env, got.path) == ({"MODE": "a b", "PRICE": "$5", "PYTHONPATH": "/srv/lib"}, ("/srv/bin",))
+    assert (got.workdir, got.files, got.labels["team"]) == ("/srv", {"conf/a.ini": "/etc/svc/a.ini"}, "search")
+    assert got.command == ("serve", "run", "svc:app")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "RUN curl -fsSL https://files.example/install.sh | sh",
+        "RUN pip install six || true",
+        "RUN pip install six>=1",
+        "RUN pip install --no-deps six",
+        "RUN pip install six==$VERSION",
+        "RUN pip install -r missing.txt",
+        "RUN pip install six-1.0-py3-none-any.whl",
+        "RUN cd sub && pip install six",
+        "RUN apt-get install -y -t unstable ffmpeg",
+        "RUN uv sync --frozen",
+        "RUN --mount=type=secret,id=netrc pip install six",
+        "RUN <<EOF\npip install six\nEOF",
+        "ENV PIP_EXTRA_INDEX_URL=https://private.example/simple",
+        "ENV A=$UNKNOWN/a",
+        "ENV PATH=/only",
+        "COPY --from=other /a /a",
+        "COPY --chmod=755 svc.py /usr/bin/svc",
+        "COPY missing.py /",
+        "ADD https://files.example/a /a",
+        'ENTRYPOINT ["tini"]',
+        "HEALTHCHECK CMD true",
+        "VOLUME /data",
+        "USER root",
+    ],
+)
+def test_an_instruction_that_cannot_be_carried_is_under_todo_and_nothing_of_it_elsewhere(init, line):
+    image = carried(init, f"FROM python:3.11-slim\nRUN pip install ray==2.54.0\n{line}\n")
+    (entry,) = image.application.todo
+    assert entry.startswith(f"Dockerfile:3: {re.split('[=|>]|$', line, flags=re.M)[0].strip()}")
+    got = image.contents
+    assert (image.ray_version, image.python) == ("2.54.0", "3.11")
+    assert not (got.pip or got.apt or got.env or got.files or got.path or got.requirements)
+
+
+def test_of_a_row_of_commands_and_of_stages_only_the_rest_is_under_todo(init):
+    stages = "FROM golang AS tool\nRUN go build\nFROM rayproject/ray-ml:2.54.0-gpu\nRUN pip install six && make all\n"
+    image = carried(init, stages)
+    assert [entry.partition(" (")[0] for entry in image.application.todo] == [
+        "Dockerfile:1: FROM golang AS tool",
+        "Dockerfile:3: FROM rayproject/ray-ml:2.54.0-gpu",
+        "Dockerfile:4: RUN make all",
+    ]
+    assert (image.contents.pip, image.flavor) == (("six",), "gpu")
+    assert "Dockerfile:4: RUN make all" in cli("lock", status=2).stderr
+
+
+def test_of_several_dockerfiles_none_is_guessed(init):
+    (image,) = init({"a.Dockerfile": "FROM rayproject/ray:2.9.0", "Dockerfile.gpu": "FROM rayproject/ray:2.54.0"})
+    assert "Dockerfile.gpu, a.Dockerfile: none was read" in image.application.todo[0]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "ENV HF_TOKEN={}",
+        "ENV A=1 DB_PASSWORD='{}' B=2",
+        "ENV API_KEY {}",
+        "ENV DATABASE=postgres://app:{}@db.example/app",
+        "ENV HOOK=https://hooks.example/T0/9f8e7d6c5b4a3210{}",
+        "ARG TOKEN={}\nENV COPY_OF_IT=$TOKEN\nLABEL a=$TOKEN\nRUN pip install git+https://$TOKEN@git.example/a",
+        "ARG TOKEN={0}\nRUN echo {0} > /a\nENV AGAIN={0}",
+        "ARG PIP_INDEX_URL=https://me:{}@private.example/simple",
+        "RUN pip install -i https://me:{}@private.example/simple six",
+        "RUN curl -u me:{} https://files.example/a",
+        'CMD ["serve", "--token", "{}"]',
+    ],
+)
+def test_a_secret_in_a_dockerfile_reaches_neither_the_matrix_nor_the_output(init, tmp_path, lines):
+    secret = f"hunter{len(lines)}"
+    image = carried(init, f"FROM rayproject/ray:2.54.0\n{lines.format(secret)}\n")
+    assert secret not in (tmp_path / "My App/matrix.yaml").read_text() + init.said
+    assert image.application.todo or image.contents.extra_indexes
+    assert image.contents.ignore == ("/Dockerfile",)
 
 
 def test_dependencies_that_an_empty_project_table_hides_are_carried_over(init):
@@ -118,9 +321,9 @@ def test_in_a_monorepo_the_members_that_use_ray_become_apps(init):
 def test_a_serve_config_is_named_and_an_import_path_is_suggested(init, tmp_path):
     tree = {"requirements.txt": "ray", "src/api/main.py": "from ray import serve\napp = Model.bind()\n"}
     (image,) = init(tree)
-    assert (image.application.import_path, "Found: api.main:app." in init.said) == (None, True)
+    assert (image.application.import_path, "Found: src.api.main:app." in init.said) == (None, True)
     (tmp_path / "My App/matrix.yaml").unlink()
-    (image,) = init({"deploy/my serve.yaml": "applications:\n- {name: a, import_path: 'api.main:app'}\n"})
+    (image,) = init({"deploy/my serve.yaml": "applications:\n- {name: a, import_path: 'src.api.main:app'}\n"})
     assert "api.main:app" in image.application.serve_config
 
 

@@ -305,19 +305,18 @@ def test_a_uv_lock_stays_as_it_is_if_a_source_would_change(tmp_path, team, monke
         '[pypi-options]\nextra-index-urls = ["{url}"]\n[pypi-dependencies]\nray = "==2.61.0"\nacme = "*"\n',
     ],
 )
-def test_init_carries_an_environments_index_over_without_its_login(tmp_path, team, monkeypatch, text):
+def test_an_environments_index_is_asked_and_its_login_stays_out_of_the_matrix(tmp_path, team, monkeypatch, text):
     text = text.format(url=team.url.replace("://", f"://{':'.join(LOGIN)}@"), public=PYPI_SIMPLE_ENDPOINT)
     monkeypatch.chdir(put(tmp_path, {"pixi.toml" if text[0] == "[" else "environment.yml": text}))
-    assert "UV_INDEX_PRIVATE1_PASSWORD" in cli("init", "--ci", "none").output
-    written = (tmp_path / "matrix.yaml").read_text()
-    assert f'private1: {{"url": "{team.url}"}}' in written and "private2" not in written
-    cli("plan")
+    cli("init", "--ci", "none")
+    assert LOGIN[1] not in (tmp_path / "matrix.yaml").read_text()
+    assert entries_of(lock_packages(tmp_path, version="1"))["acme"].origin.keys() == {"index"}
 
 
 @pytest.mark.parametrize("option", ["--find-links wheels", "--no-index", "-i ${INDEX}"])
-def test_init_refuses_an_option_that_it_cannot_carry_over(tmp_path, public, monkeypatch, option):
+def test_init_refuses_an_option_that_cannot_be_locked(tmp_path, public, monkeypatch, option):
     monkeypatch.chdir(put(tmp_path, {"environment.yml": f"dependencies:\n- pip:\n  - {option}\n  - ray\n"}))
-    assert f"{option.split()[0]} cannot be carried over" in cli("init", "--ci", "none", status=2).stderr
+    assert "environment.yml:3: " in cli("init", "--ci", "none", status=2).stderr
     assert not (tmp_path / "matrix.yaml").exists()
 
 

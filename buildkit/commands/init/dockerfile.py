@@ -1,0 +1,355 @@
+"""Carry a team's Dockerfile over to the keys of an app. What cannot be carried becomes an entry under `todo`."""
+
+import os
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from e2b_dockerfile_utils import DockerfileInstruction as Instruction
+from e2b_dockerfile_utils import DockerfileSyntaxError, ShellLex, parse_dockerfile_ast
+from pydantic import ValidationError
+
+from buildkit.commands.init import shell
+from buildkit.commands.init.clues import Clues
+from buildkit.errors import BadInput
+from buildkit.matrix.model import App
+from buildkit.project.readers.protocol import Reader
+from buildkit.util import arch, redact, textfile
+
+_LONGEST_ENTRY = 200
+_RAY_HOME = "/home/ray"
+_WITHOUT_EFFECT = ("EXPOSE", "MAINTAINER", "SHELL")
+_CHOOSES_PACKAGES = re.compile(r"(PIP|UV)_\w*(INDEX|LINKS|CONSTRAINT|OVERRIDE|CONFIG_FILE|BACKEND|BINARY|PRE\b)\w*")
+_FOR_THE_BUILD = re.compile(r"DEBIAN_FRONTEND|VIRTUAL_ENV|(PIP|UV|POETRY|PIPENV|PDM)_\w+")
+_OF_THE_IMAGE = re.compile(r"HOME|USER|PYTHONHOME|NVIDIA_VISIBLE_DEVICES|(?i:(https?|all|no)_proxy)")
+"""Variables whose value must not be taken over without a thought."""
+_OF_ANOTHER_PYTHON = re.compile(r".*(venv|conda3?)/bin")
+_SAYS_DEPENDENCIES = re.compile(r"(requirements|constraints).*\.(txt|in)|pyproject\.toml|Pipfile|.*\.lock")
+_CUDA_BASE = re.compile(r"(.*/)?nvidia/cuda:.*-ubuntu(2[2-9]|[3-9]\d)\.\d\d(@.*)?")
+
+
+class _CannotCarry(Exception):
+    """The argument says why, if the instruction does not show that."""
+
+
+@dataclass(frozen=True)
+class _Copy:
+    instruction: Instruction
+    source: Path
+    destination: str
+    """The whole path of the file or folder in the image."""
+
+
+def _valid(key: str, value: Any) -> Any:
+    try:
+        App.model_validate({key: value})
+    except ValidationError:
+        raise _CannotCarry from None
+    return value
+
+
+def _stages(instructions: Sequence[Instruction]) -> list[list[Instruction]]:
+    """The first holds what stands before any FROM."""
+    stages: list[list[Instruction]] = [[]]
+    for instruction in instructions:
+        stages += [[]] if instruction.name == "FROM" else []
+        stages[-1].append(instruction)
+    return stages
+
+
+@dataclass
+class Dockerfile:
+    """One Dockerfile, in the terms of the matrix. `read` fills it."""
+
+    root: Path
+    path: Path
+    reader: Reader
+    keys: dict[str, Any] = field(default_factory=dict)
+    """The app's keys, other than those for packages."""
+    clues: Clues = field(default_factory=Clues)
+    not_needed: list[str] = field(default_factory=list)
+    copies_all: bool = False
+    """Whether it copies the whole project, as an app's image does."""
+    _todo: list[tuple[int, str]] = field(default_factory=list)
+    _variables: dict[str, str] = field(default_factory=lambda: {"PYTHONPATH": ""}, repr=False)
+    """Those whose value is known and is no secret."""
+    _copies: list[_Copy] = field(default_factory=list)
+    _last: dict[str, Instruction] = field(default_factory=dict)
+    _workdir: str = "/"
+    _escape: str = "\\"
+
+    def __post_init__(self) -> None:
+        lock_command = self.reader.lock_command if self.reader.lock_file else ""
+        self.installs = shell.Installs(self._source_of, self._relative(self.reader.project.folder), lock_command)
+
+    def _relative(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def _place(self, instruction: Instruction) -> str:
+        return f"{self._relative(self.path)}:{instruction.start_line}"
+
+    @property
+    def todo(self) -> list[str]:
+        """What could not be carried over, with no secret in it."""
+        return list(dict.fromkeys(text for _, text in sorted(self._todo, key=lambda entry: entry[0])))
+
+    def _leave(self, instruction: Instruction, why: str = "", text: str = "") -> None:
+        text = text or (
+            _line_of(instruction) if redact.may_hold_secret(_line_of(instruction)) else instruction.original
+        )
+        text = " ".join(redact.without_likely_secrets(text).split())
+        text = "".join(filter(str.isprintable, text if len(text) <= _LONGEST_ENTRY else f"{text[:_LONGEST_ENTRY]} ..."))
+        self._todo.append(
+            (instruction.start_line, f"{self._place(instruction)}: {text}" + (f" ({why})" if why else ""))
+        )
+
+    def _expanded(self, word: str, **more: str) -> str:
+        """A word as Docker reads it. It cannot be carried if it names a variable whose value is not known."""
+        try:
+            kept, emptied = (
+                ShellLex(self._escape, env=self._variables | more, skip_unset_env=skip).process_word(word)
+                for skip in (True, False)
+            )
+        except ValueError:
+            raise _CannotCarry from None
+        if kept != emptied:
+            raise _CannotCarry
+        return kept
+
+    def read(self) -> "Dockerfile":
+        try:
+            parsed = parse_dockerfile_ast(textfile.read(self.path))
+        except DockerfileSyntaxError as error:
+            raise BadInput(f"{self.path} is not a valid Dockerfile. {error}", "Correct it, or move it away.") from None
+        self._escape = parsed.escape_token
+        head, *stages = _stages(parsed.instructions)
+        for instruction in parsed.instructions:  # another instruction may repeat a secret
+            for name, value in self._pairs(instruction) if instruction.name in ("ENV", "ARG") else ():
+                if value and "$" not in value and _is_secret(name, value):
+                    redact.hide(value.strip("'\""))
+        if any(redact.may_hold_secret(_line_of(each)) for each in parsed.instructions if each.name != "FROM"):
+            self._keep_out_of_image()
+        for instruction in head:
+            self._follow(instruction)
+        used = self._last_with_its_bases(stages)
+        for stage in (each for each in stages if each not in used):
+            self._leave(stage[0], f"this whole stage, down to line {stage[-1].end_line}")
+        for instruction in (each for stage in used for each in stage):
+            if instruction.name != "FROM" or instruction is used[0][0]:
+                self._follow(instruction)
+        self._finish()
+        return self
+
+    def _keep_out_of_image(self) -> None:
+        """The Dockerfile is one of the project's files, and so would take its secret into the image."""
+        if self.path.is_relative_to(folder := self.reader.project.folder):
+            self.keys["ignore"] = [f"/{self.path.relative_to(folder).as_posix()}"]
+
+    def _last_with_its_bases(self, stages: Sequence[list[Instruction]]) -> list[list[Instruction]]:
+        used = list(stages[-1:])
+        for stage in reversed(stages[:-1]):
+            if [word.lower() for word in stage[0].args[2:]] == [word.lower() for word in used[0][0].args[:1]]:
+                used.insert(0, stage)
+        return used
+
+    def _follow(self, instruction: Instruction) -> None:
+        name = instruction.name
+        self._last[name] = instruction
+        handlers = {"FROM": self._from, "RUN": self._run, "WORKDIR": self._change_folder}
+        handlers |= dict.fromkeys(("COPY", "ADD"), self._copy) | dict.fromkeys(("ARG", "ENV", "LABEL"), self._set)
+        try:
+            if name in _WITHOUT_EFFECT:
+                self.not_needed.append(name)
+            elif name not in ("CMD", "USER"):  # of these, only the last counts
+                if name not in handlers or instruction.heredocs or not instruction.args:
+                    raise _CannotCarry
+                handlers[name](instruction)
+        except _CannotCarry as reason:
+            self._leave(instruction, str(reason))
+
+    def _from(self, instruction: Instruction) -> None:
+        image, place = self._expanded(instruction.args[0]), self._place(instruction)
+        name = re.split(r"[:@]", image.rpartition("/")[2])[0]
+        for flag in instruction.flags:
+            if (platform := flag.removeprefix("--platform=linux/")) in arch.ARCHITECTURES:
+                self.keys["architectures"] = [platform]
+        if self.clues.add_image(image, place):
+            self._workdir = self._variables["HOME"] = _RAY_HOME
+            if name != "ray":
+                raise _CannotCarry("its packages beside Ray are not carried over")
+        elif python := re.fullmatch(r"(?:.*library/|docker\.io/)?python(?::(3\.\d+)?.*)?", image):
+            self.clues.python += [(python[1], place)] if python[1] else []
+        elif _CUDA_BASE.fullmatch(image):
+            self.keys["base"], self.clues.gpu = _valid("base", image), place
+        elif re.fullmatch(r"(.*library/|docker\.io/)?(debian|ubuntu)([:@].*)?", image):
+            self.not_needed.append(f"FROM {name}")
+        else:
+            self.clues.gpu = place if re.search(r"cuda|nvidia|nvcr", image) else ""
+            raise _CannotCarry("what this base has is not carried over")
+
+    @staticmethod
+    def _pairs(instruction: Instruction) -> Iterator[tuple[str, str | None]]:
+        if instruction.name == "ARG":
+            parts = (word.partition("=") for word in instruction.args)
+            return ((name, value if equals else None) for name, equals, value in parts)
+        return zip(instruction.args[::3], instruction.args[1::3], strict=False)
+
+    def _set(self, instruction: Instruction) -> None:
+        """The entry under `todo` has the name alone, so that no value can leak through it."""
+        known = dict(self._variables)
+        for name, word in self._pairs(instruction):
+            name = name.strip("'\"")
+            try:
+                if word is not None or _CHOOSES_PACKAGES.fullmatch(name):
+                    known[name] = self._set_one(instruction.name, name, word or "")
+            except _CannotCarry as reason:
+                known.pop(name, None)
+                if instruction.name != "ARG" or _CHOOSES_PACKAGES.fullmatch(name):
+                    self.keys.get("env", {}).pop(name, None)
+                    self._leave(instruction, str(reason), f"{instruction.name} {name}")
+        self._variables = {name: value for name, value in known.items() if name != "PATH"}
+
+    def _set_one(self, kind: str, name: str, word: str) -> str:
+        if name in ("CUDA_VERSION", "NVIDIA_DRIVER_CAPABILITIES") and kind == "ENV":
+            self.clues.gpu = self.clues.gpu or self._place(self._last[kind])
+        if _CHOOSES_PACKAGES.fullmatch(name):
+            raise _CannotCarry("it decides where packages come from")
+        if _is_secret(name, word):
+            raise _CannotCarry("it may be a secret, which belongs in the Pod and not in the image")
+        value = self._expanded(word, PATH="\0") if name == "PATH" else self._expanded(word)
+        if kind == "LABEL":
+            self.keys["labels"] = _valid("labels", {**self.keys.get("labels", {}), name: value})
+        elif kind == "ARG":
+            pass
+        elif name == "PATH":
+            if value.split(":").count("\0") != 1 or not value.endswith("\0"):
+                raise _CannotCarry("'path' can only put folders before the others")
+            folders = [each for each in value.split(":")[:-1] if not _OF_ANOTHER_PYTHON.fullmatch(each)]
+            self.keys["path"] = _valid("path", [*folders, *self.keys.get("path", ())])
+        elif _FOR_THE_BUILD.fullmatch(name):
+            self.not_needed.append(f"ENV {name}")
+        elif _OF_THE_IMAGE.fullmatch(name):
+            raise _CannotCarry
+        else:
+            value = value.strip(":") if name == "PYTHONPATH" else value
+            self.keys["env"] = _valid("env", {**self.keys.get("env", {}), name: value.replace("$", "$$")})
+        return value
+
+    def _in_image(self, path: str) -> str:
+        return posixpath.normpath(posixpath.join(self._workdir, path))
+
+    def _change_folder(self, instruction: Instruction) -> None:
+        self._workdir = self._in_image(self._expanded(instruction.args[0]))
+
+    def _run(self, instruction: Instruction) -> None:
+        if any(not flag.startswith("--mount=") or "type=cache" not in flag for flag in instruction.flags):
+            raise _CannotCarry
+        lexer = ShellLex(self._escape, raw_quotes=True, raw_escapes=True, env=self._variables)
+        try:
+            commands = (
+                [instruction.args] if instruction.json else shell.commands_in(lexer.process_word(instruction.args[0]))
+            )
+        except ValueError:
+            commands = None
+        rest = self.installs.add(commands) if commands else None
+        if rest is None or rest == commands:
+            raise _CannotCarry
+        if rest:
+            self._leave(instruction, text=f"RUN {' && '.join(map(_as_typed, rest))}")
+
+    def _matches(self, pattern: str) -> list[Path]:
+        """A Dockerfile does not say what its context is. That is the nearest folder that has the file."""
+        pattern = posixpath.normpath(pattern.lstrip("/") or ".")
+        folder = self.reader.project.folder
+        if pattern == ".":
+            return [folder if self.path.is_relative_to(folder) else self.root]
+        contexts = () if ".." in pattern.split("/") or "**" in pattern else (self.path.parent, folder, self.root)
+        return next(filter(None, (sorted(context.glob(pattern)) for context in contexts)), [])
+
+    def _copy(self, instruction: Instruction) -> None:
+        *patterns, target = map(self._expanded, instruction.args)
+        found = [self._matches(pattern) for pattern in patterns]
+        unpacks = instruction.name == "ADD" and any(re.search(r"\.(tar(\.\w+)?|t[gbx]z2?)$", each) for each in patterns)
+        if (
+            unpacks
+            or any(not re.match("--(chown|link)", flag) for flag in instruction.flags)
+            or not (found and all(found))
+        ):
+            raise _CannotCarry
+        place = self._in_image(target)
+        is_folder = target.endswith("/") or posixpath.basename(target) in (".", "..") or sum(map(len, found)) > 1
+        is_folder |= place in (self._workdir, _RAY_HOME, "/tmp", "/opt", "/usr/local/bin")
+        for source in (each for own in found for each in own):
+            destination = posixpath.join(place, source.name) if is_folder and not source.is_dir() else place
+            self._copies.append(_Copy(instruction, source, destination))
+
+    def _source_of(self, path: str) -> str | None:
+        path = self._in_image(path)
+        for copy in reversed(self._copies):
+            below = posixpath.relpath(path, copy.destination)
+            if not below.startswith("..") and (source := Path(os.path.normpath(copy.source / below))).exists():
+                return self._relative(source)
+            if posixpath.dirname(copy.destination) == path and copy.source.name in ("pyproject.toml", "setup.py"):
+                return self._relative(copy.source.parent)
+        return None
+
+    def _finish(self) -> None:
+        self.clues.python[:0] = [(self.installs.python, self._relative(self.path))] if self.installs.python else []
+        self._place_files()
+        if (user := self._last.get("USER")) and not re.fullmatch(
+            r"(ray|1000|\$\{?RAY_UID\}?)(:.*)?", "".join(user.args)
+        ):
+            self._leave(user, "the image runs as ray, or as the Pod's runAsUser")
+        if command := self._last.get("CMD"):
+            words = command.args if command.json else ["/bin/sh", "-c", *command.args]
+            try:
+                if "ENTRYPOINT" in self._last or command.heredocs or redact.may_hold_secret(" ".join(words)):
+                    raise _CannotCarry
+                self.keys["command"] = _valid("command", words)
+            except _CannotCarry:
+                self._leave(command)
+
+    def _place_files(self) -> None:
+        """An app's files go to its working folder. Only what the Dockerfile puts elsewhere needs `files`."""
+        folder = self.reader.project.folder
+        whole = next((each for each in reversed(self._copies) if each.source == folder), None)
+        last = self._last.get("WORKDIR") or self._last.get("CMD")
+        workdir = whole.destination if whole else self._workdir if last else None
+        self.copies_all = whole is not None
+        if last and workdir != self._workdir:
+            self._leave(last, f"the working folder is {workdir}, where the project is, and not {self._workdir}")
+        for copy in (each for each in self._copies if each is not whole):
+            is_inside = workdir not in (None, "/") and copy.source.is_relative_to(folder)
+            is_there = is_inside and copy.destination == f"{workdir}/{copy.source.relative_to(folder).as_posix()}"
+            is_for_pip = self._relative(copy.source) in self.installs.requirements or _SAYS_DEPENDENCIES.fullmatch(
+                copy.source.name
+            )
+            try:
+                if not (is_there or is_for_pip):
+                    if (source := self._relative(copy.source)) in self.keys.get("files", ()):
+                        raise _CannotCarry
+                    self.keys["files"] = _valid("files", {**self.keys.get("files", {}), source: copy.destination})
+            except _CannotCarry:
+                self._leave(copy.instruction)
+        cause = whole.instruction if whole else self._last.get("WORKDIR")
+        try:
+            self.keys |= {"workdir": _valid("workdir", workdir)} if workdir and (cause or workdir != "/") else {}
+        except _CannotCarry:
+            self._leave(cause or self._last["FROM"], f"{workdir} cannot be the working folder")
+
+
+def _is_secret(name: str, value: str) -> bool:
+    return redact.is_secret_name(name) or redact.may_hold_secret(value)
+
+
+def _as_typed(command: Sequence[str]) -> str:
+    return " ".join(shlex.quote(word) if " " in word else word for word in command)
+
+
+def _line_of(instruction: Instruction) -> str:
+    """In the JSON form, the quotes would part an option from its value."""
+    return " ".join([instruction.name, *instruction.args]) if instruction.json else instruction.original
