@@ -9,7 +9,7 @@ import json
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -20,10 +20,9 @@ from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from buildkit.errors import BadInput
-from buildkit.lock import conda_list
+from buildkit.lock import conda_list, moves
 from buildkit.lock.conda_list import CondaPackage
 from buildkit.lock.entries import Entry, parse
-from buildkit.lock.moves import MODEL
 from buildkit.util import files
 from buildkit.util.arch import ARCHITECTURES, MACHINE
 from buildkit.util.redact import without_login
@@ -41,12 +40,14 @@ SOURCE = "requirements-source.txt"
 COMPILED = "requirements-compiled.txt"
 PROJECT = "requirements-project.txt"
 PYTHON_LISTS = (DEPENDENCIES, RAY, EXTRA, SOURCE, COMPILED, PROJECT)
+VENDORED = "requirements-vendored.txt"
+"""The wheels that replace Ray's vendored packages. Each origin has the folder `into`, and the version it `replaces`."""
 SYSTEM = "system.txt"
 APT = "apt.txt"
 SIZES = "sizes.txt"
 DIRECT = "direct.txt"
 MODELS = "models.json"
-LISTS = (CONDA, CONDA_PACKAGES, SYSTEM, APT, SIZES, DIRECT, MODELS, *PYTHON_LISTS)
+LISTS = (CONDA, CONDA_PACKAGES, SYSTEM, APT, SIZES, DIRECT, MODELS, VENDORED, *PYTHON_LISTS)
 TOOL_LISTS = ("requirements-tools-*.txt", "requirements-source-tools-*.txt")
 """Globs of the lists of what steps and checks need beside the image."""
 _CONFLICT = re.compile(rb"^<{7} .*^>{7} ", re.M | re.S)
@@ -160,7 +161,23 @@ class Lock(Generic[Asked, Found]):
     def _model_versions(self) -> dict[str, str]:
         """Each model's commit, or the hash of its one file."""
         pins = json.loads(self.lists.get(MODELS, "{}"))
-        return {MODEL + path: pin.get("commit") or f"sha256:{pin['files'][0]['sha256']}" for path, pin in pins.items()}
+        return {
+            moves.MODEL + path: pin.get("commit") or f"sha256:{pin['files'][0]['sha256']}" for path, pin in pins.items()
+        }
+
+    def _of_vendored(self, version_of: Callable[[Entry], str]) -> dict[str, str]:
+        found: dict[str, list[str]] = defaultdict(list)
+        for entry in filter(version_of, self.entries([VENDORED])):
+            found[moves.VENDORED + entry.name].append(version_of(entry))
+        return {name: " / ".join(dict.fromkeys(each)) for name, each in found.items()}
+
+    def replacements(self) -> dict[str, str]:
+        """The versions that take the place of Ray's vendored packages."""
+        return self._of_vendored(lambda entry: entry.version)
+
+    def shipped_versions(self) -> dict[str, str]:
+        """The versions that Ray's wheel has of those."""
+        return self._of_vendored(lambda entry: entry.origin["replaces"])
 
     def versions(self) -> dict[str, str]:
         """Everything that an upgrade can move."""
@@ -171,7 +188,7 @@ class Lock(Generic[Asked, Found]):
             each.name: f"{each.version} at {each.origin['commit']}" for each in self.entries() if "git" in each.origin
         }
         pinned = self._tool_versions() | {key: value for key, value in tools.items() if value}
-        return pinned | self._native_versions() | pins | apart | commits | self._model_versions()
+        return pinned | self._native_versions() | pins | apart | commits | self._model_versions() | self.replacements()
 
 
 AnyLock = Lock[Mapping[str, Any], Mapping[str, Any]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from packaging.utils import canonicalize_name
 
 BASE, PYTHON, GO = "base_digest", "python", "go"
-APT, CONDA, MODEL = "apt:", "conda:", "model:"
+APT, CONDA, MODEL, VENDORED = "apt:", "conda:", "model:", "vendored:"
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,15 @@ class Moves:
         return sorted(name.removeprefix(APT) for name in self.names if name.startswith(APT))
 
     @property
+    def vendored(self) -> list[str]:
+        """Those of Ray's vendored packages that are named."""
+        return sorted(name.removeprefix(VENDORED) for name in self.names if name.startswith(VENDORED))
+
+    @property
     def wheels(self) -> list[str]:
         """The Python packages that are named."""
-        return sorted(name for name in self.names - {BASE, PYTHON, GO} if not name.startswith((APT, CONDA, MODEL)))
+        others = (APT, CONDA, MODEL, VENDORED)
+        return sorted(name for name in self.names - {BASE, PYTHON, GO} if not name.startswith(others))
 
 
 def _spelt(name: str) -> str:

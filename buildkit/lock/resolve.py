@@ -18,7 +18,7 @@ from buildkit.lock.files import AnyLock, BaseInputs, BaseResolved, Lock
 from buildkit.lock.inputs import OperatorInputs, OperatorLock, OperatorResolved, RayInputs, RayLock, RayResolved
 from buildkit.lock.models import ModelLocker
 from buildkit.lock.moves import NOTHING, Moves
-from buildkit.lock.python import advice, toolsets
+from buildkit.lock.python import advice, toolsets, vendored
 from buildkit.lock.python.interpreter import interpreter
 from buildkit.lock.python.packages import Packages
 from buildkit.lock.python.ray_releases import RayIndex
@@ -155,7 +155,8 @@ class Locker:
         if conda.activation:
             resolved["activation"] = dict(conda.activation)
         tools = toolsets.lists_of(self.project, image, lock, kept, resolver, limit, self.moves, conda.supplied)
-        return replace(lock, lists=lists | tools)
+        replacements = vendored.lists_of(self.project, image, lock, old, self.moves, resolver)
+        return replace(lock, lists=lists | tools | replacements)
 
     def operator(self, image: OperatorImage, inputs: OperatorInputs, old: OperatorLock | None) -> OperatorLock:
         """Pin Go, and the commit of a source in git."""

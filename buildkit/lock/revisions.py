@@ -15,9 +15,12 @@ _KEYS = ("revision", "revision_of")
 
 
 def applied(file: MatrixFile, plan: Plan) -> Plan:
-    """Return the plan with each image at the revision that its lock gives it."""
+    """Return the plan with each image at the revision that its lock gives it, and with what that replaces in Ray."""
     folder = file.path.parent / "dockerfiles"
     images = [image.at_revision(files.revision(folder / image.id, image.version)) for image in plan.images]
+    for index, image in enumerate(images):
+        if image.ray and (folder / image.id / files.VENDORED).exists():
+            images[index] = replace(image.ray, replaces_vendored=True)
     return assemble(file, images)
 
 

@@ -35,7 +35,9 @@ class Update:
 
 def _moved(before: AnyLock | None, after: AnyLock) -> dict[str, tuple[str | None, str | None]]:
     new = after.versions()
-    old = system_list.replaced_versions(after.lists) | before.versions() if before else new
+    old = system_list.replaced_versions(after.lists) | after.shipped_versions() | before.versions() if before else new
+    if before and before.resolved.get("ray") == after.resolved.get("ray"):
+        new = before.shipped_versions() | new
     return {name: (old.get(name), new.get(name)) for name in sorted(old | new) if old.get(name) != new.get(name)}
 
 
@@ -121,12 +123,13 @@ def upgrade_packages(project: Workspace, images: Sequence[Image], names: Sequenc
         raise BadInput("the matrix or the app's project decides the version of Ray.", "Change it there.")
     # A lock lists none of the base's own packages until it updates one, so only the base's apt knows those names.
     maybe_in_base = {name for name in moving.names - known if name.startswith(moves.APT)}
-    _require_known(moving.names - maybe_in_base, known)
+    # Likewise, only Ray's wheel knows which packages it vendors.
+    _require_known(moving.names - maybe_in_base - {moves.VENDORED + name for name in moving.vendored}, known)
     theirs = project_locks.pinned_by_projects(project, images, moving.wheels) if moving.wheels else {}
 
     def is_affected(image: Image) -> bool:
         ours = moving.names - theirs.get(image.id, set())
-        return bool(ours & {moves.BASE, *held[image.id]} or (moving.system_packages and image.ray))
+        return bool(ours & {moves.BASE, *held[image.id]} or ((moving.system_packages or moving.vendored) and image.ray))
 
     chosen = list(filter(is_affected, images))
     locker, outcome = _locker(project, chosen if moving.has_python else (), moving), Update()

@@ -3,6 +3,9 @@
 import posixpath
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
 
 from buildkit.checks.audit import claims
 from buildkit.checks.audit.entrypoint import entrypoint
@@ -13,9 +16,11 @@ from buildkit.checks.audit.secrets import secrets
 from buildkit.checks.audit.wheel_files import wheel_files
 from buildkit.errors import first_few
 from buildkit.images.scanned import ScannedImage
+from buildkit.lock import files
 from buildkit.matrix.plan import tags
 from buildkit.results import Verdict, cannot_tell, check, could_not_run, failed, passed, skipped, warned
 from buildkit.util import versions
+from buildkit.util.arch import MACHINE
 
 _LAYER_TYPE = re.compile(
     r"application/vnd\.(oci\.image\.layer(\.nondistributable)?\.v1|docker\.image\.rootfs(\.foreign)?\.diff)"
@@ -74,6 +79,18 @@ def size_budget(scanned: ScannedImage) -> Verdict:
     return (passed if scanned.size <= budget * 1e6 else failed)(f"{size} MB compressed, budget {budget:g}", mb=size)
 
 
+def _not_replaced(scanned: ScannedImage) -> list[str]:
+    """The vendored packages of which Ray does not hold the locked version, and that one alone."""
+    lock, stale = scanned.source.lock, []
+    for entry in lock.entries([files.VENDORED]) if lock else ():
+        names = scanned.fs.names(f"{scanned.site}/{entry.origin['into']}")
+        infos = (name.removesuffix(".dist-info").partition("-") for name in names if name.endswith(".dist-info"))
+        held = [version for name, _, version in infos if canonicalize_name(name) == entry.name]
+        if entry.applies_to(MACHINE[scanned.arch]) and held != [entry.version]:
+            stale.append(entry.name)
+    return stale
+
+
 @check("ray-version", "Make the version in the matrix or the tag the one that the image holds.", version=2)
 def ray_version(scanned: ScannedImage) -> Verdict:
     stated, found, python = claims.ray_version(scanned), scanned.ray_version, scanned.python_version
@@ -87,6 +104,10 @@ def ray_version(scanned: ScannedImage) -> Verdict:
         return failed(f"its label io.ray.ray-version says {label}, but it holds Ray {found}")
     if (minor := claims.python_version(scanned)) and f"/python{minor}/" not in f"{scanned.site}":
         return failed(f"it is offered for Python {minor}, but Ray is in {scanned.site}")
+    if stale := _not_replaced(scanned):
+        return replace(
+            failed(f"its lock replaces Ray's own {stale[0]}, but the image does not"), remedy="Build it again."
+        )
     if other := claims.unclaimed_version(scanned):
         return warned(f"it holds Ray {found}; its tag is right only if {other} is not meant as Ray's version")
     return passed(f"Ray {found} on Python {python or 'of an unknown version'}")

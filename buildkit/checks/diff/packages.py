@@ -8,12 +8,14 @@ from typing import IO, NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from buildkit.lock.moves import VENDORED
 from buildkit.registry import elf, layers
 from buildkit.registry.filesystem import Changes, File, FileSystem, Link
 from buildkit.registry.manifests import Content, Descriptor
 
 KINDS = ("python", "conda", "system", "go")
 _PYTHON = re.compile(r"/([^/-]+)-([^/-]+)(?:-py[^/]+)?\.(?:dist-info/METADATA|egg-info(?:/PKG-INFO)?)$")
+_OF_RAY = re.compile(r"-packages/ray/(.+/)?thirdparty_files/")
 _CONDA = re.compile(r"/conda-meta/([^/]+)-([^/-]+)-([^/-]+)\.json$")
 _DPKG = re.compile(r"/var/lib/dpkg/(status|status\.d/[^/]+(?<!\.md5sums))")
 _LARGEST_DATABASE = 32 << 20
@@ -76,7 +78,8 @@ def installed(stack: Sequence[Changes]) -> Counter[InstalledCopy]:
 
 def _packages(path: str, file: File) -> Iterator[InstalledCopy]:
     if found := _PYTHON.search(path):
-        yield InstalledCopy("python", canonicalize_name(found[1]), found[2])
+        prefix = VENDORED if _OF_RAY.search(path) else ""
+        yield InstalledCopy("python", prefix + canonicalize_name(found[1]), found[2])
     elif found := _CONDA.search(path):
         yield InstalledCopy("conda", found[1], f"{found[2]} {found[3]}")
     elif _DPKG.fullmatch(path):

@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from buildkit.checks.scan import sbom
 from buildkit.checks.scan.grype import Scanner, Vulnerability
 from buildkit.checks.scan.sbom import Sbom
+from buildkit.lock.moves import VENDORED
 from buildkit.lock.project_locks import ProjectUpdate
 from buildkit.util.arch import ARCHITECTURES
 
@@ -35,7 +36,8 @@ class PatchEffect:
 
 def _lock_names(finding: Vulnerability) -> list[str]:
     if finding.inside:
-        return []
+        is_rays = finding.inside == "ray" and "/thirdparty_files/" in finding.path
+        return [VENDORED + canonicalize_name(finding.package)] if is_rays else []
     if finding.kind == "deb":
         return [f"apt:{finding.package}"]
     if finding.kind == "go-module":
@@ -55,6 +57,8 @@ def _version_on(arch: str, stated: str | None) -> str | None:
 
 def _move(finding: Vulnerability, moved: Moved, arch: str) -> tuple[str | None, str | None] | None:
     """The move of this very copy. A lock may have no version of a system package that the image has."""
+    if canonicalize_name(finding.inside or "") in moved:  # another Ray brings other copies
+        return None
     for name in _lock_names(finding):
         if name in moved:
             old, new = (_version_on(arch, version) for version in moved[name])
@@ -68,6 +72,8 @@ def _unmoved(finding: Vulnerability, moved: Moved) -> PatchEffect:
     if finding.inside:
         if canonicalize_name(finding.inside) in moved:
             return PatchEffect(None, f"it moves {finding.inside}, which brings this copy along")
+        if _lock_names(finding):
+            return PatchEffect(False, f"it finds no newer {finding.package} that can replace Ray's own")
         return PatchEffect(False, f"this copy comes with {finding.inside}, which it does not move")
     if finding.kind == "go-module" and finding.package != "stdlib":
         return PatchEffect(False, "the program's own go.mod decides that version")
@@ -106,6 +112,8 @@ def patch_effects(
 
     def with_project(finding: Vulnerability) -> PatchEffect:
         name = canonicalize_name(finding.inside or finding.package)
+        if finding.inside and finding in moves:
+            return effect(finding)
         if project is None or name not in project.commands or not (finding.inside or finding.kind == "python"):
             return effect(finding)
         if not project.has_tool:

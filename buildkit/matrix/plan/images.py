@@ -131,6 +131,8 @@ class RayImage(Image):
     """An app's project, with the extras and groups that its entry selects."""
     root: Path = field(default=Path(), kw_only=True, compare=False)
     """The folder of the matrix."""
+    replaces_vendored: bool = field(default=False, kw_only=True, compare=False)
+    """Whether its lock replaces packages that Ray vendors."""
 
     @property
     def project(self) -> "PythonProject | None":

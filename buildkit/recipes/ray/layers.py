@@ -208,7 +208,14 @@ class RayLayers:
                 mounts.append(Mount("/wheels", origin=Stage("ray-wheels", instructions=copies)))
         # A large wheel stays out of uv's cache, which would keep one more copy of it.
         install = online(command, *mounts, secrets=secrets, cached=not group.is_large)
-        return Stage(group.name, _INSTALLER, [*scripts, install])
+        replace = self._replacing_vendored() if group.name == "ray" and files.VENDORED in self.lock.lists else []
+        return Stage(group.name, _INSTALLER, [*scripts, install, *replace])
+
+    def _replacing_vendored(self) -> list[Instruction]:
+        command = (
+            f"python3 /steps/vendored.py /lock/{files.VENDORED} $TARGETARCH {manylinux(self.lock.resolved['glibc'])}"
+        )
+        return [steps("vendored.py"), online(command, locked(files.VENDORED), cached=True)]
 
     def _build_sources(self, python: str, listing: str, options: str) -> list[Copy | Run]:
         command = f"{python} /steps/build_sources.py /lock/{listing}{options}"

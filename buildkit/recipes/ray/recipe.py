@@ -27,6 +27,7 @@ from buildkit.recipes.ray.wheel_groups import wheel_groups
 
 def _labels(image: RayImage, lock: RayLock) -> dict[str, str]:
     apart = ",".join(f"{name}={'/'.join(both)}" for name, both in lock.differences().items())
+    replaced = ",".join(f"{name.partition(':')[2]}={version}" for name, version in lock.replacements().items())
     return {
         "org.opencontainers.image.title": "Ray",
         "org.opencontainers.image.version": image.version,
@@ -36,6 +37,7 @@ def _labels(image: RayImage, lock: RayLock) -> dict[str, str]:
         "io.ray-buildkit.python": lock.resolved["python"],
         "io.ray-buildkit.extras": ",".join(image.extras),
         **({"io.ray-buildkit.differences": apart} if apart else {}),
+        **({"io.ray-buildkit.vendored": replaced} if replaced else {}),
     }
 
 

@@ -47,7 +47,7 @@ SYSTEM = debian(
     ("tar", "1.35-1"),
 )
 PYTHON = conda("python", "3.12.13") | conda("sqlite", "3.49") | wheel("click", "8.2.1") | wheel("idna", "3.6")
-PYTHON |= wheel("urllib3", "2.0.0") | wheel("aiohttp", "3.9") | wheel("aiohttp", "3.9", f"{SITE}/ray/thirdparty")
+PYTHON |= wheel("urllib3", "2.0.0") | wheel("aiohttp", "3.9") | wheel("aiohttp", "3.9", f"{SITE}/ray/thirdparty_files")
 
 
 @pytest.fixture(scope="module")
@@ -139,6 +139,16 @@ def test_each_finding_says_whether_patch_would_fix_it(vulnerable, moved, tmp_pat
     assert "ray-buildkit patch" in worst["remedy"]
     assert ElementTree.parse(tmp_path / "scan.xml").getroot()[0].get("failures") == "10"
     assert "to 2.5.0, which has it too" in scanned(status=1)[worst["check"]]["detail"]
+
+
+@pytest.mark.parametrize(("version", "said"), [("3.13", "would fix it"), ("3.12", "would not fix it")])
+def test_patch_fixes_a_package_that_ray_vendors_even_under_a_projects_lock(vulnerable, monkeypatch, version, said):
+    own = ProjectUpdate("uv.lock", {"ray": "uv lock --upgrade-package ray"}, {})
+    update = lock.Update({RAY: {"vendored:aiohttp": ("3.9", version)}}, project={RAY: own})
+    monkeypatch.setattr(lock, "outdated", lambda project, images: update)
+    results = scanned(status=1)
+    assert f"`patch` {said}: it moves aiohttp to {version}" in results["GHSA-aiohttp in aiohttp inside ray"]["detail"]
+    assert "`patch` would not fix it" in results["GHSA-aiohttp in aiohttp"]["detail"]
 
 
 def test_go_is_fixed_and_a_module_is_not_in_an_image_without_an_sbom(project, grype, moved):
