@@ -45,7 +45,7 @@ def test_an_ordinary_application_changes_nothing(store):
         (f"{SITE}/ray/patched.py", "", "shadows the module ray"),
         (f"{SITE}/shop.pth", "", "at every start"),
         (f"{SITE}/ray-buildkit-project.pth", f"/{APP}\nimport os\n", "at every start"),
-        (f"{SITE}/ray-buildkit-project.pth", f"/{APP}/src\n", "at every start"),
+        (f"{SITE}/ray-buildkit-project.pth", f"/{APP}/../src\n", "at every start"),
         (f"{APP}/sitecustomize.py", "", "at every start"),
         (f"{SITE}/usercustomize/__init__.py", "", "at every start"),
         ("opt/ray/bin/ray", "", "replaces a file"),
@@ -58,3 +58,9 @@ def test_an_ordinary_application_changes_nothing(store):
 def test_a_file_that_ray_python_or_the_shell_would_pick_up_is_named(store, path, content, said):
     why = judged(store, {f"{APP}/main.py": "", path: content})
     assert f"/{path}" in why and said in why
+
+
+def test_a_further_folder_that_our_mark_names_is_judged_too(store):
+    mark = {f"{SITE}/ray-buildkit-project.pth": f"/{APP}\n/{APP}/src\n"}
+    assert judged(store, mark | {f"{APP}/src/shop/json.py": "", f"{SITE}/shop": Link(f"/{APP}/src/shop")}) is None
+    assert "at every start" in judged(store, mark | {f"{APP}/src/sitecustomize.py": ""})
