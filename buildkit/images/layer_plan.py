@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from buildkit.recipes.dockerfile import EPOCH, LayerSpec, Needs, Stage, Streamed
+from buildkit.recipes.ray.wheel_groups import StreamedWheel
 from buildkit.registry import compression
 from buildkit.registry.compression import Compression
 from buildkit.state.fingerprint import Inputs
@@ -34,11 +35,11 @@ class PlannedLayer:
         return self.layer.name
 
 
-def compression_for(setting: str, *, is_large: bool = False) -> Compression:
+def compression_for(setting: str, *, is_model: bool = False) -> Compression:
     """How a layer is compressed under the matrix's `compression`."""
     if setting == "zstd":
         return compression.ZSTD
-    return compression.QUICK_GZIP if is_large else compression.GZIP
+    return compression.QUICK_GZIP if is_model else compression.GZIP
 
 
 def _made_from(inputs: Inputs, stage: Stage) -> dict[str, object]:
@@ -72,7 +73,7 @@ def plan_layers(inputs: Inputs, arch: str, setting: str, exporter: Exporter) -> 
             below, stage = [], layer.maker
         else:
             below, stage = layers[:index], spec.stage_with(layers[: index + 1], configured=False)
-        packing = compression_for(setting, is_large=layer.is_large)
+        packing = compression_for(setting, is_model=layer.is_large and not isinstance(layer.streamed, StreamedWheel))
         given = {
             **_made_from(inputs, stage),
             "epoch": EPOCH,

@@ -10,7 +10,7 @@ import posixpath
 import tarfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from buildkit.errors import Failure, NotReady
 from buildkit.images import wheel_install
 from buildkit.images.layer_plan import PlannedLayer
 from buildkit.images.packing import BlobWriter
-from buildkit.images.wheel_install import InstalledFile
+from buildkit.images.wheel_install import InstalledFile, InstalledWheel
 from buildkit.lock import download
 from buildkit.lock.entries import Entry
 from buildkit.lock.python import wheel_download
@@ -42,7 +42,7 @@ from buildkit.util.arch import MACHINE
 AT_ONCE = 3
 """How many layers are read at a time, for all targets together. This bounds the memory, and the wheels on the disk."""
 _slots = threading.Semaphore(AT_ONCE)
-_compiling = threading.Semaphore(2)
+_compiling = threading.Semaphore(AT_ONCE)
 _RAY = (1000, 100)
 _ROOT = (0, 0)
 _NOT_YET_KNOWN = Descriptor("", "", 0)
@@ -138,6 +138,18 @@ def _python_files(installed: Mapping[str, InstalledFile], scratch: Path) -> Path
     return folder
 
 
+def _add_wheel(
+    layer: LayerStream, prefix: str, opened: AbstractContextManager[InstalledWheel], scratch: Path
+) -> Path | None:
+    """Add all but the bytecode, and return the context from which the builder makes that."""
+    with opened as wheel:
+        for folder in sorted(wheel.folders):
+            layer.add_folder(f"{prefix}/{folder}")
+        for name in sorted(name for name in wheel.files if not _is_bytecode(name)):
+            layer.add_file(f"{prefix}/{name}", wheel.files[name])
+        return _python_files(wheel.files, scratch)
+
+
 @dataclass(frozen=True)
 class StreamedLayer:
     """A layer that is now in the store."""
@@ -212,16 +224,8 @@ class Streamer:
             self._go_on()
             path, is_public = self._fetch(entry, source, size, downloaded)
             prefix = self._add_above_prefix(layer, source, scratch)
-            with (
-                self.project.progress.step(f"install {entry.name} for {self.target.id}"),
-                wheel_install.installed(path, entry, source.python) as wheel,
-            ):
-                for folder in sorted(wheel.folders):
-                    layer.add_folder(f"{prefix}/{folder}")
-                for name in sorted(name for name in wheel.files if not _is_bytecode(name)):
-                    layer.add_file(f"{prefix}/{name}", wheel.files[name])
-                python_files = _python_files(wheel.files, scratch)
-            del wheel
+            with self.project.progress.step(f"install {entry.name} for {self.target.id}"):
+                python_files = _add_wheel(layer, prefix, wheel_install.installed(path, entry, source.python), scratch)
             downloaded.unlink(missing_ok=True)
             if python_files is None:
                 return StreamedLayer(layer.finish(), is_public)

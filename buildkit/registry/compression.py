@@ -131,5 +131,5 @@ class _Zstd:
 
 GZIP = Compression(f"{_ZLIB_NG}-6", GZIP_TYPE, partial(_Gzip, 6))
 QUICK_GZIP = Compression(f"{_ZLIB_NG}-2", GZIP_TYPE, partial(_Gzip, 2))
-"""For large wheels and models, where a higher level costs much time and saves little."""
+"""For models, where a higher level costs much time and saves little."""
 ZSTD = Compression(f"zstandard-{zstandard.__version__}-3", ZSTD_TYPE, _Zstd)

@@ -20,6 +20,8 @@ from buildkit.util import files
 
 _NAME = "org.opencontainers.image.ref.name"
 _REBUILD = "The store is damaged. Run `ray-buildkit build --force`."
+_SMALLEST_STAMPED = 32_000_000
+"""A smaller blob is hashed once in every run."""
 _RETRIES = Retries(attempts=4, first_wait=0.2, timeout=(5, 180))
 
 
@@ -32,7 +34,7 @@ class Store:
         self.records = BlobRecords(root / "notes")
         self._registries = Registries(_RETRIES)
         self._confirmed: set[tuple[str, Descriptor]] = set()
-        self._intact: set[tuple[Descriptor, int]] = set()
+        self._intact: dict[Descriptor, str] = {}
         self._downloading: dict[str, threading.Lock] = {}
 
     def path(self, digest: str) -> Path:
@@ -112,17 +114,33 @@ class Store:
             self.records.update(blob.digest, is_left_there=False)
 
     def take_verified(self, path: Path, blob: Descriptor) -> None:
-        """Move in a scratch file that was hashed as it was written, so that this run need not hash it again."""
-        self._intact.add((blob, path.replace(self.path(blob.digest)).stat().st_mtime_ns))
+        """Move in a scratch file that was hashed as it was written, so that it need not be hashed again."""
+        path.replace(self.path(blob.digest))
+        self._note_intact(blob, self._stamp(blob))
+
+    def _stamp(self, blob: Descriptor) -> str:
+        """What changes whenever the file is written, replaced or copied."""
+        try:
+            status = self.path(blob.digest).stat()
+        except FileNotFoundError:
+            return ""
+        return f"{blob.size} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+    def _note_intact(self, blob: Descriptor, stamp: str) -> None:
+        self._intact[blob] = stamp
+        if blob.size >= _SMALLEST_STAMPED:
+            files.write_atomic(self.note("hashed", blob.digest), stamp)
 
     def require_intact(self, blob: Descriptor) -> None:
-        """Hash a blob that is on this disk. That is done once a run, unless the file changes."""
-        path = self.path(blob.digest)
-        state = (blob, path.stat().st_mtime_ns if path.exists() else 0)
-        if state not in self._intact:
+        """Hash a blob that is on this disk, unless its file is unchanged since that was last done.
+
+        Whatever uploads or loads the blob hashes it again, so damage that leaves no such trace cannot spread.
+        """
+        stamp, note = self._stamp(blob), self.note("hashed", blob.digest)
+        if self._intact.get(blob) != stamp and not (note.is_file() and note.read_bytes() == stamp.encode()):
             for _ in self._read(blob):
                 pass
-            self._intact.add(state)
+            self._note_intact(blob, stamp)
 
     def is_intact(self, blob: Descriptor) -> bool:
         """Whether the blob is on this disk, with the right content."""

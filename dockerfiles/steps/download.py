@@ -20,7 +20,7 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote, unquote, urlsplit
-from urllib.request import HTTPRedirectHandler, HTTPSHandler, Request, build_opener
+from urllib.request import HTTPRedirectHandler, HTTPSHandler, ProxyHandler, Request, build_opener, getproxies
 
 HUB = "https://huggingface.co"
 _CHUNK_BYTES = 1 << 20
@@ -52,7 +52,8 @@ class _Redirects(HTTPRedirectHandler):
     """Sends the login along only while a redirect stays on the same server."""
 
     def redirect_request(self, req: Request, fp: Any, code: int, msg: str, headers: Any, newurl: str) -> Request:
-        request = Request(newurl, headers=req.headers)
+        headers = {name: value for name, value in req.headers.items() if name != "Proxy-authorization"}
+        request = Request(newurl, headers=headers)
         authorization = req.get_header("Authorization")
         if authorization and urlsplit(newurl)[:2] == urlsplit(req.full_url)[:2]:
             request.add_unredirected_header("Authorization", authorization)
@@ -156,8 +157,15 @@ def tls_context(ca_bundle: str | None = None) -> ssl.SSLContext:
     return context
 
 
+def _proxies() -> dict[str, str]:
+    """As with uv and curl, all_proxy stands in for a scheme's own variable. urllib can use only an HTTP proxy."""
+    proxies = getproxies()
+    general = proxies.pop("all", "")
+    return {**dict.fromkeys(("http", "https") if general.startswith("http") else (), general), **proxies}
+
+
 def _attempt(url: str, token: str, received: Received, ca_bundle: str | None) -> Iterator[bytes]:
-    opener = build_opener(_Redirects, HTTPSHandler(context=tls_context(ca_bundle)))
+    opener = build_opener(_Redirects, ProxyHandler(_proxies()), HTTPSHandler(context=tls_context(ca_bundle)))
     try:
         with opener.open(_request(url, token, received), timeout=_TIMEOUT_SECONDS) as response:
             yield from _body(response, received)

@@ -14,7 +14,7 @@ from buildkit.util.arch import ARCHITECTURES, MACHINE
 
 # These three decide the layers of every lock, and so its digests.
 LARGE_WHEEL_BYTES = 32_000_000
-MOST_LARGE_WHEELS = 24
+MOST_LARGE_WHEELS = 32
 EXTRA_GROUPS = 4
 
 PYTHON_FILES = Stage("python-files", comment="Replaced by --build-context: a tar of one wheel's Python files.")
@@ -26,7 +26,8 @@ _COPY_FOLDERS = (
     ' chown --reference="$p" "/out$p" && chmod --reference="$p" "/out$p" || exit; p=$(dirname "$p"); done'
 )
 # This needs none of the tools, so a wheel can stream while they are installed.
-_ABOVE_PREFIX = Stage("folders", BUILD_BASE.parent, [*BUILD_BASE.instructions[:2], Run(_COPY_FOLDERS)])
+_AS_ROOT = [each for each in BUILD_BASE.instructions if isinstance(each, str)]
+_ABOVE_PREFIX = Stage("folders", BUILD_BASE.parent, [*_AS_ROOT, Run(_COPY_FOLDERS)])
 
 
 @dataclass(frozen=True)
@@ -80,11 +81,15 @@ class WheelGroup:
 
 
 def _large_wheels(lock: AnyLock) -> list[str]:
-    """The largest wheels that the budget allows, in the order of their names."""
+    """The largest wheels that the budget allows, in the order of their names.
+
+    Each added package rebuilds a group of the user's own, so there a wheel is large from a third of the size.
+    """
     by_arch = [lock.wheel_sizes(arch) for arch in ARCHITECTURES]
-    names = {entry.name for entry in lock.entries([files.DEPENDENCIES, files.EXTRA])}
-    size = {name: max(sizes.get(name, 0) for sizes in by_arch) for name in names}
-    large = sorted((name for name in names if size[name] >= LARGE_WHEEL_BYTES), key=lambda name: (-size[name], name))
+    limits = {files.DEPENDENCIES: LARGE_WHEEL_BYTES, files.EXTRA: LARGE_WHEEL_BYTES // 3}
+    least = {entry.name: limit for listing, limit in limits.items() for entry in lock.entries([listing])}
+    size = {name: max(sizes.get(name, 0) for sizes in by_arch) for name in least}
+    large = sorted((name for name in least if size[name] >= least[name]), key=lambda name: (-size[name], name))
     return sorted(large[:MOST_LARGE_WHEELS])
 
 

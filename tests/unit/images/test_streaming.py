@@ -72,12 +72,12 @@ class Machine:
             project, target, self.contexts, {"indexes": json.dumps(self.indexes), **secrets}, self.build_stage
         )
 
-    def stream(self, source, way=compression.QUICK_GZIP, **secrets):
+    def stream(self, source, way=compression.GZIP, **secrets):
         streamer = self.streamer(**secrets)
         streamer.image_built.set()
         return streamer.stream(planned(source, way))
 
-    def wheel(self, content, way=compression.QUICK_GZIP, python="3.12.1", locked=None):
+    def wheel(self, content, way=compression.GZIP, python="3.12.1", locked=None):
         with Index({NAME: content}) as index:
             self.indexes["indexes"] = [{"name": "", "url": index.url}]
             return self.stream(wheel_source([locked or content], python=python), way)
@@ -94,7 +94,7 @@ class Machine:
         return found
 
 
-def planned(source, way=compression.QUICK_GZIP):
+def planned(source, way=compression.GZIP):
     return PlannedLayer(LayerSpec("layer", OUTLINE, is_large=True, streamed=source), OUTLINE, (), way, None)
 
 
@@ -120,7 +120,7 @@ def installed_by_uv(folder, *arguments):
     return found
 
 
-@pytest.mark.parametrize("way", [compression.QUICK_GZIP, compression.ZSTD], ids=lambda way: way.name)
+@pytest.mark.parametrize("way", [compression.GZIP, compression.ZSTD], ids=lambda way: way.name)
 @pytest.mark.parametrize("record", ["true", "stale"])
 def test_the_files_are_those_that_uv_installs(machine, tmp_path, monkeypatch, way, record):
     monkeypatch.setattr(wheel_install, "_SHEBANG", f"#!{sys.executable}\n")
@@ -148,7 +148,7 @@ def test_the_audit_finds_a_note_that_is_what_it_would_read(machine, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("way", "start"), [(compression.QUICK_GZIP, "37026c715d8c2667"), (compression.ZSTD, "ec9c115912b665f5")]
+    ("way", "start"), [(compression.GZIP, "204ecdbaeefac1a0"), (compression.ZSTD, "ec9c115912b665f5")]
 )
 def test_the_bytes_stay_those_that_published_digests_were_made_from(machine, way, start):
     content = zipped_wheel("big_one", EVERY_KIND, method=zipfile.ZIP_STORED)

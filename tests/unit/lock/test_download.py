@@ -157,3 +157,23 @@ def test_each_client_accepts_the_authorities_that_curl_accepts(tmp_path, monkeyp
         assert b"".join(chunks(url, ca_bundle=bundle)) == b"weights"
         assert Index("team", url).status("", bundle) == 200
         assert Session([trusted]).get(url).content == b"weights"
+
+
+def test_all_proxy_is_used_and_its_login_goes_to_no_other_server(monkeypatch):
+    logins = []
+
+    def as_proxy(request):
+        logins.append(request.headers.get("Proxy-Authorization"))
+        request.answer(302, headers={"Location": f"http://localhost:{storage.server_port}/file"})
+
+    def as_storage(request):
+        logins.append(request.headers.get("Proxy-Authorization"))
+        request.answer(200, b"content")
+
+    with Server(as_proxy) as proxy, Server(as_storage) as storage:
+        for name in ("http_proxy", "HTTP_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("all_proxy", f"http://me:secret@{proxy.host}")
+        monkeypatch.setenv("no_proxy", "localhost")
+        assert get(storage) == b"content"
+    assert logins == [f"Basic {base64.b64encode(b'me:secret').decode()}", None]

@@ -32,6 +32,11 @@ def test_large_wheels_have_their_own_layers_below_the_groups_that_change():
     assert list(listings(lock)) == ["wheel-pyarrow", "dependencies-small", "ray", "wheel-torch", "extra-2"]
 
 
+def test_a_wheel_of_middle_size_has_its_own_layer_only_among_the_users_packages():
+    lock = lock_of({"transformers": 14_000_000}, {"numpy": 16_000_000})
+    assert list(listings(lock)) == ["dependencies", "ray", "wheel-transformers"]
+
+
 def test_an_architecture_leaves_out_a_layer_that_holds_nothing_for_it():
     lock = lock_of({"cuda": 900_000_000}, machines={"cuda": "x86_64"})
     layer = wheel_groups(lock)[-1].layer(lock, Stage("wheels"), Stage("interpreter"))

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import os
 import shutil
 from dataclasses import replace
 
@@ -73,3 +74,20 @@ def test_an_archive_reads_back_with_its_plain_layers_compressed(store, tmp_path)
     (image,) = take_archive(other, io.BytesIO(archive.getvalue()))
     first, second = Manifest.read(other, image).layers
     assert (first, gzip.decompress(other.manifest(second))) == (layers[0], plain)
+
+
+def test_a_large_blob_is_hashed_again_in_a_later_run_only_if_its_file_has_changed(store, monkeypatch):
+    monkeypatch.setattr("buildkit.state.store._SMALLEST_STAMPED", 1)
+    blob, hashed = store.add("layer", b"content"), []
+    path, read = store.path(blob.digest), Store._read
+    monkeypatch.setattr(Store, "_read", lambda self, each: hashed.append(each) or read(self, each))
+    assert store.is_intact(blob) and Store(store.root).is_intact(blob)
+    assert hashed == [blob]
+
+    before, damaged = path.stat(), path.with_name("damaged")
+    damaged.write_bytes(b"CONTENT")
+    os.utime(damaged, ns=(before.st_atime_ns, before.st_mtime_ns))
+    damaged.replace(path)
+    assert not Store(store.root).is_intact(blob)
+    path.unlink()
+    assert not Store(store.root).is_intact(blob)
