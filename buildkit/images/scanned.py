@@ -28,6 +28,8 @@ class ImageSource:
     """The image of the matrix that it was built as; None for an image from elsewhere."""
     lock: AnyLock | None = None
     """The lock that it was built from, where that is known."""
+    packages_imported_on: str | None = None
+    """The digest of an image that differs only in the app's code, and on which the packages were imported."""
 
 
 class ScannedImage(ImageFiles):

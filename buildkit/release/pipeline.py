@@ -21,7 +21,7 @@ from buildkit.release.outcomes import with_results
 from buildkit.release.publish import lists
 from buildkit.release.publish.early import EarlyUploads
 from buildkit.release.publish.upload import Uploader
-from buildkit.release.reused_results import results_that_stand
+from buildkit.release.reused_results import results_that_stand, with_known_imports
 from buildkit.results import LEVELS, failures
 from buildkit.state.current import Build, Builds, NotBuilt
 from buildkit.state.fingerprint import Inputs
@@ -148,7 +148,7 @@ class Pipeline:
             )
             results = standing + tester.test(
                 image.id,
-                sources,
+                [with_known_imports(builds, source, standing) for source in sources],
                 set(levels),
                 suite=image.suite,
                 crds=crds() if crds else None,

@@ -10,8 +10,9 @@ from dataclasses import replace
 from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
-from buildkit.checks.audit import ScannedImage, lookup
+from buildkit.checks.audit import ImageSource, ScannedImage, lookup
 from buildkit.checks.audit.overlay import LowerLayers
+from buildkit.checks.smoke.app.imports import imports
 from buildkit.checks.smoke.suite import checks_of, checks_of_ray
 from buildkit.errors import Failure
 from buildkit.matrix.plan import tags
@@ -143,3 +144,16 @@ def results_that_stand(builds: Builds, current: Sequence[Build], level: str) -> 
         results += own
     builds.project.progress.note(f"{image.id}: only the app's code has changed, so the checks of Ray itself stand.")
     return results
+
+
+def with_known_imports(builds: Builds, source: ImageSource, standing: Sequence[Result]) -> ImageSource:
+    """Note the image from which results stand, if today's check of imports has passed there with no warning."""
+    checks = checks_of(source.planned).checks if source.planned else ()
+    today = next((check.version for check in checks if check.name == imports.name), None)
+    for digest in {result.reused_from for result in standing if result.target == source.target}:
+        evidence = builds.project.receipts.evidence(digest) if digest else None
+        is_today = evidence and today and evidence.versions.get(imports.name) == today
+        results = evidence.results if evidence and is_today else ()
+        if any((result.check, result.status) == (imports.name, "passed") for result in results):
+            return replace(source, packages_imported_on=digest)
+    return source

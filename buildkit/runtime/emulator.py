@@ -32,6 +32,7 @@ QUIET = {
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",
     "LOG_NAME_UPDATE_INTERVAL_S": "30",
     "REPORTER_UPDATE_INTERVAL_MS": "30000",
+    "RAY_DASHBOARD_AGENT_CHECK_PARENT_INTERVAL_S": "5",
 }
 # The raylet waits only 15 s for each port that its agent chooses.
 FIXED_PORTS = {"dashboard-agent-grpc-port": "52366", "runtime-env-agent-port": "52367"}

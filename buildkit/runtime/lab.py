@@ -1,15 +1,16 @@
 """Containers with no route out. A lab owns all that it starts, and removes it however the run ends."""
 
+import copy
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from buildkit.docker.engine import Engine
+from buildkit.docker.engine import Engine, EngineError
 from buildkit.errors import NotReady
 from buildkit.images.scanned import ScannedImage
 from buildkit.kuberay import pods
@@ -52,6 +53,8 @@ class LoadedImage:
     mode: Mode
     emulator_env: Mapping[str, str] = field(default_factory=dict)
     """What each of its containers tells QEMU."""
+    forks: bool = False
+    """Its nodes start their Python programs as forks. Such a node is quicker, and its failure decides nothing."""
 
     @property
     def target(self) -> str:
@@ -62,7 +65,7 @@ class LoadedImage:
         return self.mode == "emulated"
 
     def patience(self, seconds: float) -> float:
-        return seconds * 6 if self.emulated else seconds
+        return seconds * (3 if self.forks else 6) if self.emulated else seconds
 
     def require_emulator(self, output: str) -> None:
         """The audit has shown that a program is for its platform, so if it cannot start, the machine is at fault."""
@@ -113,21 +116,42 @@ class Lab:
         self._labels = _deadline()
         self._containers: list[Container] = []
         self._volumes: list[str] = []
+        self._parts: list[Lab] = []
+        self.is_abandoned = False
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
         self._name = self._held.enter_context(private_network(self.engine))
         return self
 
+    def part(self, taken: Sequence[Container] = ()) -> "Lab":
+        """Return a lab on the same network, whose containers can be removed by themselves. It starts with `taken`."""
+        part = copy.copy(self)
+        part._containers, part._parts = list(taken), []
+        self._containers[:] = [container for container in self._containers if container not in taken]
+        self._parts.append(part)
+        return part
+
+    def _with_parts(self) -> list["Lab"]:
+        return [self, *(lab for part in self._parts for lab in part._with_parts())]
+
+    def abandon(self) -> None:
+        """Remove the containers, and start no more. Whatever still works here meets an `EngineError`."""
+        for lab in self._with_parts():
+            lab.is_abandoned = True
+        self.clear()
+
     def clear(self) -> None:
         """Remove the containers so far."""
-        self.remove(self._containers.copy())
+        for lab in self._with_parts():
+            lab.remove(lab._containers.copy())
 
     def remove(self, containers: Sequence[Container]) -> None:
         """Remove containers whose logs are not needed."""
         self.engine.remove("container", [container.name for container in containers])
         for container in containers:
-            self._containers.remove(container)
+            with suppress(ValueError):  # Another thread may have abandoned this lab meanwhile.
+                self._containers.remove(container)
 
     def __exit__(self, *_: object) -> None:
         with self._held:
@@ -169,9 +193,12 @@ class Lab:
         tasks.checkpoint()
         container = Container(self.engine, f"{self._name}-{secrets.token_hex(3)}", role)
         self._containers.append(container)
-        self.engine.start(
-            container.name, image, command, **{"networks": [self._name], "labels": self._labels, **options}
-        )
+        options = {"networks": [self._name], "labels": self._labels, **options}
+        if not self.is_abandoned:
+            self.engine.start(container.name, image, command, **options)
+        if self.is_abandoned:
+            container.remove()
+            raise EngineError(f"the {role} is no longer needed.")
         return container
 
     def supervise(
@@ -197,7 +224,7 @@ class Lab:
         """Start a container of a Ray image that waits for commands, and leaves the CPU to the nodes."""
         return self.run(loaded, role, ["sleep", "infinity"], env, **BACKGROUND, **options)
 
-    def keep_logs(self) -> None:
-        for index, container in enumerate(self._containers):
+    def keep_logs(self, folder: Path | None = None) -> None:
+        for index, container in enumerate(each for lab in self._with_parts() for each in lab._containers):
             text = container.logs() + container.execute(["/bin/bash", "-c", _RAY_LOGS], 30).output
-            files.write_atomic(self.logs / f"{index}-{container.role.replace(' ', '-')}.log", redact(text))
+            files.write_atomic((folder or self.logs) / f"{index}-{container.role.replace(' ', '-')}.log", redact(text))

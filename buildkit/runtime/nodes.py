@@ -2,12 +2,12 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from buildkit.kuberay import pods
 from buildkit.kuberay.pods import AGENT_PORT, RAYLET_PROBE
-from buildkit.runtime import emulator
+from buildkit.runtime import emulator, forks, payload
 from buildkit.runtime.lab import RESTRICTED, Lab, LoadedImage
 from buildkit.runtime.places import Container
 from buildkit.util import tasks
@@ -42,14 +42,23 @@ class RayNode:
     loaded: LoadedImage
     is_head: bool
 
+    def call(self, function: str, timeout: float, **arguments: Any) -> Any:
+        """Call a function of payloads/ that drives Ray."""
+        python = forks.python(self.loaded, "ray.serve" if function.startswith("applications.") else "ray")
+        return payload.call(self.container, function, timeout, python=python, **arguments)
+
     def wait_until_started(self) -> bool:
+        """A worker with forks joins its head only now, so wait for the head first."""
+        if self.loaded.forks and not self.is_head:
+            forks.let_start(self.container)
+
         def settled() -> bool:
             if "Ray runtime started" in self.container.logs():
                 return True
             self.container.require_running()
             return False
 
-        return tasks.poll(settled, self.loaded.patience(90), 3 if self.loaded.emulated else 1)
+        return tasks.poll(settled, self.loaded.patience(90), self._pause)
 
     def wait_for_agent(self, head: "RayNode") -> None:
         """Each emulated probe costs a second of the CPU that the agent needs to start, so a native head asks."""
@@ -68,7 +77,11 @@ class RayNode:
             spans = (line.replace(",", ".").split() for line in outcome.output.splitlines()[-3:])
             return [float(end) - float(start) for start, end in spans]
 
-        return min(tasks.poll(attempt, seconds, 3 if self.loaded.emulated else 1), default=None)
+        return min(tasks.poll(attempt, seconds, self._pause), default=None)
+
+    @property
+    def _pause(self) -> float:
+        return 3 if self.loaded.emulated and not self.loaded.forks else 1
 
 
 class Cluster:
@@ -84,6 +97,14 @@ class Cluster:
     def address(self) -> str:
         assert self.head
         return f"{self.head.container.address}:6379"
+
+    def lend_head(self, native: LoadedImage, guest: LoadedImage, env: Mapping[str, str], *, dashboard: bool) -> RayNode:
+        """A head is very slow under QEMU, so an emulated node gets a native one, which has no CPUs and is not judged.
+
+        Only submitted jobs and the state API need its dashboard, which is a dozen processes.
+        """
+        flags = ["--include-dashboard=false"] if guest.forks and not dashboard else []
+        return self.start(replace(native, forks=guest.forks), cpus=0, flags=flags, env=NO_IDLE_WORKERS | dict(env))
 
     def start(
         self,
@@ -105,10 +126,17 @@ class Cluster:
             *("--memory=2000000000", "--object-store-memory=100000000", *flags),
         ]
         line, env = start_line(words, emulated=loaded.emulated), {**self.env, **(env or {})}
+        if loaded.forks:
+            line, env = forks.WAIT + line, forks.with_path(loaded, NO_IDLE_WORKERS | forks.CALM | env)
         if restricted:
             options |= {**RESTRICTED, "user": f"{self.lab.arbitrary_uid}:0", "tmpfs": ["/tmp:exec,mode=1777"]}
-        role, shell = ("head", "-lc") if is_head else ("worker", "-c")
+        is_lent = (
+            loaded.forks and not loaded.emulated
+        )  # A login shell's variables would need interpreters of their own.
+        role, shell = "head" if is_head else "worker", "-lc" if is_head and not is_lent else "-c"
         container = self.lab.run(loaded, role, ["/bin/bash", shell, "--", line], env, shm_size="512m", **options)
+        if loaded.forks:
+            forks.install(container, start=is_head)
         node = RayNode(container, loaded, is_head)
         self.head = self.head or node
         return node

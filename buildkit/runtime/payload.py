@@ -18,7 +18,7 @@ from buildkit.runtime.payloads.main import MARK
 from buildkit.runtime.places import Place
 
 _FOLDER = Path(__file__).with_name("payloads")
-_PACKAGE = "ray_buildkit_payloads"
+PACKAGE = "ray_buildkit_payloads"
 # The file has no name, so nothing is left behind however the program ends.
 _START = f"""
 import binascii, sys, tempfile
@@ -26,9 +26,9 @@ archive = tempfile.TemporaryFile()
 archive.write(binascii.a2b_base64(sys.stdin.buffer.readline()))
 archive.flush()
 sys.path.insert(0, "/dev/fd/%d" % archive.fileno())
-import {_PACKAGE}
+import {PACKAGE}
 del sys.path[0]
-from {_PACKAGE}.main import main
+from {PACKAGE}.main import main
 main()
 """
 
@@ -38,12 +38,17 @@ def source(module: str) -> str:
     return (_FOLDER / f"{module}.py").read_text("utf-8")
 
 
+def sources() -> dict[str, str]:
+    """Return the text of each of the package's files, by its name."""
+    return {path.name: source(path.stem) for path in sorted(_FOLDER.glob("*.py"))}
+
+
 @cache
 def _package() -> bytes:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
-        for path in sorted(_FOLDER.glob("*.py")):
-            archive.writestr(f"{_PACKAGE}/{path.name}", path.read_bytes())
+        for name, text in sources().items():
+            archive.writestr(f"{PACKAGE}/{name}", text)
     return base64.b64encode(packed.getvalue()) + b"\n"
 
 

@@ -86,7 +86,7 @@ class Tester:
         with Lab(self.engine, logs) as lab:
             with doing("load the image"):
                 loaded = tasks.each(lab.load, [scanned for scanned in siblings if scanned.arch in needed])
-            run = SuiteRun(lab, loaded, tested, self.level, helpers, crds, doing, only_app)
+            run = SuiteRun(lab, loaded, tested, self.level, helpers, crds, doing, only_app, self.progress.note)
             with lab.keeping(loaded if definition.holds_ray else ()):
                 results = attempts.judge(definition, run, self.alone, self.progress)
         if failures(results):

@@ -33,6 +33,7 @@ class SuiteRun:
     doing: Doing
     only_app: bool = False
     """Leave out the checks that `checks_of_ray` names."""
+    note: Callable[[str], None] = lambda text: None
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,8 @@ class Definition:
 
 def _run_ray(run: SuiteRun) -> list[Result]:
     if run.only_app:
-        return app_suite.run(run.lab, run.loaded, run.tested, run.doing, with_task=True)
-    return ray_suite.run(run.lab, run.loaded, run.tested, run.level, run.helpers, run.doing)
+        return app_suite.run(run.lab, run.loaded, run.tested, run.doing, run.note)
+    return ray_suite.run(run.lab, run.loaded, run.tested, run.level, run.helpers, run.doing, run.note)
 
 
 def _checks_of_app(image: Image) -> list[Check[Any]]:

@@ -7,25 +7,15 @@ import ast
 import os
 import sys
 from collections.abc import Iterator
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec
 from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
-from .imports import installed, is_skipped, load_all, modules_of
+from .first_import import specs_along as specs_along
+from .imports import installed, is_skipped, load_all, load_in_fork, modules_of, warm_start
 
 CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
-
-
-def specs_along(name: str, folders: list[str]) -> list[ModuleSpec]:
-    """Find a module and its parents, from the top and as far as they exist, but import none of them."""
-    specs = []
-    for part in name.split("."):
-        if (spec := PathFinder.find_spec(part, folders)) is None:
-            break
-        specs.append(spec)
-        folders = list(spec.submodule_search_locations or ())
-    return specs
 
 
 def catches(exceptions: Any) -> bool:
@@ -154,11 +144,11 @@ def check(start: dict[str, str], own: list[str], skip: list[str], seconds: float
         walk.parse(start["code"], "-c", "", is_main=True)
     else:
         walk.read(start["script"], "", is_main=True)
-    original, sys.path[:] = sys.path.copy(), walk.folders
-    try:
-        loaded = load_all(list(walk.statements), seconds)
-    finally:
-        sys.path[:] = original
+    statements = list(walk.statements)
+    if after := warm_start("\n".join(statements), walk.folders):
+        loaded = load_in_fork(statements, seconds, after, walk.folders[0])()
+    else:
+        loaded = load_all(statements, seconds, walk.folders[0])
     placed = {
         kind: {f"`{statement}` at {walk.statements[statement]}": said for statement, said in found.items()}
         for kind, found in loaded.items()

@@ -5,12 +5,14 @@ import shutil
 
 import pytest
 
+from buildkit.checks.audit import lookup
 from buildkit.checks.smoke.app.app_suite import task
+from buildkit.checks.smoke.app.imports import imports
 from buildkit.checks.smoke.suite import checks_of_ray
 from buildkit.registry.registry import Repository
 from buildkit.release.outcomes import with_results
-from buildkit.release.reused_results import results_that_stand
-from buildkit.results import failed, failures
+from buildkit.release.reused_results import results_that_stand, with_known_imports
+from buildkit.results import failed, failures, passed, warned
 from tests.support.images import app_builds as build
 from tests.support.tools import cli
 
@@ -32,6 +34,21 @@ def test_they_stand_after_an_edit_and_say_so(app, state):
     assert all(result.settles and result.detail.startswith("not run again") for result in results)
     assert earlier.receipt.image.digest[:19] in results[0].detail
     assert {result.reason for result in results} == {None if state == "kept" else "settled before"}
+
+
+@pytest.mark.parametrize("verdict", [passed, warned])
+def test_packages_are_not_imported_again_only_after_a_plain_pass(app, verdict):
+    _, earlier = build(app, CODE, "standard")
+    for each in earlier:
+        result = imports.result(verdict("imported"), each.target.id, "emulated")
+        app.save(with_results(each.target.image, each.receipt, [result], 0))
+    builds, edited = build(app, EDITED)
+    standing = results_that_stand(builds, edited, "standard")
+    for old, new in zip(earlier, edited, strict=True):
+        source = lookup.of_build(builds, new)
+        known = with_known_imports(builds, source, standing).packages_imported_on
+        assert known == (old.receipt.image.digest if verdict is passed else None)
+        assert with_known_imports(builds, source, []) == source
 
 
 def test_an_earlier_image_that_shadows_a_module_is_passed_by_for_one_that_does_not(app):

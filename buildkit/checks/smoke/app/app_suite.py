@@ -3,22 +3,24 @@
 They need nothing from the checks of Ray itself, so they can run alone when only the app's code has changed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from buildkit.checks.audit import ScannedImage
+from buildkit.checks.smoke import architectures
 from buildkit.checks.smoke.app import jobs, models
 from buildkit.checks.smoke.app.imports import import_paths, imports
-from buildkit.checks.smoke.app.serving import app_serves
+from buildkit.checks.smoke.app.serving import app_serves, names_application
 from buildkit.checks.smoke.ray import node_checks, shell_checks
 from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.matrix.model import Contents
 from buildkit.matrix.plan import environment
 from buildkit.matrix.plan.images import Image
-from buildkit.results import Check, Result, Verdict, failures, skipped
+from buildkit.results import Check, Result, Verdict, failures, not_run, skipped
 from buildkit.runtime.app_cluster import AppCluster
 from buildkit.runtime.lab import LIFETIME, Lab, LoadedImage
+from buildkit.runtime.nodes import RayNode
 from buildkit.util import tasks
 from buildkit.util.progress import Doing
 
@@ -41,12 +43,14 @@ class AppChecks:
     """The checks of one image, by what they need."""
 
     of_files: Sequence[Check[ScannedImage]]
+    of_imports: Sequence[Check[Shell]]
     in_shell: Sequence[Check[Shell]]
+    """The team's own commands, which always run as fresh processes."""
     in_cluster: Sequence[Check[AppCluster]]
 
     @property
     def all(self) -> list[Check[Any]]:
-        return [*self.of_files, *self.in_shell, *self.in_cluster]
+        return [*self.of_files, *self.of_imports, *self.in_shell, *self.in_cluster]
 
 
 def checks_for(expected: Contents, planned: Image | None) -> AppChecks:
@@ -54,11 +58,8 @@ def checks_for(expected: Contents, planned: Image | None) -> AppChecks:
     listed = planned.application.jobs if planned and planned.application else {}
     return AppChecks(
         models.checks_for(expected),
-        [
-            *([imports] if planned and _adds_packages(planned) else []),
-            *([jobs.resolve(listed)] if listed else []),
-            *map(shell_checks.own, expected.checks),
-        ],
+        [*([imports] if planned and _adds_packages(planned) else []), *([jobs.resolve(listed)] if listed else [])],
+        list(map(shell_checks.own, expected.checks)),
         [app_serves, *(jobs.test_of(name, job.test) for name, job in listed.items() if job.test)],
     )
 
@@ -82,59 +83,99 @@ def settings_of(image: Image) -> dict[str, object]:
     return settings
 
 
-def _run_one(
-    lab: Lab, loaded: LoadedImage, native: LoadedImage | None, doing: Doing, *, with_task: bool
+def _do(checks: Sequence[Check[Any]], subject: object, loaded: LoadedImage, doing: Doing) -> list[Result]:
+    results = []
+    for check in checks:
+        with doing(f"{loaded.scanned.arch} {check.name}"):
+            results.append(check.run(subject, loaded.target, loaded.mode))
+    return results
+
+
+def _with_ray(
+    cluster: AppCluster, of_imports: Sequence[Check[Shell]], in_cluster: Sequence[Check[AppCluster]], doing: Doing
 ) -> list[Result]:
+    """Run the checks that forks can speed up. With forks, the imports are tried where the warm interpreters are."""
+    lab, loaded = cluster.lab, cluster.loaded
+
+    def importing() -> list[Result]:
+        if not of_imports:
+            return []
+        if loaded.forks:
+            return _do(of_imports, Shell(loaded, cluster.warm_container, lab.logs), loaded, doing)
+        env = environment.resolve(loaded.scanned.source.expected.test)
+        return _do(of_imports, Shell.open(lab, loaded, "import shell", env), loaded, doing)
+
+    def running() -> list[Result]:
+        rest = [check for check in in_cluster if check is not task]
+        results = _do([task] if task in in_cluster else [], cluster, loaded, doing)
+        if broken := failures(results):
+            return results + [check.blocked(broken[0]) for check in rest]
+        return results + _do(rest, cluster, loaded, doing)
+
+    results = [result for part in tasks.together(importing, running) for result in part]
+    if not failures(results):  # The logs of a failure are still to be read.
+        lab.clear()
+    return results
+
+
+def run_one(
+    lab: Lab,
+    loaded: LoadedImage,
+    native: LoadedImage | None,
+    doing: Doing,
+    *,
+    with_task: bool = False,
+    nodes: Sequence[RayNode] = (),
+) -> list[Result]:
+    """Test one architecture. `nodes` have forks and have passed Ray's checks; without them a cluster is started."""
     source = loaded.scanned.source
     checks = checks_for(source.expected, source.planned)
-
-    def do(these: Sequence[Check[Any]], subject: object) -> list[Result]:
-        results = []
-        for check in these:
-            with doing(f"{loaded.scanned.arch} {check.name}"):
-                results.append(check.run(subject, loaded.target, loaded.mode))
-        return results
+    in_cluster = [*([task] if with_task else []), *checks.in_cluster]
 
     def in_shell() -> list[Result]:
         if not checks.in_shell:
             return []
         lifetime = LIFETIME + int(loaded.patience(sum(2 * own.timeout for own in source.expected.checks)))
         env = environment.resolve(source.expected.test)
-        return do(checks.in_shell, Shell.open(lab, loaded, "app shell", env, lifetime))
+        return _do(checks.in_shell, Shell.open(lab.part(), loaded, "app shell", env, lifetime), loaded, doing)
 
-    def in_cluster() -> list[Result]:
-        cluster = AppCluster(lab, loaded, native)
-        results = do([task] if with_task else [], cluster)
-        if broken := failures(results):
-            return results + [check.blocked(broken[0]) for check in checks.in_cluster]
-        results += do(checks.in_cluster, cluster)
-        if not failures(results):  # The logs of a failure are still to be read.
-            lab.remove([node.container for node in cluster.nodes])
-        return results
+    def with_ray() -> list[Result]:
+        own, results = lab.part([node.container for node in nodes]), list[Result]()
+        needs_node = names_application(loaded.scanned) or in_cluster != [app_serves]
+        if loaded.emulated and (nodes or needs_node):
+            warm = AppCluster(own, replace(loaded, forks=True), native, list(nodes))
+            results = _with_ray(warm, checks.of_imports, in_cluster, doing)
+            if not (doubtful := [*failures(results), *not_run(results)]):
+                return results
+            architectures.end_forks(own, results)
+            results = [result for result in results if result not in doubtful]
+        done = {result.check for result in results}
+        of_imports = [check for check in checks.of_imports if check.name not in done]
+        left = [check for check in in_cluster if check.name not in done]
+        return results + _with_ray(AppCluster(own, loaded, native), of_imports, left, doing)
 
-    parts = tasks.together(lambda: do(checks.of_files, loaded.scanned), in_shell, in_cluster)
+    parts = tasks.together(lambda: _do(checks.of_files, loaded.scanned, loaded, doing), with_ray, in_shell)
     return [result for part in parts for result in part]
 
 
 def run(
-    lab: Lab,
-    all_loaded: Sequence[LoadedImage],
-    tested: set[str],
-    doing: Doing,
-    *,
-    with_task: bool = False,
+    lab: Lab, all_loaded: Sequence[LoadedImage], tested: set[str], doing: Doing, note: Callable[[str], None]
 ) -> list[Result]:
-    """Test the architectures in `tested`. The native image lends a head to an emulated one that needs a cluster.
+    """Test the architectures in `tested`, with a `task` in place of Ray's checks.
 
-    The `task` is emulated only if the native architecture is not among them.
+    That is emulated only if the native architecture is not among them.
     """
-    native = next((loaded for loaded in all_loaded if not loaded.emulated), None)
+    native = architectures.native_of(all_loaded)
     chosen = [loaded for loaded in all_loaded if loaded.scanned.arch in tested]
-    spared = [loaded for loaded in chosen if with_task and loaded.emulated and native in chosen]
-    parts = tasks.each(
-        lambda loaded: _run_one(lab, loaded, native, doing, with_task=with_task and loaded not in spared), chosen
+    spared = [loaded for loaded in chosen if loaded.emulated and native in chosen]
+    source = chosen[0].scanned.source
+    results = architectures.side_by_side(
+        lab,
+        chosen,
+        lambda own, loaded: run_one(own, loaded, native, doing, with_task=loaded not in spared),
+        checks_for(source.expected, source.planned).all,
+        note,
     )
     why = "not run again under emulation, since only the app's code has changed and the native image runs this check"
     settled = replace(skipped(why), reason="settled before")
-    parts.append([task.result(settled, loaded.target, "static") for loaded in spared])
-    return [result for part in parts for result in part]
+    return results + [task.result(settled, loaded.target, "static") for loaded in spared]

@@ -92,7 +92,8 @@ def with_warnings(verdict: Verdict, raised: Mapping[str, Sequence[str]]) -> Verd
 )
 def imports(shell: Shell) -> Verdict:
     scanned = shell.loaded.scanned
-    wanted = _wanted(scanned.source) | {"seconds": shell.loaded.patience(SECONDS_FOR_EACH)}
+    earlier = shell.loaded.emulated and scanned.source.packages_imported_on
+    wanted = _wanted(scanned.source) | {"seconds": shell.loaded.patience(SECONDS_FOR_EACH), "only_own": bool(earlier)}
     answer = payload.call(shell.container, "imports.load", LIFETIME, wanted=wanted)
     for_gpu = excused_for_gpu(scanned, answer["modules"])
     broken = {name: problem for name, problem in answer["modules"].items() if problem and name not in for_gpu}
@@ -103,6 +104,7 @@ def imports(shell: Shell) -> Verdict:
     loaded = [name for name in answer["modules"] if name not in for_gpu]
     said = [f"imported {first_few(loaded, 12)}"] if loaded else []
     said += [f"compiled {len(answer['files'])} files of the project"] if answer["files"] else []
+    said += [f"its packages were not imported again, since they are those of {earlier[:19]}"] if earlier else []
     verdict = passed if said else skipped
     said += [f"does not apply without a GPU driver: {', '.join(for_gpu)}"] if for_gpu else []
     said += [f"left out by skip_imports: {', '.join(answer['skipped'])}"] if answer["skipped"] else []

@@ -12,17 +12,15 @@ from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.kuberay import serve_config
 from buildkit.matrix.model import Job
 from buildkit.results import Check, Demand, Rejected, Verdict, failed, job_check, passed, skipped, too_slow, warned
-from buildkit.runtime import payload
+from buildkit.runtime import forks, payload
 from buildkit.runtime.app_cluster import CPUS, AppCluster
 from buildkit.runtime.lab import LIFETIME
 from buildkit.runtime.logs import last_words
-from buildkit.runtime.places import Container
 from buildkit.util.arch import MACHINE
 
 JOB_SECONDS = 240
 _MOST_AT_ONCE = 2 * CPUS
 """So many workers hold all actors of one kind that can have run at once on the test's node."""
-_AIDS = "/tmp/ray-buildkit-aids"
 _SKIP_REMEDY = "If the module comes only at run time, name it in the matrix:  test: {skip_imports: [NAME]}"
 _UV_REMEDY = "Add to the app:  pip: [uv]"
 
@@ -72,19 +70,12 @@ def resolve(jobs: Mapping[str, Job]) -> Check[Shell]:
     return Check("job-entrypoints", remedy, judge, version="4")
 
 
-def _with_aids(node: Container, command: str) -> str:
-    """Python loads a module `usercustomize` by itself, so the job's own driver finds its raylet under QEMU."""
-    script = f"mkdir -p {_AIDS} && cat >{_AIDS}/usercustomize.py"
-    node.require(["/bin/bash", "-c", script], 60, "writing to /tmp", payload.source("usercustomize").encode())
-    return f"export PYTHONPATH={_AIDS}${{PYTHONPATH:+:$PYTHONPATH}}; {command}"
-
-
 def _run(cluster: AppCluster, name: str, command: str) -> tuple[str, str]:
     """Return how the job ended, as Ray names it, and the end of its output."""
     node, seconds = cluster.node.container, cluster.loaded.patience(JOB_SECONDS)
     if cluster.loaded.emulated:
-        command = _with_aids(node, command)
-    if cluster.head.loaded.emulated:  # An emulated head cannot take a submission.
+        command = forks.with_aids(node, cluster.loaded, command)
+    if not cluster.takes_submissions:
         outcome = node.execute(["env", "RAY_ADDRESS=auto", "/bin/bash", "-c", command], seconds)
         return {0: "SUCCEEDED", None: "RUNNING"}.get(outcome.code, "FAILED"), outcome.output
     answer = cluster.drive(
@@ -115,9 +106,10 @@ def test_of(name: str, command: str) -> Check[AppCluster]:
 
     def judge(cluster: AppCluster) -> Verdict:
         scanned = cluster.loaded.scanned
-        status, output = _run(cluster, f"test-{name}", command)
+        with cluster.workers_for(""):
+            status, output = _run(cluster, f"test-{name}", command)
         if status == "SUCCEEDED":
-            how = "was run on the head" if cluster.head.loaded.emulated else "was submitted"
+            how = "was submitted" if cluster.takes_submissions else "was run on the node"
             detail = f"`{command}` {how}, and succeeded on {MACHINE[scanned.arch]}"
             try:
                 return replace(passed(detail), demands=_demands(cluster, f"test-{name}"))

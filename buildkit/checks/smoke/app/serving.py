@@ -38,6 +38,11 @@ def _subject(scanned: ScannedImage) -> tuple[Config | None, Sequence[Request]]:
     return config, [Request.model_validate(json.loads(request))] if request else []
 
 
+def names_application(scanned: ScannedImage) -> bool:
+    """Say whether there is anything to serve."""
+    return _subject(scanned)[0] is not None
+
+
 def _on_node(config: Config, address: str) -> Config:
     """Tie each replica to one node, and give it time for its health checks under QEMU."""
     here = {f"node:{address}": 0.001}
@@ -108,10 +113,15 @@ def _send(cluster: AppCluster, planned: Sequence[requests.PlannedRequest]) -> Ve
 
 @check(SERVE_CHECK, "Read the logs of Serve in the kept logs. The test has no network and no GPU.", version=3)
 def app_serves(cluster: AppCluster) -> Verdict:
-    scanned = cluster.loaded.scanned
-    config, stated = _subject(scanned)
+    config, stated = _subject(cluster.loaded.scanned)
     if config is None:
         return skipped("the image names no Serve application of its own")
+    with cluster.workers_for("ray.serve"):
+        return _serves(cluster, config, stated)
+
+
+def _serves(cluster: AppCluster, config: Config, stated: Sequence[Request]) -> Verdict:
+    scanned = cluster.loaded.scanned
     seconds = cluster.loaded.patience(DEPLOY_SECONDS)
     usable = {key: value for key, value in config.items() if key not in _START_OPTIONS}
     built = cluster.drive("applications.build", DEPLOY_SECONDS + 60, whole=config, config=usable, seconds=seconds)

@@ -39,7 +39,7 @@ class ClusterMember:
     def drive(self, function: str, seconds: float = 90, **arguments: Any) -> Any:
         """Call a function of payloads/ on the head."""
         try:
-            return payload.call(self.head.container, function, self.loaded.patience(seconds), **arguments)
+            return self.head.call(function, self.loaded.patience(seconds), **arguments)
         except Rejected:
             self.node.container.require_running()
             raise

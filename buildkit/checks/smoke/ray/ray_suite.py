@@ -1,16 +1,19 @@
 """The checks of a Ray image, and the order in which they run.
 
-The native architecture leads: it is the head, and its timed probes run before the other joins it as a
-worker. While that slow worker is tested, the native one goes on to its autoscaler. An image without
-a native architecture leads under emulation. The checks of the image's own contents, in smoke/app/, come last.
+The native architecture is a head, with KubeRay's exact commands. An emulated one is a worker in a cluster of its own,
+whose head the native image lends. It is first tested with forks, and again without them if that fails. The checks of
+the image's own contents, in smoke/app/, come last, and under emulation they use the same cluster.
 """
 
 import math
+import re
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from buildkit.checks.smoke import architectures
 from buildkit.checks.smoke.app import app_suite
 from buildkit.checks.smoke.ray import (
     autoscaler_checks,
@@ -22,15 +25,18 @@ from buildkit.checks.smoke.ray import (
 )
 from buildkit.checks.smoke.ray.node_checks import ClusterMember
 from buildkit.checks.smoke.ray.shell_checks import Shell
-from buildkit.results import Check, Result, failures
+from buildkit.matrix.plan import environment
+from buildkit.results import Check, Rejected, Result, failures
+from buildkit.runtime import app_cluster
 from buildkit.runtime.kubernetes.helper_images import HelperImages
 from buildkit.runtime.lab import Lab, LoadedImage
-from buildkit.runtime.nodes import Cluster
+from buildkit.runtime.nodes import Cluster, RayNode
 from buildkit.util import tasks
 from buildkit.util.progress import Doing
 
 # With less, the autoscaler's dozen nodes wait until the first cluster is gone.
 _MEMORY_TO_OVERLAP = 12e9
+_AFFECTS_RAY = re.compile(r"RAY_|PYTHON|LD_|PATH$")
 _OF_EXTRAS = (extra_checks.extras_import, extra_checks.extras_untested)
 _FULL = (*node_checks.FULL, extra_checks.extras_emulated)
 STANDARD_OF_RAY: Sequence[Check[Any]] = (
@@ -54,19 +60,23 @@ def full_checks() -> list[Check[Any]]:
     return [*_FULL, *autoscaler_checks.CHECKS]
 
 
+def _planned(*, is_full: bool) -> list[Check[Any]]:
+    return [*STANDARD_OF_RAY, *(_FULL if is_full else ())]
+
+
 class _Run:
     """One architecture's checks, and their results so far."""
 
     def __init__(self, lab: Lab, loaded: LoadedImage, level: str, doing: Doing) -> None:
+        self.lab = lab
         self.loaded = loaded
         self.full = level == "full"
         self.gpu = gpu_checks.Subject(lab, loaded)
         self.shell = Shell.open(lab, loaded, "shell")
-        self.healthy = False
+        self.nodes_for_app: list[RayNode] = []
         self.obstacle: str | None = None
         self.member: ClusterMember | None = None
         self.results: dict[str, Result] = {}
-        self._scaling: list[Result] = []
         self._doing = doing
 
     def do(self, checks: Sequence[Check[Any]], on: object) -> bool:
@@ -89,9 +99,6 @@ class _Run:
     def extras_and_gpus(self) -> bool:
         return all([self.do(_OF_EXTRAS, self.shell), self.do(gpu_checks.CHECKS, self.gpu)])
 
-    def start(self, cluster: Cluster) -> None:
-        self.member = ClusterMember(self.loaded, cluster, cluster.start(self.loaded, restricted=self.loaded.emulated))
-
     def await_start(self) -> bool:
         return self.do([node_checks.node_start], self.member)
 
@@ -113,17 +120,8 @@ class _Run:
         return all(tasks.together(*self.calls(init_checks.INIT)))
 
     def stays_up(self) -> None:
-        """This may be asked again later, but a failure stands."""
-        check = node_checks.node_stays_up
-        if self.member and self.member.started and check.name not in {r.check for r in failures(self.results.values())}:
-            self.do([check], self.member)
-
-    def scale(self, lab: Lab, helpers: HelperImages) -> None:
-        """The autoscaler's checks, unless they have run."""
-        if self.full and not self._scaling:
-            with self._doing(f"{self.loaded.scanned.arch} autoscaler"):
-                sound = not failures(self.results.values())
-                self._scaling = autoscaler_checks.run(lab, self.loaded, helpers, sound=sound)
+        if self.member and self.member.started:
+            self.do([node_checks.node_stays_up], self.member)
 
     def calls(self, checks: Sequence[Check[ClusterMember]]) -> list[Callable[[], bool]]:
         """A call for each check, to run side by side."""
@@ -141,36 +139,74 @@ class _Run:
 
     def report(self) -> list[Result]:
         """Every check of Ray at this level, in a fixed order; one that did not run says why."""
-        planned = [*STANDARD_OF_RAY, *(_FULL if self.full else ())]
-        return [self.results.get(check.name) or self.not_run(check) for check in planned] + self._scaling
+        return [self.results.get(check.name) or self.not_run(check) for check in _planned(is_full=self.full)]
 
 
-def _lead(run: _Run, cluster: Cluster, head_known: threading.Event, *, tested: bool) -> None:
-    try:
-        has_head = all([run.prepare(), run.commands()])
-        if has_head:
-            run.start(cluster)
-            has_head = run.await_start()
-        run.healthy = has_head and run.probes()
-        if run.healthy and tested:
+def _as_native_head(run: _Run, *, patient: bool) -> None:
+    if not all([run.prepare(), run.commands()]):
+        return
+    cluster = Cluster(run.lab, patient=patient)
+    run.member = ClusterMember(run.loaded, cluster, cluster.start(run.loaded))
+    if run.await_start():
+        if is_healthy := run.probes():
             run.do(extra_checks.ALONE, run.member)
-    finally:
-        head_known.set()
-    if has_head and tested:
-        tasks.together(run.extras_and_gpus, run.init_containers, *([run.work] if run.healthy else []))
+        tasks.together(run.extras_and_gpus, run.init_containers, *([run.work] if is_healthy else []))
+    run.stays_up()
 
 
-def _follow(run: _Run, lead: _Run, cluster: Cluster, head_known: threading.Event) -> None:
+def _has_started(head: RayNode) -> bool:
+    try:
+        return head.wait_until_started()
+    except Rejected:
+        return False
+
+
+def _emulated(run: _Run, native: LoadedImage | None, *, forks: bool) -> None:
+    """A node with forks is made fit for the app too, unless the app's test variables could sway Ray's checks."""
+    loaded, cluster = replace(run.loaded, forks=forks), Cluster(run.lab, patient=True)
+    env = environment.resolve(loaded.scanned.source.expected.test)
+    is_shared = forks and not run.full and not any(map(_AFFECTS_RAY.match, env))
+    env = env if is_shared else {}
+    head = cluster.lend_head(native, loaded, env, dashboard=run.full) if native else None
+
+    def start() -> RayNode:
+        node = cluster.start(
+            loaded, restricted=True, cpus=app_cluster.CPUS if is_shared else 1, flags=app_cluster.ROOM, env=env
+        )
+        run.member = ClusterMember(loaded, cluster, node)
+        return node
+
     def in_cluster() -> bool:
-        tasks.poll(head_known.is_set, math.inf, 0.1)
-        if not lead.healthy:
-            run.obstacle = f"not run, because the head to join, on {lead.loaded.scanned.arch}, failed"
+        if head and not _has_started(head):
+            run.obstacle = f"not run, because the head to join, on {head.loaded.scanned.arch}, failed"
             return False
-        run.start(cluster)
-        return all(tasks.together(lambda: run.await_start() and run.probes() and run.work(), run.init_containers))
+        if not forks:
+            start()
+        if head:
+            return all(tasks.together(lambda: run.await_start() and run.probes() and run.work(), run.init_containers))
+        return run.await_start() and all(tasks.together(lambda: run.probes() and run.work(), run.init_containers))
 
-    if run.prepare():
-        tasks.together(in_cluster, lambda: run.commands() and run.extras_and_gpus())
+    if not run.prepare():
+        return
+    if forks:
+        node = start()
+        run.shell = Shell(loaded, node.container, run.lab.logs)
+        run.nodes_for_app = [*([head] if head else []), node] if is_shared else []
+    tasks.together(in_cluster, lambda: run.commands() and run.extras_and_gpus())
+    run.stays_up()
+
+
+def _checks_of_ray(lab: Lab, loaded: LoadedImage, all_loaded: Sequence[LoadedImage], level: str, doing: Doing) -> _Run:
+    run, native = _Run(lab, loaded, level, doing), architectures.native_of(all_loaded)
+    if not loaded.emulated:
+        _as_native_head(run, patient=len(all_loaded) > 1)
+        return run
+    _emulated(run, native, forks=True)
+    if run.has_stopped and run.member:
+        architectures.end_forks(lab, run.report())
+        run = _Run(lab, loaded, level, doing)
+        _emulated(run, native, forks=False)
+    return run
 
 
 def run(
@@ -180,32 +216,33 @@ def run(
     level: str,
     helpers: HelperImages,
     doing: Doing,
+    note: Callable[[str], None],
 ) -> list[Result]:
     """Results for the architectures in `tested`. A native one beyond those only lends its head."""
-    runs = [_Run(lab, loaded, level, doing) for loaded in sorted(all_loaded, key=lambda loaded: loaded.emulated)]
-    lead, head_known = runs[0], threading.Event()
-    judged = [each for each in runs if each.loaded.scanned.arch in tested]
-    cluster = Cluster(lab, patient=any(loaded.emulated for loaded in all_loaded))
+    chosen = [loaded for loaded in all_loaded if loaded.scanned.arch in tested]
+    source, is_full = chosen[0].scanned.source, level == "full"
+    of_app = app_suite.checks_for(source.expected, source.planned).all
+    has_room = threading.Event()
+    if lab.engine.info.memory >= _MEMORY_TO_OVERLAP or not any(loaded.emulated for loaded in chosen):
+        has_room.set()
 
-    def lead_and_scale() -> None:
-        _lead(lead, cluster, head_known, tested=lead in judged)
-        if lead in judged and runs[1:] and lab.engine.info.memory >= _MEMORY_TO_OVERLAP:
-            lead.stays_up()
-            lead.scale(lab, helpers)
+    def test(own: Lab, loaded: LoadedImage) -> list[Result]:
+        try:
+            done = _checks_of_ray(own, loaded, all_loaded, level, doing)
+        finally:
+            if loaded.emulated:
+                has_room.set()
+        results = done.report()
+        if not (done.has_stopped or done.nodes_for_app):
+            own.clear()
+        if is_full:
+            tasks.poll(lambda: done.has_stopped or has_room.is_set(), math.inf)
+            with doing(f"{loaded.scanned.arch} autoscaler"):
+                results += autoscaler_checks.run(own, loaded, helpers, sound=not done.has_stopped)
+        if done.has_stopped:
+            return results + list(map(done.not_run, of_app))
+        native = architectures.native_of(all_loaded)
+        return results + app_suite.run_one(own, loaded, native, doing, nodes=done.nodes_for_app)
 
-    tasks.together(lead_and_scale, *(partial(_follow, guest, lead, cluster, head_known) for guest in runs[1:]))
-    for each in judged:
-        each.stays_up()
-    if not any(failures(each.results.values()) for each in judged):
-        lab.clear()
-    for each in judged:
-        each.scale(lab, helpers)
-    results = [result for each in judged for result in each.report()]
-    if not failures(results):
-        lab.clear()
-    for each in judged:
-        if each.has_stopped:
-            source = each.loaded.scanned.source
-            results += map(each.not_run, app_suite.checks_for(source.expected, source.planned).all)
-    sound = {each.loaded.scanned.arch for each in judged if not each.has_stopped}
-    return results + app_suite.run(lab, all_loaded, sound, doing)
+    checks = [*STANDARD_OF_RAY, *(full_checks() if is_full else ()), *of_app]
+    return architectures.side_by_side(lab, chosen, test, checks, note)

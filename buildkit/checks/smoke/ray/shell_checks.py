@@ -8,7 +8,7 @@ from pathlib import Path
 from buildkit.checks.smoke.ray.extras import compiled_modules
 from buildkit.matrix import model
 from buildkit.results import Check, Rejected, Verdict, check, failed, passed, too_slow
-from buildkit.runtime import payload
+from buildkit.runtime import forks, payload
 from buildkit.runtime.lab import LIFETIME, Lab, LoadedImage
 from buildkit.runtime.logs import last_words
 from buildkit.runtime.places import Container
@@ -48,7 +48,10 @@ class Shell:
     def _load(self, compiled: list[str], what: str) -> None:
         commands = ["ray.dashboard.modules.job.cli", *(["ray.serve.scripts"] if self.loaded.scanned.has_serve else [])]
         seconds = self.loaded.patience(180)
-        payload.call(self.container, "installation.load", seconds, what=what, commands=commands, compiled=compiled)
+        python = forks.python(self.loaded, "ray.serve" if self.loaded.scanned.has_serve else "ray")
+        payload.call(
+            self.container, "installation.load", seconds, python=python, what=what, commands=commands, compiled=compiled
+        )
 
     @cached_property
     def _failed_load(self) -> Rejected | None:

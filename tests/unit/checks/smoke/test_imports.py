@@ -1,5 +1,7 @@
 """What the check `imports` loads, what it leaves alone, and what it says of a failure."""
 
+from dataclasses import replace
+
 import pytest
 
 from buildkit.checks.smoke.app import imports as module
@@ -31,6 +33,16 @@ def test_direct_dependencies_the_apps_packages_and_its_scripts_are_loaded(shell)
     result = judged(shell("pip: [py-fancy, 'cloud_storage[x]>=1']\nserve: shop.api.app", files, site))
     loaded = "cloud.storage, fancy, tidy, shop, shop.cli:main, helpers, shop.api:app"
     assert (result.status, result.detail) == ("passed", f"imported {loaded}; compiled 2 files of the project")
+
+
+@pytest.mark.parametrize(("mode", "status"), [("native", "failed"), ("emulated", "passed")])
+def test_only_under_emulation_are_the_packages_of_unchanged_layers_left_out(shell, mode, status):
+    made = shell("pip: [dep]", {"helpers/__init__.py": ""}, installed("dep", {"dep.py": BROKEN}))
+    scanned = made.loaded.scanned
+    scanned.source = replace(scanned.source, packages_imported_on="sha256:earlier")
+    result = judged(replace(made, loaded=replace(made.loaded, mode=mode)))
+    assert result.status == status
+    assert ("imported helpers" in result.detail and "sha256:earlier" in result.detail) == (status == "passed")
 
 
 @pytest.mark.parametrize(
