@@ -29,6 +29,7 @@ _CLASSES = {
     "Plan": "matrix.plan.Plan",
     "Policy": "release.steps.Policy",
     "Project": "state.project.Project",
+    "Promoted": "release.promote.Promoted",
     "Pruned": "commands.prune.Pruned",
     "Ran": "commands.run.Ran",
     "Receipt": "state.receipts.Receipt",
@@ -51,6 +52,7 @@ if TYPE_CHECKING:
     from buildkit.matrix.plan import Plan
     from buildkit.matrix.plan.images import Image, Target
     from buildkit.release.pipeline import Options, Pipeline
+    from buildkit.release.promote import Promoted
     from buildkit.release.publish import Outcome
     from buildkit.release.publish.signing import Signer
     from buildkit.release.steps import Built, Policy, Released
@@ -81,6 +83,7 @@ __all__ = [
     "Policy",
     "Progress",
     "Project",
+    "Promoted",
     "Pruned",
     "Ran",
     "Receipt",
@@ -109,6 +112,7 @@ __all__ = [
     "pin",
     "plan",
     "plan_warnings",
+    "promote",
     "prune",
     "publish",
     "read_plan",
@@ -485,6 +489,22 @@ def verify(
     return verify_images(builds, images, None if sign_key is None else Signer(sign_key))
 
 
+def promote(
+    source: str,
+    destination: str,
+    tags: Sequence[str] = (),
+    *,
+    dry_run: bool = False,
+    overwrite: bool = False,
+    progress: Progress | None = None,
+) -> Promoted:
+    """Copy a published image, with the same digest. Either side may be `oci-archive:FILE`. A conflict is an error."""
+    from buildkit.release import promote as promotion
+
+    chosen = [tags] if isinstance(tags, str) else tags
+    return promotion.promote(source, destination, chosen, progress or Progress(), dry_run=dry_run, overwrite=overwrite)
+
+
 def pin(project: Project, globs: Sequence[str] = (), *, arch: str | None = None, check: bool = False) -> list[Result]:
     """Write the published tag and digest into each app's `deploy` files. With `check`, a change is a failure."""
     from buildkit.release import pinning
@@ -503,7 +523,7 @@ def audit_image(
     allow_foreign: tuple[str, ...] = (),
     size_budget_mb: float | None = None,
 ) -> list[Result]:
-    """Judge an image in a registry, or with a project one of its built images by id. Needs no Docker."""
+    """Judge an image in a registry or an archive, or with a project a built image by its id. Needs no Docker."""
     from buildkit.release import any_image
 
     return any_image.audit_image(

@@ -3,7 +3,7 @@
 import click
 
 from buildkit import __version__
-from buildkit.cli import building, housekeeping, inspecting, locking, publishing, running
+from buildkit.cli import building, housekeeping, inspecting, locking, promoting, publishing, running
 from buildkit.cli.options import CommandGroup
 
 
@@ -30,6 +30,7 @@ main.add_sections(
             housekeeping.init,
             inspecting.plan,
             publishing.release,
+            promoting.promote,
             running.serve,
             running.run,
             inspecting.check,

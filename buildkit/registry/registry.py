@@ -175,15 +175,28 @@ class Repository:
 
     def tags(self) -> list[str]:
         found: list[str] = []
-        url: str | None = f"{self._url}/tags/list"
+        for page in self._pages(f"{self._url}/tags/list", (200, 404)):
+            if page.ok:
+                found += manifests.decode(page.content, f"the tag list of {self.name}").get("tags") or ()
+        return found
+
+    def referrers(self, digest: str) -> list[dict[str, Any]] | None:
+        """The entries of what refers to a digest; None if the registry has no such API."""
+        found: list[dict[str, Any]] = []
+        for page in self._pages(f"{self._url}/referrers/{digest}", (200, 400, 403, 404, 405, 406)):
+            if not (page.ok and page.headers.get("Content-Type", "").startswith(manifests.INDEX)):
+                return None
+            found += manifests.decode(page.content, f"the referrers of {digest}").get("manifests") or ()
+        return found
+
+    def _pages(self, first: str, expect: tuple[int, ...]) -> Iterator[requests.Response]:
+        url: str | None = first
         seen = set()
         while url and url not in seen:
             seen.add(url)
-            page = self.access.read("GET", url, expect=(200, 404))
-            if page.ok:
-                found += manifests.decode(page.content, f"the tag list of {self.name}").get("tags") or ()
+            page = self.access.read("GET", url, expect=expect if url == first else (200,))
+            yield page
             url = page.links.get("next", {}).get("url")
-        return found
 
     def check_push(self) -> None:
         """Prove the right to push by opening an upload and cancelling it."""

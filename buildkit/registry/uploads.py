@@ -13,6 +13,7 @@ from typing import Any
 
 import requests
 
+from buildkit.errors import Failure
 from buildkit.registry.manifests import Content, Descriptor
 from buildkit.registry.transport import RegistryError, Transport, is_transient
 from buildkit.util import tasks
@@ -36,6 +37,14 @@ class _Body:
         return self.size
 
 
+def _read(source: Content, blob: Descriptor) -> Iterator[bytes]:
+    """A fault of the registry that is read from must not pass for one of the upload."""
+    try:
+        yield from source.blob(blob)
+    except RegistryError as error:
+        raise Failure(error.cause, error.remedy) from error
+
+
 class _Window:
     """Reads parts of a blob. It keeps the last one, so that sending that again does not read the blob anew."""
 
@@ -46,7 +55,7 @@ class _Window:
 
     def read(self, offset: int, size: int) -> bytes:
         if self._chunks is None or offset < self._start:
-            self._chunks, self._start, self._held = self._source.blob(self._blob), 0, bytearray()
+            self._chunks, self._start, self._held = _read(self._source, self._blob), 0, bytearray()
         while True:
             passed = min(offset - self._start, len(self._held))
             del self._held[:passed]
@@ -117,7 +126,7 @@ class Upload:
     def _send_whole(self) -> None:
         def chunks() -> Iterator[bytes]:
             self._report(0)
-            for chunk in self._source.blob(self._blob):
+            for chunk in _read(self._source, self._blob):
                 yield chunk
                 self._report(self._reported + len(chunk))
 

@@ -13,7 +13,9 @@ from buildkit.images import layer_records
 from buildkit.lock.files import AnyLock
 from buildkit.matrix.model import Contents
 from buildkit.matrix.plan.images import Target
+from buildkit.registry import oci_archive
 from buildkit.registry.manifests import Content, Descriptor, ambiguities, images_of
+from buildkit.registry.oci_archive import OciArchive
 from buildkit.registry.reference import Reference
 from buildkit.registry.registry import Registries, Repository
 from buildkit.registry.transport import RegistryError
@@ -29,16 +31,20 @@ if TYPE_CHECKING:
 
 def parse(text: str) -> Reference:
     """A reference that a user typed."""
+    if text.startswith(oci_archive.PREFIX):
+        remedy = f"Copy it there with `ray-buildkit promote {text} REPOSITORY`."
+        raise BadInput(f"{text} is a file, and this command needs an image in a registry.", remedy)
     try:
         return Reference.parse(text)
     except ValueError as error:
         raise BadInput(str(error)) from None
 
 
-def _sources(text: str, content: Content, images: dict[str, Descriptor], expected: Contents) -> list[ImageSource]:
-    name = parse(text)
+def _sources(
+    text: str, content: Content, images: dict[str, Descriptor], expected: Contents, tag: str | None, repository: str
+) -> list[ImageSource]:
     found = [
-        ImageSource(f"{text} ({arch})", arch, content, images[arch], expected, name.tag, repository=name.path)
+        ImageSource(f"{text} ({arch})", arch, content, images[arch], expected, tag, repository=repository)
         for arch in ARCHITECTURES
         if arch in images
     ]
@@ -77,14 +83,20 @@ def expectations(project: Project | None, allow_foreign: tuple[str, ...] = ()) -
 
 
 def in_registry(text: str, expected: Contents, registries: Registries) -> list[ImageSource]:
-    """Each architecture under a reference."""
-    reference = parse(text)
-    repository = registries.repository(reference)
-    root = repository.resolve(reference.selector)
-    if root is None:
-        raise BadInput(f"{reference} is not in the registry.", "Check the name and the tag.")
-    doubts = ambiguities(repository, root)
-    found = _sources(text, repository, images_of(repository, root), expected)
+    """Each architecture under a reference, or in `oci-archive:FILE`."""
+    content: Content
+    if text.startswith(oci_archive.PREFIX):
+        file, tag = oci_archive.split(text)
+        content, path = OciArchive(file), ""
+        tag, root = content.image(tag)
+    else:
+        reference = parse(text)
+        content, tag, path = registries.repository(reference), reference.tag, reference.path
+        if (held := content.resolve(reference.selector)) is None:
+            raise BadInput(f"{reference} is not in the registry.", "Check the name and the tag.")
+        root = held
+    doubts = ambiguities(content, root)
+    found = _sources(text, content, images_of(content, root), expected, tag, path)
     return [replace(source, ambiguity=doubts.get(source.arch, "")) for source in found]
 
 
@@ -102,7 +114,11 @@ def in_store(project: Project, name: str) -> list[ImageSource]:
 @contextmanager
 def anywhere(text: str, expected: Contents, engine: "Engine", registries: Registries) -> Iterator[list[ImageSource]]:
     """A name with a registry's host is asked of that registry; the engine holds the rest, or what it lacks."""
-    names_host = text.startswith(f"{parse(text).host}/")
+    if text.startswith(oci_archive.PREFIX):
+        yield in_registry(text, expected, registries)
+        return
+    name = parse(text)
+    names_host = text.startswith(f"{name.host}/")
     is_local = engine.has_image(text)
     if names_host or not is_local:
         try:
@@ -118,4 +134,4 @@ def anywhere(text: str, expected: Contents, engine: "Engine", registries: Regist
         with engine.saving(text) as archive:
             saved = take_archive(store, archive)
         images = {arch: image for entry in saved for arch, image in images_of(store, entry).items()}
-        yield _sources(text, store, images, expected)
+        yield _sources(text, store, images, expected, name.tag, name.path)

@@ -132,6 +132,13 @@ def children(data: bytes) -> list[tuple[str, str]]:
     return sorted((entry.arch, entry.digest) for entry in manifests.entries(data) if not entry.is_attachment)
 
 
+def part_for(arch: str, data: bytes) -> bytes:
+    """Return the list that `make` gives for one of a list's architectures."""
+    digest, entries = dict(children(data))[arch], manifests.entries(data)
+    own = (each for each in entries if digest in (each.digest, each.annotations.get(manifests.REFERENCE_DIGEST)))
+    return manifests.make_list(own, _stated(data))
+
+
 def _attached(data: bytes) -> set[tuple[str | None, str | None]]:
     notes = (entry.annotations for entry in manifests.entries(data) if entry.is_attachment)
     return {(note.get(manifests.REFERENCE_DIGEST), note.get(ATTACHMENT)) for note in notes}

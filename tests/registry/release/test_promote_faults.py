@@ -1,0 +1,98 @@
+"""Promoting through a proxy that breaks each request in turn, and into registries with the habits of the big ones."""
+
+import itertools
+import json
+
+import pytest
+
+from buildkit.errors import BuildkitError, Failure
+from buildkit.registry.transport import Retries
+from buildkit.release.publish.signing import signature_tag
+from tests.support.habits import REGISTRIES, BigRegistry
+from tests.support.outcomes import inject
+from tests.support.promoting import add_statement, all_tags, promote, read_all, released
+from tests.support.servers import PASSWORD, USER, Proxy
+
+ONCE = Retries(attempts=1, first_wait=0)
+
+
+def signed(store, prefix, **options):
+    outcome = released(store, prefix, **options)
+    for digest in {change.digest for change in outcome.changes}:
+        add_statement(store, outcome.image.repository, signature_tag(digest))
+    return outcome
+
+
+@pytest.mark.parametrize(
+    ("revision", "every"),
+    [pytest.param(1, 11, marks=pytest.mark.extended), pytest.param(1, 1, marks=pytest.mark.long)],
+)
+def test_cut_at_every_request_each_tag_is_old_or_whole_and_the_next_run_finishes(
+    store, prefix, via, proxy, registry, report, revision, every
+):
+    """The requests to both registries are counted together. The registry acts on the one whose answer is lost."""
+    dev = f"{prefix}/operator"
+    signed(store, prefix)
+    signed(store, prefix, revision=revision)
+    wanted = all_tags(dev)
+    whole = {tag: read_all(dev, tag) for tag in wanted}
+    with Proxy(registry.host) as in_front_of_source:
+        source = f"{in_front_of_source.host}/{dev.partition('/')[2]}:v1.0.0"
+        for cut in itertools.count(1, every):
+            direct, numbers = f"{prefix}/prod-{cut}", itertools.count(1)
+            promote(f"{dev}:v1.0.0-r0", direct, "v1.0.0", "latest")
+            old = all_tags(direct)
+
+            def fault(_, request, cut=cut, numbers=numbers):
+                number = next(numbers)
+                return inject("reset", proxy, request) if number == cut else number > cut and (request.reset() or True)
+
+            for each in (proxy, in_front_of_source):
+                each.arm(fault)
+            try:
+                promote(source, f"{via}/prod-{cut}", "v1.0.0", "latest", retries=ONCE)
+            except BuildkitError:
+                pass
+            else:
+                break
+            now = all_tags(direct)
+            for tag in (tag for tag in now if now[tag] != old.get(tag)):
+                assert read_all(direct, tag) == whole[tag], (cut, tag)
+                assert tag.endswith(".sig") or signature_tag(now[tag]) in now, (cut, tag)
+            assert now.keys() >= old.keys()
+            promote(f"{dev}:v1.0.0", direct, "v1.0.0", "latest")
+            assert all_tags(direct) == wanted, cut
+    assert next(numbers) <= cut + 1 and cut > 60
+    assert all_tags(direct) == wanted
+    report(f"a promotion of {next(numbers) - 2} requests was cut at {(cut - 1) // every} of them")
+
+
+def test_a_destination_that_loses_a_blob_gets_no_tag(store, prefix, via, proxy):
+    lost = released(store, prefix).receipts["amd64"].layers[0].digest
+    proxy.arm(lambda _, request: request.path.endswith(f"blobs/{lost}") and (request.answer(404) or True))
+    with pytest.raises(Failure, match=f"does not hold the blob {lost}"):
+        promote(f"{prefix}/operator:v1.0.0", f"{via}/prod")
+    assert all_tags(f"{prefix}/prod") == {}
+
+
+def test_a_damaged_layer_of_the_source_gets_no_tag(store, prefix, via, registry):
+    layer = released(store, prefix).receipts["amd64"].layers[0]
+    registry.blob_file(layer.digest).write_bytes(bytes(layer.size))
+    with pytest.raises(Failure, match="corrupt"):
+        promote(f"{prefix}/operator:v1.0.0", f"{via}/prod")
+    assert all_tags(f"{prefix}/prod") == {}
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("name", REGISTRIES)
+def test_into_and_out_of_each_big_registry(store, prefix, registry, docker_config, name):
+    signed(store, prefix)
+    with BigRegistry(registry.host, REGISTRIES[name]) as big:
+        docker_config.write_text(json.dumps({"auths": {big.host: {"username": USER, "password": PASSWORD}}}))
+        source, prod = f"{prefix}/operator:v1.0.0", f"{big.host}/{prefix.partition('/')[2]}/prod"
+        promote(source, prod, dry_run=True)
+        assert big.repositories == set()
+        for _ in range(2):
+            promote(source, prod, retries=Retries())
+        assert promote(f"{prod}:v1.0.0", f"{prefix}/back").signed
+    assert all_tags(f"{prefix}/back") == all_tags(f"{prefix}/prod")
