@@ -15,6 +15,8 @@ from datetime import date
 from typing import Any
 
 import requests
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import Specifier
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
@@ -107,9 +109,24 @@ def _shipped(project: Workspace, image: RayImage, lock: RayLock, arch: str) -> C
     return found
 
 
-def _requirement(name: str, shipped: str, least: str) -> str:
-    same_major = f",<{Version(shipped).major + 1}" if name in _IMPORTED_BY_RAY else ""
-    return f"{name}>={least}{same_major}"
+def _ceilings(image: RayImage, name: str) -> list[Specifier]:
+    """The limits that the matrix's own `pip` sets. They are how a user holds back a version that fails."""
+    found = []
+    for text in image.contents.pip:
+        with suppress(InvalidRequirement):  # it is a URL or a path
+            if canonicalize_name((asked := Requirement(text)).name) == name:
+                found += [each for each in asked.specifier if each.operator in ("<", "<=", "==", "~=")]
+    return found
+
+
+def _requirement(image: RayImage, name: str, shipped: str, locked: str) -> str:
+    """A package never goes below what Ray ships, and below what is locked only for such a limit."""
+    ceilings = _ceilings(image, name)
+    if any(Version(each.version.removesuffix(".*")) <= Version(shipped) and shipped not in each for each in ceilings):
+        return f"{name}=={shipped}"
+    least = shipped if ceilings else max(shipped, locked, key=Version)
+    same_major = [f"<{Version(shipped).major + 1}"] if name in _IMPORTED_BY_RAY else []
+    return name + ",".join([f">={least}", *same_major, *map(str, ceilings)])
 
 
 def _entries(folder: str, shipped: Mapping[str, Mapping[str, str]], solution: Solution) -> list[Entry]:
@@ -164,8 +181,7 @@ def lists_of(
         wanted, prefer = {}, {}
         for arch, copies in own.items():
             now = copies | {each.name: each.version for each in before if each.applies_to(MACHINE[arch])}
-            least = {name: max(version, now[name], key=Version) for name, version in copies.items()}
-            wanted[arch] = [_requirement(name, version, least[name]) for name, version in copies.items()]
+            wanted[arch] = [_requirement(image, name, version, now[name]) for name, version in copies.items()]
             prefer[arch] = {} if moves.everything else now
         try:
             return _entries(folder, own, resolver.solve(wanted, prefer, as_of))

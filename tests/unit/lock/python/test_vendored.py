@@ -67,8 +67,8 @@ def locked(tmp_path, index):
     plain = lock_packages(folder, version="1")
     plain = replace(plain, resolved={"ray": "2.61.0", "python": platform.python_version(), "glibc": "2.36"})
 
-    def locked(moving=moves.NOTHING, old=None):
-        project, image = plan(folder, version="1")
+    def locked(moving=moves.NOTHING, old=None, **entry):
+        project, image = plan(folder, version="1", **entry)
         resolver = Resolver(image.id, platform.python_version(), "2.36", project.mirrors.variables())
         lists = vendored.lists_of(project, image, plain, old, moving, resolver)
         locked.said = project.progress.lines
@@ -114,6 +114,13 @@ def test_one_that_is_named_moves_with_what_it_needs(locked):
     assert _moved(first, second).keys() == {"vendored:aiohttp", "vendored:eyeballs", "vendored:yarl"}
     with pytest.raises(BadInput, match="Did you mean 'aiohttp'"):
         locked(Moves.of(["vendored:aiohtp"]))
+
+
+@pytest.mark.parametrize(("pin", "version"), [("yarl<2", "1.5"), ("yarl==0.9", None)])
+def test_a_limit_under_pip_holds_one_back_but_never_below_what_ray_ships(locked, pin, version):
+    again = locked(moves.EVERYTHING, locked(moves.EVERYTHING), pip=[pin])
+    assert again.versions().get("vendored:yarl") == version
+    assert again.versions()["vendored:psutil"] == "7.2"
 
 
 def test_they_follow_a_new_architecture_and_end_with_their_ray(locked):
