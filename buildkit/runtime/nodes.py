@@ -66,15 +66,17 @@ class RayNode:
         tasks.poll(lambda: head.probe(remote, 0) or not self.container.state().running, 300, 2)
 
     def probe(self, command: str, seconds: float) -> float | None:
-        """Wait for a probe to pass. Its best time of three, taken in the container; None if it never passes."""
-        script = 'for _ in 1 2 3; do a=$EPOCHREALTIME; bash -c "$1" >/dev/null || exit; echo $a $EPOCHREALTIME; done'
+        """Wait for a probe to pass. Its best time, taken in the container; None if it never passes."""
+        tries = 1 if self.loaded.emulated else 3  # Under emulation the time does not count.
+        timed = 'a=$EPOCHREALTIME; bash -c "$1" >/dev/null || exit; echo $a $EPOCHREALTIME'
+        script = f"for _ in {{1..{tries}}}; do {timed}; done"
 
         def attempt() -> list[float]:
             outcome = self.container.execute(["/bin/bash", "-c", script, "probe", command], 60)
             if outcome.code != 0:
                 self.container.require_running()
                 return []
-            spans = (line.replace(",", ".").split() for line in outcome.output.splitlines()[-3:])
+            spans = (line.replace(",", ".").split() for line in outcome.output.splitlines()[-tries:])
             return [float(end) - float(start) for start, end in spans]
 
         return min(tasks.poll(attempt, seconds, self._pause), default=None)

@@ -140,6 +140,34 @@ def test_each_check_rejects_its_fault(smoke, released, native, tmp_path):
     assert any("no shelf for ***" in path.read_text() for path in (tmp_path / "logs").rglob("*.log"))
 
 
+def only_on(arch, code):
+    return f"import platform, sys\nif platform.machine() == {MACHINE[arch]!r}:\n    {code}\n"
+
+
+def test_a_warm_interpreter_hides_no_fault_of_one_architecture(smoke, foreign):
+    """The warm interpreter has imported both modules that these files spoil, and has imported Ray with them."""
+    files = {
+        "early/__init__.py": only_on(foreign, "sys.modules['msgpack'] = None") + "import ray\n",
+        "jobs/run.py": "import ray\n",
+        "jobs/filelock.py": only_on(foreign, "raise ImportError('not for this machine')"),
+    }
+    results = smoke("jobs: {nightly: {entrypoint: python jobs/run.py}}", files, arch=foreign)
+    assert results["task"].status == "passed"
+    for name, said in (("imports", "msgpack"), ("job-entrypoints", "not for this machine")):
+        assert (results[name].status, said in results[name].detail) == ("failed", True), results[name]
+
+
+@pytest.mark.long
+def test_a_task_does_not_get_the_modules_that_were_warmed_up_for_serve(smoke, foreign, tmp_path):
+    task = only_on(foreign, "sys.modules['ray.serve']")
+    job = f"import ray\nray.get(ray.remote(lambda: exec({task!r})).remote())\n"
+    entry = "serve: till:app\njobs: {nightly: {entrypoint: python job.py, test: python job.py}}"
+    results = smoke(entry, {"till.py": POST_ONLY, "job.py": job}, arch=foreign)
+    assert results["app-serves"].status == "warned"
+    assert (results["job-test-nightly"].status, "ray.serve" in results["job-test-nightly"].detail) == ("failed", True)
+    assert "job-test-nightly" in next((tmp_path / "logs").rglob("forks/failures.log")).read_text()
+
+
 @pytest.mark.long
 def test_a_folder_that_breaks_ray_fails_the_task(smoke):
     results = smoke("", {"pyarrow/notes.md": ""})

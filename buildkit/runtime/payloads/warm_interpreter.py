@@ -79,11 +79,13 @@ def work_only_for(library: str) -> None:
     Ray then gives a task to another worker, which has imported only Ray.
     """
     manager = import_module("ray._private.function_manager").FunctionActorManager
+    # Each of these starts by importing the packages that Ray Data does.
+    users = (library, *(("ray.train", "ray.tune") if library == "ray.data" else ()))
     originals = {name: getattr(manager, name) for name in ("get_execution_info", "load_actor_class")}
 
     def guarded(original: Any) -> Any:
         def first_work(self: Any, job: Any, descriptor: Any) -> Any:
-            if not descriptor.module_name.startswith(f"{library}."):
+            if not descriptor.module_name.startswith(tuple(f"{user}." for user in users)):
                 stand_in.expect_workers("")
                 os._exit(1)
             for name, method in originals.items():

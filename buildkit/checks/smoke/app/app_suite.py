@@ -145,7 +145,10 @@ def run_one(
         if loaded.emulated and (nodes or needs_node):
             warm = AppCluster(own, replace(loaded, forks=True), native, list(nodes))
             results = _with_ray(warm, checks.of_imports, in_cluster, doing)
-            if not (doubtful := [*failures(results), *not_run(results)]):
+            # Ray's checks have restricted their node, and an import may warn of that alone.
+            unsure = {check.name for check in checks.of_imports} if nodes else set()
+            warnings = [result for result in results if result.status == "warned" and result.check in unsure]
+            if not (doubtful := [*failures(results), *not_run(results), *warnings]):
                 return results
             architectures.end_forks(own, results)
             results = [result for result in results if result not in doubtful]

@@ -11,7 +11,7 @@ from typing import Any
 from buildkit.checks import tokens
 from buildkit.kuberay import pods
 from buildkit.results import Rejected, Verdict, check, failed, passed, skipped, too_slow, warned
-from buildkit.runtime import payload
+from buildkit.runtime import forks, payload
 from buildkit.runtime.lab import LoadedImage
 from buildkit.runtime.nodes import Cluster, RayNode
 from buildkit.runtime.places import Container
@@ -55,11 +55,16 @@ class ClusterMember:
     @cached_property
     def forked_health_checks(self) -> dict[str, Any]:
         """The status and peak memory of `ray health-check` for the closed port and the live head, if they ended."""
-        env = self.cluster.env | {"RAY_py_gcs_connect_timeout_s": "5"}  # not 30, for the closed port
-        container = self.cluster.lab.idle(self.loaded, "init container", env)
-        seconds, addresses = self.loaded.patience(60), [self.closed_port, self.cluster.address]
+        loaded, python = self.loaded, ["env", "RAY_py_gcs_connect_timeout_s=5"]  # not 30, for the closed port
+        python += forks.python(loaded)
+        container = (
+            self.node.container if loaded.forks else self.cluster.lab.idle(loaded, "init container", self.cluster.env)
+        )
+        seconds, addresses = loaded.patience(60), [self.closed_port, self.cluster.address]
         try:
-            return dict(payload.call(container, "installation.health_checks", seconds, addresses=addresses))
+            return dict(
+                payload.call(container, "installation.health_checks", seconds, python=python, addresses=addresses)
+            )
         except Rejected:
             return {}
 

@@ -11,6 +11,7 @@ from buildkit.results import Check, Rejected, Verdict, check, failed, passed, to
 from buildkit.runtime import forks, payload
 from buildkit.runtime.lab import LIFETIME, Lab, LoadedImage
 from buildkit.runtime.logs import last_words
+from buildkit.runtime.payloads.stand_in import SERVERS
 from buildkit.runtime.places import Container
 from buildkit.util import files
 from buildkit.util.redact import redact
@@ -48,7 +49,9 @@ class Shell:
     def _load(self, compiled: list[str], what: str) -> None:
         commands = ["ray.dashboard.modules.job.cli", *(["ray.serve.scripts"] if self.loaded.scanned.has_serve else [])]
         seconds = self.loaded.patience(180)
-        python = forks.python(self.loaded, "ray.serve" if self.loaded.scanned.has_serve else "ray")
+        planned = self.loaded.scanned.source.planned
+        is_app = planned and planned.application  # Use an interpreter that is warmed up anyway.
+        python = forks.python(self.loaded, "ray.serve" if is_app and self.loaded.scanned.has_serve else SERVERS)
         payload.call(
             self.container, "installation.load", seconds, python=python, what=what, commands=commands, compiled=compiled
         )
