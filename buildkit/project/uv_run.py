@@ -212,6 +212,7 @@ def _in_the_image(call: Call, environment: dict[str, str]) -> list[str] | None:
 
 
 def main() -> None:
+    """Become the real uv, with these words or with those that keep it in the image's environment."""
     words, environment, call = sys.argv[1:], dict(os.environ), Call()
     command = None
     try:

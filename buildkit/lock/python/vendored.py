@@ -120,11 +120,11 @@ def _ceilings(image: RayImage, name: str) -> list[Specifier]:
 
 
 def _requirement(image: RayImage, name: str, shipped: str, locked: str) -> str:
-    """A package never goes below what Ray ships, and below what is locked only for such a limit."""
+    """A package never goes below what Ray ships, whatever those limits say."""
     ceilings = _ceilings(image, name)
     if any(Version(each.version.removesuffix(".*")) <= Version(shipped) and shipped not in each for each in ceilings):
         return f"{name}=={shipped}"
-    least = shipped if ceilings else max(shipped, locked, key=Version)
+    least = max(shipped, locked, key=Version)
     same_major = [f"<{Version(shipped).major + 1}"] if name in _IMPORTED_BY_RAY else []
     return name + ",".join([f">={least}", *same_major, *map(str, ceilings)])
 
@@ -181,7 +181,8 @@ def lists_of(
         wanted, prefer = {}, {}
         for arch, copies in own.items():
             now = copies | {each.name: each.version for each in before if each.applies_to(MACHINE[arch])}
-            wanted[arch] = [_requirement(image, name, version, now[name]) for name, version in copies.items()]
+            floor = copies if any(_ceilings(image, name) for name in copies) else now  # a limit may move others back
+            wanted[arch] = [_requirement(image, name, version, floor[name]) for name, version in copies.items()]
             prefer[arch] = {} if moves.everything else now
         try:
             return _entries(folder, own, resolver.solve(wanted, prefer, as_of))
