@@ -58,6 +58,16 @@ def python_files(name, version, *requires, site="site-packages", code=""):
     return {f"{site}/{name}.py": code, f"{info}/METADATA": f"Name: {name}\nVersion: {version}\n{needs}"}
 
 
+def pixi_lock(platform, records, channel="https://mirror.example/conda-forge"):
+    """The text of a pixi.lock with these records, by their paths in the channel."""
+    packages = [
+        {"conda": f"{channel}/{path}", "sha256": each["sha256"], "depends": each["depends"]}
+        for path, each in records.items()
+    ]
+    default = {"channels": [{"url": channel}], "packages": {platform: [{"conda": each["conda"]} for each in packages]}}
+    return json.dumps({"version": 6, "environments": {"default": default}, "packages": packages})
+
+
 class MockChannel(Server):
     """It also lists the `real` records, whose files it leaves to conda-forge."""
 

@@ -4,15 +4,19 @@ import base64
 import hashlib
 import json
 import random
+import re
 import shutil
 import zipfile
 from io import BytesIO
 
+from buildkit.docker.builds import network_secrets
 from buildkit.registry import layers
 from buildkit.registry.manifests import Manifest
+from buildkit.state.fingerprint import inputs_of
 from buildkit.state.project import Project
+from buildkit.state.store import Store
 from tests.support.packages import wheel
-from tests.support.tools import cli, edit
+from tests.support.tools import cli, edit, run
 
 LARGE_WHEEL_BYTES = 1_000_000
 """The tests lower the limit to this, so that a large wheel is quick to make."""
@@ -183,3 +187,22 @@ def paths_in(content, layer):
     found = []
     layers.walk(content, layer, lambda member, _: found.append(layers.absolute(member.name)))
     return found
+
+
+def assert_plain_buildx_gives_the_same(checkout, target, engine, layout):
+    """Run the command at the Dockerfile's head, with this machine's base, network and secrets."""
+    project = checkout.project
+    (planned,) = project.plan.images
+    inputs, folder = inputs_of(project, planned), project.folder(planned)
+    head = (folder / "Dockerfile").read_text().partition("ARG BASE")[0]
+    command = " ".join(re.findall(r"^#   +(.*?)[ \\]*$", head, re.M)).split()
+    command += [f"--build-context={name}={inputs.contexts[name]}" for name in re.findall(r"(\S+)=FOLDER", head)]
+    command += [f"--build-arg=BASE={inputs.base.pinned}", f"--output=type=oci,tar=false,dest={layout}"]
+    with network_secrets(project.mirrors, inputs.recipe.secrets()) as secret_files:
+        command += [f"--secret=id={name},src={path}" for name, path in secret_files.items()]
+        run(*command, "--provenance=false", *([] if engine.has_bridge else ["--network=host"]), cwd=folder)
+    (plain,) = Store(layout).exported()
+    ours = checkout.receipt(target).image
+    assert files_of(Store(layout), plain) == files_of(project.store, ours)
+    config = Manifest.read(project.store, ours).read_config(project.store)
+    assert Manifest.read(Store(layout), plain).read_config(Store(layout))["config"] == config["config"]

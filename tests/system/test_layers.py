@@ -1,7 +1,6 @@
 """Layers by package, with the real engine and registry: each is built once anywhere."""
 
 import os
-import re
 import secrets
 import shutil
 import tarfile
@@ -10,20 +9,17 @@ from dataclasses import replace
 import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
 
-from buildkit.docker.builds import network_secrets
 from buildkit.images import image
 from buildkit.images.layered import PROVENANCE_KEY
 from buildkit.lock import files as lock_files
 from buildkit.recipes.ray import wheel_groups
 from buildkit.registry.compression import ZSTD_TYPE
-from buildkit.registry.manifests import Manifest
 from buildkit.state.archives import write_archive
 from buildkit.state.fingerprint import inputs_of
-from buildkit.state.store import Store
 from buildkit.util.arch import MACHINE
 from tests.support import apt, images, layered, servers
 from tests.support.hub import Hub
-from tests.support.layered import Checkout, files_of, paths_in
+from tests.support.layered import Checkout, assert_plain_buildx_gives_the_same, files_of, paths_in
 from tests.support.packages import Index, put, sdist
 from tests.support.tools import run
 
@@ -108,25 +104,6 @@ def test_each_large_wheel_is_a_layer_of_one_gzip_member_that_the_builder_never_i
         assert [member.name for member in stream][-1].endswith("/__init__.cpython-312.pyc")
     logs = "".join(path.read_text() for path in first.project.logs.glob("*.build.log"))
     assert ("requirements-ray.txt" in logs, "requirements-wheel-" in logs) == (True, False)
-
-
-def assert_plain_buildx_gives_the_same(checkout, target, engine, layout):
-    """Run the command at the Dockerfile's head, with this machine's base, network and secrets."""
-    project = checkout.project
-    (planned,) = project.plan.images
-    inputs, folder = inputs_of(project, planned), project.folder(planned)
-    head = (folder / "Dockerfile").read_text().partition("ARG BASE")[0]
-    command = " ".join(re.findall(r"^#   +(.*?)[ \\]*$", head, re.M)).split()
-    command += [f"--build-context={name}={inputs.contexts[name]}" for name in re.findall(r"(\S+)=FOLDER", head)]
-    command += [f"--build-arg=BASE={inputs.base.pinned}", f"--output=type=oci,tar=false,dest={layout}"]
-    with network_secrets(project.mirrors, inputs.recipe.secrets()) as secret_files:
-        command += [f"--secret=id={name},src={path}" for name, path in secret_files.items()]
-        run(*command, "--provenance=false", *([] if engine.has_bridge else ["--network=host"]), cwd=folder)
-    (plain,) = Store(layout).exported()
-    ours = checkout.receipt(target).image
-    assert files_of(Store(layout), plain) == files_of(project.store, ours)
-    config = Manifest.read(project.store, ours).read_config(project.store)
-    assert Manifest.read(Store(layout), plain).read_config(Store(layout))["config"] == config["config"]
 
 
 def test_the_files_are_those_of_a_plain_build(same_machine, target, engine, index, tmp_path):

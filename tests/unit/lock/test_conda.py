@@ -1,7 +1,5 @@
 """Locking conda packages for both architectures, against a mock channel and a mock index."""
 
-import json
-
 import pytest
 
 from buildkit import api
@@ -10,7 +8,7 @@ from buildkit.lock import cuda, files
 from buildkit.lock.resolve import Locker
 from buildkit.lock.system import SystemPackages
 from buildkit.state.project import Project
-from tests.support.conda import PLACEHOLDER, MockChannel, native, package, python_files
+from tests.support.conda import PLACEHOLDER, MockChannel, native, package, pixi_lock, python_files
 from tests.support.packages import Index, put, wheel
 from tests.support.projects import PYTHON, plan, public_files, pyproject, uv
 
@@ -251,15 +249,9 @@ PINNED += ["linux-64/libz-1.0-0", "linux-64/tk-8.6-0", "linux-64/libmap-1.0-0"]
 
 
 def pixi_project(folder, channel="https://mirror.example/conda-forge", **changed):
-    records = {path: PACKAGES[f"{path}.tar.bz2"][0] for path in PINNED}
-    records["linux-64/ray-core-2.60.0-0"] = {"sha256": "ab" * 32, "depends": ["python"]}
-    packages = [
-        {"conda": f"{channel}/{path}.tar.bz2", "sha256": each["sha256"], "depends": each["depends"], **changed}
-        for path, each in records.items()
-    ]
-    default = {"channels": [{"url": channel}], "packages": {"linux-64": [{"conda": p["conda"]} for p in packages]}}
-    lock = {"version": 6, "environments": {"default": default}, "packages": packages}
-    return put(folder, {"pixi.toml": PIXI, "pixi.lock": json.dumps(lock)})
+    records = {f"{path}.tar.bz2": PACKAGES[f"{path}.tar.bz2"][0] | changed for path in PINNED}
+    records["linux-64/ray-core-2.60.0-0.conda"] = {"sha256": "ab" * 32, "depends": ["python"]}
+    return put(folder, {"pixi.toml": PIXI, "pixi.lock": pixi_lock("linux-64", records, channel)})
 
 
 def test_a_projects_lock_is_installed_as_it_is(tmp_path):
