@@ -13,6 +13,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
+from packaging.utils import canonicalize_name
+
 from buildkit.errors import BadInput, first_few
 from buildkit.lock import files
 from buildkit.lock.files import AnyLock
@@ -37,7 +39,7 @@ for name in $(compgen -e); do printf '%s=%s\\0' "$name" "${{!name}}"; done
 printf {_END}
 """
 # The shell's own, those that every image sets, and what only serves to deactivate.
-_NOT_TAKEN = re.compile(r"_|(OLD)?PWD|SHLVL|HOME|CONDA_PREFIX|_CONDA_\w+|\w*CONDA_BACKUP\w*|xml_catalog_files_\w+")
+_NOT_TAKEN = re.compile(r"_|(OLD)?PWD|SHLVL|HOME|CONDA_PREFIX|_CONDA_\w+|\w*CONDA\w*_BACKUP\w*|xml_catalog_files_\w+")
 _UNKNOWN = "placeholder-of-ray-buildkit"
 # Scripts call these programs for their own work, so the machine's stand in for them.
 _UTILITIES = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "sed", "which")
@@ -118,11 +120,12 @@ def of_packages(target: str, packages: Mapping[str, "PackageContents"]) -> dict[
 
 def _require_link_scripts_run(image: Image, lock: AnyLock) -> None:
     """Such a script is code for the target platform, which a build runs only where the matrix names it."""
-    commands = ""
+    commands = "\n".join(step.command for step in image.contents.run)
     scripts = {each.name: f"{PREFIX}/{each.link_script}" for each in lock.conda_packages() if each.link_script}
     if left := {name: script for name, script in scripts.items() if script not in commands}:
         steps = (
-            f'\n  - {{name: link-{name[:43]}, command: "PREFIX={PREFIX} PKG_NAME={name} bash {script}"}}'
+            f"\n  - {{name: link-{canonicalize_name(name[:40]).strip('-')}, "
+            f'command: "PREFIX={PREFIX} PKG_NAME={name} bash {script}"}}'
             for name, script in left.items()
         )
         raise BadInput(

@@ -92,7 +92,7 @@ def _contents(channel: str, package: CondaPackage) -> PackageContents:
             remedy = "Check the network, and that the channel or its mirror under indexes.conda has this file."
             raise kind(f"cannot read the conda package {package.path}: {error}", remedy) from None
 
-    kept = cache_folder() / _CACHE / f"{package.sha256}.json"
+    kept = cache_folder() / _CACHE / f"{files.hash_value([package.path, package.sha256])}.json"
     if kept.is_file():
         return PackageContents(**json.loads(kept.read_bytes()))
     found = network.retrying(once)

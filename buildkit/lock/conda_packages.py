@@ -482,13 +482,13 @@ class CondaPackages:
             for arch, records in solution.items()
         }
         over = {arch: _overwritten(records, self._contents) for arch, records in solution.items()}
-        packages = [
-            replace(each, over=[name for name in over[each.arch][each.name] if name not in below[each.arch]])
-            for each in self._described(solution)
-            if each.name not in below[each.arch]
-        ]
-        own = listing({arch: [r for r in records if _name(r) in below[arch]] for arch, records in solution.items()})
-        interpreters = conda_list.parse(own)
+        interpreters, packages = [], []
+        for each in self._described(solution):
+            if each.name in below[each.arch]:
+                interpreters.append(replace(each, size=0))
+            else:
+                losers = [name for name in over[each.arch][each.name] if name not in below[each.arch]]
+                packages.append(replace(each, over=losers))
         for arch in set(ARCHITECTURES) - solution.keys():
             interpreters += self._for_builder(arch)
         lists = {files.CONDA: conda_list.listing(interpreters), files.CONDA_PACKAGES: conda_list.listing(packages)}

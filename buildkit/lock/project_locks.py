@@ -8,11 +8,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from buildkit.errors import BadInput
-from buildkit.lock import files
+from buildkit.lock import conda_list, files, moves
 from buildkit.lock.python.interpreter import interpreter
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import Image, RayImage
 from buildkit.project import readers
+from buildkit.project.conda_environment import RAY_PACKAGES
 from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers.protocol import Reader
 from buildkit.project.readers.tools import Tools
@@ -49,6 +50,10 @@ class ProjectLock:
         self._before = self._versions(self._reader)
         lock = files.read(workspace.folder(ray))[0]
         fixed = {each.name for each in lock.entries() if _FIXED_ORIGINS & each.origin.keys()} if lock else set()
+        # Its tool would take the next minor version of Python where the project allows that, and a patch must not.
+        newer = f"3.{int(ray.python.split('.')[1]) + 1}"
+        if self._reader.environment and self._reader.environment.allows_python(newer):
+            fixed.add(moves.CONDA + moves.PYTHON)
         self.names = sorted(self._before.keys() - fixed - {"ray"})
         """The packages that the image takes from it and that a patch may move."""
 
@@ -65,6 +70,10 @@ class ProjectLock:
         for arch in self._ray.architectures:
             for name, locked in reader.expected(marker_environment(arch, self._ray.python)).items():
                 found.setdefault(name, []).extend(sorted(locked)[:1])
+            for record in (reader.conda.locked or {}).get(arch, ()) if reader.conda else ():
+                name, version, build = conda_list.stem_of(record.file_name).rsplit("-", 2)
+                if name not in RAY_PACKAGES:
+                    found.setdefault(moves.CONDA + name, []).append(f"{version} {build}")
         return {name: " / ".join(dict.fromkeys(own)) for name, own in found.items() if own}
 
     def command(self, name: str) -> str:
@@ -100,7 +109,9 @@ class ProjectLock:
     def preview(self) -> ProjectUpdate:
         """Return what the tool would move. The project's own files stay as they are."""
         folder = self._project.folder
-        copied = [path for path in (self.path, folder / "pyproject.toml") if path.is_file()]
+        if not self._reader.upgrade_command(self.names):
+            return self.changes()
+        copied = [path for path in (self.path, folder / "pyproject.toml", folder / "pixi.toml") if path.is_file()]
         with shadow(folder, copied) as stand_in:
             self.run_tool(stand_in)
             return self.changes(stand_in)

@@ -4,9 +4,16 @@ import hashlib
 import io
 import json
 import tarfile
+from contextlib import contextmanager
 
+import pytest
 from rattler import Channel
 
+from buildkit.lock import cuda
+from buildkit.lock.resolve import Locker
+from buildkit.lock.system import SystemPackages
+from tests.support.packages import Index
+from tests.support.projects import public_files
 from tests.support.servers import Server
 
 SUBDIRS = ("linux-64", "linux-aarch64")
@@ -94,3 +101,16 @@ class MockChannel(Server):
             request.answer(307, headers={"Location": Channel("conda-forge").base_url + path})
         else:
             request.answer(404)
+
+
+@contextmanager
+def locking_against(packages, wheels=None):
+    """While the block runs, locking asks only this channel and a mock index, and needs no base and no engine."""
+    index = Index(public_files() | (wheels or {}))
+    with MockChannel(packages) as channel, index, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Locker, "base", lambda *_: {"base_digest": None, "glibc": "2.36"})
+        patch.setattr(SystemPackages, "lists_of", lambda *_: {})
+        patch.setattr(cuda, "version_in_base", lambda *_: None)
+        patch.setenv("RAY_BUILDKIT_CONDA_CHANNEL", channel.url)
+        patch.setenv("RAY_BUILDKIT_PYTHON_INDEX", index.url)
+        yield channel

@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+from ruamel.yaml import YAML
 
 from buildkit import api
 from buildkit.checks.audit import ScannedImage, lookup
@@ -13,7 +14,7 @@ from buildkit.lock.conda import Conda
 from buildkit.registry import filesystem
 from buildkit.release.publish.sbom import make_sbom
 from buildkit.runtime.lab import Lab
-from buildkit.util.arch import ARCHITECTURES, CONDA_SUBDIR
+from buildkit.util.arch import ARCHITECTURES, CONDA_SUBDIR, MACHINE
 from tests.support import images, tiny_ray
 from tests.support.builds import without_qemu
 from tests.support.conda import PLACEHOLDER, MockChannel, package, python_files
@@ -118,6 +119,17 @@ def test_a_patch_rebuilds_one_layer_and_shows_in_the_diff_and_the_sbom(tmp_path,
     sbom = make_sbom(store, store, checkout.receipt(name))
     listed = {(each["name"], each.get("versionInfo")) for each in sbom["packages"]}
     assert {("libmap", "1.1"), ("click", "8.1")} <= listed
+
+
+@pytest.mark.long
+def test_a_link_script_runs_as_its_refusal_says(tmp_path, registry, channel, native):
+    refusal = checkout_of(tmp_path, registry, [native], conda=["icons"]).run("lock", status=2).output
+    steps = YAML().load(refusal[refusal.index("run:") :])
+    checkout = checkout_of(tmp_path, registry, [native], conda=["icons"], **steps)
+    assert "conda-packages" in passed_by(checkout, "quick")
+    store = checkout.project.store
+    scanned = images.scanned(store, checkout.receipt(f"app-maps-{native}").image)
+    assert filesystem.read(store, scanned.fs.get("/opt/ray/share/icons.cache")).decode().strip() == MACHINE[native]
 
 
 CONVERT = """

@@ -114,7 +114,9 @@ def patch_effects(
         name = canonicalize_name(finding.inside or finding.package)
         if finding.inside and finding in moves:
             return effect(finding)
-        if project is None or name not in project.commands or not (finding.inside or finding.kind == "python"):
+        names = [name] if finding.inside or finding.kind == "python" else []
+        names += [f"conda:{name}", *(each for each in _lock_names(finding) if each.startswith("conda:"))]
+        if project is None or finding.kind == "deb" or project.commands.keys().isdisjoint(names):
             return effect(finding)
         if not project.has_tool:
             return PatchEffect(False, f"it knows no tool that moves {project.lock_file}", project)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from shutil import which
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, urlsplit
 
@@ -30,7 +31,7 @@ from buildkit.project.readers.pylock import versions_of
 from buildkit.project.readers.setuptools import LockBesideProject
 from buildkit.project.readers.tools import Tools
 from buildkit.project.wanted import Wanted
-from buildkit.util import files, redact, versions
+from buildkit.util import conda_programs, files, processes, redact, versions
 from buildkit.util.arch import CONDA_SUBDIR, MACHINE, marker_environment
 
 if TYPE_CHECKING:
@@ -251,3 +252,16 @@ class CondaLockReader(LockBesideProject):
     def export(self, tools: Tools, environments: Mapping[str, Environment]) -> dict[str, list[Locked]]:
         self._require_current()
         return {arch: self._select(environment) for arch, environment in environments.items()}
+
+    def upgrade_command(self, names: Sequence[str]) -> list[str]:
+        """conda-lock needs a conda to move its lock, so that is left to the user. So is a lock in another folder."""
+        if self._path != self.project.folder / "pixi.lock":
+            return []
+        name = self._described.name_in_lock
+        chosen = [] if name == "default" else ["--environment", name]
+        return ["pixi", "update", "--no-install", *chosen, *(each.removeprefix("conda:") for each in names)]
+
+    def run_tool(self, arguments: Sequence[str], tools: Tools) -> processes.Finished:
+        channel = tools.environment.get("CONDA_CHANNEL")
+        program = which("pixi") or str(conda_programs.install("pixi", ["pixi"], channel) / "pixi")
+        return tools.run([program, *arguments], self.project.folder, {"PIXI_FROZEN": "", "PIXI_LOCKED": ""})

@@ -1,14 +1,13 @@
 """Locking conda packages for both architectures, against a mock channel and a mock index."""
 
 import pytest
+from ruamel.yaml import YAML
 
 from buildkit import api
 from buildkit.errors import BadInput
-from buildkit.lock import cuda, files
-from buildkit.lock.resolve import Locker
-from buildkit.lock.system import SystemPackages
+from buildkit.lock import files
 from buildkit.state.project import Project
-from tests.support.conda import PLACEHOLDER, MockChannel, native, package, pixi_lock, python_files
+from tests.support.conda import PLACEHOLDER, locking_against, native, package, pixi_lock, python_files
 from tests.support.packages import Index, put, wheel
 from tests.support.projects import PYTHON, plan, public_files, pyproject, uv
 
@@ -77,13 +76,8 @@ WHEELS = {
 
 @pytest.fixture(autouse=True)
 def channel(monkeypatch, tmp_path_factory):
-    monkeypatch.setattr(Locker, "base", lambda *_: {"base_digest": None, "glibc": "2.36"})
-    monkeypatch.setattr(SystemPackages, "lists_of", lambda *_: {})
-    monkeypatch.setattr(cuda, "version_in_base", lambda *_: None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "conda-cache"))
-    with MockChannel(PACKAGES) as channel, Index(public_files() | WHEELS) as index:
-        monkeypatch.setenv("RAY_BUILDKIT_CONDA_CHANNEL", channel.url)
-        monkeypatch.setenv("RAY_BUILDKIT_PYTHON_INDEX", index.url)
+    with locking_against(PACKAGES, WHEELS) as channel:
         yield channel
 
 
@@ -220,8 +214,12 @@ def test_a_variable_with_no_one_value_must_be_given(tmp_path, name, variable):
     assert f'{variable}="mine"' in dockerfile(tmp_path)
 
 
-def test_a_link_script_is_refused_by_name(tmp_path):
-    refused(tmp_path, "link script.*: icons", conda=["icons"])
+def test_a_link_script_is_refused_by_name_until_a_step_runs_it(tmp_path):
+    remedy = refused(tmp_path, "link script.*: icons", conda=["icons"])
+    locked(tmp_path, conda=["icons"], **YAML().load(remedy.partition("\n")[2]))
+    assert "bash /opt/ray/bin/.icons-post-link.sh" in dockerfile(tmp_path)
+    with pytest.raises(BadInput, match="link script"):
+        api.render(plan(tmp_path, version="1", ray="2.61.0", conda=["icons"])[0])
 
 
 def test_packages_that_share_a_file_are_avoided_or_installed_together(tmp_path):
@@ -264,7 +262,6 @@ def test_a_projects_lock_is_installed_as_it_is(tmp_path):
     project = Project(tmp_path / "matrix.yaml")
     with pytest.raises(BadInput, match=r"takes py-arrays from its project's .*pixi\.lock"):
         api.lock(project, upgrade_packages=["conda:py-arrays"])
-    assert not api.outdated(project).moved
     lock = locked(tmp_path, conda=["db"], **entry)
     assert stems(lock, names=(files.CONDA, files.CONDA_PACKAGES)) == {*exactly, "db-3.0-0", "libdb-3.0-0"}
     refused(tmp_path, "cannot be solved", conda=["py-arrays>=1.5"], **entry)
