@@ -1,5 +1,6 @@
 """A lock's lists of conda packages. A line has the architecture, the path in the channel, the SHA-256, and notes."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -40,6 +41,12 @@ class CondaPackage:
 def stem_of(path: str) -> str:
     """Return a package's file name without its folder and its ending."""
     return path.rpartition("/")[2].removesuffix(".conda").removesuffix(".tar.bz2")
+
+
+def name_in(spec: object) -> str:
+    """Return the package that a match spec asks for."""
+    found = re.match(r"(?:\S*::)?([\w.-]+)", str(spec))
+    return found[1].lower() if found else ""
 
 
 def _package(arch: str, path: str, sha256: str, *notes: str) -> CondaPackage:

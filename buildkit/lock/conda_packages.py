@@ -18,7 +18,7 @@ from buildkit.errors import BadInput, first_few
 from buildkit.lock import conda_activation, conda_contents, conda_list, cuda, files, moves
 from buildkit.lock.conda import NO_ICU, UNUSED, Conda, Solution, listing, package_of
 from buildkit.lock.conda_contents import PackageContents
-from buildkit.lock.conda_list import CondaPackage
+from buildkit.lock.conda_list import CondaPackage, name_in
 from buildkit.lock.files import BaseResolved
 from buildkit.lock.inputs import RayInputs, RayLock
 from buildkit.lock.moves import Moves
@@ -50,11 +50,6 @@ def _name(record: PackageRecord) -> str:
     return record.name.normalized
 
 
-def _name_in(spec: str | MatchSpec) -> str:
-    found = re.match(r"(?:\S*::)?([\w.-]+)", str(spec))
-    return found[1].lower() if found else ""
-
-
 def _path(record: RepoDataRecord) -> str:
     return f"{record.subdir}/{record.file_name}"
 
@@ -67,7 +62,7 @@ def _needed_by_python(records: Sequence[RepoDataRecord]) -> list[str]:
     """The packages of the Python layer. Some locks list pip among those that Python depends on."""
     by_name, names = {_name(record): record for record in records}, ["python"]
     for name in names:
-        needed = dict.fromkeys(map(_name_in, by_name[name].depends))
+        needed = dict.fromkeys(map(name_in, by_name[name].depends))
         names += [each for each in needed if each in by_name and each not in (*names, *UNUSED, "pip")]
     return names
 
@@ -130,9 +125,9 @@ class CondaPackages:
             cause = f"{self._image.id}: {without_login(text)!r} is not a conda package ({error})."
             raise BadInput(cause, "Write it like gdal or gdal>=3.8.") from None
         if spec.channel:
-            self._require_channel(spec.channel.base_url, f"{_name_in(spec)} is asked of")
+            self._require_channel(spec.channel.base_url, f"{name_in(spec)} is asked of")
         if "://" in text.rpartition("::")[2] or spec.file_name:
-            raise BadInput(f"{self._image.id}: {_name_in(spec)} is asked for as a file.", "Give its name and version.")
+            raise BadInput(f"{self._image.id}: {name_in(spec)} is asked for as a file.", "Give its name and version.")
         return MatchSpec(text.rpartition("::")[2]) if spec.channel else spec
 
     def _require_channel(self, channel: str, said: str) -> None:
@@ -154,8 +149,8 @@ class CondaPackages:
 
     def _require_followed(self) -> None:
         image, environment = self._image, self._environment
-        for spec in (each for specs in self._specs.values() for each in specs if _name_in(each) in RAY_PACKAGES):
-            if not spec.matches(self._rays[_name_in(spec)]):
+        for spec in (each for specs in self._specs.values() for each in specs if name_in(each) in RAY_PACKAGES):
+            if not spec.matches(self._rays[name_in(spec)]):
                 cause = f"{image.id} has Ray {image.ray_version}, which does not meet the conda package {spec}."
                 raise BadInput(cause, "Make the two agree. Ray itself always comes from its wheel.")
         if environment is None:
@@ -174,7 +169,7 @@ class CondaPackages:
 
     def _cuda_version(self) -> str | None:
         """The driver's CUDA that packages may count on. The machine that locks has no say."""
-        specs = (spec for own in self._specs.values() for spec in own if _name_in(spec) in _SAYS_CUDA)
+        specs = (spec for own in self._specs.values() for spec in own if name_in(spec) in _SAYS_CUDA)
         if stated := next(
             (found[0] for spec in specs if (found := re.search(r"\d+(\.\d+)?", spec.version or ""))), None
         ):
@@ -195,7 +190,7 @@ class CondaPackages:
     def _is_python_alone(self) -> bool:
         """Such an image is made like one that asks nothing of conda, with a trimmed Python and pip from its wheel."""
         specs = (spec for own in self._specs.values() for spec in own if str(spec) != "pip")
-        return self._locked is None and all(_name_in(spec) in ("python", *RAY_PACKAGES) for spec in specs)
+        return self._locked is None and all(name_in(spec) in ("python", *RAY_PACKAGES) for spec in specs)
 
     @cached_property
     def _rays(self) -> dict[str, RepoDataRecord]:
@@ -307,10 +302,10 @@ class CondaPackages:
 
     def _solve(self, arch: str, limits: Sequence[str]) -> list[RepoDataRecord]:
         """Raises SolverError. A project's lock is not solved again, unless the matrix adds to it."""
-        specs, pinned = [each for each in self._specs[arch] if _name_in(each) != "__cuda"], self._pinned[arch]
+        specs, pinned = [each for each in self._specs[arch] if name_in(each) != "__cuda"], self._pinned[arch]
         if self._locked is not None and not specs:
             return pinned
-        specs = [each for each in specs if not (self._is_python_alone and _name_in(each) == "pip")]
+        specs = [each for each in specs if not (self._is_python_alone and name_in(each) == "pip")]
         specs += map(MatchSpec, [f"python {self._image.python}.* *_cp*", *map(_name, pinned)])
         # What a project's lock needs of the node, such as CUDA, was the project's to decide.
         fixed = [*map(self._without_system, pinned), *self._rays.values()]
@@ -414,7 +409,7 @@ class CondaPackages:
     def _require_usable(self, arch: str, records: Sequence[RepoDataRecord]) -> None:
         image, target = self._image, f"{self._image.id}-{arch}"
         needs = [(record, spec) for record in records for spec in record.depends]
-        names = {*map(_name, records), *(_name_in(spec) for _, spec in needs)}
+        names = {*map(_name, records), *(name_in(spec) for _, spec in needs)}
         extras = {extra for name in names for extra in ray_extras(name) or ()}
         if lacking := sorted(extras - set(image.extras)) if "all" not in image.extras else []:
             raise BadInput(
@@ -423,7 +418,7 @@ class CondaPackages:
             )
         glibc = self._record("noarch", f"__glibc-{self._glibc}-0.conda")
         for record, spec in needs:
-            if _name_in(spec) == "__glibc" and not MatchSpec(spec).matches(glibc):
+            if name_in(spec) == "__glibc" and not MatchSpec(spec).matches(glibc):
                 cause = f"{target}: {record.file_name} requires {spec}, and {image.base} has glibc {self._glibc}."
                 raise BadInput(cause, "Choose another base.")
         if not re.search(r"_cp(ython|\d+)$", str((python := _python_of(records)).build)):
@@ -512,6 +507,6 @@ def _lowest(solution: Solution) -> dict[str, Version]:
     """The lower version of each Python package that differs between the architectures."""
     found: dict[str, list[Version]] = {}
     for record in (record for records in solution.values() for record in records):
-        if any(_name_in(spec) == "python" for spec in record.depends):
+        if any(name_in(spec) == "python" for spec in record.depends):
             found.setdefault(_name(record), []).append(Version(str(record.version)))
     return {name: min(own) for name, own in sorted(found.items()) if min(own) != max(own)}

@@ -114,7 +114,7 @@ def patch_effects(
         name = canonicalize_name(finding.inside or finding.package)
         if finding.inside and finding in moves:
             return effect(finding)
-        names = [name] if finding.inside or finding.kind == "python" else []
+        names: list[str] = [name] if finding.inside or finding.kind == "python" else []
         names += [f"conda:{name}", *(each for each in _lock_names(finding) if each.startswith("conda:"))]
         if project is None or finding.kind == "deb" or project.commands.keys().isdisjoint(names):
             return effect(finding)

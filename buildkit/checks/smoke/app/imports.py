@@ -9,6 +9,7 @@ from buildkit.checks.smoke.app import diagnosis
 from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.errors import first_few
 from buildkit.kuberay.serve_config import Config
+from buildkit.lock import conda_list
 from buildkit.results import Verdict, check, passed, skipped, warned
 from buildkit.runtime import payload
 from buildkit.runtime.lab import LIFETIME
@@ -37,6 +38,15 @@ def own_packages(source: ImageSource) -> list[str]:
     return [entry.name for entry in (source.lock.entries() if source.lock else ()) if "folder" in entry.origin]
 
 
+def _from_conda(source: ImageSource) -> list[str]:
+    """Return the Python packages in those conda packages that the matrix or the project names."""
+    environment = source.planned and source.planned.conda_environment
+    specs = [*source.expected.conda, *(environment.specs.get(source.arch, ()) if environment else ())]
+    named = set(map(conda_list.name_in, specs)) - {"pip", "setuptools"}
+    packages = source.lock.conda_packages() if source.lock else []
+    return [name for each in packages for name in each.supplies if named & {each.name, name}]
+
+
 def _wanted(source: ImageSource) -> dict[str, object]:
     """Return the input of payloads/imports.py."""
     application, lock = source.planned and source.planned.application, source.lock
@@ -46,6 +56,7 @@ def _wanted(source: ImageSource) -> dict[str, object]:
             *_names([*source.expected.pip, *(lock.inputs.get("pip", ()) if lock else ())]),
             *(entry.name for entry in entries if {"file", "git", "url"} & entry.origin.keys()),
             *(application.dependencies if application else ()),
+            *_from_conda(source),
         ],
         "own": own_packages(source),
         "folder": source.expected.workdir if application else None,
