@@ -15,6 +15,7 @@ _MONITORING = ("nvidia-ml-py", "nvidia-ml-py3")
 _CUDA_NAME = re.compile(
     r"nvidia-.+|cuda-.+|.+-cu1\d+|.+-cuda\d+.*|cupy|pycuda|numba-cuda|triton|tensorrt.*|(onnxruntime|faiss)-gpu"
 )
+_NVCC_PACKAGE = re.compile(r"nvidia-cuda-toolkit|cuda-(nvcc|compiler|toolkit|minimal-build)")
 _CUDA_BASE_NAME = re.compile(r"(^|/)nvidia/")
 
 
@@ -34,16 +35,28 @@ def _has_cuda_packages(lock: AnyLock) -> bool:
     return from_conda or any(is_cuda_package(entry.name, entry.version) for entry in lock.entries())
 
 
-def version_in_base(bases: Bases, name: str, pin: str | None) -> str | None:
-    """NVIDIA's images set CUDA_VERSION, and an image that is built on one inherits it."""
+def _variables_of_base(bases: Bases, name: str, pin: str | None) -> dict[str, str]:
     base = bases.find(name, pin)
     if base.stand_in and base.root is None:  # nothing can be built on it, and the user was warned
-        return None
+        return {}
     repository = bases.registries.repository(base.reference)
     for descriptor in list(images_of(repository, base.require_root()).values())[:1]:
         settings = Manifest.read(repository, descriptor).read_config(repository).get("config") or {}
-        return dict(variable.partition("=")[::2] for variable in settings.get("Env") or ()).get("CUDA_VERSION")
-    return None
+        return dict(variable.partition("=")[::2] for variable in settings.get("Env") or ())
+    return {}
+
+
+def version_in_base(bases: Bases, name: str, pin: str | None) -> str | None:
+    """NVIDIA's images set CUDA_VERSION, and an image that is built on one inherits it."""
+    return _variables_of_base(bases, name, pin).get("CUDA_VERSION")
+
+
+def has_nvcc(bases: Bases, image: Image, pin: str | None) -> bool:
+    """Whether the step that compiles packages has CUDA's compiler, from the base or from a system package."""
+    installed = (*image.contents.apt, *image.contents.build_apt)
+    if any(map(_NVCC_PACKAGE.match, installed)) or "-devel" in image.base:
+        return True
+    return not _variables_of_base(bases, image.base, pin).keys().isdisjoint(("CUDA_HOME", "NV_CUDA_CUDART_DEV_VERSION"))
 
 
 def needs_driver(project: Workspace, image: Image, lock: AnyLock, old: AnyLock | None, moves: Moves) -> bool:

@@ -111,6 +111,7 @@ class Locker:
         lists = {files.CONDA: of_python.lists[files.CONDA], **system, **of_python.lists, **models}
         lock: RayLock = replace(of_python, lists=lists)
         conda_activation.require_followed(image, lock)
+        advice.require_tools_to_compile(self.project.bases, image, lock)
         if system:
             lock.resolved["apt"] = sorted(image.contents.apt)
         if cuda.needs_driver(self.project, image, lock, old, self.moves):

@@ -25,7 +25,7 @@ def lock_of(folder, image=RAY):
     ("ray", "python", "cell", "nearest", "exclude"),
     [
         ("2.22.0", "3.11", "ray-2.22.0-py311-cpu-arm64:", "2.20.0, 2.30.0", '- {ray: "2.22.0", arch: arm64}'),
-        ("2.61.0", "3.10", "ray-2.61.0-py310-cpu-amd64,", "have one: 2.", '- {ray: "2.61.0", python: "3.10"}'),
+        ("2.61.0", "3.10", "ray-2.61.0-py310-cpu-amd64,", "have a wheel: 2.", '- {ray: "2.61.0", python: "3.10"}'),
     ],
 )
 def test_a_cell_without_a_wheel_is_named_with_its_mend(tmp_path, ray, python, cell, nearest, exclude):

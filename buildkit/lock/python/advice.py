@@ -1,7 +1,8 @@
 """What a lock did that its user would not expect."""
 
+import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
 
 import requests
@@ -14,13 +15,19 @@ from pypi_simple import DistributionPackage, NoSuchProjectError
 from buildkit.errors import BadInput
 from buildkit.kuberay.known_problems import Constraint
 from buildkit.lock import cuda
-from buildkit.lock.files import AnyLock
-from buildkit.lock.python import indexes
+from buildkit.lock.base import Bases
+from buildkit.lock.files import COMPILED, AnyLock
+from buildkit.lock.python import indexes, remedies
+from buildkit.lock.python.resolver import Unsolvable
 from buildkit.lock.python.router import Router
+from buildkit.lock.python.sdists import Sdists
 from buildkit.lock.python.solution import Solution, by_package
 from buildkit.matrix.plan.images import RayImage
+from buildkit.project import ray_and_python
+from buildkit.project.readers.locked import applies
 from buildkit.project.readers.protocol import Reader
-from buildkit.util import versions
+from buildkit.util import tasks, versions
+from buildkit.util.arch import marker_environment
 
 _LONG = timedelta(days=365)
 
@@ -32,15 +39,15 @@ def _runs_on(file: DistributionPackage, python: str) -> bool:
         return True
 
 
-def _newest_if_far(requirement: Requirement, locked: Version, python: str, url: str) -> Version | None:
+def _newest_if_far(name: str, bounds: SpecifierSet, locked: Version, python: str, url: str) -> Version | None:
     """Far is another major version or a year; where the index keeps no dates, another minor version."""
     try:
-        offered = indexes.files_of(url, requirement.name)
+        offered = indexes.files_of(url, name)
     except (requests.RequestException, NoSuchProjectError):
         return None
     usable = (file for file in offered if not file.is_yanked and _runs_on(file, python))
     days = {version: file.upload_time for file in usable if (version := versions.parse(file.version or ""))}
-    newest = max(requirement.specifier.filter(days), default=locked)
+    newest = max(bounds.filter(days), default=locked)
     if newest.release[:2] <= locked.release[:2]:
         return None
     then, now = days.get(locked), days[newest]
@@ -48,19 +55,50 @@ def _newest_if_far(requirement: Requirement, locked: Version, python: str, url: 
 
 
 def far_behind(
-    asked: Sequence[Requirement], solution: Solution, held: Mapping[str, str], python: str, router: Router
+    asked: Sequence[Requirement],
+    solution: Solution,
+    sdists: Sdists,
+    python: str,
+    router: Router,
+    attempt: Callable[[str], Solution],
+    *,
+    prefer_binary: bool,
 ) -> Iterator[str]:
-    """Direct requirements that got an old release, where the lack of a wheel may be why."""
-    packages = by_package(solution)
-    for requirement in asked:
-        name = canonicalize_name(requirement.name)
-        locked = [Version(choice.version) for choice in packages.get(name, {}).values() if choice.version]
-        index = router.route(name) if locked and not requirement.url else None
-        if index and (newest := _newest_if_far(requirement, max(locked), python, index.url)):
-            blamed = [name] if name in held else list(held)
-            why = "; ".join(f"{each} {held[each]}" for each in blamed) or "--prefer-binary puts wheels first"
-            remedy = f" To build from source, add:  compile: [{', '.join(blamed)}]" if blamed else ""
-            yield f"{name} is locked at {max(locked)}, far behind {newest}: {why}.{remedy}"
+    """Direct requirements that got an old release for lack of a wheel.
+
+    `attempt` resolves again with one more line, which tells what is in the way.
+    """
+    packages, bounds = by_package(solution), dict[str, SpecifierSet]()
+    environments = [marker_environment(arch, python) for arch in solution]
+    for each in asked:
+        if any(applies(each.marker, environment) for environment in environments):
+            bounds[canonicalize_name(each.name)] = (
+                bounds.get(canonicalize_name(each.name), SpecifierSet()) & each.specifier
+            )
+
+    def gap(name: str) -> tuple[Version, Version] | None:
+        choices = (each for each in packages.get(name, {}).values() if each.origin.keys() <= {"index", "set_by"})
+        locked = max((Version(each.version) for each in choices), default=None)
+        index = router.route(name) if locked and not ray_and_python.pin_in(bounds[name]) else None
+        newest = _newest_if_far(name, bounds[name], locked, python, index.url) if locked and index else None
+        return (locked, newest) if locked and newest else None
+
+    for name, found in zip(bounds, tasks.each(gap, bounds, limit=8), strict=True):
+        if found is None:
+            continue
+        locked, newest = found
+        try:
+            newer = by_package(attempt(f"{name}=={newest}"))
+        except Unsolvable as error:
+            if blamed := sdists.blamed_in(error):
+                why = "; ".join(f"{each} {sdists.held[each]}" for each in blamed)
+                yield f"{name} is locked at {locked}, far behind {newest}: {why}. {sdists.remedy(blamed)}"
+        except BadInput:  # the newest cannot be had in any case
+            continue
+        else:
+            further = (choice for each in newer if newer[each] != packages.get(each) for choice in newer[each].values())
+            if prefer_binary and not all(choice.is_wheel for choice in further):
+                yield f"{name} is locked at {locked}, far behind {newest}: --prefer-binary puts wheels first."
 
 
 def broken_constraints(
@@ -125,6 +163,23 @@ def require_cuda_on_arm64(image: RayImage, solution: Solution) -> None:
         f"so that half of the flavor '{image.flavor}' would run on CPUs alone.",
         f"Tie those packages to an index with CUDA wheels for arm64, under extra_indexes.\n{otherwise}",
     )
+
+
+def require_tools_to_compile(bases: Bases, image: RayImage, lock: AnyLock) -> None:
+    """Refuse to compile a CUDA extension without torch or nvcc. The build would find out only after gigabytes."""
+    for entry in (each for each in lock.entries([COMPILED]) if each.name in remedies.CUDA_EXTENSIONS):
+        build = json.loads(entry.origin.get("build", "{}"))
+        lacking = {}
+        if not re.search(r"\btorch\b(?!-)", f"{build.get('settings', '')} {build.get('environment', '')}"):
+            lacking["torch"] = remedies.for_build_import(entry.name, "torch")
+        if not cuda.has_nvcc(bases, image, lock.resolved["base_digest"]):
+            lacking["nvcc"] = remedies.FOR_NVCC
+        if lacking:
+            raise BadInput(
+                f"{image.id}: {entry.name} needs torch and nvcc while it builds, but on {image.base} its build would "
+                f"have no {' and no '.join(lacking)}.",
+                "\n".join([*lacking.values(), f'Or take a wheel that its makers have built:  "{entry.name} @ URL"']),
+            )
 
 
 def _download_size(names: Sequence[str], sizes: Mapping[str, int]) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput, NotReady
+from buildkit.lock.python import remedies
 from buildkit.lock.python.projects import Projects
 from buildkit.lock.python.resolver import Resolver, Unsolvable
 from buildkit.lock.python.solution import Solution, by_package
@@ -66,10 +67,14 @@ def explained(
         )
     if image.wheels:
         return error
+    wanted, allowed = versions.release_of(image.ray_version), remedies.projects_ray(image)
     try:
         fitting = min(choice.version for choice in by_package(solve(resolver, f"{extras}>=2", ()))["ray"].values())
     except BadInput:
-        return error
+        if wanted in allowed:
+            return error
+        cause = f"{image.id}: the matrix's 'ray' is {image.ray_version}, but the project asks for ray{allowed}."
+        return Unsolvable(cause, remedies.for_projects_ray(image, wanted), error.explanation)
     # uv words all requirements as those of the one project that it is given, so ask it without.
     explanation = "" if resolver.projects else error.explanation
     if resolver.projects:

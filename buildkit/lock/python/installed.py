@@ -9,7 +9,7 @@ from packaging import tags
 from pypi_simple import NoSuchProjectError
 
 from buildkit.errors import BadInput
-from buildkit.lock.python import indexes, sources
+from buildkit.lock.python import indexes, remedies, sources
 from buildkit.lock.python.indexes import PackageSource
 from buildkit.lock.python.resolver import Resolver, Unsolvable
 from buildkit.lock.python.solution import Choice, fits, wheel_tags
@@ -105,7 +105,7 @@ class Installer:
             try:
                 offered = resolver.files(arch, lines, source, are_fresh=asked <= self._asked)
             except Unsolvable as error:
-                raise self._gone(arch, listed, error) from None
+                raise self._gone(arch, listed, source, error) from None
             self._asked.update(asked)
             found |= {each.name: self._narrowed(each, offered[each.name]) for each in listed}
         return found
@@ -128,14 +128,19 @@ class Installer:
         command = " ".join(self.reader.upgrade_command(names))
         return f"run `{command}`" if command else f"lock another version of {', '.join(names)}"
 
-    def _gone(self, arch: str, listed: Collection[Locked], error: Unsolvable) -> BadInput:
+    def _gone(self, arch: str, listed: Collection[Locked], source: PackageSource | None, error: Unsolvable) -> BadInput:
         words = set(error.explanation.replace("=", " ").split())
         named = ([each for each in listed if each.name in words] or list(listed))[:5]
         versions = ", ".join(f"{each.name} {each.version}" for each in named)
+        remedy = f"To lock another version, {self._move([each.name for each in named])}."
+        for each in named:
+            if source and (left := _versions_in(source, each.name)) is not None:
+                then = self.reader.lock_command or "ray-buildkit lock"
+                remedy = remedies.for_only_older(each.name, each.version, left, then) or remedy
         return BadInput(
             f"{self.resolver.image}-{arch}: {self.reader.lock_file} has {versions}, which its index no longer has, "
             f"or not for this platform.\n{error.explanation}",
-            f"Check that it is the right index. To lock another version, {self._move([each.name for each in named])}.",
+            f"Check that it is the right index. {remedy}",
         )
 
     def _narrowed(self, package: Locked, choice: Choice) -> Choice:
@@ -149,6 +154,18 @@ class Installer:
                 f"Check where it comes from. If the index is right, {self._move([package.name])}.",
             )
         return replace(choice, hashes=sorted(known.intersection(choice.hashes)))
+
+
+def _versions_in(source: PackageSource, name: str) -> list[str] | None:
+    """Return the releases that an index offers, or None if it cannot be asked."""
+    if source.flat or "://" not in source.url:
+        return None
+    try:
+        return [file.version or "" for file in indexes.files_of(source.url, name) if not file.is_yanked]
+    except NoSuchProjectError:
+        return []
+    except requests.RequestException:
+        return None
 
 
 def _has_files(source: PackageSource, package: Locked) -> bool:

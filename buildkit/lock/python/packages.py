@@ -2,7 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import date
@@ -16,7 +16,7 @@ from buildkit.kuberay import known_problems
 from buildkit.lock import files
 from buildkit.lock.inputs import RayInputs, RayLock
 from buildkit.lock.moves import NOTHING, Moves
-from buildkit.lock.python import advice, conflicts, indexes, layers, private_names, sources
+from buildkit.lock.python import advice, conflicts, indexes, layers, private_names, remedies, sources
 from buildkit.lock.python.private_names import PrivateNames
 from buildkit.lock.python.projects import Projects
 from buildkit.lock.python.resolver import Resolver, Unsolvable
@@ -58,7 +58,8 @@ class Packages:
         self._known = known_problems.constraints(image.ray_version, image.extras)
         self._add_settings_of_machine()
         default = indexes.default_url(project.mirrors.python)
-        self._private = PrivateNames(self._wanted, default, old.entries() if old else ())
+        before = old or files.read(project.folder(image))[0]
+        self._private = PrivateNames(self._wanted, default, before.entries() if before else (), is_afresh=not old)
         self._asked = [*map(Requirement, self._wanted.named), *self._projects.requirements]
 
     def _add_settings_of_machine(self) -> None:
@@ -95,7 +96,7 @@ class Packages:
                     solution = self._solve_all(self._with_private_names(resolver, settled, Path(scratch)), core)
                     solution = self._private.placed(self._without_supplied(solution))
                 self._private.require_one_owner(self._image.id, solution, settled)
-                self._private.require_same_default(self._image.id, solution, settled)
+                self._private.require_same_default(self._image.id, solution, settled, self._asked)
             whole = _held_to_hashes(self._projects.completed(solution, resolver.python), self._wanted, resolver.python)
             self._require_nothing_supplied(whole)
             if names := private_names.set_by_machine(whole):
@@ -105,7 +106,7 @@ class Packages:
                 )
             advice.require_cuda_on_arm64(self._image, whole)
             self._note_additions(whole)
-            for warning in self._warnings(resolver, whole):
+            for warning in self._warnings(whole):
                 self._project.progress.warn(f"{self._image.id}: {warning}")
         lists = layers.lists(self._project.root, self._image, core, whole, self._sdists, self._wanted)
         direct = "".join(f"{name}\n" for name in sorted(self._direct(whole, resolver.python)))
@@ -165,7 +166,12 @@ class Packages:
             prefer = self._old_pins([files.DEPENDENCIES])
             if self._moves.wheels:  # with no date limit, nothing else would hold these where they are
                 prefer = self._held_back(resolver, prefer)
-            return self._sdists.solve(resolver, self._ray_lines(), prefer, as_of, prefer_binary=True)
+            try:
+                return self._sdists.solve(resolver, self._ray_lines(), prefer, as_of, prefer_binary=True)
+            except NeedsCompiler:
+                raise
+            except Unsolvable as error:  # no entry of the user's takes part, so none can be loosened
+                raise Unsolvable(error.cause, remedies.for_rays_own(self._image), error.explanation) from None
 
     def _held_back(self, resolver: Resolver, prefer: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
         """With Ray's own versions of the packages that the user's entries moved to another list."""
@@ -201,11 +207,16 @@ class Packages:
                 resolver = replace(resolver, constraints=[*resolver.constraints, pin])
             return self._sdists.solve(resolver, lines, prefer, None, prefer_binary=self._wanted.prefer_binary)
 
+        def advised(resolver: Resolver) -> Solution:
+            solution = solve(resolver)
+            self._warn_of_far_behind(resolver, solution, lambda line: solve(resolver, further=[line]))
+            return solution
+
         if self._known:
             with suppress(Unsolvable):  # the user's own pin wins
-                return solve(replace(resolver, constraints=[*constraints, *(each.allowed for each in self._known)]))
+                return advised(replace(resolver, constraints=[*constraints, *(each.allowed for each in self._known)]))
         try:
-            return solve(resolver)
+            return advised(resolver)
         except NeedsCompiler:
             raise
         except Unsolvable as error:
@@ -277,11 +288,20 @@ class Packages:
         beyond = f" Added for Ray's extras and the matrix: {', '.join(added)}." if added else ""
         self._project.progress.note(note + beyond)
 
-    def _warnings(self, resolver: Resolver, solution: Solution) -> Iterator[str]:
+    def _warn_of_far_behind(self, resolver: Resolver, solution: Solution, attempt: Callable[[str], Solution]) -> None:
+        prefer_binary = self._wanted.prefer_binary
+        if not (self._sdists.held or prefer_binary):
+            return
+        router = resolver.router or indexes.router(self._wanted, self._project.mirrors.python)
+        locked = by_package(self._projects.installed)
+        asked = [each for each in self._asked if canonicalize_name(each.name) not in locked]
+        for warning in advice.far_behind(
+            asked, solution, self._sdists, resolver.python, router, attempt, prefer_binary=prefer_binary
+        ):
+            self._project.progress.warn(f"{self._image.id}: {warning}")
+
+    def _warnings(self, solution: Solution) -> Iterator[str]:
         yield from self._projects.warnings()
-        if self._sdists.held or self._wanted.prefer_binary:
-            router = resolver.router or indexes.router(self._wanted, self._project.mirrors.python)
-            yield from advice.far_behind(self._asked, solution, self._sdists.held, resolver.python, router)
         yield from advice.broken_constraints(self._image, self._known, solution, self._projects.locked_by)
         yield from advice.unasked_differences(solution, self._marked())
 

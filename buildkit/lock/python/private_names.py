@@ -16,12 +16,13 @@ from itertools import compress
 from pathlib import Path
 
 import requests
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from pypi_simple import DistributionPackage, NoSuchProjectError, RepositoryPage, UnparsableFilenameError, parse_filename
 
 from buildkit.errors import BadInput, NotReady
 from buildkit.lock.entries import Entry
-from buildkit.lock.python import indexes
+from buildkit.lock.python import indexes, remedies
 from buildkit.lock.python.router import DEFAULT
 from buildkit.lock.python.solution import Choice, Solution, by_package
 from buildkit.project import locations
@@ -75,12 +76,13 @@ def _files_at(place: str | Path) -> Iterator[_File]:
 
 
 class PrivateNames:
-    """Those of one image. `old` are the entries of its lock."""
+    """Those of one image. `old` are the entries of its lock, of which no pin is kept if the new one `is_afresh`."""
 
-    def __init__(self, wanted: Wanted, default_url: str, old: Collection[Entry]) -> None:
+    def __init__(self, wanted: Wanted, default_url: str, old: Collection[Entry], *, is_afresh: bool = False) -> None:
+        self._is_afresh = is_afresh
         self._wanted, self._default_url = wanted, default_url
         self._old = [entry for entry in old if not entry.origin]
-        self._earlier = {entry.name for entry in old if _MARK.items() <= entry.origin.items()}
+        self._earlier = {entry.name for entry in old if _MARK.items() <= entry.origin.items() and not is_afresh}
         self._listed: dict[str, list[_File]] = {}
         for file in (file for place in dict.fromkeys(wanted.searched) for file in _files_at(place)):
             self._listed.setdefault(file.package, []).append(file)
@@ -145,10 +147,13 @@ class PrivateNames:
 
         return {arch: {name: with_origin(name, each) for name, each in own.items()} for arch, own in solution.items()}
 
-    def require_same_default(self, image: str, solution: Solution, settled: Collection[str]) -> None:
+    def require_same_default(
+        self, image: str, solution: Solution, settled: Collection[str], asked: Collection[Requirement]
+    ) -> None:
         """Refuse to replace a package whose locked files the default index lacks.
 
         A company's mirror may hold private packages too, and the default index of this machine may be another.
+        A lock that is made from scratch may replace it, but steps down only to a version that is `asked` for.
         """
         packages = by_package(solution)
 
@@ -160,13 +165,19 @@ class PrivateNames:
             same = (file for file in self._offered(entry.name) if versions.parse(file.version or "") == version)
             return not any(file.digests.get("sha256") in (None, *entry.hashes) for file in same)
 
-        for entry, lacks in zip(self._old, tasks.each(is_lacking, self._old, limit=8), strict=True):
-            if lacks:
+        upgrade = f"ray-buildkit lock --upgrade {image}"
+        for entry in compress(self._old, tasks.each(is_lacking, self._old, limit=8)):
+            own = (each.specifier for each in asked if canonicalize_name(each.name) == entry.name)
+            remedy = None
+            if all(bounds.contains(entry.version, prereleases=True) for bounds in own):
+                left = (file.version or "" for file in self._offered(entry.name) if not file.is_yanked)
+                remedy = remedies.for_only_older(entry.name, entry.version, left, upgrade)
+            if remedy or not self._is_afresh:
                 raise BadInput(
                     f"{image}: the default index has none of the locked files of {entry.name} {entry.version}, "
                     f"so its {entry.name} may be somebody else's package.",
-                    "Set indexes.python to the index that the lock was made with. "
-                    f"If this index is the right one, run `ray-buildkit lock --upgrade {image}`.",
+                    "If the lock was made with another index, set indexes.python to that one. "
+                    + (remedy or f"If this index is the right one, run `{upgrade}`."),
                 )
 
     def require_one_owner(self, image: str, solution: Solution, settled: Collection[str]) -> None:

@@ -1,7 +1,7 @@
 """What the Python package index knows of Ray: which releases have which wheels, and since when."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import date, timedelta
 from functools import cached_property
 
@@ -11,10 +11,11 @@ from packaging.version import Version
 from pypi_simple import PYPI_SIMPLE_ENDPOINT, NoSuchProjectError
 
 from buildkit.errors import BadInput, NotReady
-from buildkit.lock.python import indexes
+from buildkit.lock.python import indexes, remedies
 from buildkit.lock.python.router import DEFAULT
 from buildkit.matrix.plan import tags
 from buildkit.matrix.plan.images import RayImage
+from buildkit.project import ray_and_python, readers
 from buildkit.util import versions
 from buildkit.util.arch import MACHINE
 
@@ -73,19 +74,42 @@ class RayIndex:
             return
         usable = self._with_wheels(_cells(image))
         nearest = [v for v in usable if v < wanted][-1:] + [v for v in usable if v > wanted][:1]
+        cause = (
+            f"{', '.join(f'{image.id}-{arch}' for arch in missing)}: "
+            f"Ray {wanted} has no wheel for Python {image.python} on {' or '.join(missing)}."
+        )
+        if image.project:
+            raise self._refusal_of_app(image, wanted, nearest, cause)
         keys = [f'ray: "{image.ray_version}"']
         if have and any(arch in missing for _, arch in have):
             keys.append(f'python: "{versions.python_minor(image.python)}"')
         if len(missing) < len(image.architectures):
             keys.append(f"arch: {missing[0]}")
-        otherwise = f"Or add under ray.exclude:  - {{{', '.join(keys)}}}"
-        if image.application:
-            otherwise = "Or give the app another 'python', or other 'architectures'."
-        raise BadInput(
-            f"{', '.join(f'{image.id}-{arch}' for arch in missing)}: "
-            f"Ray {wanted} has no wheel for Python {image.python} on {' or '.join(missing)}.",
-            f"Nearest Ray versions that have one: {', '.join(map(str, nearest)) or 'none'}.\n{otherwise}",
-        )
+        raise BadInput(cause, f"{_nearest(nearest)}\nOr add under ray.exclude:  - {{{', '.join(keys)}}}")
+
+    def _refusal_of_app(self, image: RayImage, wanted: Version, nearest: Sequence[Version], cause: str) -> BadInput:
+        """Offer only what would help: a Ray where it is decided, and a Python or an architecture that has a wheel."""
+        assert image.project
+        have, allowed, reader = self._wheels.get(wanted, {}), remedies.projects_ray(image), readers.of(image.project)
+        usable = {tags.python_tag(python) for python in ray_and_python.PYTHONS}
+        oldest = min((v for v, cells in self._wheels.items() if any(tag in usable for tag, _ in cells)), default=wanted)
+        if wanted < oldest:
+            whose = "the project's own pin" if ray_and_python.pin_in(allowed) == str(wanted) else "its Ray"
+            cause = f"{image.id}: {whose}, ray=={wanted}, is older than any Ray that can be built."
+        ways = [_nearest(nearest)]
+        if fitting := [version for version in nearest if version in allowed]:
+            ways.append(f'Give the app:  ray: "{fitting[-1]}"')
+        elif nearest:
+            ways.append(f"The project asks for ray{allowed}. {remedies.for_projects_ray(image, nearest[-1])}")
+        pythons = [image.python, *filter(reader.allows_python, ray_and_python.PYTHONS)]
+        offered = {each: [a for a in image.architectures if (tags.python_tag(each), a) in have] for each in pythons}
+        best = max(offered, key=lambda python: len(offered[python]))
+        if offered[best]:
+            keys = [f'python: "{best}"'] if best != image.python else []
+            if len(offered[best]) < len(image.architectures):
+                keys.append(f"architectures: [{', '.join(offered[best])}]")
+            ways.append(f"Or keep this Ray, and give the app:  {'  and  '.join(keys)}")
+        return BadInput(cause, "\n".join(ways))
 
     def as_of(self, image: RayImage) -> date | None:
         """The day as of which Ray's dependencies resolve; None if the index keeps no dates."""
@@ -98,6 +122,10 @@ class RayIndex:
         finals = [final for image in images if (final := versions.final(image.ray_version))]
         cells = {cell for image in images for cell in _cells(image)}
         return [str(version) for version in self._with_wheels(cells) if finals and version > max(finals)]
+
+
+def _nearest(releases: Sequence[Version]) -> str:
+    return f"Nearest Ray versions that have a wheel: {', '.join(map(str, releases)) or 'none'}."
 
 
 def _cells(image: RayImage) -> set[tuple[str, str]]:

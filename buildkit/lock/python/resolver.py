@@ -18,7 +18,7 @@ import tomli_w
 from packaging.version import Version
 
 from buildkit.errors import BadInput, BuildkitError, NotReady
-from buildkit.lock.python import backend, indexes
+from buildkit.lock.python import backend, indexes, remedies
 from buildkit.lock.python.indexes import PackageSource
 from buildkit.lock.python.router import DEFAULT, Index, Router
 from buildkit.lock.python.solution import Choice, Solution, by_package, read_pylock
@@ -119,9 +119,10 @@ class Resolver:
     def _solve(
         self, wanted: Mapping[str, Sequence[str]], prefer: Mapping[str, Mapping[str, str]], as_of: date | None
     ) -> Solution:
+        fresh: set[str] = set()
+
         def attempt(ceilings: Mapping[str, str]) -> Solution:
             solution: Solution = {}
-            fresh: set[str] = set()
             for arch, lines in wanted.items():
                 pins = self._compile(arch, lines, prefer[arch], ceilings, as_of, fresh)
                 fresh.update(_pin_lines(pins))
@@ -156,7 +157,7 @@ class Resolver:
         as_of: date | None,
         fresh: Set[str],
     ) -> str:
-        """Return uv's pins. `fresh` are those that another architecture has just got for the same question."""
+        """Return uv's pins. `fresh` are those that any architecture has just got for the same requirements."""
         texts = {
             "wanted.in": lines,
             "limits.in": [*self.constraints, *(f"{name}<={version}" for name, version in ceilings.items())],
@@ -185,7 +186,7 @@ class Resolver:
                 return (folder / "pins.txt").read_text("utf-8")
 
             # Offline, uv steps over a version that it has not cached. So its answer counts only if it has nothing
-            # but the other architecture's versions, to which this one would be brought anyway.
+            # but those versions, to which all architectures would be brought anyway.
             if fresh and not refreshed and self.fixed.get(arch, {}).keys() >= set(self.may_differ):
                 with suppress(BuildkitError):
                     if _pin_lines(answer := pins(_OFFLINE)) <= fresh:
@@ -278,7 +279,7 @@ class Resolver:
         if "No solution found" in said:
             for source, _ in self.direct:
                 source.require_login("pip")
-            remedy = "Loosen the entry that conflicts, or exclude this cell."
+            remedy = remedies.for_explanation(said, arch, self.python)
             raise Unsolvable(f"{target}: its Python packages cannot be resolved.\n{said}", remedy, said)
         if broken := re.search(r"Failed to (?:download and )?build `([\w.-]+)==", said):
             remedy = "Install what its build needs on this machine too, or ask for a version that has a wheel."

@@ -1,5 +1,6 @@
 """Packages with no wheel. One of pure Python is built with no setting; one with native code only if it is named."""
 
+import re
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -9,6 +10,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from buildkit.errors import BadInput
+from buildkit.lock.python import remedies
 from buildkit.lock.python.resolver import ALL, Resolver, Unbuildable, Unsolvable
 from buildkit.lock.python.solution import Choice, Solution, by_package
 
@@ -21,11 +23,6 @@ class NeedsCompiler(Unsolvable):
     """The requirements can be met only by compiling a package that the matrix does not name."""
 
 
-def _compile_remedy(names: Collection[str]) -> str:
-    remedy = f"To build it on the target platform, add:  compile: [{', '.join(names)}]"
-    return f"{remedy}\nThe libraries that it builds against go under build_apt."
-
-
 @dataclass
 class Sdists:
     """Solves with sdists, holding a package to its wheels once it turns out to have native code."""
@@ -36,6 +33,8 @@ class Sdists:
     _pure: set[tuple[str, str]] = field(default_factory=set)
     is_untried: Callable[[str], bool] = lambda name: False
     """Whether a package's build needs the image's other packages. The builder judges those."""
+    _undeclared: dict[str, str] = field(default_factory=dict)
+    """For a package whose trial build lacked a module, that module."""
 
     def is_compiled(self, name: str) -> bool:
         return any(fnmatchcase(name, pattern) for pattern in self.compile)
@@ -73,18 +72,31 @@ class Sdists:
                 return solution
             self.held |= native
 
+    def blamed_in(self, error: Unsolvable) -> list[str]:
+        """Return those of the held packages that uv names as a cause."""
+        return [name for name in self.held if name in re.findall(r"\w[\w-]*(?:\.\w+)*", error.explanation)]
+
+    def remedy(self, names: Collection[str]) -> str:
+        """Return how to build these packages, with what their trial builds have shown."""
+        imports = [
+            f"The build of {name} imports {module} without declaring it. {remedies.for_build_import(name, module)}"
+            for name, module in self._undeclared.items()
+            if name in names and name not in remedies.CUDA_EXTENSIONS
+        ]
+        return "\n".join([remedies.for_compiling(names), *imports])
+
     def _explained(self, error: Unsolvable) -> Unsolvable:
-        if not (blamed := [name for name in self.held if name in error.explanation]):
+        if not (blamed := self.blamed_in(error)):
             return error
         reasons = "".join(f"\n{name} was held to its wheels: {self.held[name]}." for name in blamed)
-        return NeedsCompiler(error.cause + reasons, _compile_remedy(blamed), error.explanation)
+        return NeedsCompiler(error.cause + reasons, self.remedy(blamed), error.explanation)
 
     def require_pure(self, resolver: Resolver, solution: Solution, lock: Path) -> None:
         """Refuse the sdists of a project's own lock that need a compiler. There is no other version to step down to."""
         if native := self._native(resolver, solution):
             reasons = "".join(f"\n{name} {reason}." for name, reason in native.items())
             cause = f"{resolver.image}: {lock} has packages that must be compiled.{reasons}"
-            raise NeedsCompiler(cause, f"{_compile_remedy(native)} Or leave that architecture out of 'architectures'.")
+            raise NeedsCompiler(cause, f"{self.remedy(native)}\nOr leave that architecture out of 'architectures'.")
 
     def _native(self, resolver: Resolver, solution: Solution) -> dict[str, str]:
         """Folders and git commits have no other version to step down to, so the builder judges those."""
@@ -110,6 +122,8 @@ class Sdists:
                 if resolver.router and "index" in choice.origin:
                     variables["UV_INDEX"] = resolver.router.indexes[choice.origin["index"]].url
                 done = resolver.run(command, Path(scratch), variables, _TRIAL_SECONDS)
+                if lacked := re.search(r"ModuleNotFoundError: No module named '(\w+)'", done.stderr):
+                    self._undeclared[name] = lacked[1]
                 if done.code != 0 or any(path.suffix in (".so", ".dylib") for path in Path(scratch).rglob("*")):
                     return False
             self._pure.add((name, choice.version))
