@@ -128,7 +128,8 @@ def _python_files(installed: Mapping[str, InstalledFile], scratch: Path) -> Path
         return None
     folder = scratch / PYTHON_FILES.name
     folder.mkdir()
-    with tarfile.open(folder / "unnamed", "w", encoding="utf-8") as archive:
+    # GNU's format holds names as bytes, which the builder's tar takes as they are in any locale.
+    with tarfile.open(folder / "unnamed", "w", format=tarfile.GNU_FORMAT, encoding="utf-8") as archive:
         for path in given:
             file = installed[path]
             header = _header(f"{PREFIX[1:]}/{path}", 0o755 if file.is_executable else 0o644, _ROOT, file.size)
@@ -176,6 +177,7 @@ class Streamer:
     _failed: threading.Event = field(default_factory=threading.Event)
     _above_prefix: Sequence[tarfile.TarInfo] = ()
     _asking: threading.Lock = field(default_factory=threading.Lock)
+    _outlining: threading.Lock = field(default_factory=threading.Lock)
 
     def beside(self, *calls: Callable[[], Any]) -> list[Any]:
         """Run the image's own build and the calls of `stream` side by side. A failure ends the streams early."""
@@ -265,7 +267,9 @@ class Streamer:
     def _model(self, source: StreamedModel, writer: BlobWriter, scratch: Path) -> StreamedLayer:
         if not self.may_share_stages:
             self._wait_for_image()
-        model, outline = json.loads(source.listing), self.build_stage(source.outline, {}, scratch)
+        with self._outlining:  # the first of these builds makes the stages that they all share
+            self._go_on()
+            model, outline = json.loads(source.listing), self.build_stage(source.outline, {}, scratch)
         size = sum(file["size"] for file in model["files"])
         with _slots, self.project.progress.transfer(f"download {model['path']}", size) as transfer:
             layer = LayerStream(self.project.store, writer, self._counting(transfer.advance))
