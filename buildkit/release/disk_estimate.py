@@ -10,7 +10,7 @@ from buildkit.images.layer_plan import PlannedLayer, plan_layers
 from buildkit.images.reuse import LayerFinder
 from buildkit.images.streaming import AT_ONCE
 from buildkit.matrix.plan.images import Target
-from buildkit.recipes.dockerfile import LayerSpec
+from buildkit.recipes.dockerfile import LayerSpec, Needs
 from buildkit.recipes.ray.wheel_groups import StreamedWheel
 from buildkit.state.current import Builds
 
@@ -36,6 +36,8 @@ class Work:
     size: int
     is_built: bool
     is_run: bool
+    is_below_step: bool = False
+    """Whether the builder must make a copy of its own, for a step of `run` that is to see it."""
 
     @property
     def unpacked(self) -> int:
@@ -50,6 +52,7 @@ def need_of(work: Collection[Work]) -> Need:
     built = [each for each in work if each.is_built]
     # The builder keeps a small layer in uv's cache, in its stage, in the image and compressed.
     kept = sum(3 * each.unpacked + each.size for each in built if not each.layer.streamed)
+    kept += sum(2 * each.unpacked for each in work if each.is_below_step)
     # A streamed wheel lies beside the store until its layer is written. A model never does.
     wheels = sorted((each.size for each in built if isinstance(each.layer.streamed, StreamedWheel)), reverse=True)
     while_testing = sum(each.size + each.unpacked for each in work if each.is_run)
@@ -70,8 +73,8 @@ class Estimator:
         return plan_layers(inputs, target.arch, matrix.compression, "oci" if self.exports_oci else "docker")
 
     def _work(self, target: Target, *, is_run: bool) -> Iterator[tuple[str, Work]]:
-        store = self.builds.project.store
-        for each in self._planned(target):
+        store, planned = self.builds.project.store, self._planned(target)
+        for each in planned:
             known = store.records.find(each.fingerprint) if each.fingerprint else None
             if known and self.reuses_layers:
                 if store.path(known.blob.digest).exists():
@@ -81,6 +84,10 @@ class Estimator:
                 is_built = True
             work = Work(each.layer, each.layer.sizes.get(target.arch, 0), is_built, is_run)
             yield each.fingerprint or f"{target.id} {each.name}", work
+            needed = Needs.of(each.stage).stages if is_built else {}
+            for lower in (lower for lower in planned if lower.layer.is_large and lower.stage.name in needed):
+                size = lower.layer.sizes.get(target.arch, 0)
+                yield f"below {lower.fingerprint}", Work(lower.layer, size, False, False, is_below_step=True)
 
     def estimate(self, to_build: Sequence[Target], to_run: Sequence[Target]) -> Need:
         """A layer that several targets share is counted once."""

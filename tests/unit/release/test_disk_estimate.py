@@ -43,3 +43,7 @@ def test_zstd_is_recommended_only_where_it_would_shorten_a_pull():
     assert advice("wheel-torch", ZSTD_TYPE, 3 * GB) is None
     assert advice("ray", GZIP_TYPE, GB // 10) is None
     assert advice("base", GZIP_TYPE, 3 * GB) is advice("model-llama", GZIP_TYPE, 3 * GB) is None
+
+
+def test_a_step_needs_room_in_the_builder_for_the_large_wheels_below_it():
+    assert need_of(large_wheels(is_built=False, is_run=False, is_below_step=True)) == Need(engine=40 * GB)
