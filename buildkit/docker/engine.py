@@ -269,6 +269,10 @@ class Engine:
         """The standard input of a command in a container."""
         return self._piped("exec", "-i", container, *command, writing=True)
 
+    def receiving(self, container: str, folder: str) -> AbstractContextManager[IO[bytes]]:
+        """A stream for a tar, which the engine unpacks into a folder of a container."""
+        return self._piped("cp", "-", f"{container}:{folder}", writing=True)
+
     def has_image(self, image: str) -> bool:
         return self._call("image", "inspect", "--format", "{{.Id}}", image, timeout=60).code == 0
 

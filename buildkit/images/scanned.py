@@ -1,6 +1,8 @@
 """One architecture of an image that is to be judged or run, with what it claims to be."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from buildkit.lock.files import AnyLock
 from buildkit.matrix.model import Contents
@@ -28,6 +30,8 @@ class ImageSource:
     """The image of the matrix that it was built as; None for an image from elsewhere."""
     lock: AnyLock | None = None
     """The lock that it was built from, where that is known."""
+    tools: Mapping[str, Path] = field(default_factory=dict, compare=False)
+    """A tar of the tools of each check that has some, by the check's name."""
     packages_imported_on: str | None = None
     """The digest of an image that differs only in the app's code, and on which the packages were imported."""
 

@@ -164,12 +164,16 @@ class OwnCheck(Section):
     name: v.Name = Field(description="The check's name in results.")
     command: str | None = Field(None, description="A bash command that must exit 0.")
     imports: Many[v.Module] = Field((), description="Python modules that must import.")
+    groups: Many[v.Name] = Field((), description="The project's dependency groups, for this check alone.")
+    pip: Many[v.PipEntry] = Field((), description="Python requirements for this check alone.")
     timeout: int = Field(900, ge=1, le=86400, description="The seconds that it may take natively. Emulation gets more.")
 
     @model_validator(mode="after")
     def _does_something(self) -> Self:
         if not (self.command or self.imports):
             raise ValueError("this check does nothing. Give it 'command' or 'imports'.")
+        if self.groups or self.pip:
+            _stage_name(self.name)
         return self
 
 

@@ -9,16 +9,19 @@ from buildkit.release.publish import Outcome
 from buildkit.results import Result, failures, not_run
 from buildkit.state import own_source
 from buildkit.state.current import Builds
+from buildkit.state.evidence import Suite
 from buildkit.state.receipts import Receipt
 
 NO_TAG_MOVED = "None of its tags moved."
 
 
-def with_results(image: Image, receipt: Receipt, results: Sequence[Result], seconds: float = 0.0) -> Receipt:
-    """Add those of a run's results that are about the receipt's target to its evidence."""
+def with_results(
+    image: Image, receipt: Receipt, results: Sequence[Result], seconds: float = 0.0, suite: Suite | None = None
+) -> Receipt:
+    """Add those of a run's results that are about the receipt's target to its evidence. `suite` is what the run had."""
     own = [result for result in results if result.target == receipt.target]
     before = with_failures_dated(receipt).evidence
-    return replace(receipt, smoke=checks_of(image).add(before, receipt.image.digest, own, seconds))
+    return replace(receipt, smoke=(suite or checks_of(image)).add(before, receipt.image.digest, own, seconds))
 
 
 def _dated(result: Result) -> Result:

@@ -7,11 +7,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
-from buildkit.checks.audit import lookup
+from buildkit.checks.audit import ImageSource, lookup
 from buildkit.checks.smoke.session import Tester
 from buildkit.checks.smoke.suite import checks_of
 from buildkit.docker.engine import Engine
 from buildkit.errors import Failure, NotReady
+from buildkit.images import check_tools
 from buildkit.images import image as builder
 from buildkit.matrix.plan import by_image
 from buildkit.matrix.plan.images import Image, Target
@@ -138,6 +139,9 @@ class Pipeline:
         at_hand = {t.arch: builds.require(t) for t in image.targets if t.arch in levels or builds.is_stored(t)}
         sources = [lookup.of_build(builds, each) for each in at_hand.values()]
         crds, level = self.inputs(image).recipe.crds, max(levels.values(), key=LEVELS.index)
+        suite = checks_of(image)  # before the tests are read, so that an edit during the run does not count as tested
+        if level != "quick":
+            sources = [self._with_tools(image, each) if each.arch in levels else each for each in sources]
         tester = Tester(
             self.engine, level, project.logs, project.progress, project.matrix.base, project.mirrors, self._no_builds
         )
@@ -156,7 +160,11 @@ class Pipeline:
             )
             seconds = time.monotonic() - started
         for arch in levels:
-            project.save(with_results(image, at_hand[arch].receipt, results, seconds))
+            project.save(with_results(image, at_hand[arch].receipt, results, seconds, suite))
+
+    def _with_tools(self, image: Image, source: ImageSource) -> ImageSource:
+        tools = check_tools.build(self.project, self.engine, Target(image, source.arch), self.inputs(image))
+        return replace(source, tools=tools)
 
     def stage(self, image: Image, targets: Sequence[Target]) -> None:
         """Upload, by digest, those targets that have passed."""

@@ -32,6 +32,14 @@ def _check_ray(file: MatrixFile, ray: Ray) -> None:
         raise file.error(("ray", "default_gpu"), cause, suggest(ray.default_gpu, ray.flavors))
     for name in filter(re.compile(r"(.*-)?r\d+").fullmatch, ray.flavors):
         raise file.error(("ray", "flavors", name), f"the flavor {name} would read as a revision", "Rename it.")
+    sections: dict[tuple[str, ...], Contents] = {
+        ("ray",): ray,
+        **{("ray", "flavors", name): flavor for name, flavor in ray.flavors.items()},
+    }
+    for place, section in sections.items():
+        for index in (index for index, check in enumerate(section.checks) if check.groups):
+            remedy = "Move the check under an app, or list its packages under its 'pip'."
+            raise file.error((*place, "checks", index, "groups"), "only an app has dependency groups", remedy)
     for version in ray.wheels.keys() - set(ray.versions):
         raise file.error(("ray", "wheels", version), f"{version} is not in 'versions'", "List it there too.")
     for index, version in enumerate(ray.versions):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from packaging.utils import canonicalize_name
 
-from buildkit.matrix.model import Contents, Step
+from buildkit.matrix.model import Contents, OwnCheck, Step
 from buildkit.matrix.plan.images import RayImage
 
 
@@ -40,9 +40,14 @@ def of_step(step: Step) -> Toolset:
     return Toolset(f"tools-run-{step.name}", f"the step '{step.name}'", step.pip)
 
 
+def of_check(check: OwnCheck) -> Toolset:
+    """Return the tools of a check, which may be none."""
+    return Toolset(f"tools-check-{check.name}", f"the check '{check.name}'", check.pip, check.groups)
+
+
 def of(contents: Contents) -> list[Toolset]:
     """Return those of an image's steps and checks that ask for something."""
-    every = map(of_step, contents.run)
+    every = (*map(of_step, contents.run), *map(of_check, contents.checks))
     return [each for each in every if each.pip or each.groups]
 
 

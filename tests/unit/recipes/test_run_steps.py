@@ -103,6 +103,7 @@ def test_naming_an_input_is_no_consent_to_publish_it(taken, tmp_path):
         ("run: [{name: a-, command: x}]", "letter or a digit"),
         ("run: [{name: a, command: ' '}]", "this is empty"),
         ("run: [{name: a, command: x, inputs: [../x]}]", "holds '..'"),
+        ("checks: [{name: a, command: x, groups: [dev]}]", "only an app has dependency groups"),
     ],
 )
 def test_a_bad_entry_is_refused(keys, said):

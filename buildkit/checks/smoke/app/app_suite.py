@@ -9,10 +9,10 @@ from typing import Any
 
 from buildkit.checks.audit import ScannedImage
 from buildkit.checks.smoke import architectures
-from buildkit.checks.smoke.app import jobs, models
+from buildkit.checks.smoke.app import jobs, models, suites
 from buildkit.checks.smoke.app.imports import import_paths, imports
 from buildkit.checks.smoke.app.serving import app_serves, names_application
-from buildkit.checks.smoke.ray import node_checks, shell_checks
+from buildkit.checks.smoke.ray import conda_checks, node_checks, shell_checks
 from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.matrix.model import Contents
 from buildkit.matrix.plan import environment
@@ -35,7 +35,7 @@ task = Check(node_checks.task.name, node_checks.task.remedy, _runs_task, node_ch
 
 
 def _adds_packages(image: Image) -> bool:
-    return bool(image.application or image.contents.pip or image.contents.requirements)
+    return bool(image.application or image.contents.pip or image.contents.requirements or image.contents.conda)
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,11 @@ class AppChecks:
     in_shell: Sequence[Check[Shell]]
     """The team's own commands, which always run as fresh processes."""
     in_cluster: Sequence[Check[AppCluster]]
+    suites: Sequence[Check[suites.Subject]]
 
     @property
     def all(self) -> list[Check[Any]]:
-        return [*self.of_files, *self.of_imports, *self.in_shell, *self.in_cluster]
+        return [*self.of_files, *self.of_imports, *self.in_shell, *self.in_cluster, *self.suites]
 
 
 def checks_for(expected: Contents, planned: Image | None) -> AppChecks:
@@ -59,8 +60,12 @@ def checks_for(expected: Contents, planned: Image | None) -> AppChecks:
     return AppChecks(
         models.checks_for(expected),
         [*([imports] if planned and _adds_packages(planned) else []), *([jobs.resolve(listed)] if listed else [])],
-        list(map(shell_checks.own, expected.checks)),
+        [
+            *([conda_checks.activation] if planned and planned.uses_conda else []),
+            *(shell_checks.own(each) for each in expected.checks if not suites.is_suite(each)),
+        ],
         [app_serves, *(jobs.test_of(name, job.test) for name, job in listed.items() if job.test)],
+        [suites.check_of(each) for each in expected.checks if suites.is_suite(each)],
     )
 
 
@@ -71,7 +76,8 @@ def settings_of(image: Image) -> dict[str, object]:
     config = application.config if application else None
     settings: dict[str, object] = {}
     for own in contents.checks:
-        settings[f"own-{own.name}"] = own.model_dump(mode="json") | ({"env": env} if env else {})
+        given = {"given": suites.beside_image(image, own)} if suites.is_suite(own) else {}
+        settings[f"own-{own.name}"] = own.model_dump(mode="json") | ({"env": env} if env else {}) | given
     dependencies = sorted({*contents.pip, *(application.dependencies if application else ())})
     settings["imports"] = [dependencies, import_paths(config), sorted(contents.test.skip_imports), env]
     if application:
@@ -157,7 +163,10 @@ def run_one(
         left = [check for check in in_cluster if check.name not in done]
         return results + _with_ray(AppCluster(own, loaded, native), of_imports, left, doing)
 
-    parts = tasks.together(lambda: _do(checks.of_files, loaded.scanned, loaded, doing), with_ray, in_shell)
+    def own_checks() -> list[Result]:
+        return in_shell() + _do(checks.suites, suites.Subject(lab.part(), loaded), loaded, doing)
+
+    parts = tasks.together(lambda: _do(checks.of_files, loaded.scanned, loaded, doing), with_ray, own_checks)
     return [result for part in parts for result in part]
 
 

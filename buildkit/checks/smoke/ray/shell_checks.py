@@ -1,6 +1,7 @@
 """Checks that need the image, but no running Ray."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +11,7 @@ from buildkit.matrix import model
 from buildkit.results import Check, Rejected, Verdict, check, failed, passed, too_slow
 from buildkit.runtime import forks, payload
 from buildkit.runtime.lab import LIFETIME, Lab, LoadedImage
-from buildkit.runtime.logs import last_words
+from buildkit.runtime.logs import last_words, plain_lines
 from buildkit.runtime.payloads.stand_in import SERVERS
 from buildkit.runtime.places import Container
 from buildkit.util import files
@@ -18,6 +19,13 @@ from buildkit.util.redact import redact
 
 _DEFAULT_EXTRA = ("aiohttp", "aiohttp_cors", "grpc", "opencensus", "prometheus_client")
 _FROM_THE_MATRIX = "This check comes from 'checks' in the matrix."
+# The summaries of pytest and of unittest, which both can exit with 0 when no test has run.
+_NOTHING_RAN = re.compile(
+    r"^=* ?(no tests ran|(\d+ (skipped|deselected|warnings?|tests? collected)(, )?)+) in \S+|^Ran 0 tests"
+    r"|^Ran (?P<all>\d+) tests? in .*\n+OK \(skipped=(?P=all)\)",
+    re.M,
+)
+_SOME_RAN = re.compile(r"\b\d+ passed\b|^Ran [1-9].*\n+OK$", re.M)
 SHELLS = {
     "with no shell": (),
     "under bash -c": ("/bin/bash", "-c", 'exec "$@"', "bash"),
@@ -116,10 +124,10 @@ def cli_commands(shell: Shell) -> Verdict:
     return passed("job and serve load" if has_serve else "job loads; the extra 'serve' is not installed")
 
 
-def own(wanted: model.OwnCheck) -> Check[Shell]:
-    """A check from the matrix. Its whole output is kept, whether or not it passes."""
+def own(wanted: model.OwnCheck, bash: Sequence[str] = ()) -> Check[Shell]:
+    """A check from the matrix. Its whole output is kept, whether or not it passes. `bash` has its options."""
     commands = {"the import": ["python", "-c", f"import {', '.join(wanted.imports)}"]} if wanted.imports else {}
-    commands |= {"the command": ["/bin/bash", "-c", wanted.command]} if wanted.command else {}
+    commands |= {"the command": ["/bin/bash", *bash, "-c", wanted.command]} if wanted.command else {}
 
     def judge(shell: Shell) -> Verdict:
         log, said = shell.logs / f"{shell.loaded.scanned.arch}-own-{wanted.name}.log", ""
@@ -137,9 +145,12 @@ def own(wanted: model.OwnCheck) -> Check[Shell]:
                 shell.container.require_running()
                 detail = f"{what} ended with status {outcome.code}: {last_words(outcome.output)}"
                 return replace(failed(detail, exit_status=outcome.code), remedy=f"{_FROM_THE_MATRIX} {where}")
+        if (nothing := _NOTHING_RAN.search(plain := "\n".join(plain_lines(said)))) and not _SOME_RAN.search(plain):
+            remedy = f"Correct the command, or add what makes the tests skip themselves. {where}"
+            return replace(failed(f"the command ran no test: {nothing[0].strip('= ')}"), remedy=remedy)
         return passed(wanted.command or f"imported {', '.join(wanted.imports)}")
 
-    return Check(f"own-{wanted.name}", _FROM_THE_MATRIX, judge)
+    return Check(f"own-{wanted.name}", _FROM_THE_MATRIX, judge, version="2")
 
 
 PREREQUISITES = (path_login_shell, path_shell, path_exec, wget)

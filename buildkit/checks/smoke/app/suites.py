@@ -1,0 +1,124 @@
+"""A team's test suite as a check. It gets a container of its own, with its tools and its tests beside the image."""
+
+import io
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from buildkit.checks.audit import ScannedImage
+from buildkit.checks.smoke.ray import shell_checks
+from buildkit.checks.smoke.ray.shell_checks import Shell
+from buildkit.lock import files as lock_files
+from buildkit.matrix.model import OwnCheck
+from buildkit.matrix.plan import environment, toolsets
+from buildkit.matrix.plan.images import Image
+from buildkit.project import test_files
+from buildkit.project.context import Context
+from buildkit.project.exclusions import Exclusions
+from buildkit.project.outputs import Outputs
+from buildkit.project.selection import Selection
+from buildkit.project.snapshot import Snapshot
+from buildkit.recipes import tools
+from buildkit.recipes.ray import run_steps
+from buildkit.recipes.ray.contexts import LEFTOVERS
+from buildkit.results import Check, Verdict, could_not_run
+from buildkit.runtime import emulator
+from buildkit.runtime.lab import LIFETIME, Lab, LoadedImage
+
+_RUNS_TESTS = re.compile(r"\b(pytest|unittest)\b")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One architecture of an image, and the lab in which it may be started."""
+
+    lab: Lab
+    loaded: LoadedImage
+
+
+def is_suite(check: OwnCheck) -> bool:
+    """Whether a check is given more than the image. Any other sees exactly what is published."""
+    return bool(check.pip or check.groups or _RUNS_TESTS.search(check.command or ""))
+
+
+def _snapshot(folder: Path, paths: Sequence[str]) -> Snapshot:
+    """None of this is published, so no file is held back."""
+    context = Context(lambda: folder, tuple(paths), LEFTOVERS, gitignore=True, dockerignore=False, is_excerpt=True)
+    return Snapshot(Selection(context, Exclusions(Outputs(Path(os.devnull)))))
+
+
+def beside_image(image: Image, check: OwnCheck) -> list[object]:
+    """Return all that a suite is given. When any of it changes, the suite must run again on the same digest."""
+    assert image.ray
+    lock, _ = lock_files.read(image.ray.root / "dockerfiles" / image.id)
+    listed = lock.entries(toolsets.of_check(check).lists) if lock else []
+    folders = (image.ray.root / entry.origin["folder"] for entry in listed if "folder" in entry.origin)
+    given: list[object] = [[each.name, each.version, list(each.hashes), dict(each.origin)] for each in listed]
+    given += [_snapshot(folder, ["."]).tree for folder in folders if folder.is_dir()]
+    if image.application:
+        by_name, named = test_files.find(image.application.folder, check.command or "")
+        given.append(_snapshot(image.application.folder, [*by_name, *named]).tree)
+    return given
+
+
+def _tests_that_image_lacks(scanned: ScannedImage, check: OwnCheck, scratch: Path) -> Iterator[tuple[Path, str]]:
+    """Yield each with its path in the container. A named folder counts as tests only if the image has none of it."""
+    planned, workdir = scanned.source.planned, scanned.setting("WorkingDir")
+    if not (planned and planned.application):
+        return
+    by_name, named = test_files.find(planned.application.folder, check.command or "")
+    absent = [path for path in named if not any(scanned.fs.files(f"{workdir}/{path}"))]
+    _snapshot(planned.application.folder, [*by_name, *absent]).copy_to(scratch)
+    for path in sorted(scratch.rglob("*")):
+        if scanned.fs.get(place := f"{workdir}/{path.relative_to(scratch)}") is None:
+            yield path, place
+
+
+def _as_users(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid, member.gid, member.uname, member.gname = 1000, 100, "", ""
+    return member
+
+
+def _equip(shell: Shell, check: OwnCheck) -> None:
+    scanned, container = shell.loaded.scanned, shell.container
+    tools_tar, receiving = scanned.source.tools.get(check.name), partial(container.engine.receiving, container.name)
+    if tools_tar:
+        with receiving(str(PurePosixPath(run_steps.TOOLS_FOLDER).parent)) as out, tools_tar.open("rb") as tar:
+            shutil.copyfileobj(tar, out)
+    with tempfile.TemporaryDirectory() as scratch:
+        tests = list(_tests_that_image_lacks(scanned, check, Path(scratch)))
+        with receiving("/") as out, tarfile.open(fileobj=out, mode="w|") as archive:
+            for path, place in tests:
+                archive.add(path, place, recursive=False, filter=_as_users)
+            if tools_tar:
+                line = tools.scripts()[run_steps.TOOLS_PATH_SCRIPT].encode()
+                member = tarfile.TarInfo(f"{scanned.site}/{run_steps.TOOLS_PATH_FILE}".lstrip("/"))
+                member.size = len(line)
+                archive.addfile(member, io.BytesIO(line))
+
+
+def check_of(wanted: OwnCheck) -> Check[Subject]:
+    """Make the check that runs a suite."""
+    plain = shell_checks.own(wanted, bash=("-e", "-o", "pipefail"))
+
+    def judge(subject: Subject) -> Verdict:
+        lab, loaded, scanned = subject.lab, subject.loaded, subject.loaded.scanned
+        if wanted.pip and scanned.source.lock is None:
+            return could_not_run("its tools are locked only for an image of the matrix, so name one by its id")
+        env = {
+            **(emulator.PATIENT if loaded.emulated else {}),
+            "PATH": ":".join([*scanned.search_path, f"{run_steps.TOOLS_FOLDER}/bin"]),
+            **environment.resolve(scanned.source.expected.test),
+        }
+        lifetime = LIFETIME + int(loaded.patience(2 * wanted.timeout))
+        shell = Shell(loaded, lab.idle(loaded, f"own {wanted.name}", env, lifetime=lifetime, shm_size="512m"), lab.logs)
+        _equip(shell, wanted)
+        return plain.judge(shell)
+
+    return Check(plain.name, plain.remedy, judge, plain.version)
