@@ -38,8 +38,10 @@ from buildkit.util.conda_programs import cache_folder
 from buildkit.util.files import hash_value, write_atomic
 
 _COPY = re.compile(r"(ray/(?:[^/]+/)*?thirdparty_files)/([^/-]+)-([^/-]+)\.dist-info/METADATA")
-_IMPORTED_BY_RAY = ("aiohttp", "colorama", "psutil", "setproctitle")
+_IMPORTED_BY_RAY = ("aiohttp", "colorama", "psutil")
 """Ray's own code calls these, so they keep their major version. The others are their dependencies."""
+_PINNED_BY_RAY = ("setproctitle",)
+"""Ray asks for one exact version of these, so they stay."""
 _TAIL_BYTES = 1 << 16
 
 Copies = dict[str, dict[str, str]]
@@ -83,7 +85,8 @@ def _copies_in(wheel: Any) -> Copies:
     found: Copies = {}
     with zipfile.ZipFile(wheel) as archive:
         for copy in filter(None, map(_COPY.fullmatch, archive.namelist())):
-            found.setdefault(copy[1], {})[canonicalize_name(copy[2])] = copy[3]
+            if copy[2] not in _PINNED_BY_RAY:
+                found.setdefault(copy[1], {})[canonicalize_name(copy[2])] = copy[3]
     return found
 
 
@@ -170,7 +173,9 @@ def lists_of(
     shipped = tasks.each(lambda arch: _shipped(project, image, lock, arch), architectures)
     known = {name for copies in shipped for own in copies.values() for name in own} | {each.name for each in kept}
     for name in sorted(set(moves.vendored) - known):
-        raise BadInput(f"the Ray of {image.id} has no vendored package '{name}'.", suggest(name, sorted(known)))
+        raise BadInput(
+            f"the Ray of {image.id} has no vendored package '{name}' that can move.", suggest(name, sorted(known))
+        )
     limits = [each.allowed for each in known_problems.constraints(image.ray_version, image.extras)]
     resolver = replace(resolver, constraints=limits, upgraded=moves.vendored, undated=())
     as_of: date | None = image.resolve_as_of if moves.everything else None

@@ -24,7 +24,7 @@ from tests.support.packages import put, wheel
 from tests.support.projects import PYTHON, lock_packages, plan
 
 AGENT, CORE = "ray/_private/runtime_env/agent/thirdparty_files", "ray/thirdparty_files"
-SHIPPED = {AGENT: ("aiohttp-3.9", "typing_extensions-4.0", "yarl-1.0"), CORE: ("psutil-7.0",)}
+SHIPPED = {AGENT: ("aiohttp-3.9", "typing_extensions-4.0", "yarl-1.0"), CORE: ("psutil-7.0", "setproctitle-1.2")}
 
 
 @pytest.fixture
