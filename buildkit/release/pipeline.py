@@ -45,6 +45,10 @@ class Options:
     sbom: bool = False
 
 
+def _own_checks(image: Image) -> set[str]:
+    return {f"own-{check.name}" for check in image.contents.checks}
+
+
 class Pipeline:
     """One run over a project. It decides what runs when; `builds` knows what is current."""
 
@@ -147,16 +151,18 @@ class Pipeline:
         )
         with self._one_smoke:
             started = time.monotonic()
-            standing = (
-                [] if self.options.force else results_that_stand(builds, [at_hand[arch] for arch in levels], level)
-            )
+            tested, is_forced = [at_hand[arch] for arch in levels], self.options.force
+            standing = [] if is_forced else results_that_stand(builds, tested, level)
+            # An edit of a test changes no digest, and what Ray's own checks found on that digest stands.
+            still_open = (check for each in tested for check in suite.unsettled(each.receipt.evidence, level))
+            only_own = not is_forced and {each.name for each in still_open} <= _own_checks(image)
             results = standing + tester.test(
                 image.id,
                 [with_known_imports(builds, source, standing) for source in sources],
                 set(levels),
                 suite=image.suite,
                 crds=crds() if crds else None,
-                only_app=bool(standing),
+                only_app=bool(standing) or only_own,
             )
             seconds = time.monotonic() - started
         for arch in levels:

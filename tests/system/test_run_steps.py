@@ -15,12 +15,13 @@ from buildkit.runtime.lab import Lab
 from buildkit.state.current import Builds
 from buildkit.util.arch import MACHINE
 from tests.support import layered, tiny_ray
-from tests.support.layered import Checkout, paths_in, wheel_of
-from tests.support.packages import put
+from tests.support.layered import Checkout, assert_plain_buildx_gives_the_same, paths_in, wheel_of
+from tests.support.packages import put, sdist
 from tests.support.tools import ROOT, cli_json, crane_list, failed
 
 TEXT = 'it\'s "$HOME" <<EOF \\ # {{ x }}'
 GENERATE = f"""mkdir -p src/shop
+python -c "import homemade"
 python -m maker spec/word >src/shop/made.py
 cp src/shop/made.py src/loose.py
 cat >said.txt <<'END'
@@ -36,6 +37,13 @@ import loose, shop.made
 def test_it():
     assert shop.made.WORD == loose.WORD == "hello"
 """
+WITH_RAY = """
+import ray
+from events.total import total
+def test_in_a_task():
+    ray.init(num_cpus=1, include_dashboard=False)
+    assert ray.get(ray.remote(total).remote([])) == 0
+"""
 PROJECT = {
     "pyproject.toml": (
         '[project]\nname = "shop"\nversion = "1"\ndescription = "-"\ndependencies = ["tensors"]\n'
@@ -49,7 +57,7 @@ PROJECT = {
 }
 STEPS = [
     {"name": "system", "command": "echo root >/etc/shop.conf; install -d -o 1000 /srv", "root": True},
-    {"name": "make", "command": GENERATE, "inputs": ["spec"], "pip": ["maker"]},
+    {"name": "make", "command": GENERATE, "inputs": ["spec"], "pip": ["maker", "homemade"]},
 ]
 
 
@@ -64,7 +72,7 @@ def shop(tmp_path, prefix, native, monkeypatch):
         matrix = {"registry": prefix, "architectures": [native], "apps": {"shop": entry}}
         return Checkout(put(tmp_path / "shop", {**PROJECT, "matrix.yaml": json.dumps(matrix)}))
 
-    with tiny_ray.index(wheel_of("maker", "1.0", {"maker.py": MAKER}, "click")):
+    with tiny_ray.index(wheel_of("maker", "1.0", {"maker.py": MAKER}, "click") | sdist("homemade", "1.0")):
         yield write
 
 
@@ -112,10 +120,11 @@ def test_as_written():
 
 
 @pytest.mark.long
-def test_a_step_runs_again_to_the_same_layer_and_may_not_be_hidden(shop, native):
+def test_a_step_runs_again_to_the_same_layer_and_may_not_be_hidden(shop, native, engine, tmp_path):
     checkout, target = shop(), f"app-shop-{native}"
     for command in ("lock", "render", "build"):
         checkout.run(command)
+    assert_plain_buildx_gives_the_same(checkout, target, engine, tmp_path / "plain")
     first = checkout.layer(target, "run-make").digest
     # Another command with the same effect runs the step again, later and with another temporary file.
     shop([STEPS[0], {**STEPS[1], "command": f"{GENERATE}true"}])
@@ -158,7 +167,14 @@ def test_the_example_is_released_for_both_architectures(tmp_path, prefix, monkey
         assert "/home/ray/app/src/events/event_pb2.py" in paths
         assert not [path for path in paths if "/grpc_tools/" in path or "/_pytest/" in path or "test_total" in path]
 
+    put(checkout.folder, {"tests/test_ray.py": WITH_RAY})
+    again = release()
+    assert [target["digest"] for target in again["targets"]] == [target["digest"] for target in image["targets"]]
+    for arch in MACHINE:
+        assert "2 passed" in (checkout.project.logs / f"app-events/{arch}-own-suite.log").read_text()
+
     checkout.edit("src/events/total.py", "range(4)", "range(5)")
+    (checkout.folder / "tests/test_ray.py").unlink()
     checkout.edit("tests/test_total.py", "== 5", "== 6")
     image = release("--overwrite", status=1)
     assert [checkout.built(target["id"]) for target in image["targets"]] == [["app"], ["app"]]

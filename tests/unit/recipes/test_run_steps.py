@@ -16,8 +16,10 @@ from buildkit.images.layer_plan import plan_layers
 from buildkit.lock import files
 from buildkit.lock.status import inputs_of
 from buildkit.recipes.tools import FOLDER
+from buildkit.runtime.payloads import edits
 from buildkit.state import fingerprint
 from buildkit.state.project import Project
+from tests.support.applications import installed
 from tests.support.checkouts import PYPROJECT, git
 from tests.support.packages import put
 from tests.support.tools import ROOT, plan_of, run
@@ -164,3 +166,15 @@ def test_an_installed_package_sees_what_is_generated_beside_its_source(script, t
     code = "import shop.made, shop._version, acme.tools.made, acme.made, top, elsewhere"
     run(sys.executable, "-c", code, cwd=tmp_path, env={"PYTHONPATH": os.pathsep.join(map(str, [site, *roots]))})
     assert (roots, (site / "elsewhere").is_symlink()) == ([project / "lib"], False)
+
+
+def test_a_watched_edit_reaches_a_linked_package_and_leaves_what_was_generated(script, tmp_path, monkeypatch):
+    own = {"shop/__init__.py": "", "shop/api.py": "1"}
+    project = put(tmp_path / "app", {f"src/{name}": text for name, text in own.items()})
+    site = put(tmp_path / "site", installed("shop", own))
+    script("linked_packages").link(site, project, project)
+    put(project, {"src/shop/made.py": "made"})
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setattr(edits, "REMEMBERED", tmp_path / "remembered")
+    edits.apply(str(project), "shop", {"src/shop/api.py": {"content": "Mg==", "mode": 0o644}})
+    assert [(site / "shop" / name).read_text() for name in ("api.py", "made.py")] == ["2", "made"]

@@ -28,7 +28,7 @@ from buildkit.recipes import tools
 from buildkit.recipes.ray import run_steps
 from buildkit.recipes.ray.contexts import LEFTOVERS
 from buildkit.results import Check, Verdict, could_not_run
-from buildkit.runtime import emulator
+from buildkit.runtime import emulator, payload
 from buildkit.runtime.lab import LIFETIME, Lab, LoadedImage
 
 _RUNS_TESTS = re.compile(r"\b(pytest|unittest)\b")
@@ -85,6 +85,15 @@ def _as_users(member: tarfile.TarInfo) -> tarfile.TarInfo:
     return member
 
 
+def _for_site_packages(loaded: LoadedImage, *, has_tools: bool) -> dict[str, str]:
+    """Return the files that put the tools on Python's path, and that let a test start Ray under QEMU."""
+    added = {run_steps.TOOLS_PATH_FILE: tools.scripts()[run_steps.TOOLS_PATH_SCRIPT]} if has_tools else {}
+    if loaded.emulated:
+        added |= {f"ray_buildkit_{name}.py": payload.source(name) for name in ("local_ray", "usercustomize")}
+        added["ray-buildkit-local-ray.pth"] = "import ray_buildkit_local_ray\n"
+    return added
+
+
 def _equip(shell: Shell, check: OwnCheck) -> None:
     scanned, container = shell.loaded.scanned, shell.container
     tools_tar, receiving = scanned.source.tools.get(check.name), partial(container.engine.receiving, container.name)
@@ -96,11 +105,10 @@ def _equip(shell: Shell, check: OwnCheck) -> None:
         with receiving("/") as out, tarfile.open(fileobj=out, mode="w|") as archive:
             for path, place in tests:
                 archive.add(path, place, recursive=False, filter=_as_users)
-            if tools_tar:
-                line = tools.scripts()[run_steps.TOOLS_PATH_SCRIPT].encode()
-                member = tarfile.TarInfo(f"{scanned.site}/{run_steps.TOOLS_PATH_FILE}".lstrip("/"))
-                member.size = len(line)
-                archive.addfile(member, io.BytesIO(line))
+            for name, text in _for_site_packages(shell.loaded, has_tools=bool(tools_tar)).items():
+                member = tarfile.TarInfo(f"{scanned.site}/{name}".lstrip("/"))
+                member.size = len(text.encode())
+                archive.addfile(member, io.BytesIO(text.encode()))
 
 
 def check_of(wanted: OwnCheck) -> Check[Subject]:
@@ -112,7 +120,7 @@ def check_of(wanted: OwnCheck) -> Check[Subject]:
         if wanted.pip and scanned.source.lock is None:
             return could_not_run("its tools are locked only for an image of the matrix, so name one by its id")
         env = {
-            **(emulator.PATIENT if loaded.emulated else {}),
+            **(emulator.PATIENT | emulator.QUIET if loaded.emulated else {}),
             "PATH": ":".join([*scanned.search_path, f"{run_steps.TOOLS_FOLDER}/bin"]),
             **environment.resolve(scanned.source.expected.test),
         }
