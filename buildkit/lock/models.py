@@ -10,6 +10,7 @@ import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 from typing import IO, TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -171,9 +172,20 @@ def _listed(file: "RepoFile") -> HubFile:
     return HubFile(file.path, file.size, sha256)
 
 
+@lru_cache(maxsize=1)
+def _share_trust_with_hub(bundle: Path | None) -> None:
+    """Let the hub's client accept what our downloads accept. Its class is that of the HTTP library that it uses."""
+    from huggingface_hub import get_session, set_client_factory
+
+    usual, context = get_session(), download.tls_context(str(bundle) if bundle else None)
+    client = partial(type(usual), event_hooks=usual.event_hooks, follow_redirects=True, timeout=usual.timeout)
+    set_client_factory(partial(client, verify=context))
+
+
 def _ask(model: Model) -> tuple[str, list["RepoFile"]]:
     from huggingface_hub.hf_api import HfApi, RepoFile
 
+    _share_trust_with_hub(settings.ca_bundle())
     api = HfApi(hub_endpoint(), token=hub_token() or False)
     commit = api.model_info(model.repository, revision=model.revision, timeout=_TIMEOUT_SECONDS).sha or ""
     if not re.fullmatch(r"[0-9a-f]{40}", commit):

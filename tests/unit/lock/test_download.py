@@ -10,6 +10,7 @@ from buildkit.errors import BadInput
 from buildkit.lock import download, models
 from buildkit.lock.download import DownloadError, chunks
 from buildkit.lock.python.router import Index
+from buildkit.matrix.model import Model
 from buildkit.util.http import Session
 from tests.support.certificates import OLD_AUTHORITY, SERVER, issue
 from tests.support.servers import Server
@@ -157,6 +158,12 @@ def test_each_client_accepts_the_authorities_that_curl_accepts(tmp_path, monkeyp
         assert b"".join(chunks(url, ca_bundle=bundle)) == b"weights"
         assert Index("team", url).status("", bundle) == 200
         assert Session([trusted]).get(url).content == b"weights"
+        if bundle:
+            server.respond = lambda request: request.answer(404)
+            monkeypatch.setenv("RAY_BUILDKIT_CA_BUNDLE", bundle)
+            monkeypatch.setenv("HF_ENDPOINT", f"https://{server.host}")
+            with pytest.raises(BadInput, match="status 404"):
+                models._commit_and_tree(Model(huggingface="acme/tiny"))
 
 
 def test_all_proxy_is_used_and_its_login_goes_to_no_other_server(monkeypatch):
