@@ -100,12 +100,14 @@ def checks_of(image: Image) -> Suite:
         return found
 
     pairs = audit.pair_checks(is_ray=definition.holds_ray) if len(image.architectures) > 1 else ()
+    sooner = ray_suite.AFTER_REPLACING_VENDORED if image.ray and image.ray.replaces_vendored else ()
     checks = (
         *required(audit.single_checks(is_ray=definition.holds_ray, planned=image), "quick"),
         *required(pairs, "quick", pair=True),
         *required(definition.standard(image.contents), "standard"),
+        *required(sooner, "standard"),
         *required(definition.of_app(image), "standard"),
-        *required(definition.full, "full"),
+        *required([check for check in definition.full if check not in sooner], "full"),
     )
     return Suite(checks)
 

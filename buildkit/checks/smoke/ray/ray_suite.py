@@ -53,6 +53,8 @@ STANDARD_OF_RAY: Sequence[Check[Any]] = (
     node_checks.node_stays_up,
 )
 """The checks of level standard that judge Ray and its base, and not what a team adds."""
+AFTER_REPLACING_VENDORED: Sequence[Check[Any]] = (node_checks.runtime_env,)
+"""Ray's agent for a runtime_env runs on its vendored packages, so once they are replaced this is of level standard."""
 
 
 def full_checks() -> list[Check[Any]]:
@@ -60,8 +62,15 @@ def full_checks() -> list[Check[Any]]:
     return [*_FULL, *autoscaler_checks.CHECKS]
 
 
-def _planned(*, is_full: bool) -> list[Check[Any]]:
-    return [*STANDARD_OF_RAY, *(_FULL if is_full else ())]
+def _beyond_standard(loaded: LoadedImage, *, is_full: bool) -> Sequence[Check[Any]]:
+    """The checks of a running node that only some levels or images get."""
+    if is_full:
+        return node_checks.FULL
+    return AFTER_REPLACING_VENDORED if "io.ray-buildkit.vendored" in loaded.scanned.labels else ()
+
+
+def _planned(loaded: LoadedImage, *, is_full: bool) -> list[Check[Any]]:
+    return [*STANDARD_OF_RAY, *(_FULL if is_full else _beyond_standard(loaded, is_full=False))]
 
 
 class _Run:
@@ -107,7 +116,7 @@ class _Run:
 
     def work(self) -> bool:
         done = self.do([node_checks.task], self.member) and self.do(node_checks.TASKS[1:], self.member)
-        done = done and all(tasks.together(*self.calls(node_checks.FULL if self.full else ())))
+        done = done and all(tasks.together(*self.calls(_beyond_standard(self.loaded, is_full=self.full))))
         # Last, since whoever starts Serve decides where its proxies run, and level full needs one on each node.
         extras = (check for check in extra_checks.NATIVE if check.name not in self.results)
         last = [*extras, *([extra_checks.extras_emulated] if self.full else [])]
@@ -139,7 +148,8 @@ class _Run:
 
     def report(self) -> list[Result]:
         """Every check of Ray at this level, in a fixed order; one that did not run says why."""
-        return [self.results.get(check.name) or self.not_run(check) for check in _planned(is_full=self.full)]
+        planned = _planned(self.loaded, is_full=self.full)
+        return [self.results.get(check.name) or self.not_run(check) for check in planned]
 
 
 def _as_native_head(run: _Run, *, patient: bool) -> None:
@@ -244,5 +254,5 @@ def run(
         native = architectures.native_of(all_loaded)
         return results + app_suite.run_one(own, loaded, native, doing, nodes=done.nodes_for_app)
 
-    checks = [*STANDARD_OF_RAY, *(full_checks() if is_full else ()), *of_app]
+    checks = [*_planned(chosen[0], is_full=is_full), *(autoscaler_checks.CHECKS if is_full else ()), *of_app]
     return architectures.side_by_side(lab, chosen, test, checks, note)
