@@ -1,5 +1,6 @@
 """One repository of a registry, by the distribution spec."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -17,6 +18,8 @@ from buildkit.util import tasks
 
 _ACCEPT = {"Accept": ", ".join(manifests.MANIFEST_TYPES)}
 _PUSH_AGAIN = "Push the image again."
+_SECONDS_GIVEN_UP = 10
+"""For how long what did not come is not waited for again. A program may keep a repository for several commands."""
 Intent = Literal["read", "dry run", "push"]
 """What is to follow the reading. A dry run must create nothing."""
 
@@ -71,6 +74,7 @@ class Repository:
         self._push = self.access.push
         self._may_push = False
         self._pushed: str | None = None
+        self._deadlines: dict[str, float] = {}
         self._manifests: dict[str, bytes] = {}
 
     def resolve(self, selector: str) -> Descriptor | None:
@@ -105,7 +109,18 @@ class Repository:
 
     def wait_for(self, selector: str) -> Descriptor | None:
         """The same as `resolve`, for what was just written: GHCR can answer 404 for that."""
-        return tasks.poll(lambda: self.resolve(selector), self.transport.retries.patience)
+        deadline = self.deadline_for(selector)
+        if found := tasks.poll(lambda: self.resolve(selector), deadline - time.monotonic()):
+            self._deadlines.pop(selector, None)
+        return found
+
+    def deadline_for(self, selector: str) -> float:
+        """When to give up on something that is late. The steps of one command share this, and so wait only once."""
+        now = time.monotonic()
+        deadline = self._deadlines.get(selector)
+        if deadline is None or deadline + _SECONDS_GIVEN_UP < now:
+            deadline = self._deadlines[selector] = now + self.transport.retries.patience
+        return deadline
 
     def _resolve(self, selector: str) -> Descriptor | None:
         """HEAD is tried first, because Docker Hub counts GETs against its rate limit."""
@@ -254,6 +269,7 @@ class Repository:
         if stored != digest:
             raise RegistryError(f"{self.name} stored {digest} as {stored}.", "Use an OCI registry.", 201)
         self._manifests[digest], self._pushed = data, digest
+        self._deadlines.pop(tag or digest, None)
 
 
 class Registries:

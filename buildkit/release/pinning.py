@@ -16,6 +16,7 @@ from buildkit.release.publish import Outcome
 from buildkit.release.verifying import verify_image, verify_images
 from buildkit.results import Result, Status, failures
 from buildkit.state.current import Builds
+from buildkit.util import tasks
 
 
 def _result(where: str, status: Status, detail: str, remedy: str = "") -> Result:
@@ -73,8 +74,6 @@ def _published(builds: Builds, image: Image) -> Reference | None:
     That need not be one of the image's own tags: after a later revision, it is kept under its -rN tag.
     """
     repository = builds.repository(image)
-    if builds.given:  # it was written a moment ago, and some registries are slow to show that
-        repository.wait_for(image.home_tag)
     for tag in dict.fromkeys([*image.home_tags, *(image.tags or image.aarch64_tags)]):
         if root := repository.resolve(tag):
             results = verify_image(builds, replace(image, tags=(tag,), aarch64_tags=()))
@@ -101,6 +100,8 @@ def pin_released(builds: Builds, outcomes: Sequence[Outcome]) -> None:
             continue
         receipts = {receipt.target: receipt for receipt in outcome.receipts.values()}
         try:
+            if outcome.image.home_tag in outcome.written:  # some registries are slow to show that
+                builds.repository(outcome.image).wait_for(outcome.image.home_tag)
             results = _pin(builds.with_receipts(receipts), outcome.image, check=False)
         except BuildkitError as error:
             results = [_error_result(outcome.image, error)]
@@ -122,8 +123,10 @@ def pin(builds: Builds, images: Sequence[Image], *, check: bool = False) -> list
     """Pin what the registry holds, but only if `verify` finds that it is the tested build of this checkout."""
     _require_entries(images)
     results: list[Result] = []
-    for image in filter(deploy_entries_of, images):
-        unverified = [result for result in verify_images(builds, [_without_moving_tags(image)]) if not result.settles]
+    deployed = list(filter(deploy_entries_of, images))
+    verdicts = tasks.each(lambda image: verify_images(builds, [_without_moving_tags(image)]), deployed, limit=12)
+    for image, verified in zip(deployed, verdicts, strict=True):
+        unverified = [result for result in verified if not result.settles]
         if unverified:
             why = f"{unverified[0].target}: {unverified[0].detail}"
             detail = f"the build of this checkout is not published, so nothing was pinned ({why})"

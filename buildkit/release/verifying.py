@@ -21,6 +21,8 @@ from buildkit.results import Check, Result, Verdict, failed, passed, skipped, wa
 from buildkit.state.current import Builds
 from buildkit.util import tasks
 
+_IMAGES_AT_ONCE = 12
+
 
 class _Missing(Exception):
     """Something answered 404, which GHCR also does for a while after a push."""
@@ -33,7 +35,7 @@ def verify(repository: Repository, image: Image, tested: Mapping[str, str]) -> l
     @cache
     def deadline() -> float:
         """One wait for all of an image's tags, from the first 404. An image that nothing vouches for gets none."""
-        return time.monotonic() + (repository.transport.retries.patience if tested else 0)
+        return repository.deadline_for(image.home_tag) if tested else 0
 
     @cache
     def require_whole(entry: Descriptor) -> None:
@@ -138,5 +140,5 @@ def verify_images(builds: Builds, images: Sequence[Image], signer: Signer | None
     if signer:
         signer = signer.prepared(builds.project.progress, signs=False)
         tag_guards.believe_only(builds.project, signer)
-    found = tasks.each(lambda image: verify_image(builds, image, signer), images, limit=4)
+    found = tasks.each(lambda image: verify_image(builds, image, signer), images, limit=_IMAGES_AT_ONCE)
     return [result for results in found for result in results]

@@ -264,11 +264,7 @@ class Publisher(TagWriter):
             self.uploader.require_rights(repository)
 
     def _upload(self, outcome: Outcome, repository: Repository) -> None:
-        wanted = {
-            change.digest: change.data
-            for change in outcome.changes
-            if change.action != "kept" and not change.is_earlier
-        }
+        wanted = _lists_to_upload(outcome)
         with self.progress.transfer(f"upload {outcome.image.id}") as transfer:
             entries = [entry for data in wanted.values() for entry in manifests.entries(data)]
             self.uploader.ensure(repository, entries, transfer)
@@ -290,10 +286,13 @@ class Publisher(TagWriter):
         if outcome.image.home_tag in outcome.written:
             repository.wait_for(outcome.image.home_tag)
         origin = lists.origin_of_builds(outcome.receipts.values())
+        uploaded = {entry.digest for data in _lists_to_upload(outcome).values() for entry in manifests.entries(data)}
         for target in outcome.image.targets:
             receipt = outcome.receipts[target.arch]
             if lists.is_recorded(repository, target, receipt):
                 continue
+            if receipt.image.digest not in uploaded and not repository.resolve(receipt.image.digest):
+                continue  # each of its tags was kept, and a list cannot name an image that is not there
             proof = lists.make(outcome.image, [replace(receipt, attachments={})], origin)
             try:
                 self._sign(repository, proof)
@@ -302,6 +301,12 @@ class Publisher(TagWriter):
                 if is_transient(error):
                     raise
                 self.progress.warn(f"other machines will build or test {target.id} again: {error.cause}")
+
+
+def _lists_to_upload(outcome: Outcome) -> dict[str, bytes]:
+    """By digest."""
+    changes = (change for change in outcome.changes if change.action != "kept" and not change.is_earlier)
+    return {change.digest: change.data for change in changes}
 
 
 def _annotations(outcome: Outcome) -> Mapping[str, str]:

@@ -100,6 +100,16 @@ def test_a_refusal_by_ghcr_names_the_setting_that_lets_a_workflow_push(host, is_
     assert ("Manage Actions access" in Transport(host, HASTY)._refusal("the upload", refused).remedy) == is_told
 
 
+def test_a_tag_that_does_not_come_is_waited_for_once(proxy, monkeypatch):
+    monkeypatch.setattr(Retries, "patience", 0.1)
+    repository = Registries().repository(f"{proxy.host}/absent")
+    assert repository.wait_for("1.0") is None
+    monkeypatch.setattr(Retries, "patience", 60)
+    proxy.arm()
+    assert repository.wait_for("1.0") is None
+    assert proxy.seen == [("HEAD", "/v2/absent/manifests/1.0")]
+
+
 def test_tag_lists_are_paged():
     def pages(request):
         more = {} if "last=" in request.path else {"Link": '</v2/a/tags/list?last=one>; rel="next"'}

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from buildkit.registry.registry import Repository
 from buildkit.release import pinning
 from buildkit.state.current import Builds
 from buildkit.state.project import Project
@@ -62,12 +63,15 @@ def test_after_a_revision_is_reverted_the_first_image_is_pinned(job, tmp_path, p
     cli("pin", "--check")
 
 
-@pytest.mark.extended  # it waits for a tag that never comes
-def test_a_moving_tag_that_stays_with_a_newer_version_pins_nothing(job, tmp_path):
+def test_a_moving_tag_that_stays_with_a_newer_version_pins_nothing(job, tmp_path, monkeypatch):
     publish()
     edit(tmp_path / "matrix.yaml", "version: 1.0.0", "version: 0.9.0")
     before = job.read_text()
+    waits = []
+    monkeypatch.setattr(Repository, "deadline_for", lambda _, tag: waits.append(tag) or 0)
     done = publish("--pin", "--tag", "latest", status=1)
+    assert not waits
+    assert "Warning" not in done.stderr
     assert "nothing was pinned" in done.stdout + done.stderr
     cli("pin", "--tag", "latest", status=1)
     assert job.read_text() == before
