@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from bisect import bisect_left
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +21,10 @@ LITTER = {".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".venv", "
 def _parents(name: str) -> list[str]:
     parts = name.split("/")
     return ["/".join(parts[:count]) for count in range(1, len(parts))]
+
+
+def _as_folder(entry: Candidate) -> str:
+    return f"{entry.name}/"
 
 
 class Selection:
@@ -103,15 +108,17 @@ class Selection:
 
     @cached_property
     def _all_listed(self) -> list[Candidate]:
-        return self._listed(Candidate("", str(self.root), self.root.stat()))
+        listed = self._listed(Candidate("", str(self.root), self.root.stat()))
+        return sorted((each for each in listed if LITTER.isdisjoint(each.name.split("/"))), key=_as_folder)
 
     def _take_excerpt(self, named: str) -> None:
         path, name = self.root / named, "" if Path(named) == Path() else Path(named).as_posix()
-        listed = [each for each in self._all_listed if not name or f"{each.name}/".startswith(f"{name}/")]
+        # "0" is the character after "/", so this finds all that lies under the name without reading the rest.
+        start, end = (bisect_left(self._all_listed, name + last, key=_as_folder) for last in "/0")
+        listed = self._all_listed[start:end] if name else self._all_listed
         is_left_out = bool(name and self._rules.ignored(*(([], [name]) if path.is_dir() else ([name], []))))
         if is_left_out:
             found = [each for each in listed if each.status and not self._ours.holds(each)]
-            found = [each for each in found if LITTER.isdisjoint(each.name.split("/"))]
         else:
             found = self._kept(listed)
         if all(each.is_folder for each in found):

@@ -91,7 +91,8 @@ def run_suite(checkout, engine, *tests):
 
 def test_a_step_makes_a_layer_that_the_app_and_its_suite_can_use(shop, engine, native):
     checkout, target = shop(), f"app-shop-{native}"
-    checkout.release()
+    checkout.release("--junit", junit := checkout.folder.with_name("junit.xml"))
+    assert {"run-steps", "release"} <= {case.get("name") for case in ElementTree.parse(junit).iterfind(".//testcase")}
     store, receipt = checkout.project.store, checkout.receipt(target)
     written = {path for path in paths_in(store, checkout.layer(target, "run-make")) if "." in path.rpartition("/")[2]}
     assert {path.removeprefix("/home/ray/app/") for path in written} == {

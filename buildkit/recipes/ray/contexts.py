@@ -16,7 +16,7 @@ from buildkit.project.pyproject import PythonProject
 from buildkit.project.wanted import Wanted
 
 # What tools leave in a project's folder, whether or not an ignore file says so.
-LEFTOVERS = (".venv/", "__pycache__/", "*.egg-info/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/")
+_LEFTOVERS = (".venv/", "__pycache__/", "*.egg-info/", ".mypy_cache/", ".pytest_cache/", ".ruff_cache/")
 
 
 def of_folder(project: Workspace, image: RayImage, folder: Path) -> Context:
@@ -24,7 +24,7 @@ def of_folder(project: Workspace, image: RayImage, folder: Path) -> Context:
     root = project.root.resolve()
     above = {PythonProject(folder).workspace.folder, root} & set(folder.parents)
     ours = ("/matrix.schema.json",) if folder == root else ()
-    ignore = (*LEFTOVERS, *ours, *image.contents.ignore)
+    ignore = (*_LEFTOVERS, *ours, *image.contents.ignore)
     # Named as well, so that an ignore file that leaves it out is an error.
     needed = ("pyproject.toml",) if (folder / "pyproject.toml").is_file() else ()
     return Context(lambda: folder, (".", *needed), ignore, gitignore=True, above=tuple(sorted(above)))

@@ -23,15 +23,15 @@ from buildkit.project.context import Context
 from buildkit.project.exclusions import Exclusions
 from buildkit.project.outputs import Outputs
 from buildkit.project.selection import Selection
-from buildkit.project.snapshot import Snapshot
+from buildkit.project.snapshot import Snapshot, Tree
 from buildkit.recipes import tools
 from buildkit.recipes.ray import run_steps
-from buildkit.recipes.ray.contexts import LEFTOVERS
 from buildkit.results import Check, Verdict, could_not_run
 from buildkit.runtime import emulator, payload
 from buildkit.runtime.lab import LIFETIME, Lab, LoadedImage
 
 _RUNS_TESTS = re.compile(r"\b(pytest|unittest)\b")
+_trees: dict[object, Tree] = {}
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,19 @@ def is_suite(check: OwnCheck) -> bool:
     return bool(check.pip or check.groups or _RUNS_TESTS.search(check.command or ""))
 
 
-def _snapshot(folder: Path, paths: Sequence[str]) -> Snapshot:
+def _selection(folder: Path, paths: Sequence[str]) -> Selection:
     """None of this is published, so no file is held back."""
-    context = Context(lambda: folder, tuple(paths), LEFTOVERS, gitignore=True, dockerignore=False, is_excerpt=True)
-    return Snapshot(Selection(context, Exclusions(Outputs(Path(os.devnull)))))
+    context = Context(lambda: folder, tuple(paths), gitignore=True, dockerignore=False, is_excerpt=True)
+    return Selection(context, Exclusions(Outputs(Path(os.devnull))))
+
+
+def _hashed(selection: Selection) -> Tree:
+    """A run asks for this many times, and tests may have much data, so files are read again only after a change."""
+    found = ((each.name, each.source, each.status) for each in selection.own_files())
+    key = frozenset((name, source, at and (at.st_ino, at.st_size, at.st_ctime_ns)) for name, source, at in found)
+    if key not in _trees:
+        _trees[key] = Snapshot(selection).tree
+    return _trees[key]
 
 
 def beside_image(image: Image, check: OwnCheck) -> list[object]:
@@ -60,10 +69,10 @@ def beside_image(image: Image, check: OwnCheck) -> list[object]:
     listed = lock.entries(toolsets.of_check(check).lists) if lock else []
     folders = (image.ray.root / entry.origin["folder"] for entry in listed if "folder" in entry.origin)
     given: list[object] = [[each.name, each.version, list(each.hashes), dict(each.origin)] for each in listed]
-    given += [_snapshot(folder, ["."]).tree for folder in folders if folder.is_dir()]
+    given += [_hashed(_selection(folder, ["."])) for folder in folders if folder.is_dir()]
     if image.application:
         by_name, named = test_files.find(image.application.folder, check.command or "")
-        given.append(_snapshot(image.application.folder, [*by_name, *named]).tree)
+        given.append(_hashed(_selection(image.application.folder, [*by_name, *named])))
     return given
 
 
@@ -74,7 +83,7 @@ def _tests_that_image_lacks(scanned: ScannedImage, check: OwnCheck, scratch: Pat
         return
     by_name, named = test_files.find(planned.application.folder, check.command or "")
     absent = [path for path in named if not any(scanned.fs.files(f"{workdir}/{path}"))]
-    _snapshot(planned.application.folder, [*by_name, *absent]).copy_to(scratch)
+    Snapshot(_selection(planned.application.folder, [*by_name, *absent])).copy_to(scratch)
     for path in sorted(scratch.rglob("*")):
         if scanned.fs.get(place := f"{workdir}/{path.relative_to(scratch)}") is None:
             yield path, place
