@@ -124,7 +124,7 @@ def test_a_patch_rebuilds_one_layer_and_shows_in_the_diff_and_the_sbom(tmp_path,
 @pytest.mark.long
 def test_a_link_script_runs_as_its_refusal_says(tmp_path, registry, channel, native):
     refusal = checkout_of(tmp_path, registry, [native], conda=["icons"]).run("lock", status=2).output
-    steps = YAML().load(refusal[refusal.index("run:") :])
+    steps = YAML().load(refusal[refusal.index("\nrun:") :])
     checkout = checkout_of(tmp_path, registry, [native], conda=["icons"], **steps)
     assert "conda-packages" in passed_by(checkout, "quick")
     store = checkout.project.store

@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from buildkit.lock.moves import VENDORED
 from buildkit.registry import elf, layers
-from buildkit.registry.filesystem import Changes, File, FileSystem, Link
+from buildkit.registry.filesystem import Access, Changes, File, FileSystem, Link
 from buildkit.registry.manifests import Content, Descriptor
 
 KINDS = ("python", "conda", "system", "go")
@@ -44,6 +44,7 @@ def read_layer(content: Content, layer: Descriptor) -> Changes:
         path = layers.absolute(member.name)
         if member.isdir():
             changes.append((path, None))
+            changes.folders[path] = Access(member.mode, member.uid, member.gid)
         elif member.issym() or member.islnk():
             changes.append((path, Link(member.linkname, member.islnk())))
         else:

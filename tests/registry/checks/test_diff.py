@@ -50,6 +50,13 @@ def moves(found):
     return {(e.kind, e.name): (e.before, e.after) for e in found.platforms[0].packages}
 
 
+def test_several_layers_that_differ_may_hold_the_same_folder(store):
+    def image(version):
+        return images.make(store, "amd64", *({"opt": None} | conda(name, version) for name in ("gdal", "proj")))
+
+    assert moves(compared(store, image("1"), image("2"))).keys() == {("conda", "gdal"), ("conda", "proj")}
+
+
 def test_packages_of_each_kind_that_come_go_and_change(store):
     same = wheel("click", "8.2.1")
     before = debian(("libc6", "2.41-1"), ("wget", "1.25")) | conda("python", "3.12.13") | conda("ld_impl-x", "2", "a")
