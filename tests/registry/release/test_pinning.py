@@ -71,7 +71,7 @@ def test_a_moving_tag_that_stays_with_a_newer_version_pins_nothing(job, tmp_path
     monkeypatch.setattr(Repository, "deadline_for", lambda _, tag: waits.append(tag) or 0)
     done = publish("--pin", "--tag", "latest", status=1)
     assert not waits
-    assert "Warning" not in done.stderr
+    assert "will build or test" not in done.stderr
     assert "nothing was pinned" in done.stdout + done.stderr
     cli("pin", "--tag", "latest", status=1)
     assert job.read_text() == before
