@@ -37,8 +37,12 @@ _SETS_A_LOGIN = re.compile(
     """
 )
 _LISTS_PACKAGES = _ending_in(
-    *(r"[^/]*(?:requirements|constraints)[^/]*\.(?:txt|in)", r"requirements/[^/]+", r"environment\.ya?ml"),
-    *(r"(?:pyproject|uv|poetry|pdm|pixi)\.toml", r"(?:poetry|pdm|Pipfile)\.lock", "Pipfile", r"\.gitmodules"),
+    *(
+        r"[^/]*(?:requirements|constraints)[^/]*\.(?:txt|in)",
+        r"requirements/[^/]+",
+        r"(?:env[^/]*|[^/]*conda-lock)\.ya?ml",
+    ),
+    *(r"(?:pyproject|uv|poetry|pdm|pixi)\.toml", r"(?:poetry|pdm|pixi|Pipfile)\.lock", "Pipfile", r"\.gitmodules"),
 )
 _URL_WITH_A_PASSWORD = re.compile(rb"""://[^\s/:@"']*:[^\s/@"'${<][^\s/@"']*@""")
 

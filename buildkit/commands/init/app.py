@@ -174,6 +174,10 @@ class AppEntry:
             self.say(f"The image has no need of its {', '.join(dict.fromkeys(dockerfile.not_needed))}.")
         if not dockerfile.copies_all:
             self.say("Unlike that Dockerfile, the image takes all of the project's files. List others under 'ignore'.")
+        else:
+            self.say(
+                "Unlike that Dockerfile, the image takes nothing that git ignores. Name such a file under 'files'."
+            )
         return dict(dockerfile.keys)
 
     def _versions(self, architectures: Sequence[str], index: "RayIndex") -> Iterator[str]:

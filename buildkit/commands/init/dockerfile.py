@@ -17,6 +17,7 @@ from buildkit.commands.init import shell
 from buildkit.commands.init.clues import Clues
 from buildkit.errors import BadInput
 from buildkit.matrix.model import App
+from buildkit.project import credentials, git
 from buildkit.project.readers.protocol import Reader
 from buildkit.util import arch, redact, textfile
 
@@ -329,12 +330,14 @@ class Dockerfile:
                 copy.source.name
             )
             try:
-                if not (is_there or is_for_pip):
+                if _holds_credentials(copy.source):  # under `files`, the audit would take it as meant to be published
+                    raise _CannotCarry("it holds credentials, which belong in the Pod and not in the image")
+                if not (is_for_pip or (is_there and not _is_ignored(copy.source))):
                     if (source := self._relative(copy.source)) in self.keys.get("files", ()):
                         raise _CannotCarry
                     self.keys["files"] = _valid("files", {**self.keys.get("files", {}), source: copy.destination})
-            except _CannotCarry:
-                self._leave(copy.instruction)
+            except _CannotCarry as reason:
+                self._leave(copy.instruction, str(reason))
         cause = whole.instruction if whole else self._last.get("WORKDIR")
         try:
             self.keys |= {"workdir": _valid("workdir", workdir)} if workdir and (cause or workdir != "/") else {}
@@ -353,3 +356,16 @@ def _as_typed(command: Sequence[str]) -> str:
 def _line_of(instruction: Instruction) -> str:
     """In the JSON form, the quotes would part an option from its value."""
     return " ".join([instruction.name, *instruction.args]) if instruction.json else instruction.original
+
+
+def _holds_credentials(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(textfile.MAX_BYTES)
+    return b"PRIVATE KEY--" in start or bool(credentials.kind_of(path.as_posix(), lambda: [start]))
+
+
+def _is_ignored(path: Path) -> bool:
+    """What git ignores is none of the project's files."""
+    return bool(git.ignored_among(path.parent, [path.name]))

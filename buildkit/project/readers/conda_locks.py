@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from shutil import which
 from typing import TYPE_CHECKING
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -45,6 +45,8 @@ class _Platform:
     conda: Mapping[str, "PackageRecord"]
     """By URL."""
     pypi: Sequence[Locked]
+    places: Mapping[str, str]
+    """Where each of those is from, as the lock writes it."""
 
     def version_of(self, *names: str) -> str:
         return next((str(each.version) for each in self.conda.values() if each.name.normalized in names), "")
@@ -98,6 +100,11 @@ def _record(url: str, record: "PackageRecord") -> CondaRecord:
     )
 
 
+def _meets(version: str | None, asked: Requirement) -> bool:
+    """Conda's versions need not be pip's, and a folder may have none."""
+    return version is not None and (not versions.parse(version) or asked.specifier.contains(version, prereleases=True))
+
+
 def _unneeded(needs: Mapping[str, Iterable[str]], roots: Iterable[str]) -> list[str]:
     """Return the packages that no root leads to."""
     rest, pending = dict(needs), list(roots)
@@ -148,10 +155,11 @@ class CondaLockReader(LockBesideProject):
                 if len(listed) > 1:
                     cause = f"{self._path} has {len(listed)} platforms for {subdir}, and an image can take only one."
                     raise BadInput(cause, "Make an environment with one of them, and name it under 'environment'.")
-                conda, pypi = {}, []
+                conda, pypi, places = {}, [], {}
                 for package in (each for packages in listed for each in packages if each.location not in optional):
                     if isinstance(package, PypiLockedPackage):
                         pypi.append(_entry(package, self._path.parent))
+                        places[pypi[-1].name] = unquote(package.location)
                     elif isinstance(package, CondaLockedBinaryPackage) and re.match("https?://", package.location):
                         conda[package.location] = package.repo_data_record()
                     else:
@@ -160,7 +168,7 @@ class CondaLockReader(LockBesideProject):
                             f"{self._path} takes the conda package {package.name} from {place}, which is no channel."
                         )
                         raise BadInput(cause, "Take it from a channel, or move it to [pypi-dependencies].")
-                found |= {arch: _Platform(conda, pypi)} if conda else {}
+                found |= {arch: _Platform(conda, pypi, places)} if conda else {}
         return found
 
     def allows_python(self, python: str) -> bool:
@@ -204,34 +212,66 @@ class CondaLockReader(LockBesideProject):
     def expected(self, environment: Environment) -> dict[str, set[str]]:
         return versions_of(self._select(environment))
 
+    @property
+    def _is_of_pixi(self) -> bool:
+        """conda-lock keeps neither all that a wheel needs, nor the tag or branch that a commit was found by."""
+        return not environment_yml.is_lock(self._path)
+
+    def _asked(self, platform: _Platform, environment: Environment) -> tuple[list[Requirement], list[Location]]:
+        """What the lock must have of pip's packages, by name and by place."""
+        described = self._described
+        named = [each for each in described.requirements if not (each.name == "ray" and platform.ray)]
+        named += self.dependencies if described.holds_project else []
+        named = [each for each in named if applies(each.marker, environment)]
+        for each in list(named) if self._is_of_pixi else ():
+            needs = (
+                need for entry in platform.pypi if entry.name == canonicalize_name(each.name) for need in entry.requires
+            )
+            named += [
+                need
+                for need in needs
+                if applies(need.marker, environment, each.extras) and not applies(need.marker, environment)
+            ]
+        return named, [each for each in described.wanted.located if each.name and applies(each.marker, environment)]
+
+    def _has_place(self, platform: _Platform, asked: Location) -> bool:
+        entry = next((each for each in platform.pypi if each.name == asked.name), None)
+        if not (entry and asked.url):
+            return bool(entry and entry.location and entry.location.path == asked.path)
+        place = entry.location.download if entry.location else next(iter(entry.urls.values()))
+        ref = locations.split_git(asked.url)[1] if asked.is_git else ""
+        can_tell = self._is_of_pixi or re.fullmatch("[0-9a-f]{40}", ref)
+        return locations.key(place) == locations.key(asked.download) and not (
+            can_tell and ref not in platform.places[entry.name]
+        )
+
     def _differences(self, arch: str, platform: _Platform) -> Iterator[str]:
-        described, records = self._described, platform.conda.values()
-        for spec in described.specs[arch]:
-            if not (name_of(spec).startswith("__") or any(map(spec.matches, records))):
-                yield f"it has nothing that meets '{spec}'"
-        environment, offered = marker_environment(arch, platform.version_of("python") or "3.12"), platform.offered
-        by_name = [each for each in described.requirements if not (each.name == "ray" and platform.ray)]
-        by_name += self.dependencies if described.holds_project else []
-        asked = [(each.name, each.specifier) for each in by_name if applies(each.marker, environment)]
-        asked += [
-            (each.name, SpecifierSet())
-            for each in described.wanted.located
-            if each.name and applies(each.marker, environment)
+        specs, records, offered = self._described.specs[arch], platform.conda.values(), platform.offered
+        python = platform.version_of("python")
+        named, located = self._asked(platform, marker_environment(arch, python or "3.12"))
+        unmet = [str(spec) for spec in specs if not (name_of(spec).startswith("__") or any(map(spec.matches, records)))]
+        unmet += [
+            f"{each.name}{each.specifier}"
+            for each in named
+            if not _meets(offered.get(canonicalize_name(each.name)), each)
         ]
-        for name, bounds in asked:
-            version = offered.get(canonicalize_name(name))
-            if version is None or (
-                bounds and versions.parse(version) and not bounds.contains(version, prereleases=True)
-            ):
-                yield f"it has nothing that meets '{name}{bounds}'"
-        is_of_pixi = not environment_yml.is_lock(self._path)
-        if not (is_of_pixi or environment_yml.has_all_sources(self._path)):
+        if self._described.holds_project and python and python not in SpecifierSet(self.requires_python):
+            unmet.append(f"python{self.requires_python}")
+        yield from (f"it has nothing that meets '{each}'" for each in unmet)
+        yield from (
+            f"it does not have {each.name} from where that is asked for"
+            for each in located
+            if not self._has_place(platform, each)
+        )
+        if not (self._is_of_pixi or environment_yml.has_all_sources(self._path)):
             return
         needs = {each.name.normalized: [re.split(r"[^\w.-]", need)[0] for need in each.depends] for each in records}
-        unneeded = _unneeded(needs, ["python", "pip", *map(name_of, described.specs[arch])])
-        if is_of_pixi:  # conda-lock does not keep all that a wheel needs
+        unneeded = _unneeded(needs, ["python", "pip", *map(name_of, specs)])
+        if self._is_of_pixi:
             needs = {each.name: [canonicalize_name(need.name) for need in each.requires] for each in platform.pypi}
-            unneeded += _unneeded(needs, (canonicalize_name(name) for name, _ in asked))
+            unneeded += _unneeded(
+                needs, [*(canonicalize_name(each.name) for each in named), *(each.name for each in located)]
+            )
         if unneeded:
             yield f"nothing asks for its {first_few(unneeded)}"
 

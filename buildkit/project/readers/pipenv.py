@@ -72,10 +72,10 @@ class PipenvReader(LockBesideProject):
 
     def recognises(self) -> bool:
         """With no lock, a Pipfile counts only where nothing else says what the project needs."""
+        if not self._pipfile.get("packages"):
+            return False
         has_others = self._plain.dependencies or self.project.requirement_files
-        return bool(self._pipfile.get("packages")) and not (
-            has_others or (self.project.folder / "requirements.txt").exists()
-        )
+        return not (has_others or (self.project.folder / "requirements.txt").exists())
 
     @property
     def requires_python(self) -> str:

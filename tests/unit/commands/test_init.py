@@ -9,7 +9,7 @@ import pytest
 from buildkit.state.project import Project
 from tests.support.packages import Index, put
 from tests.support.projects import ray
-from tests.support.tools import cli, cli_json
+from tests.support.tools import cli, cli_json, run
 
 
 @pytest.fixture(scope="module")
@@ -270,6 +270,14 @@ def test_of_a_row_of_commands_and_of_stages_only_the_rest_is_under_todo(init):
     ]
     assert (image.contents.pip, image.flavor) == (("six",), "gpu")
     assert "Dockerfile:4: RUN make all" in cli("lock", status=2).stderr
+
+
+def test_a_copied_file_that_git_ignores_is_named_unless_it_holds_credentials(init, tmp_path):
+    run("git", "init", tmp_path / "My App")
+    dockerfile = "FROM rayproject/ray:2.54.0\nWORKDIR /app\nCOPY svc.py weights.bin .env ./\n"
+    image = carried(init, dockerfile, **{".gitignore": "*.bin\n.env", "weights.bin": "", ".env": "A=1"})
+    assert image.contents.files == {"weights.bin": "/app/weights.bin"}
+    assert "it holds credentials" in image.application.todo[0]
 
 
 def test_of_several_dockerfiles_none_is_guessed(init):

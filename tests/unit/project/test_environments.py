@@ -27,6 +27,10 @@ ray-serve = ">=2.60,<2.62"
 """
 RECORDS = {f"python-{PYTHON}.4": [], "ray-serve-2.60.0": ["ray-core ==2.60.0"], "ray-core-2.60.0": ["python"]}
 
+WITH_EXTRA = {"requires_dist": ["idna ; extra == 'a'"]}
+FROM_GIT = '[pypi-dependencies]\ntool = {git = "https://git.example/tool.git", tag = "v1"}'
+TOOL = {"pypi": f"git+https://git.example/tool.git?tag=v1#{'c' * 40}", "name": "tool", "version": "1.0"}
+
 
 @pytest.fixture
 def public(monkeypatch):
@@ -211,6 +215,9 @@ def test_a_pixi_lock_gives_ray_python_and_each_package_as_it_is(tmp_path, public
         ('ray-core = ">2.60.0"', pixi_lock(RECORDS), "nothing that meets 'ray-core >2.60.0'"),
         ('[pypi-dependencies]\nsix = ">1"', pixi_lock(RECORDS, six()), "nothing that meets 'six>1'"),
         ("", pixi_lock(RECORDS | {"gdal-3.9": []}), "nothing asks for its gdal"),
+        ('[pypi-dependencies]\nsix = {extras = ["a"]}', pixi_lock(RECORDS, six() | WITH_EXTRA), "meets 'idna'"),
+        (FROM_GIT.replace("v1", "v2"), pixi_lock(RECORDS, TOOL), "not have tool from where"),
+        (FROM_GIT.replace("git.example", "fork.example"), pixi_lock(RECORDS, TOOL), "not have tool from where"),
         ("", pixi_lock(RECORDS, six()), "nothing asks for its six"),
         ("", "<<<<<<< HEAD", "not a lock as its tool writes one"),
     ],
@@ -219,6 +226,15 @@ def test_a_pixi_lock_that_is_stale_or_a_stub_names_pixi(tmp_path, more, lock, sa
     with pytest.raises(BadInput, match=said) as error:
         _ = reader_of(tmp_path, {"pixi.toml": PIXI + more, "pixi.lock": lock}, ray="2.60.0").conda
     assert "`pixi lock`" in error.value.remedy
+
+
+def test_a_pixi_lock_gives_the_commit_of_a_tag(tmp_path):
+    reader = reader_of(tmp_path, {"pixi.toml": PIXI + FROM_GIT, "pixi.lock": pixi_lock(RECORDS, TOOL)})
+    assert reader.conda and reader.entries[0].location.url == f"git+https://git.example/tool.git@{'c' * 40}"
+
+
+def test_a_file_that_only_has_the_name_of_an_environment_is_none(tmp_path):
+    assert reader_of(tmp_path, {"environment.yml": "debug: true"}, ray="2.61.0").conda is None
 
 
 def test_a_conda_lock_stands_for_its_source_and_leaves_other_categories_out(tmp_path):

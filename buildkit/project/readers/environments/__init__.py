@@ -42,7 +42,7 @@ def files_in(folder: Path) -> list[str]:
     locks = _locks(folder)
     covered = {*locks, *(path for lock in locks for path in environment_yml.sources_of(lock))}
     others = (path for path in sorted(folder.glob("*.y*ml")) if path.is_file() and path not in covered)
-    found = (path for path in others if path.stem == "environment" or environment_yml.is_environment(path))
+    found = (path for path in others if environment_yml.is_environment(path))
     return [path.name for path in (*locks, *found)]
 
 
@@ -73,7 +73,9 @@ def candidates(folder: Path) -> list[str]:
 
 def adds_to_a_lock(folder: Path, name: str) -> bool:
     """Whether an environment has more conda packages than it takes to install a Python project's own lock."""
-    return any(name_of(spec) not in _INSTALLERS for own in read(folder, name).specs.values() for spec in own)
+    with suppress(BadInput):
+        return any(name_of(spec) not in _INSTALLERS for own in read(folder, name).specs.values() for spec in own)
+    return True
 
 
 def as_key(root: Path, folder: Path, name: str) -> str:

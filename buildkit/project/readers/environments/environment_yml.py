@@ -36,9 +36,12 @@ def is_environment(path: Path) -> bool:
     """Whether a file of any name holds an environment. A chart's `dependencies` are tables, and so do not count."""
     try:
         text = yamlfile.read_text(path)
-        documents = yamlfile.parse(text, str(path)) if re.search(r"^dependencies:", text, re.M) else []
+        has_key = bool(re.search(r"^dependencies *:", text, re.M))
+        if path.stem == "environment" or not has_key:
+            return has_key
+        documents = yamlfile.parse(text, str(path))
     except BadInput:
-        return False
+        return path.stem == "environment"
     listed = dig(documents[0], "dependencies", default=[]) if len(documents) == 1 else []
     is_conda = any(re.match(r"(.*::)?(python|pip)\b", line) for line in texts(listed))
     return bool(listed) and (is_conda or "channels" in documents[0] or any("pip" in each for each in tables(listed)))
