@@ -126,7 +126,7 @@ def audit(
 ) -> bool:
     """Check any image without running it. Needs no Docker.
 
-    REF is in a registry, or is the id of a built image or target.
+    REF is in a registry, or is oci-archive:FILE, or the id of a built image or target.
 
     \b
     Examples:

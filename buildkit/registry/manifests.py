@@ -96,20 +96,31 @@ class Content(Protocol):
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]: ...
 
 
-def verified(chunks: Iterable[bytes], descriptor: Descriptor, remedy: str) -> Iterator[bytes]:
-    """Pass chunks through, and fail at their end if they are not what the descriptor names."""
-    checksum, size = hashlib.sha256(), 0
+def of_its_size(chunks: Iterable[bytes], descriptor: Descriptor, remedy: str) -> Iterator[bytes]:
+    """Pass chunks through, and fail if they are longer or shorter than the descriptor says."""
+    size = 0
     for chunk in chunks:
         tasks.checkpoint()
-        checksum.update(chunk)
         size += len(chunk)
         if size > descriptor.size:
-            break
+            raise _corrupt(descriptor, remedy)
         yield chunk
     if size < descriptor.size:
         raise Failure(f"{descriptor.digest} is truncated: {size} of {descriptor.size} bytes.", remedy)
-    if size > descriptor.size or f"sha256:{checksum.hexdigest()}" != descriptor.digest:
-        raise Failure(f"{descriptor.digest} is corrupt: its content has another digest.", remedy)
+
+
+def verified(chunks: Iterable[bytes], descriptor: Descriptor, remedy: str) -> Iterator[bytes]:
+    """Pass chunks through, and fail at their end if they are not what the descriptor names."""
+    checksum = hashlib.sha256()
+    for chunk in of_its_size(chunks, descriptor, remedy):
+        checksum.update(chunk)
+        yield chunk
+    if f"sha256:{checksum.hexdigest()}" != descriptor.digest:
+        raise _corrupt(descriptor, remedy)
+
+
+def _corrupt(descriptor: Descriptor, remedy: str) -> Failure:
+    return Failure(f"{descriptor.digest} is corrupt: its content has another digest.", remedy)
 
 
 class _Settings(TypedDict, total=False):

@@ -149,10 +149,10 @@ class Repository:
         return self._manifests[descriptor.digest]
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
-        return manifests.verified(self._download(descriptor), descriptor, _PUSH_AGAIN)
+        return manifests.verified(self.download(descriptor), descriptor, _PUSH_AGAIN)
 
-    def _download(self, blob: Descriptor) -> Iterator[bytes]:
-        """A broken download goes on from where it stopped."""
+    def download(self, blob: Descriptor) -> Iterator[bytes]:
+        """The bytes as they come, unchecked. A broken download goes on from where it stopped."""
         received = 0
         for attempt in range(self.transport.retries.attempts):
             if attempt:

@@ -1,7 +1,6 @@
 """What a release refuses before it starts, so that a tag or a signature never claims more than is known."""
 
 import os
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -9,26 +8,19 @@ from functools import partial
 from buildkit.errors import BadInput, Failure, first_few
 from buildkit.images import listing
 from buildkit.matrix.plan.images import Image
+from buildkit.matrix.plan.tags import names_commit
 from buildkit.project.git import Checkout
 from buildkit.registry.reference import Reference
 from buildkit.release.publish.signing import Signer
 from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
 
-_SHORTEST_COMMIT = 4
-_USUAL_COMMIT = 7
-
-
-def _names_commit(tag: str, commit: str) -> bool:
-    words = re.findall(rf"[0-9a-f]{{{_SHORTEST_COMMIT},}}", tag.lower())
-    return commit[:_USUAL_COMMIT] in tag.lower() or any(map(commit.startswith, words))
-
 
 def require_committed(project: Project, images: Iterable[Image]) -> None:
     """Refuse a --tag that names HEAD's commit, if an image's files, its lock or the matrix differ from it."""
     checkout = Checkout.around(project.root) if project.file.tags else None
     commit = checkout.commit() if checkout else None
-    tag = next((tag for tag in project.file.tags if commit and _names_commit(tag, commit)), None)
+    tag = next((tag for tag in project.file.tags if commit and names_commit(tag, commit)), None)
     if checkout is None or tag is None:
         return
     edited = checkout.edited()

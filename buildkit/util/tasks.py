@@ -15,6 +15,7 @@ R = TypeVar("R")
 STOP = threading.Event()
 TICK = 0.2
 """How long a thread may wait between two checkpoints."""
+_thread = threading.local()
 
 
 class Cancelled(BaseException):
@@ -44,9 +45,12 @@ def poll(attempt: Callable[[], T], seconds: float, every: float = 0.5) -> T:
 def abandonable(call: Callable[[], R]) -> R:
     """Make a blocking call that needs no clean-up, such as a socket's read. An interruption leaves it behind."""
     checkpoint()
+    if getattr(_thread, "is_abandonable", False):  # such as a download that feeds an upload
+        return call()
     future: Future[R] = Future()
 
     def work() -> None:
+        _thread.is_abandonable = True
         try:
             future.set_result(call())
         except BaseException as error:

@@ -198,8 +198,7 @@ def _labels(app: App, application: Application) -> dict[str, str]:
 def _spellings(file: MatrixFile, image_id: str, version: str) -> tuple[str, ...]:
     """The app's version and `latest`, or else the tags that --tag gives."""
     for tag in file.tags:
-        name = tags.revised_name(tag)
-        if name and tag != version and (name == version or versions.parse(name)):
+        if tags.names_revision(tag, version):
             raise BadInput(
                 f"--tag {tag} is the tag of a revision of {image_id}, which only its lock can give.",
                 f"Leave out --tag, and set the revision with `ray-buildkit lock --revision N {image_id}`.",

@@ -8,6 +8,8 @@ from buildkit.util import arch, versions
 
 AARCH64 = arch.AARCH64
 _MOVING = ("latest", "nightly")
+_SHORTEST_COMMIT = 4
+_USUAL_COMMIT = 7
 _REVISED = re.compile(rf"(.+)-r\d+(?:{AARCH64})?")
 
 
@@ -51,6 +53,12 @@ def names_revision(tag: str, version: str) -> bool:
     """Whether a tag that the user chose would pass for a revision of this version, or of another."""
     name = revised_name(tag)
     return bool(name and tag != version and (name == version or versions.parse(name)))
+
+
+def names_commit(tag: str, commit: str) -> bool:
+    """Whether a tag reads as this commit, as `sha-1a2b3c4` does."""
+    words = re.findall(rf"[0-9a-f]{{{_SHORTEST_COMMIT},}}", tag.lower())
+    return commit[:_USUAL_COMMIT] in tag.lower() or any(map(commit.startswith, words))
 
 
 def split(spellings: Sequence[str], architectures: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+from buildkit.errors import Failure
 from buildkit.registry import manifests
 from buildkit.registry.manifests import Descriptor, Manifest
+from buildkit.registry.transport import RegistryError
 from buildkit.release.promote.source import Source
 from buildkit.release.publish import lists
 from buildkit.release.publish.signing import signature_tag
@@ -75,7 +77,15 @@ class Contents:
     def _add(self, entry: Descriptor, data: bytes | None = None) -> None:
         if entry in self.manifests:
             return
-        data = data or self._holder.manifest(entry)
+        try:
+            data = data or self._holder.manifest(entry)
+        except RegistryError as error:
+            if error.status != 404:
+                raise
+            raise Failure(
+                f"{self._holder.name} has lost {entry.digest}, which belongs to {self._source.name}.",
+                "Release the image again, and keep the registry from deleting untagged manifests.",
+            ) from None
         if entry.is_list:
             for child in manifests.entries(data):
                 self._add(child)

@@ -136,6 +136,16 @@ class Source:
         if not self._version_tags and self.holder.resolve(published.proof_tag(first)) == self.root:
             raise BadInput(f"{self.name} is the record of a check, and no release.", "Name the image's version.")
 
+    def _refuse_untrue_commit(self, name: str) -> None:
+        """A release gives such a tag only to committed files, so one that the source has is true."""
+        commit = lists.origin_in(self.data)["commit"] or ""
+        own = name if "amd64" in self._architectures else name + tags.AARCH64
+        if commit.endswith("-dirty") and tags.names_commit(name, commit) and self.holder.resolve(own) != self.root:
+            raise BadInput(
+                f"--tag {name} names a commit, but {self.name} was built from a checkout that differed from it.",
+                "Release it with that tag first, or choose a tag that names no commit.",
+            )
+
     def _names(self, chosen: Sequence[str]) -> list[str]:
         if not chosen and self._version_tags:
             return list(dict.fromkeys(self._version_tags.values()))
@@ -147,6 +157,7 @@ class Source:
                 values.tag(name)
             except ValueError as error:
                 raise BadInput(f"--tag: {error}") from None
+            self._refuse_untrue_commit(name)
             is_reserved = name.startswith(("proof-", "sha256-")) or name.endswith(tags.AARCH64)
             if is_reserved or tags.names_revision(name, self._version):
                 raise BadInput(

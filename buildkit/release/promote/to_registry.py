@@ -9,9 +9,11 @@ from buildkit.errors import Failure
 from buildkit.matrix.plan import tags
 from buildkit.registry import manifests
 from buildkit.registry.manifests import Descriptor
+from buildkit.registry.oci_archive import OciArchive
 from buildkit.registry.registry import Registries, Repository
+from buildkit.registry.transport import RegistryError
 from buildkit.release.promote.contents import Contents, parts_of, referrers_tag
-from buildkit.release.promote.source import Source
+from buildkit.release.promote.source import Holder, Source
 from buildkit.release.publish import lists
 from buildkit.release.publish.changes import Change, plan_changes
 from buildkit.release.publish.publisher import Outcome, TagWriter
@@ -32,6 +34,33 @@ class _Held:
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
         return iter([self.data])
+
+
+@dataclass(frozen=True)
+class _Relayed:
+    """A repository whose blobs are passed on unhashed, since a registry takes a blob only with its right digest."""
+
+    repository: Repository
+
+    def manifest(self, descriptor: Descriptor) -> bytes:
+        return self.repository.manifest(descriptor)
+
+    def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        return manifests.of_its_size(self.repository.download(descriptor), descriptor, "Release the image again.")
+
+
+def _copy(holder: Holder, repository: Repository, sent: Callable[[int], None], blob: Descriptor) -> bool:
+    """Return whether bytes were sent."""
+    if isinstance(holder, OciArchive):
+        return repository.push_blob(holder, blob, sent=sent)
+    neighbour = holder.path if holder.transport is repository.transport else None
+    try:
+        return repository.push_blob(_Relayed(holder), blob, neighbour, sent=sent)
+    except RegistryError as error:
+        if error.status == 400:  # if the source's copy is damaged, this says so
+            for _ in holder.blob(blob):
+                pass
+        raise
 
 
 def _lacking(held: bytes, wanted: bytes) -> list[dict[str, Any]]:
@@ -103,12 +132,10 @@ class Promoter(TagWriter):
 
     def _upload(self, outcome: Outcome, repository: Repository) -> None:
         """This also runs if no tag is to change, and so it restores whatever the destination has lost."""
-        contents, holder = self._contents, self._source.holder
-        neighbour = holder.path if isinstance(holder, Repository) and holder.transport is repository.transport else None
-        blobs = contents.blobs
+        contents, blobs = self._contents, self._contents.blobs
         with self.progress.transfer(f"copy to {repository.name}", sum(blob.size for blob in blobs)) as transfer:
-            push = partial(repository.push_blob, holder, mount_from=neighbour, sent=transfer.advance)
-            were_sent = tasks.each(push, blobs, _PARALLEL_BLOBS)
+            copy = partial(_copy, self._source.holder, repository, transfer.advance)
+            were_sent = tasks.each(copy, blobs, _PARALLEL_BLOBS)
         self.sent = sum(blob.size for blob, was_sent in zip(blobs, were_sent, strict=True) if was_sent)
         for entry in self._by_digest():
             if not repository.resolve(entry.digest):

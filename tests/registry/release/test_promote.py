@@ -248,6 +248,34 @@ def test_files_that_only_the_local_registry_may_get_stay_there(app, tmp_path, pr
     cli("promote", source, f"{via}/prod")
 
 
+def test_a_credential_file_that_the_audit_cannot_see_stays_there_too(project, tmp_path, prefix, via, monkeypatch):
+    monkeypatch.setattr(local_registry, "DEFAULT_REGISTRY", local_registry.host_of(prefix))
+    template = (
+        '{% extends "ray-buildkit/ray.Dockerfile.j2" %}{% block root %}\nCOPY --from=project conf /conf\n{% endblock %}'
+    )
+    write(tmp_path, {"conf/.aws/credentials": "x", "templates/ray.Dockerfile.j2": template})
+    cli("render")
+    images.fill(Project(tmp_path / "matrix.yaml"))
+    cli("publish")
+    assert "or credentials" in cli("promote", f"{prefix}/ray:2.61.0", f"{via}/prod", status=2).stderr
+
+
+def test_a_commits_tag_is_not_given_to_a_build_of_edited_files(store, prefix, dev, prod):
+    made, origin = images.operator_outcome(store, prefix), {lists.COMMIT: "1a2b3c4d" * 5 + "-dirty"}
+    images.publish(store, replace(made, receipts={a: replace(r, origin=origin) for a, r in made.receipts.items()}))
+    with pytest.raises(BadInput, match="names a commit"):
+        promote(f"{dev}:v1.0.0", prod, "sha-1a2b3c4")
+    promote(f"{dev}:v1.0.0", prod, "staging")
+
+
+def test_a_source_that_has_lost_a_part_is_refused(store, prefix, dev, prod, proxy):
+    lost = released(store, prefix, attached=True).receipts["amd64"].attachments["provenance"]
+    run(program("crane"), "delete", f"{dev}@{lost.digest}")
+    with pytest.raises(Failure, match=f"has lost {lost.digest}"):
+        promote(f"{dev}:v1.0.0", prod)
+    assert proxy.seen == []
+
+
 def test_a_list_of_an_earlier_release_leaves_only_a_shared_registry(store, prefix, dev, prod, tmp_path, monkeypatch):
     made = images.operator_outcome(store, prefix)
     images.push(store, f"{dev}:v1.0.0", *(receipt.image for receipt in made.receipts.values()))

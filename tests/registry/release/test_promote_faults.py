@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from contextlib import suppress
 
 import pytest
 
@@ -24,24 +25,30 @@ def signed(store, prefix, **options):
 
 
 @pytest.mark.parametrize(
-    ("revision", "every"),
-    [pytest.param(1, 11, marks=pytest.mark.extended), pytest.param(1, 1, marks=pytest.mark.long)],
+    ("first", "every"),
+    [
+        pytest.param(1, 19, marks=pytest.mark.extended),
+        *(pytest.param(first, 2, marks=pytest.mark.long) for first in (1, 2)),
+    ],
 )
 def test_cut_at_every_request_each_tag_is_old_or_whole_and_the_next_run_finishes(
-    store, prefix, via, proxy, registry, report, revision, every
+    store, prefix, via, proxy, registry, report, first, every
 ):
     """The requests to both registries are counted together. The registry acts on the one whose answer is lost."""
-    dev = f"{prefix}/operator"
+    dev, tags = f"{prefix}/operator", ("v1.0.0", "latest")
     signed(store, prefix)
-    signed(store, prefix, revision=revision)
+    signed(store, prefix, revision=1)
     wanted = all_tags(dev)
     whole = {tag: read_all(dev, tag) for tag in wanted}
+    name = old = None
     with Proxy(registry.host) as in_front_of_source:
         source = f"{in_front_of_source.host}/{dev.partition('/')[2]}:v1.0.0"
-        for cut in itertools.count(1, every):
-            direct, numbers = f"{prefix}/prod-{cut}", itertools.count(1)
-            promote(f"{dev}:v1.0.0-r0", direct, "v1.0.0", "latest")
-            old = all_tags(direct)
+        for cut in itertools.count(first, every):
+            if name is None:
+                name = f"prod-{cut}"
+                promote(f"{dev}:v1.0.0-r0", f"{prefix}/{name}", *tags)
+                old = all_tags(f"{prefix}/{name}")
+            direct, numbers = f"{prefix}/{name}", itertools.count(1)
 
             def fault(_, request, cut=cut, numbers=numbers):
                 number = next(numbers)
@@ -49,22 +56,22 @@ def test_cut_at_every_request_each_tag_is_old_or_whole_and_the_next_run_finishes
 
             for each in (proxy, in_front_of_source):
                 each.arm(fault)
-            try:
-                promote(source, f"{via}/prod-{cut}", "v1.0.0", "latest", retries=ONCE)
-            except BuildkitError:
-                pass
-            else:
+            with suppress(BuildkitError):
+                promote(source, f"{via}/{name}", *tags, retries=ONCE)
                 break
-            now = all_tags(direct)
+            if not proxy.writes:
+                continue
+            now, name = all_tags(direct), None
+            assert now.keys() >= old.keys()
             for tag in (tag for tag in now if now[tag] != old.get(tag)):
                 assert read_all(direct, tag) == whole[tag], (cut, tag)
                 assert tag.endswith(".sig") or signature_tag(now[tag]) in now, (cut, tag)
-            assert now.keys() >= old.keys()
-            promote(f"{dev}:v1.0.0", direct, "v1.0.0", "latest")
+            promote(f"{dev}:v1.0.0", direct, *tags)
             assert all_tags(direct) == wanted, cut
-    assert next(numbers) <= cut + 1 and cut > 60
+    requests = next(numbers) - 1
+    assert 100 < requests < cut
     assert all_tags(direct) == wanted
-    report(f"a promotion of {next(numbers) - 2} requests was cut at {(cut - 1) // every} of them")
+    report(f"a promotion of {requests} requests was cut at {(cut - first) // every} of them")
 
 
 def test_a_destination_that_loses_a_blob_gets_no_tag(store, prefix, via, proxy):
