@@ -40,6 +40,7 @@ printf {_END}
 """
 # The shell's own, those that every image sets, and what only serves to deactivate.
 _NOT_TAKEN = re.compile(r"_|(OLD)?PWD|SHLVL|HOME|CONDA_PREFIX|_CONDA_\w+|\w*CONDA\w*_BACKUP\w*|xml_catalog_files_\w+")
+_LEAVE_OUT = "Remove the conda package that brings that file, or ask for another version of it."
 _UNKNOWN = "placeholder-of-ray-buildkit"
 # Scripts call these programs for their own work, so the machine's stand in for them.
 _UTILITIES = ("bash", "coreutils", "diffutils", "findutils", "gawk", "grep", "sed", "which")
@@ -107,12 +108,16 @@ def of_packages(target: str, packages: Mapping[str, "PackageContents"]) -> dict[
         home.mkdir()
         _lay_out(prefix, packages)
         settings = [(prefix / path).read_text("utf-8") for path in sources if path.startswith(SETTINGS)]
-        done = processes.run(command(str(prefix), str(home), settings), cwd=home, timeout=300)
+        try:
+            activate = command(str(prefix), str(home), settings)
+        except (ValueError, AttributeError):
+            raise BadInput(f"{target}: a file in {SETTINGS} is not a table of variables in JSON.", _LEAVE_OUT) from None
+        done = processes.run(activate, cwd=home, timeout=300)
     found = variables_in(done.stdout.replace(str(prefix), PREFIX).replace(str(home), HOME))
     if found is None:
         raise BadInput(
             f"{target}: one of these ends the shell that activates it: {', '.join(sources)}.\n{done.stderr[-600:]}",
-            "Remove the conda package that brings that script, or ask for another version of it.",
+            _LEAVE_OUT,
         )
     stored = {name: _stored(name, value) for name, value in found.items()}
     return {name: value for name, value in stored.items() if value != f"${name}"}

@@ -170,10 +170,8 @@ class CondaPackages:
     def _cuda_version(self) -> str | None:
         """The driver's CUDA that packages may count on. The machine that locks has no say."""
         specs = (spec for own in self._specs.values() for spec in own if name_in(spec) in _SAYS_CUDA)
-        if stated := next(
-            (found[0] for spec in specs if (found := re.search(r"\d+(\.\d+)?", spec.version or ""))), None
-        ):
-            return stated
+        if stated := re.search(r"\d+(\.\d+)?", " ".join(spec.version or "" for spec in specs)):
+            return stated[0]
         if self._environment and "__cuda" in self._environment.system:
             return self._environment.system["__cuda"]
         if named := re.search(r"\bcu(?:da)?(\d\d)\.?(\d)?\b", self._image.flavor):
@@ -307,7 +305,6 @@ class CondaPackages:
             return pinned
         specs = [each for each in specs if not (self._is_python_alone and name_in(each) == "pip")]
         specs += map(MatchSpec, [f"python {self._image.python}.* *_cp*", *map(_name, pinned)])
-        # What a project's lock needs of the node, such as CUDA, was the project's to decide.
         fixed = [*map(self._without_system, pinned), *self._rays.values()]
         if self._moving:
             newest = self._conda.solve_environment(specs, arch, self._system, limits, fixed)
@@ -319,6 +316,7 @@ class CondaPackages:
         return [*pinned, *(record for record in solved if _name(record) not in map(_name, pinned))]
 
     def _without_system(self, record: RepoDataRecord) -> RepoDataRecord:
+        """What a project's lock needs of the node, such as CUDA, was the project's to decide."""
         depends = [spec for spec in record.depends if not spec.startswith("__")]
         copy = self._record(record.subdir, record.file_name, depends)
         copy.constrains = [spec for spec in record.constrains if not spec.startswith("__")]
@@ -340,13 +338,11 @@ class CondaPackages:
 
         return {arch: solve(arch) for arch in self._image.architectures}
 
-    def _narrow(self, *limits: str) -> bool:
-        """Solve again with further limits. If they cannot be met, the solution stays as it was."""
+    def _narrow(self, limit: str) -> None:
+        """Solve again with a further limit. If it cannot be met, the solution stays as it was."""
         with suppress(_Unsolvable, InvalidMatchSpecError):
-            if not set(limits) <= set(self._limits):
-                self._solution, self._limits = self._solve_all([*self._limits, *limits]), [*self._limits, *limits]
-                return True
-        return False
+            self._solution = self._solve_all([*self._limits, limit])
+            self._limits.append(limit)
 
     def _wishes(self) -> Iterator[str]:
         """Limits that would mend the solution.

@@ -65,6 +65,7 @@ PACKAGES = {
     **with_script("compiler", "export CC=SUBDIR-cc"),
     **with_script("asker", "export ANSWER=$(asker --home)"),
     **with_script("quitter", "exit 0"),
+    **package("garbled", "1.0", files={"etc/conda/env_vars.d/garbled.json": "A=1"}),
 }
 WHEELS = {
     **wheel("arrays", "3.0"),
@@ -201,6 +202,7 @@ def test_an_environment_of_python_and_pip_alone_keeps_the_small_python(tmp_path)
         ("dependencies: [python, py-arrays=2]", "app-demo-arm64: its conda packages cannot be solved"),
         ("dependencies: [python, libmap=2]", "__glibc"),
         ("dependencies: [python, quitter]", "ends the shell"),
+        ("dependencies: [python, garbled]", "not a table of variables"),
     ],
 )
 def test_what_cannot_be_followed_is_refused(tmp_path, text, said):
