@@ -98,6 +98,8 @@ def of(project: Project, image: Image, inputs: Inputs) -> OwnSource | None:
         projects.add(os.path.relpath(image.application.folder, root))
     wheels = [wheel["path"] for wheel in locked.inputs.get("wheels", {}).values()]
     named = {posixpath.normpath(path) for path in (*image.contents.requirements, *wheels)}
+    if conda := image.ray.conda_environment if image.ray else None:  # its files may have any name
+        named |= {os.path.relpath(path, root) for path in (conda.path, conda.lock_file) if path}
     resolved = locked.resolved
     source = OwnSource(image, root, every_file, projects, named, resolved.get("commit"), resolved.get("source_consent"))
     return None if image.ray and not image.application and not source.code else source

@@ -26,7 +26,10 @@ from buildkit.state import never_copied
 from buildkit.state.project import Project
 
 _SECONDS_BETWEEN_LOOKS = 0.3
-_NEED_A_BUILD = ("pyproject.toml", "setup.py", "setup.cfg", "*.lock", "pylock*.toml", "*requirements*.txt")
+_NEED_A_BUILD = (
+    *("pyproject.toml", "setup.py", "setup.cfg", "*.lock", "pylock*.toml", "*requirements*.txt"),
+    *("Pipfile", "pixi.toml", "env*.y*ml", "*conda-lock.y*ml"),
+)
 
 Stamps = dict[str, tuple[int, ...]]
 
