@@ -1,5 +1,6 @@
 """Layers by package, with the real engine and registry: each is built once anywhere."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -106,6 +107,16 @@ def test_each_large_wheel_is_a_layer_of_one_gzip_member_that_the_builder_never_i
     assert ("requirements-ray.txt" in logs, "requirements-wheel-" in logs) == (True, False)
 
 
+def output_of(script, checkout, target, engine):
+    name = f"ray-buildkit.invalid/layers:{secrets.token_hex(4)}"
+    try:
+        with engine.loading() as archive:
+            write_archive(checkout.project.store, checkout.receipt(target).image, name, archive)
+        return run("docker", "run", "--rm", "--network=none", name, "sh", "-c", script).stdout
+    finally:
+        engine.remove_image(name)
+
+
 def test_the_files_are_those_of_a_plain_build(same_machine, target, engine, index, tmp_path):
     put(same_machine.folder, {"conf/shop.ini": "[shop]\n"})
     same_machine.edit("first/pyproject.toml", '"tiny"', '"tiny", "homemade", "big-one"')
@@ -123,6 +134,8 @@ def test_the_files_are_those_of_a_plain_build(same_machine, target, engine, inde
     bytecode = f"{site}/acme/kernels/__pycache__/__init__.cpython-312.pyc"
     assert {bytecode, f"{site}/homemade.py", "/etc/shop/shop.ini", "/opt/ranker.bin"} <= found.keys()
     assert {"/opt/ray/bin/serve-big", f"{site}/big/__pycache__/cli.cpython-312.pyc"} <= found.keys()
+    said = output_of(f"serve-big && sha256sum {site}/big/words.bin", same_machine, target, engine).split()
+    assert said[:2] == ["served", hashlib.sha256(layered.EVERY_KIND["big/words.bin"]).hexdigest()]
 
 
 def test_another_machine_builds_and_sends_only_the_app_and_gets_a_cold_builds_digest(other_machine, target, proxy):
@@ -196,14 +209,8 @@ def test_apt_packages_are_reused_too_and_a_zstd_image_runs(first, tmp_path, targ
     checkout.run("build")
     assert (checkout.built(target), checkout.receipt(target).image) == (["app"], cold.image)
 
-    name = f"ray-buildkit.invalid/layers:{secrets.token_hex(4)}"
-    try:
-        with engine.loading() as archive:
-            write_archive(checkout.project.store, cold.image, name, archive)
-        script = "tree --version && python -c 'from acme.tensors import *; print(NAME)'"
-        assert "\ntensors\n" in run("docker", "run", "--rm", "--network=none", name, "sh", "-c", script).stdout
-    finally:
-        engine.remove_image(name)
+    script = "tree --version && python -c 'from acme.tensors import *; print(NAME)'"
+    assert "\ntensors\n" in output_of(script, checkout, target, engine)
 
 
 def test_a_wheel_for_the_other_architecture_is_left_out_and_an_own_template_is_built_whole(
