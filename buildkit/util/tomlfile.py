@@ -1,6 +1,8 @@
 """Read a project's TOML files."""
 
+import pickle
 import tomllib
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,12 @@ LARGEST_LOCK = 32 << 20
 _DEEPEST = 32
 
 
+@lru_cache(maxsize=64)
+def _parsed(text: str) -> bytes:
+    """A workspace's lock is read for each of its apps, and parsing is slow. Pickled, each reader gets its own copy."""
+    return pickle.dumps(tomllib.loads(text))
+
+
 def read(path: Path, limit: int = textfile.MAX_BYTES) -> dict[str, Any]:
     """Return the document in a file, or an empty one if there is no such file."""
     if not path.is_file():
@@ -18,7 +26,7 @@ def read(path: Path, limit: int = textfile.MAX_BYTES) -> dict[str, Any]:
     remedy = "Correct it. If it is a lock, delete it and let its tool write it again."
     too_deep = BadInput(f"{path} is nested more than {_DEEPEST} levels deep.", remedy)
     try:
-        document = tomllib.loads(textfile.read(path, limit))
+        document: dict[str, Any] = pickle.loads(_parsed(textfile.read(path, limit)))
     except ValueError as error:
         raise BadInput(f"{path} is not valid TOML: {error}.", remedy) from None
     except RecursionError:

@@ -6,7 +6,7 @@ The backend runs in a copy of the project. Its answer is kept in the user's cach
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from email.parser import HeaderParser
@@ -125,7 +125,7 @@ def _ask(project: PythonProject, entries: Sequence[candidates.Candidate], tools:
     return Report(canonicalize_name(said.get("Name", "")), requires, extras, said.get("Requires-Python", "")), outside
 
 
-def _report(project: PythonProject, python: str, mirrors: Mapping[str, str]) -> Report:
+def _report(project: PythonProject, python: str, variables: Callable[[], Mapping[str, str]]) -> Report:
     entries, minor = _files_of(project.folder), versions.python_minor(python)
     own = _stamp(entry.source for entry in entries)
     path = cache_folder() / "backends" / f"{files.hash_value([str(project.folder), minor])}.json"
@@ -133,6 +133,7 @@ def _report(project: PythonProject, python: str, mirrors: Mapping[str, str]) -> 
         kept = json.loads(path.read_bytes())
         if kept["stamps"] == [own, _stamp(kept["outside"])]:
             return Report(**kept["report"])
+    mirrors = variables()
     report, outside = _ask(project, entries, Tools(interpreter(minor, mirrors.get("CONDA_CHANNEL")), mirrors))
     if not any("://" in line for line in report.requires):  # a URL may hold a login
         with suppress(OSError):
@@ -158,12 +159,17 @@ def _folders_in(lines: Iterable[str]) -> list[Path]:
     return [path for path in paths if path.is_dir()]
 
 
-def reports(projects: Iterable[PythonProject], python: str, mirrors: Mapping[str, str]) -> dict[Path, Report]:
-    """The report of each folder whose dependencies are dynamic, among these projects and their path dependencies."""
+def reports(
+    projects: Iterable[PythonProject], python: str, variables: Callable[[], Mapping[str, str]]
+) -> dict[Path, Report]:
+    """The report of each folder whose dependencies are dynamic, among these projects and their path dependencies.
+
+    `variables` gives those of the mirrors. It may run pip, so it is called only if a backend must be asked.
+    """
     pending, found = _with_path_dependencies(projects), dict[Path, Report]()
     for project in pending:
         if _must_be_asked(project):
-            report = found[project.folder] = _report(project, python, mirrors)
+            report = found[project.folder] = _report(project, python, variables)
             pending += [each for each in map(PythonProject, _folders_in(report.requires)) if each not in pending]
     return found
 

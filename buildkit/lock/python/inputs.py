@@ -111,7 +111,7 @@ def ray_inputs(root: Path, image: RayImage, mirrors: Mirrors) -> RayInputs:
     folders = [PythonProject(each.path.resolve()) for each in asked.located if each.path and each.path.is_dir()]
     if projects := (*folders, *([app] if app else [])):
         inputs["project"] = {os.path.relpath(each.folder, root.resolve()): _hash_of(each) for each in projects}
-        for folder, report in backend.reports(projects, image.python, mirrors.variables()).items():
+        for folder, report in backend.reports(projects, image.python, mirrors.variables).items():
             inputs.setdefault("dependencies", {})[os.path.relpath(folder, root.resolve())] = _hash_report(report, root)
     if app and (app.extras or app.groups):
         inputs["project_selection"] = {"extras": list(app.extras), "groups": list(app.groups)}

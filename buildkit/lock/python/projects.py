@@ -83,7 +83,7 @@ class Projects:
         listed = (source.url for source, table in direct if source.flat and not table)
         links = [url for url in listed if locations.key(url) not in self._wanted.of_machine]
         settings = self.settings.for_uv(self._image.extras, resolves_a_project=self.app in self._unlocked)
-        reports = backend.reports((each.project for each in self.all), self._image.python, resolver.environment)
+        reports = backend.reports((each.project for each in self.all), self._image.python, lambda: resolver.environment)
         resolver = replace(
             resolver,
             dynamic={folder: report.name for folder, report in reports.items()},
