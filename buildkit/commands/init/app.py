@@ -169,7 +169,7 @@ class AppEntry:
             self.say(f"These Dockerfiles are not read: {first_few(others, 12)}.")
         if not dockerfile:
             return {}
-        self.say(f"{self._relative(dockerfile.path)} is carried over to the matrix, once. It is not read again.")
+        self.say(f"{self._relative(dockerfile.path)} is read once, for this matrix. It is not read again.")
         if dockerfile.not_needed:
             self.say(f"The image has no need of its {', '.join(dict.fromkeys(dockerfile.not_needed))}.")
         if not dockerfile.copies_all:
@@ -227,6 +227,9 @@ class AppEntry:
         if pip:
             self.say("Its empty [project] table hides the dependencies in setup.py, so they are copied to the matrix.")
         pip += map(str, self._installs.pip.values())
+        if self._dockerfile and self._dockerfile.starts_from_ray:
+            self.say("Ray's official image has many more packages than this one. List those that you need under 'pip'.")
+            pip += sorted(self._clues.packages - self._installs.pip.keys())
         extras = {extra for each in only_ray([*self._asked_of_ray, *requirements_in(pip)]) for extra in each.extras}
         if pip := [line for line in pip if not only_ray(requirements_in([line]))]:
             yield _line("pip", pip, "copied once from the project")

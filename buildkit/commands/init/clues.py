@@ -12,6 +12,7 @@ _ASKS_FOR_GPUS = re.compile(
     rf"(nvidia\.com/gpu|\bnum[_-]gpus(_per_\w+)?){_SOME}|\buse_gpu\s*=\s*True|\bray\.serve\.llm\b"
 )
 _IMPORT = re.compile(r"^\s*(?:from ray import \(?([\w, ]+)|(?:from|import) ray\.(\w+))")
+_OF_OFFICIAL_IMAGES = re.compile(r"^\s*(?:from|import) (numpy|pandas|pyarrow|scipy|fastapi|boto3|gymnasium)\b", re.M)
 _LIBRARIES = {"serve", "data", "train", "tune", "rllib"}
 
 Stated = list[tuple[str, str]]
@@ -28,6 +29,8 @@ class Clues:
     """A place that asks for GPUs."""
     extras: set[str] = field(default_factory=set)
     """Ray's libraries that the code imports."""
+    packages: set[str] = field(default_factory=set)
+    """What else the code imports that Ray's official images have, and that its Dockerfile so need not install."""
 
     def add_image(self, text: str, place: str) -> bool:
         """Read the tag of an official Ray image. Return whether the text names one."""
@@ -43,6 +46,7 @@ class Clues:
         """Read Python and YAML files, by their names. They are searched as text, since many manifests are templates."""
         own = Clues(gpu=self.gpu)
         for name, text in texts:
+            self.packages.update(_OF_OFFICIAL_IMAGES.findall(text) if name.endswith(".py") else ())
             for number, line in enumerate(text.split("\n"), 1) if re.search("ray|gpu", text) else ():
                 line, place = line.partition("#")[0], f"{name}:{number}"
                 own.gpu = own.gpu or (place if _ASKS_FOR_GPUS.search(line) else "")

@@ -15,7 +15,6 @@ from pydantic import ValidationError
 
 from buildkit.commands.init import shell
 from buildkit.commands.init.clues import Clues
-from buildkit.errors import BadInput
 from buildkit.matrix.model import App
 from buildkit.project import credentials, git
 from buildkit.project.readers.protocol import Reader
@@ -73,6 +72,8 @@ class Dockerfile:
     """The app's keys, other than those for packages."""
     clues: Clues = field(default_factory=Clues)
     not_needed: list[str] = field(default_factory=list)
+    starts_from_ray: bool = False
+    """Whether its base is one of Ray's official images."""
     copies_all: bool = False
     """Whether it copies the whole project, as an app's image does."""
     _todo: list[tuple[int, str]] = field(default_factory=list)
@@ -124,8 +125,10 @@ class Dockerfile:
     def read(self) -> "Dockerfile":
         try:
             parsed = parse_dockerfile_ast(textfile.read(self.path))
-        except DockerfileSyntaxError as error:
-            raise BadInput(f"{self.path} is not a valid Dockerfile. {error}", "Correct it, or move it away.") from None
+        except DockerfileSyntaxError as error:  # its text may quote a part of a secret
+            place = f"{self._relative(self.path)}:{error.line or 1}"
+            self._todo.append((0, f"{place}: this line is not valid, so nothing of the Dockerfile is carried over"))
+            return self
         self._escape = parsed.escape_token
         head, *stages = _stages(parsed.instructions)
         for instruction in parsed.instructions:  # another instruction may repeat a secret
@@ -180,6 +183,7 @@ class Dockerfile:
                 self.keys["architectures"] = [platform]
         if self.clues.add_image(image, place):
             self._workdir = self._variables["HOME"] = _RAY_HOME
+            self.starts_from_ray = True
             if name != "ray":
                 raise _CannotCarry("its packages beside Ray are not carried over")
         elif python := re.fullmatch(r"(?:.*library/|docker\.io/)?python(?::(3\.\d+)?.*)?", image):
@@ -308,7 +312,11 @@ class Dockerfile:
         if command := self._last.get("CMD"):
             words = command.args if command.json else ["/bin/sh", "-c", *command.args]
             try:
-                if "ENTRYPOINT" in self._last or command.heredocs or redact.may_hold_secret(" ".join(words)):
+                if (
+                    "ENTRYPOINT" in self._last
+                    or not (command.args or command.json)
+                    or redact.may_hold_secret(" ".join(words))
+                ):
                     raise _CannotCarry
                 self.keys["command"] = _valid("command", words)
             except _CannotCarry:

@@ -147,10 +147,11 @@ def _is_index(url: str) -> bool:
 
 
 def _requirement(word: str) -> Requirement | None:
-    """A file's name is a valid name of a package too."""
+    """A file's name is a valid name of a package too. Ray's own wheel belongs under `ray.wheels`."""
     try:
         found = Requirement(word)
     except InvalidRequirement:
         return None
     is_file = found.name.endswith((".whl", ".tar.gz", ".zip"))
-    return None if is_file or (found.url and redact.may_hold_secret(found.url)) else found
+    is_unusable = found.url and (canonicalize_name(found.name) == "ray" or redact.may_hold_secret(found.url))
+    return None if is_file or is_unusable else found

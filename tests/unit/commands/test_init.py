@@ -233,6 +233,7 @@ def test_a_plain_dockerfile_is_carried_over_whole(init):
         "RUN pip install six==$VERSION",
         "RUN pip install -r missing.txt",
         "RUN pip install six-1.0-py3-none-any.whl",
+        "RUN pip install 'ray @ https://files.example/ray.whl'",
         "RUN cd sub && pip install six",
         "RUN apt-get install -y -t unstable ffmpeg",
         "RUN uv sync --frozen",
@@ -278,6 +279,20 @@ def test_a_copied_file_that_git_ignores_is_named_unless_it_holds_credentials(ini
     image = carried(init, dockerfile, **{".gitignore": "*.bin\n.env", "weights.bin": "", ".env": "A=1"})
     assert image.contents.files == {"weights.bin": "/app/weights.bin"}
     assert "it holds credentials" in image.application.todo[0]
+
+
+def test_what_the_code_takes_from_the_official_image_is_installed(init):
+    image = carried(
+        init, "FROM rayproject/ray:2.54.0\nRUN pip install numpy==2.0", **{"job.py": "import numpy\nimport pandas"}
+    )
+    assert image.contents.pip == ("numpy==2.0", "pandas")
+
+
+def test_a_dockerfile_that_is_not_valid_is_under_todo(init):
+    image = carried(init, "FROM rayproject/ray:2.54.0\nENV PASSWORD=two words\n")
+    assert image.application.todo == (
+        "Dockerfile:2: this line is not valid, so nothing of the Dockerfile is carried over",
+    )
 
 
 def test_of_several_dockerfiles_none_is_guessed(init):

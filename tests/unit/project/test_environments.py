@@ -124,6 +124,7 @@ def test_selectors_choose_by_architecture(tmp_path):
     ("more", "said"),
     [
         ("chanels: [a]\n", "environment.yml:8: the key 'chanels'"),
+        ("variables: [A]\n", "'variables' or 'channels' cannot be read"),
         ("- npm: [a]\n", "environment.yml:8: this is neither"),
         ("- https://x.example/linux-64/a-1-0.conda\n", "a URL or path cannot be locked"),
         ("- ray-core=2.9|2.10\n", "pip cannot read the bounds"),

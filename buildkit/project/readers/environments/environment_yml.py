@@ -86,6 +86,13 @@ def _document(path: Path) -> dict[str, Any]:
         raise BadInput(f"{path} is not a conda environment.", remedy)
     for key in (key for key in documents[0] if key not in _KEYS):
         raise BadInput(f"{path}:{yamlfile.line_of(key)}: the key '{key}' cannot be followed.", suggest(key, _KEYS))
+    variables, channels = documents[0].get("variables") or {}, documents[0].get("channels") or []
+    if (
+        not isinstance(variables, dict)
+        or tables(channels)
+        or any(isinstance(each, dict | list) for each in variables.values())
+    ):
+        raise BadInput(f"{path}: its 'variables' or 'channels' cannot be read.", "Write `NAME: value` and `- name`.")
     return dict(documents[0])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from packaging.utils import canonicalize_name
 
-from buildkit.errors import BadInput, suggest
+from buildkit.errors import BadInput
 from buildkit.project import locations
 from buildkit.project.conda_environment import CondaEnvironment
 from buildkit.project.readers.environments.described import Described, for_architectures, replaces_default
@@ -91,7 +91,7 @@ class _Environment:
         known = dig(self._manifest, "feature", default={})
         if name not in known and canonicalize_name(name) not in self._groups:
             cause = f"{self._path}: the environment '{self._name}' has the feature '{name}', which does not exist."
-            raise BadInput(cause, suggest(name, [*known, *self._groups]))
+            raise BadInput(cause, "Define it, or remove it from the environment.")
         return dict(dig(known, name, default={}))
 
     def _check(self, kind: str, table: Table, owner: str = "") -> None:
