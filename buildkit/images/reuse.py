@@ -137,7 +137,9 @@ class LayerFinder:
         try:
             if store.is_still_in_registry(layer.blob):
                 if self._download:
-                    store.download(layer.blob)
+                    title = f"download a layer of {self._image.id}"
+                    with self._project.progress.transfer(title, layer.blob.size) as transfer:
+                        store.download(layer.blob, transfer.advance)
                 return True
             problem = f"{layer.blob.digest} is gone, or has another size."
         except Failure as error:

@@ -23,7 +23,7 @@ from buildkit.lock.moves import MODEL, Moves
 from buildkit.matrix.model import Model
 from buildkit.matrix.plan.images import Image
 from buildkit.util import files, network, redact, settings, tasks
-from buildkit.util.progress import Progress
+from buildkit.util.progress import Progress, Transfer
 
 if TYPE_CHECKING:
     from huggingface_hub.hf_api import RepoFile
@@ -235,7 +235,7 @@ def _commit_and_files(model: Model) -> tuple[str, list[HubFile]]:
 
 
 def _hash_download(
-    name: str, url: str, token: str = "", copy: IO[bytes] | None = None
+    name: str, url: str, token: str = "", copy: IO[bytes] | None = None, transfer: Transfer | None = None
 ) -> tuple[PinnedFile, bytes, str]:
     """The file's pin, its first bytes and its content type. Nothing is written to disk, unless to `copy`."""
     received, head = download.Received(), b""
@@ -245,6 +245,8 @@ def _hash_download(
         head += chunk[: _HEAD_BYTES - len(head)]
         if copy:
             copy.write(chunk)
+        if transfer:
+            transfer.advance(len(chunk))
     return PinnedFile(name, received.size, received.sha256.hexdigest()), head, received.content_type
 
 
@@ -265,11 +267,11 @@ def _download_failure(what: str, error: DownloadError, if_denied: str) -> BadInp
     return BadInput(cause, if_denied if error.is_denied else "Check the entry under 'models'.")
 
 
-def _pin_url(path: str, url: str, copy: IO[bytes] | None = None) -> PinnedModel:
+def _pin_url(path: str, url: str, transfer: Transfer | None = None, copy: IO[bytes] | None = None) -> PinnedModel:
     if unset := unset_variables(url):
         raise BadInput(f"the URL of the model {path} uses ${{{unset[0]}}}, which is not set.", f"Set {unset[0]}.")
     try:
-        pinned, head, content_type = _hash_download("", filled_url(url), copy=copy)
+        pinned, head, content_type = _hash_download("", filled_url(url), copy=copy, transfer=transfer)
     except DownloadError as error:
         remedy = "Give the URL a login that may read it, as in https://user:${PASSWORD}@host/file."
         raise _download_failure(f"the model {path}", error, remedy) from None
@@ -281,9 +283,9 @@ def _pin_url(path: str, url: str, copy: IO[bytes] | None = None) -> PinnedModel:
     return PinnedModel((pinned,), url=url_key(url))
 
 
-def _pin_archive(path: str, url: str) -> PinnedModel:
+def _pin_archive(path: str, url: str, transfer: Transfer) -> PinnedModel:
     with tempfile.NamedTemporaryFile(prefix="ray-buildkit-") as archive:
-        pin = _pin_url(path, url, archive)
+        pin = _pin_url(path, url, transfer, archive)
         archive.flush()
         try:
             size = tasks.abandonable(lambda: unpack.unpacked_size(Path(archive.name), PurePosixPath(path).name))
@@ -357,8 +359,12 @@ class ModelLocker:
     def _pin(self, path: str, model: Model) -> PinnedModel:
         source = files.hash_value([input_of(model), model.unpack and PurePosixPath(path).name])
         if source not in self._found:
-            pin_url = _pin_archive if model.unpack else _pin_url
-            pin = self._found[source] = pin_url(path, model.url) if model.url else _pin_hub(model)
+            if model.url:
+                with self._progress.transfer(f"download {path} to hash it") as transfer:
+                    pin = (_pin_archive if model.unpack else _pin_url)(path, model.url, transfer)
+            else:
+                pin = _pin_hub(model)
+            self._found[source] = pin
             count = "1 file" if len(pin.files) == 1 else f"{len(pin.files)} files"
             self._progress.note(f"the model {path} is locked with {count}, {pin.size / 1e6:,.1f} MB in all")
             if pin.size > _LARGE_LAYER_BYTES:

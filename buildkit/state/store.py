@@ -96,7 +96,7 @@ class Store:
             self._confirmed.add((repository.name, blob))
         return True
 
-    def download(self, blob: Descriptor) -> None:
+    def download(self, blob: Descriptor, received: Callable[[int], None] = lambda size: None) -> None:
         """Fetch a blob that is only referenced. If that fails, the reference goes, so the next run builds it."""
         with self._downloading.setdefault(blob.digest, threading.Lock()):
             repository = self._left_in(blob)
@@ -105,7 +105,8 @@ class Store:
             with self.scratch() as folder:
                 try:
                     with (folder / "blob").open("wb") as out:
-                        out.writelines(repository.blob(blob))
+                        for chunk in repository.blob(blob):
+                            received(out.write(chunk))
                 except Failure as error:
                     cause = f"cannot download a reused layer from {repository.name}: {error.cause}"
                     self.distrust(blob)

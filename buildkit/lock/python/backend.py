@@ -25,6 +25,7 @@ from buildkit.project.pyproject import PythonProject
 from buildkit.project.readers.locked import requirements_in
 from buildkit.project.readers.poetry import PoetryReader
 from buildkit.project.readers.tools import Tools, last_lines
+from buildkit.project.readers.uv import UvReader
 from buildkit.project.shadow import shadow
 from buildkit.util import files, versions
 from buildkit.util.conda_programs import cache_folder
@@ -144,9 +145,13 @@ def _report(project: PythonProject, python: str, variables: Callable[[], Mapping
 def _with_path_dependencies(projects: Iterable[PythonProject]) -> list[PythonProject]:
     """These projects, their workspaces, and the folders that their own files or their locks name."""
     found = {each.folder: each for project in projects for each in project.family}
+    locks_read: set[Path | None] = set()
     for project in list(found.values()):
         reader = readers.of(project)
-        paths = [entry.location.path for entry in reader.entries if entry.location and entry.location.path]
+        # The members of a uv workspace share one lock, and it says the same to each.
+        entries = [] if isinstance(reader, UvReader) and reader.lock_file in locks_read else reader.entries
+        locks_read.add(reader.lock_file)
+        paths = [entry.location.path for entry in entries if entry.location and entry.location.path]
         for folder in (*paths, *_folders_in(map(str, reader.requirements))):
             if folder.is_dir():
                 found.setdefault(folder.resolve(), PythonProject(folder.resolve()))

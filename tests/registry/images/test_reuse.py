@@ -2,6 +2,7 @@
 
 import random
 import secrets
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -15,6 +16,7 @@ from buildkit.release.publish.upload import Uploader
 from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
 from buildkit.state.store import Store
+from buildkit.util.progress import Transfer
 from tests.support import images
 from tests.support.layer_search import requests_for_layers
 from tests.support.tools import locked_project
@@ -62,6 +64,13 @@ def test_a_layer_is_found_by_its_fingerprint_and_stays_in_the_registry(runner, p
     assert found(runner) == {FINGERPRINT: published.layers[0]}
     assert runner.store.is_referenced(published.layers[0])
     assert not downloads(proxy, published.layers[0])
+
+
+def test_the_download_of_a_reused_layer_is_counted(runner, published, monkeypatch):
+    transfer = Transfer()
+    monkeypatch.setattr(runner.progress, "transfer", lambda title, total: nullcontext(transfer))
+    found(runner, download=True)
+    assert transfer.done == published.layers[0].size
 
 
 def test_an_image_is_no_longer_held_once_its_referenced_layer_is_gone(runner, published, store, registry):
