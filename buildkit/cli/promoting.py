@@ -39,7 +39,7 @@ def promote(
         for each in made["changes"]
     )
     output.table(("Tag", "Action", *(("Holds", "Would hold") if dry_run else ("Held", "Holds"))), rows)
-    facts = f"It has passed level {done.level}, and {'has its' if done.signed else 'has no'} signatures."
+    facts = f"It has passed level {done.level}, and is {'signed' if done.signed else 'not signed'}."
     if dry_run:
         click.echo(f"Would promote {done.digest}. {facts}")
     else:

@@ -37,7 +37,7 @@ class Promoted:
     level: str
     """The level that every architecture has passed."""
     signed: bool
-    """Whether each list came with a signature. `cosign verify` says whose it is."""
+    """Whether the list came with a signature. `cosign verify` says whose it is."""
     dry_run: bool
     changes: Sequence[Change] = ()
     sent: int = 0
@@ -126,7 +126,9 @@ def promote(
         contents = Contents(found)
         if isinstance(found.holder, OciArchive):
             found.holder.require_intact(contents.blobs)
-    signed = all(contents.has_signature(manifests.digest_of(data)) for data in found.all_lists.values())
+    signed = contents.has_signature(found.root.digest)
+    if signed and not all(contents.has_signature(manifests.digest_of(data)) for data in found.all_lists.values()):
+        progress.note(f"{source} is signed, but the list for its -aarch64 tags has no signature to copy.")
     result = Promoted(source, name, found.root.digest, level, signed, dry_run)
     if path:
         return _to_archive(result, path, image, found, contents, overwrite, progress)

@@ -64,8 +64,8 @@ class Contents:
 
     def has_signature(self, digest: str) -> bool:
         """Whether a signature of the digest is carried along. Nothing here knows whose it is."""
-        listed = parts_of(self.manifests[self.referrers[digest]]) if digest in self.referrers else []
-        kinds = (str(each.get("artifactType")) for each in listed)
+        listed = manifests.entries(self.manifests[self.referrers[digest]]) if digest in self.referrers else []
+        kinds = (str(manifests.decode(self.manifests[each], each.digest).get("artifactType")) for each in listed)
         return signature_tag(digest) in self.signatures or any("sigstore" in kind or ".sig" in kind for kind in kinds)
 
     def manifest(self, descriptor: Descriptor) -> bytes:

@@ -121,7 +121,7 @@ def test_what_refers_to_the_image_goes_along(store, prefix, via, dev, proxy, has
         proxy.arm(lambda _, request: request.path.endswith(f"referrers/{digest}") and (request.answer(*answer) or True))
     else:
         Registries().repository(dev).push_manifest(json.dumps(listed).encode(), manifests.INDEX, tag)
-    promote(f"{via}/operator:v1.0.0", f"{prefix}/prod")
+    assert promote(f"{via}/operator:v1.0.0", f"{prefix}/prod").signed
     assert json.loads(run(program("crane"), "manifest", f"{prefix}/prod:{tag}").stdout) == listed
     assert Manifest.read(store, bundle).layers[0].digest in read_all(f"{prefix}/prod", tag)
 

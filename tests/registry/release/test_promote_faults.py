@@ -28,7 +28,7 @@ def signed(store, prefix, **options):
     ("first", "every"),
     [
         pytest.param(1, 19, marks=pytest.mark.extended),
-        *(pytest.param(first, 2, marks=pytest.mark.long) for first in (1, 2)),
+        *(pytest.param(first, 5, marks=pytest.mark.long) for first in range(1, 6)),
     ],
 )
 def test_cut_at_every_request_each_tag_is_old_or_whole_and_the_next_run_finishes(
