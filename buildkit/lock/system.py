@@ -19,6 +19,7 @@ from buildkit.lock.moves import Moves
 from buildkit.lock.system_list import AptAnswer
 from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan.images import RayImage
+from buildkit.util import tasks
 from buildkit.util.files import write_atomic
 from buildkit.util.network import NetworkFault
 
@@ -96,7 +97,8 @@ class SystemPackages:
         """
         if base.root is None:
             raise NotReady(f"the base cannot be looked up: {base.problem}", "Check the network and `docker login`.")
-        _ = self._engine.info, self._engine.buildx_version
+        engine = self._engine
+        tasks.together(lambda: engine.info.arch, lambda: engine.buildx_version)
         pinned = {entry.partition("=")[0] for entry in own if "=" in entry}
         kept = tuple(package for package in prefer if package.name not in pinned)
         question = (base.pinned, tuple(architectures), tuple(own), kept, tuple(updates))
@@ -121,6 +123,7 @@ class SystemPackages:
                 stages="".join(_STAGE.format(arch=a, lists=lists, needed=" ".join(NEEDED)) for a in architectures),
                 copies="\n".join(f"COPY --from={arch} /out/ /{arch}/" for arch in architectures),
             ),
+            "base.txt": base.pinned,
             "own.txt": " ".join(own),
             "updates.txt": "".join(f"{name}\n" for name in updates),
             "now.txt": secrets.token_hex(8),  # the builder must not answer from its cache

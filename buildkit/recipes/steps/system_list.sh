@@ -14,6 +14,20 @@ apt() {
 }
 # By itself, an update deletes the parsed lists and parses them again. The next call does that only if one has changed.
 apt update --error-on=any -o Dir::Cache::pkgcache= -o Dir::Cache::srcpkgcache= -o pkgCacheFile::Generate=false
+
+# apt takes a second for each question. Its answer is kept for this very base, these lists and these files of ours.
+state=$(find /lists/lists -maxdepth 1 -type f \( -name '*Release' -exec sha256sum {} \; -o -printf '%p %s %T@\n' \) |
+  sort | sha256sum | cut -d' ' -f1)
+question=$({
+  echo "$@"
+  sha256sum /steps/*.sh "/steps/$arch.pref" /steps/base.txt /steps/own.txt /steps/updates.txt
+} | sha256sum | cut -d' ' -f1)
+kept=/lists/answers/$state/$question
+if [ -d "$kept" ]; then
+  cp "$kept"/* /out/
+  exit
+fi
+
 sed -n 's/^ID=//p' /etc/os-release >/out/distribution
 # shellcheck disable=SC2016  # dpkg-query expands them
 dpkg-query --admindir=/target/var/lib/dpkg --show --showformat='${db:Status-Status} ${Package} ${Version}\n' |
@@ -44,3 +58,9 @@ if [ -s /steps/own.txt ]; then
 else
   cp /out/needed /out/all
 fi
+
+[ -d "/lists/answers/$state" ] || rm -rf /lists/answers
+rm -rf "$kept.new"
+mkdir -p "$kept.new"
+cp /out/* "$kept.new/"
+mv "$kept.new" "$kept"
