@@ -4,15 +4,17 @@ import asyncio
 import io
 import json
 import re
+import tempfile
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from email.parser import HeaderParser
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 from rattler import Client
-from rattler.package_streaming import PackageArchive
+from rattler.package_streaming import PackageArchive, download_to_path, extract
 
 from buildkit.errors import NotReady
 from buildkit.lock.conda_list import CondaPackage
@@ -63,12 +65,12 @@ class PackageContents:
         return found
 
 
-async def _download(url: str) -> PackageContents:
-    archive = await PackageArchive.from_url(Client(), url)
-    if listed := await archive.read_file("info/paths.json"):
+async def _described(read_files: Callable[[list[str]], Awaitable[Mapping[str, bytes | None]]]) -> PackageContents:
+    info = await read_files(["info/paths.json", "info/files"])
+    if listed := info["info/paths.json"]:
         entries = json.loads(listed)["paths"]
     else:
-        entries = [{"_path": line} for line in (await archive.read_file("info/files") or b"").decode().splitlines()]
+        entries = [{"_path": line} for line in (info["info/files"] or b"").decode().splitlines()]
     plain = (each for each in entries if each.get("path_type", "hardlink") == "hardlink")
     wanted = {
         each["_path"]: each.get("prefix_placeholder", _PREFIX)
@@ -76,17 +78,34 @@ async def _download(url: str) -> PackageContents:
         if _METADATA.fullmatch(each["_path"]) or _ACTIVATION.fullmatch(each["_path"])
     }
     texts = {}
-    for path, data in (await archive.read_files(wanted) if wanted else {}).items():
+    for path, data in (await read_files(list(wanted)) if wanted else {}).items():
         text = (data or b"").decode(errors="replace").replace(wanted[path], _PREFIX)
         texts[path] = re.split(r"\r?\n\r?\n", text, maxsplit=1)[0] if _METADATA.fullmatch(path) else text
     hashes = {each["_path"]: each.get("sha256", "") for each in entries if each.get("path_type") != "directory"}
     return PackageContents(hashes, texts)
 
 
+async def _download(url: str, sha256: str) -> PackageContents:
+    """rattler cannot read some valid archives in parts, though it can unpack them whole."""
+    with suppress(OSError):
+        return await _described((await PackageArchive.from_url(Client(), url)).read_files)
+    with tempfile.TemporaryDirectory() as scratch:
+        archive, folder = Path(scratch, url.rpartition("/")[2]), Path(scratch, "unpacked")
+        await download_to_path(Client(), url, archive)
+        if files.hash_file(archive) != sha256:
+            raise OSError("it has another hash than the one that was locked")
+        extract(archive, folder)
+
+        async def read_files(paths: list[str]) -> dict[str, bytes | None]:
+            return {path: (folder / path).read_bytes() if (folder / path).is_file() else None for path in paths}
+
+        return await _described(read_files)
+
+
 def _contents(channel: str, package: CondaPackage) -> PackageContents:
     def once() -> PackageContents:
         try:
-            return tasks.abandonable(lambda: asyncio.run(_download(channel + package.path)))
+            return tasks.abandonable(lambda: asyncio.run(_download(channel + package.path, package.sha256)))
         except Exception as error:  # rattler exports no class for these
             kind = network.NetworkFault if network.is_fault(str(error)) else NotReady
             remedy = "Check the network, and that the channel or its mirror under indexes.conda has this file."

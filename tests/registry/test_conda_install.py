@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from buildkit.lock import conda_list
+from buildkit.lock import conda_contents, conda_list
 from buildkit.lock.conda import Conda, package_of
 from buildkit.lock.conda_list import CondaPackage
 from buildkit.recipes import tools
@@ -85,6 +85,15 @@ def test_each_architecture_gets_what_micromamba_installs(tmp_path, arch, subdir)
     assert ours["lib/libmap.so"].rstrip(b"\0") == subdir.encode() + b"\0" + prefix + b"/share/map"
     assert ours["bin/route"].startswith(b"#!" + prefix + b"/bin/python3.12\n")
     assert (ours["share/both"], f"{SITE}/router.py" in ours, "bin/route-all" in ours) == (b"atlas", True, True)
+
+
+def test_an_archive_that_cannot_be_read_in_parts_is_read_whole(tmp_path, monkeypatch):
+    """The sizes of this one's members are in a form that rattler's reader of ranges refuses."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    sha256 = "91cafdb64268e43e0e10d30bd1bef5af392e69f00edd34dfaf909f69ab2da6bd"
+    tomli = CondaPackage("amd64", "noarch/tomli-2.4.1-pyhcf101f3_0.conda", sha256)
+    url = Conda(os.environ.get("RAY_BUILDKIT_CONDA_CHANNEL")).url
+    assert conda_contents.read(url, [tomli])[tomli.path].python_packages("0")["tomli"].version == "2.4.1"
 
 
 @pytest.mark.long
