@@ -23,6 +23,7 @@ class OurKey:
 _ENV = "env_vars env_var envs environment environment_variables environ variables vars"
 _COMMAND = "cmd args arguments entrypoint entry_point"
 _PIP = "python_packages packages pip_packages pip_install uv_pip_install uv dependencies deps"
+STEP = "run: [{name: stubs, command: python generate.py, inputs: [generate.py]}]"
 
 KEYS = (
     OurKey(model.Contents, _PIP, "For Python packages", 'pip: ["pandas>=2"]'),
@@ -73,6 +74,18 @@ KEYS = (
         "To test the image",
         "checks: [{name: suite, command: pytest -q}]",
     ),
+    OurKey(
+        model.Contents,
+        "steps commands run_commands run_function setup_script post_install dockerfile_commands script",
+        "For a build step, which has no network",
+        STEP,
+    ),
+    OurKey(
+        model.Contents,
+        "conda_packages conda_install micromamba micromamba_install mamba channels conda_channels",
+        "For packages from conda-forge",
+        'conda: ["gdal>=3.8"]',
+    ),
     OurKey(model.Flavor, "from image base_image from_registry image_uri distro", "For the base", "base: ubuntu:24.04"),
     OurKey(model.Ray, "ray ray_version version", "For Ray's versions", 'versions: ["2.61.0"]'),
     OurKey(model.Ray, "python_version python_versions add_python", "For Python's versions", 'python: ["3.12"]'),
@@ -112,6 +125,12 @@ KEYS = (
     ),
     OurKey(model.Job, "command cmd args run script", "For a job's command line", "entrypoint: python train.py --fast"),
     OurKey(model.OwnCheck, f"{_COMMAND} run script test", "For a check's command line", "command: pytest -q"),
+    OurKey(model.OwnCheck, f"{_PIP} requirements", "For Python packages that only this check has", "pip: [pytest]"),
+    OurKey(model.OwnCheck, "group project_groups dependency_groups", "For a group of the project", "groups: [dev]"),
+    OurKey(model.Step, f"{_COMMAND} run script commands", "For a step's command line", "command: python generate.py"),
+    OurKey(model.Step, f"{_PIP} requirements", "For Python packages that only this step has", "pip: [grpcio-tools]"),
+    OurKey(model.Step, "copy files mount mounts input", "For the files that a step reads", "inputs: [proto]"),
+    OurKey(model.Step, "user sudo", "To run a step as root", "root: true"),
     OurKey(model.Model, "repo repo_id model model_id hf revision", "For a repository", "huggingface: owner/name@main"),
     OurKey(model.Model, "allow_patterns files", "To choose its files", 'include: ["*.json"]'),
     OurKey(model.Model, "extract unzip untar", "To unpack an archive", "unpack: true"),

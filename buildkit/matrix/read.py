@@ -121,6 +121,8 @@ def _section_at(keys: Sequence[str | int]) -> type[BaseModel]:
 
 
 def _explain(problem: ErrorDetails) -> str:
+    if problem["type"] == "model_type" and issubclass(_section_at(problem["loc"]), model.Step):
+        return f"a step is more than its command. Write:  {other_keys.STEP}"
     if problem["type"] != "extra_forbidden":
         return _PLAIN_WORDS.get(problem["type"]) or problem["msg"].removeprefix("Value error, ")
     *parents, key = problem["loc"]

@@ -16,6 +16,7 @@ PLACES = {
     model.Ray: "ray: {<<: {versions: 2.61.0, python: '3.12'}, KEY}",
     model.Job: "apps: {shop: {jobs: {nightly: {KEY}}}}",
     model.OwnCheck: "apps: {shop: {checks: [{<<: {name: own, command: 'true'}, KEY}]}}",
+    model.Step: "apps: {shop: {run: [{<<: {name: own, command: 'true'}, KEY}]}}",
     model.Request: "apps: {shop: {test: {requests: [{KEY}]}}}",
 }
 ARCHIVE = "apps: {shop: {models: {/opt/model: {url: 'https://files.example/a.zip', KEY}}}}"
@@ -43,6 +44,8 @@ def test_each_example_is_given_and_is_accepted_in_place_of_the_unknown_key(ours)
         ("apps: {shop: {args: [--fast]}}", "command: [python"),
         ("apps: {shop: {args: {size: 1}}}", "serve: serve.yaml"),
         ("apps: {shop: {jobs: {a: {entrypoint: b, args: c}}}}", "entrypoint: python"),
+        ("apps: {shop: {run: [make stubs]}}", "run: [{name: stubs, command:"),
+        ("apps: {shop: {run: make stubs}}", "run: [{name: stubs, command:"),
         ("apps: {shop: {ENV: {A: b}}}", "Did you mean 'env'?"),
         ("apps: {shop: {System-Packages: [git]}}", "apt: [libgl1]"),
         ("apps: {shop: {EXPOSE: 8000}}", "in the manifest"),
