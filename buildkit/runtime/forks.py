@@ -15,8 +15,10 @@ from buildkit.runtime.places import Place
 
 FOLDER = "/tmp/ray-buildkit-forks"
 _JOB_AIDS = "/tmp/ray-buildkit-aids"
-NO_AGENT = {"RAY_BUILDKIT_NO_AGENT": "1", "RAY_enable_metrics_collection": "0"}
-"""For a node that no probe asks. Its dashboard agent does nothing."""
+NO_JEMALLOC = {"RAY_JEMALLOC_LIB_PATH": ""}
+"""Ray preloads that library for its daemons alone, which would then need warm interpreters of their own."""
+NO_AGENT = {"RAY_BUILDKIT_NO_AGENT": "1", "RAY_enable_metrics_collection": "0", **NO_JEMALLOC}
+"""For a node that only runs the app, since Ray's checks have judged its daemons. Its dashboard agent does nothing."""
 CALM = {
     "RAY_memory_monitor_refresh_ms": "0",
     "RAY_local_fs_monitor_interval_ms": "5000",

@@ -106,7 +106,8 @@ class Cluster:
         Only submitted jobs and the state API need its dashboard, which is a dozen processes.
         """
         flags = ["--include-dashboard=false"] if guest.forks and not dashboard else []
-        return self.start(replace(native, forks=guest.forks), cpus=0, flags=flags, env=NO_IDLE_WORKERS | dict(env))
+        env = {**NO_IDLE_WORKERS, **(forks.NO_JEMALLOC if guest.forks else {}), **env}
+        return self.start(replace(native, forks=guest.forks), cpus=0, flags=flags, env=env)
 
     def start(
         self,

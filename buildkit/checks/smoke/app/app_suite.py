@@ -124,6 +124,19 @@ def _with_ray(
     return results
 
 
+def _in_doubt(results: Sequence[Result], in_cluster: Sequence[Check[AppCluster]], *, was_restricted: bool) -> set[str]:
+    """Return the checks that fresh processes must decide.
+
+    A job may need what an earlier one has left, so the cluster's checks all run again, or none. On a restricted node,
+    an import may warn of the restrictions alone.
+    """
+    together = {check.name for check in in_cluster}
+    names = {result.check for result in (*failures(results), *not_run(results))}
+    if was_restricted:
+        names |= {result.check for result in results if result.status == "warned"} - together
+    return names | together if names & together else names
+
+
 def run_one(
     lab: Lab,
     loaded: LoadedImage,
@@ -151,13 +164,10 @@ def run_one(
         if loaded.emulated and (nodes or needs_node):
             warm = AppCluster(own, replace(loaded, forks=True), native, list(nodes))
             results = _with_ray(warm, checks.of_imports, in_cluster, doing)
-            # Ray's checks have restricted their node, and an import may warn of that alone.
-            unsure = {check.name for check in checks.of_imports} if nodes else set()
-            warnings = [result for result in results if result.status == "warned" and result.check in unsure]
-            if not (doubtful := [*failures(results), *not_run(results), *warnings]):
+            if not (again := _in_doubt(results, in_cluster, was_restricted=bool(nodes))):
                 return results
             architectures.end_forks(own, results)
-            results = [result for result in results if result not in doubtful]
+            results = [result for result in results if result.check not in again]
         done = {result.check for result in results}
         of_imports = [check for check in checks.of_imports if check.name not in done]
         left = [check for check in in_cluster if check.name not in done]

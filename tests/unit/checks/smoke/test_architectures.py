@@ -1,11 +1,14 @@
-"""The native verdict is shown while the emulated test still runs, and a native failure ends that test."""
+"""The native verdict comes first and may end the emulated test, and what fails with forks is decided without them."""
 
 import threading
+from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from buildkit.checks.smoke.app import app_suite
 from buildkit.checks.smoke.architectures import side_by_side
 from buildkit.results import Check, failed, passed, too_slow
 from buildkit.runtime.lab import Lab
@@ -54,3 +57,26 @@ def test_the_native_verdict_comes_first(native, notes, emulated):
     assert len(running) == (2 if second.settles else 0)
     lab.clear()
     assert running == set()
+
+
+@pytest.mark.parametrize(
+    ("broken", "again"),
+    [(None, []), ("imports", ["imports"]), ("job-test-b", ["app-serves", "job-test-a", "job-test-b"])],
+)
+@pytest.mark.parametrize("fresh", [passed, failed])
+def test_fresh_processes_decide_what_fails_with_forks(shell, tmp_path, monkeypatch, broken, again, fresh):
+    jobs = "jobs: {a: {entrypoint: 'true', test: 'true'}, b: {entrypoint: 'true', test: 'true'}}"
+    loaded = replace(shell(jobs).loaded, mode="emulated")
+
+    def with_ray(cluster, of_imports, in_cluster, doing):
+        def verdict(check):
+            return (failed if check.name == broken else passed)("forks") if cluster.loaded.forks else fresh("fresh")
+
+        return [check.result(verdict(check), "t", "emulated") for check in (*of_imports, *in_cluster)]
+
+    monkeypatch.setattr(app_suite, "_with_ray", with_ray)
+    lab = Lab(SimpleNamespace(remove=lambda *_: None), tmp_path / "logs")
+    results = app_suite.run_one(lab, loaded, None, nullcontext)
+    decided = {result.check: result.status for result in results if result.detail == "fresh"}
+    assert (len(results), decided) == (5, dict.fromkeys(again, fresh("").status))
+    assert {result.status for result in results if result.check not in again} == {"passed"}
