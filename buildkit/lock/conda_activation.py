@@ -19,7 +19,7 @@ from buildkit.errors import BadInput, first_few
 from buildkit.lock import files
 from buildkit.lock.files import AnyLock
 from buildkit.matrix.plan.images import Image
-from buildkit.util import processes
+from buildkit.util import processes, redact
 
 if TYPE_CHECKING:
     from buildkit.lock.conda_contents import PackageContents
@@ -187,7 +187,20 @@ def variables(image: Image, lock: AnyLock) -> dict[str, str]:
     return {name: value for name, value in found.items() if value is not None and name not in contents.env}
 
 
+def _refuse_secrets(image: Image) -> None:
+    """A project's file is often written for a developer's own machine, where nobody else reads its variables."""
+    own = {name: value for name, value in _of_project(image).items() if value and name not in image.contents.env}
+    found = [name for name, value in own.items() if redact.is_secret_name(name) or redact.redact(value) != value]
+    if found and image.conda_environment:
+        raise BadInput(
+            f"{image.id}: {image.conda_environment.path} sets {first_few(found, 12)}. That may be a secret, which "
+            "anyone who can pull the image could read.",
+            "Take a secret out of that file, and give it to the Pod. If it is none, set it under 'env' in the matrix.",
+        )
+
+
 def require_followed(image: Image, lock: AnyLock) -> None:
-    """Refuse an image that would lack something which conda does to an environment."""
+    """Refuse an image that would lack something which conda does to an environment, or hold a secret."""
+    _refuse_secrets(image)
     _require_link_scripts_run(image, lock)
     variables(image, lock)

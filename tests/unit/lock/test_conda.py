@@ -216,6 +216,19 @@ def test_a_variable_with_no_one_value_must_be_given(tmp_path, name, variable):
     assert f'{variable}="mine"' in dockerfile(tmp_path)
 
 
+def test_an_environment_of_python_alone_keeps_its_variables(tmp_path):
+    locked(yml(tmp_path, "dependencies: [python, pip]\nvariables: {THREADS: 0}"))
+    assert 'THREADS="0"' in dockerfile(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "value"), [("HF_TOKEN", "hunter2"), ("DB", "postgres://me:hunter2@db.example/a")])
+def test_a_secret_among_an_environments_variables_is_refused(tmp_path, name, value):
+    yml(tmp_path, f"dependencies: [python]\nvariables: {{{name}: '{value}'}}")
+    assert "'env'" in refused(tmp_path, f"sets {name}. That may be a secret")
+    locked(tmp_path, env={name: "public"})
+    assert "hunter2" not in dockerfile(tmp_path)
+
+
 def test_a_link_script_is_refused_by_name_until_a_step_runs_it(tmp_path):
     remedy = refused(tmp_path, "link script.*: icons", conda=["icons"])
     locked(tmp_path, conda=["icons"], **YAML().load(remedy.partition("\n")[2]))
