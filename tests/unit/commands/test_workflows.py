@@ -1,5 +1,6 @@
 """The CI files are made from the matrix, and hold only what the project uses."""
 
+import re
 import runpy
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from buildkit.commands.init.ci_files import toolkit
 from tests.support.ci_projects import APP, ECR, EVERYTHING, GAR, RAY, REGISTRIES, SOURCE, parsed, project
 from tests.support.git import commit
 from tests.support.github import cancelled_runs
+from tests.support.packages import put
 from tests.support.tools import ROOT, run
 
 
@@ -208,6 +210,17 @@ def test_a_matrix_that_cannot_be_used_gets_a_note_and_no_file(tmp_path, matrix, 
     result = ci_files.write(project(tmp_path, matrix))
     assert result.files == {} and cause in result.notes[0]
     assert not (tmp_path / ".github").exists()
+
+
+def test_the_weekly_patch_proposes_the_lock_of_pixi_and_jobs_get_the_login_of_an_environments_index(tmp_path):
+    matrix = project(tmp_path, f"{APP}  maps: {{project: maps, ray: 2.61.0, version: '1'}}\n")
+    manifest = '[workspace]\nchannels = ["conda-forge"]\nplatforms = ["linux-64", "linux-aarch64"]\n'
+    index = "https://pypi.example/simple"
+    environment = f"dependencies: [gdal, pip: ['--extra-index-url {index}', own]]"
+    put(tmp_path, {"maps/pixi.toml": manifest, "environment.yml": environment})
+    patch = written(matrix, "github")["patch.yml"]
+    assert "--include=maps/pixi.lock " in patch
+    assert re.search(r"UV_INDEX_\w+_PASSWORD", patch)
 
 
 @pytest.mark.parametrize("own", [b"", b"*.png binary", b"\xef\xbb\xbf* text=auto\r\n"])

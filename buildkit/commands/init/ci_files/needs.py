@@ -15,6 +15,7 @@ from buildkit.matrix.plan import Plan, architectures_of
 from buildkit.matrix.plan.images import Image
 from buildkit.project import locations, readers
 from buildkit.project.pyproject import PythonProject
+from buildkit.project.readers.environments import pixi
 from buildkit.util import logins
 
 
@@ -49,10 +50,10 @@ class CiNeeds:
         return "arm64" in self.architectures
 
 
-def _secrets(file: MatrixFile, image: Image, project: PythonProject | None) -> Iterator[str]:
+def _secrets(file: MatrixFile, image: Image) -> Iterator[str]:
     if image.ray is None:
         return
-    wanted = all_wanted(file.path.parent.resolve(), image.ray, project, None)
+    wanted = all_wanted(file.path.parent.resolve(), image.ray, image.ray.project, None)
     named = {name: index for name, index in wanted.indexes.items() if locations.key(index.url) not in wanted.of_machine}
     # PyTorch's indexes, which are public, are under /whl. Any other may want a login.
     private = [name for name, index in named.items() if not urlsplit(index.url).path.startswith("/whl")]
@@ -64,8 +65,9 @@ def _secrets(file: MatrixFile, image: Image, project: PythonProject | None) -> I
 
 
 def _lock_file(project: PythonProject) -> Path:
-    """A project that has no lock yet most likely gets uv's."""
-    return readers.of(project).lock_file or project.workspace.folder / "uv.lock"
+    """A project that has no lock yet most likely gets uv's, unless it is one of pixi."""
+    is_of_pixi = project.environment and pixi.manifest_in(project.folder)
+    return readers.of(project).lock_file or (project.folder / "pixi.lock" if is_of_pixi else project.uv_lock)
 
 
 def _relative(path: Path, top: Path) -> str:
@@ -79,7 +81,7 @@ def _inside(paths: Sequence[str]) -> tuple[str, ...]:
 def of(file: MatrixFile, plan: Plan, top: Path) -> CiNeeds:
     """Read the matrix and its projects. `top` is the top of the repository."""
     root, matrix = file.path.parent.resolve(), file.matrix
-    projects = {f"app-{name}": PythonProject((root / app.project).resolve()) for name, app in matrix.apps.items()}
+    projects = {image.id: project for image in plan.images if image.ray and (project := image.ray.project)}
     apps = [image for image in plan.images if image.id in projects]
     entries = [entry for app in matrix.apps.values() for entry in app.deploy_entries(root)]
     named = [[each.folder, *each.values] if isinstance(each, deploy_entries.Chart) else [each] for each in entries]
@@ -96,9 +98,7 @@ def of(file: MatrixFile, plan: Plan, top: Path) -> CiNeeds:
         has_several_images=len(plan.images) > 1,
         architectures=architectures_of({arch for image in plan.images for arch in image.architectures}),
         app_architectures=architectures_of({arch for image in apps for arch in image.architectures}),
-        secrets=tuple(
-            sorted({name for image in plan.images for name in _secrets(file, image, projects.get(image.id))})
-        ),
+        secrets=tuple(sorted({name for image in plan.images for name in _secrets(file, image)})),
         deploy=bool(deploy),
         deploy_only=_inside([_relative(path / "**" if path.is_dir() else path, top) for path in deploy_only]),
         locks=_inside([_relative(root / "dockerfiles/*", top), *own_locks]),
