@@ -26,10 +26,7 @@ from buildkit.state import never_copied
 from buildkit.state.project import Project
 
 _SECONDS_BETWEEN_LOOKS = 0.3
-_NEED_A_BUILD = (
-    *("pyproject.toml", "setup.py", "setup.cfg", "*.lock", "pylock*.toml", "*requirements*.txt"),
-    *("Pipfile", "pixi.toml", "env*.y*ml", "*conda-lock.y*ml"),
-)
+_NEED_A_BUILD = ("pyproject.toml", "setup.py", "setup.cfg", "Pipfile", "*.lock", "pylock*.toml", "*requirements*.txt")
 
 Stamps = dict[str, tuple[int, ...]]
 
@@ -50,6 +47,13 @@ def _differing(before: Stamps, now: Stamps) -> list[str]:
     return sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
 
 
+def _named_files(project: Project, image: Image) -> list[Path]:
+    """Return the matrix, and the files of any name that it has the lock or the recipe read."""
+    named = [project.root / name for name in (*image.contents.requirements, *image.contents.ca_certificates)]
+    conda = image.conda_environment
+    return [project.file.path, *named, *(filter(None, (conda.path, conda.lock_file)) if conda else ())]
+
+
 class Watcher:
     """Make one before the build, so that an edit during the build is not missed."""
 
@@ -60,6 +64,7 @@ class Watcher:
         self._folder = image.application.folder
         self._context = contexts.of_folder(project, image.ray, self._folder)
         self._config = [serve_config] if serve_config else []
+        self._named = _named_files(project, image)
         self._others: list[Context] = []
         self._next_look = 0.0
         self._last_problem = ""
@@ -85,7 +90,7 @@ class Watcher:
         return {name: _stamp(entry.status) for name, entry in entries.items() if entry.status}
 
     def _look_at_others(self) -> Stamps:
-        stamps = _stamps_of([self._project.file.path])
+        stamps = _stamps_of(self._named)
         for context in self._others:
             stamps |= self._stamps({entry.source: entry for entry in self._entries(context).values()})
         return stamps
@@ -114,9 +119,8 @@ class Watcher:
         edited = _differing(self._files, files)
         if edited:
             self._send(place, {name: entries.get(name) for name in edited})
-        unapplied = [name for name in edited if any(fnmatch(name, pattern) for pattern in _NEED_A_BUILD)]
-        unapplied += [os.path.relpath(path) for path in _differing(self._other_stamps, others)]
-        if unapplied:
+        paths = [str(self._folder / name) for name in edited if any(fnmatch(name, each) for each in _NEED_A_BUILD)]
+        if unapplied := sorted(set(map(os.path.relpath, [*paths, *_differing(self._other_stamps, others)]))):
             self._project.progress.warn(
                 f"{first_few(unapplied)} changed. That takes effect only with a build: start `serve` again."
             )

@@ -66,7 +66,8 @@ def watched(tmp_path):
     """A project, and what stands for its container: a copy of it, and its installed package."""
     code = {"lib/shop/__init__.py": "", "lib/shop/api.py": "one", "tests/__init__.py": "", "tool.py": "tool"}
     installed = {"shop/__init__.py": "", "shop/api.py": "one", "shop/_version.py": "made", "tool.py": "tool"}
-    matrix = app_matrix("app", f"workdir: '{tmp_path / 'inside'}'")
+    matrix = app_matrix("app", f"workdir: '{tmp_path / 'inside'}', ca_certificates: ca.crt")
+    write(tmp_path, {"ca.crt": "", "app/conda.yaml": "channels: [conda-forge]\ndependencies: [gdal]\n"})
     write(tmp_path, {"matrix.yaml": matrix, "app/pyproject.toml": PYPROJECT, "app/.gitignore": ".env"})
     write(tmp_path / "app", code)
     write(tmp_path / "inside", code)
@@ -100,7 +101,7 @@ def test_an_edit_reaches_the_apps_folder_and_its_installed_package(watched, tmp_
     assert (tmp_path / "site/shop/api.py").read_text() == "three"
 
 
-@pytest.mark.parametrize("name", ["matrix.yaml", "app/pyproject.toml"])
+@pytest.mark.parametrize("name", ["matrix.yaml", "app/pyproject.toml", "app/conda.yaml", "ca.crt"])
 def test_an_edit_that_needs_a_build_is_a_warning(watched, tmp_path, name):
     with (tmp_path / name).open("a") as out:
         out.write("# more\n")
