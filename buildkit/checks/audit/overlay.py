@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from buildkit.checks.audit.run_steps import layers_of_steps
 from buildkit.images.scanned import ScannedImage
 from buildkit.registry import filesystem
 from buildkit.registry.filesystem import PROJECT_MARK, Changes, File, FileSystem, Link
@@ -40,9 +41,17 @@ class LowerLayers:
         standard = posixpath.dirname(site)
         extra = [posixpath.join(self._workdir, each) for each in scanned.env.get("PYTHONPATH", "").split(":") if each]
         self._import_roots = [posixpath.normpath(each) for each in (site, self._workdir, *extra)]
-        self._modules = _modules_in(below, [standard, f"{standard}/lib-dynload", *self._import_roots])
-        self._modules |= sys.stdlib_module_names
+        of_python = [standard, f"{standard}/lib-dynload", *(set(self._import_roots) - {self._workdir})]
+        self._modules = _modules_in(below, of_python) | sys.stdlib_module_names
+        self._modules |= _modules_in(below, [self._workdir]) - self._generated()
         self._programs = {name for folder in scanned.search_path for name in below.names(folder)}
+
+    def _generated(self) -> set[str]:
+        """Return the names in the working folder under which only steps have written, such as the app's own src."""
+        of_steps = set(layers_of_steps(self._scanned))
+        names = self._below.names(self._workdir) if of_steps else ()
+        writers = {name: {file.layer for _, file in self._below.files(f"{self._workdir}/{name}")} for name in names}
+        return {name for name, layers in writers.items() if layers and layers <= of_steps}
 
     def interference(self, last_layer: Changes) -> str | None:
         """Say how this layer could change what Ray's own checks find. None means that it only adds code."""

@@ -11,9 +11,9 @@ APP = "home/ray/app"
 SETTINGS = {"WorkingDir": f"/{APP}", "Env": ["PATH=/opt/ray/bin:/usr/bin", "HOME=/home/ray", "PYTHONPATH=lib"]}
 
 
-def judged(store, layer):
+def judged(store, layer, *between):
     below = images.ray_layer("amd64") | {"usr/bin/wget": "", "opt/ray/bin/ray": "", f"{SITE}/six.py": ""}
-    scanned = images.scanned(store, images.make(store, "amd64", below, layer, **SETTINGS))
+    scanned = images.scanned(store, images.make(store, "amd64", below, *between, layer, **SETTINGS))
     return LowerLayers(scanned, scanned.site).interference(filesystem.scan(store, scanned.manifest.layers[-1]))
 
 
@@ -64,3 +64,10 @@ def test_a_further_folder_that_our_mark_names_is_judged_too(store):
     mark = {f"{SITE}/ray-buildkit-project.pth": f"/{APP}\n/{APP}/src\n"}
     assert judged(store, mark | {f"{APP}/src/shop/json.py": "", f"{SITE}/shop": Link(f"/{APP}/src/shop")}) is None
     assert "at every start" in judged(store, mark | {f"{APP}/src/sitecustomize.py": ""})
+
+
+def test_the_app_may_share_a_folder_with_what_a_step_has_generated(store):
+    mark, stubs = {"opt/ray/.steps/stubs": ""}, {f"{APP}/src/shop/order_pb2.py": ""}
+    assert judged(store, {f"{APP}/src/shop/api.py": ""}, mark | stubs) is None
+    assert "shadows the module src" in judged(store, {f"{APP}/src/shop/api.py": ""}, stubs, mark)
+    assert "shadows the module ray" in judged(store, {f"{APP}/ray/b.py": ""}, mark | {f"{APP}/ray/a.py": ""})
