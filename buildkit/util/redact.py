@@ -21,6 +21,7 @@ _NAME_AND_VALUE = re.compile(
     r"""(?=(?P<value>"[^"]*"|'[^']*'|[^\s-]\S*))"""
 )
 _RANDOM_LOOKING = re.compile(r"(?<![^\W_])(?:(?=[a-z]*\d)(?=\d*[a-z])[a-z\d]{16,}|[a-z]{28,}|AKIA\w{16})", re.I)
+_LOGS_IN = re.compile(r"(?i)login|basic|netrc|sshpass|mysql")
 _USER_OPTION = re.compile(r"(?<!\S)(-u|--user)([= ]+)\S+:\S+")
 
 
@@ -82,6 +83,11 @@ def is_secret_name(name: str) -> bool:
     """Whether a variable, label or option with this name probably holds a secret."""
     words = re.split(r"[^a-z0-9]+", name.lower())
     return bool(_SECRET_WORDS.intersection(words) or _SECRET_PARTS.search(name.lower()))
+
+
+def speaks_of_secret(text: str) -> bool:
+    """Whether a script has a word such as `password` or `login`. The value may then stand anywhere in it."""
+    return is_secret_name(text) or bool(_LOGS_IN.search(text))
 
 
 def without_named_secrets(text: str) -> str:

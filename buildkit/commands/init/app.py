@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from buildkit.commands.init import search as init_search
 from buildkit.commands.init import versions as init_versions
 from buildkit.commands.init.clues import Clues
-from buildkit.commands.init.dockerfile import Dockerfile
+from buildkit.commands.init.dockerfile import Dockerfile, may_hold_secret
 from buildkit.commands.init.shell import Installs
 from buildkit.errors import first_few
 from buildkit.kuberay import serve_config
@@ -124,7 +124,7 @@ class AppEntry:
         lock = self.reader.lock_file
         self.say(f"It is {self.reader.kind}, " + (f"locked by {lock.name}." if lock else "with no lock."))
         lines = [_line("project", self._relative(self._folder)), *self._environment()]
-        keys = self._keys_of_dockerfile()
+        keys = self._keys_of_dockerfile() | {"ignore": self._dockerfiles_with_secrets()}
         own = self._architectures(architectures, keys.pop("architectures", architectures))
         lines += [_line("architectures", own, "the project has no other")] if own != list(architectures) else []
         lines += [*self._selection(), *self._dependencies(), *self._versions(own, index), *self._version()]
@@ -179,6 +179,11 @@ class AppEntry:
                 "Unlike that Dockerfile, the image takes nothing that git ignores. Name such a file under 'files'."
             )
         return dict(dockerfile.keys)
+
+    def _dockerfiles_with_secrets(self) -> list[str]:
+        """They are among the project's files, read or not, and so would take a secret into the image."""
+        found = filter(may_hold_secret, init_search.dockerfiles(self._folder))
+        return ["/" + re.sub(r"[][*?\\]", r"\\\g<0>", path.relative_to(self._folder).as_posix()) for path in found]
 
     def _versions(self, architectures: Sequence[str], index: "RayIndex") -> Iterator[str]:
         """What the Dockerfile asks of Ray counts only if the project's own files ask nothing."""

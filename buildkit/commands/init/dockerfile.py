@@ -104,6 +104,8 @@ class Dockerfile:
             _line_of(instruction) if redact.may_hold_secret(_line_of(instruction)) else instruction.original
         )
         text = " ".join(redact.without_likely_secrets(text).split())
+        if instruction.name not in ("FROM", "COPY", "ARG", "ENV", "LABEL") and redact.speaks_of_secret(text):
+            text = " ".join([*text.split()[:2], "..."])
         text = "".join(filter(str.isprintable, text if len(text) <= _LONGEST_ENTRY else f"{text[:_LONGEST_ENTRY]} ..."))
         self._todo.append(
             (instruction.start_line, f"{self._place(instruction)}: {text}" + (f" ({why})" if why else ""))
@@ -135,8 +137,6 @@ class Dockerfile:
             for name, value in self._pairs(instruction) if instruction.name in ("ENV", "ARG") else ():
                 if value and "$" not in value and _is_secret(name, value):
                     redact.hide(value.strip("'\""))
-        if any(redact.may_hold_secret(_line_of(each)) for each in parsed.instructions if each.name != "FROM"):
-            self._keep_out_of_image()
         for instruction in head:
             self._follow(instruction)
         used = self._last_with_its_bases(stages)
@@ -147,11 +147,6 @@ class Dockerfile:
                 self._follow(instruction)
         self._finish()
         return self
-
-    def _keep_out_of_image(self) -> None:
-        """The Dockerfile is one of the project's files, and so would take its secret into the image."""
-        if self.path.is_relative_to(folder := self.reader.project.folder):
-            self.keys["ignore"] = [f"/{self.path.relative_to(folder).as_posix()}"]
 
     def _last_with_its_bases(self, stages: Sequence[list[Instruction]]) -> list[list[Instruction]]:
         used = list(stages[-1:])
@@ -351,6 +346,12 @@ class Dockerfile:
             self.keys |= {"workdir": _valid("workdir", workdir)} if workdir and (cause or workdir != "/") else {}
         except _CannotCarry:
             self._leave(cause or self._last["FROM"], f"{workdir} cannot be the working folder")
+
+
+def may_hold_secret(path: Path) -> bool:
+    """Whether any part of a Dockerfile may, also a comment or a here-document. The digest of a base is none."""
+    text = re.sub(r"@sha256:\w+", "", path.read_text("utf-8", "replace"))
+    return redact.speaks_of_secret(text) or redact.may_hold_secret(text)
 
 
 def _is_secret(name: str, value: str) -> bool:

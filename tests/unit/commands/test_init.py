@@ -313,6 +313,13 @@ def test_of_several_dockerfiles_none_is_guessed(init):
         "ARG PIP_INDEX_URL=https://me:{}@private.example/simple",
         "RUN pip install -i https://me:{}@private.example/simple six",
         "RUN curl -u me:{} https://files.example/a",
+        "RUN echo 'machine files.example login me password {}' > ~/.netrc",
+        "RUN pip install six && poetry config http-basic.team me {}",
+        "RUN echo root:{} | chpasswd",
+        "RUN aws configure set aws_secret_access_key {}",
+        "COPY <<EOF /etc/a\nmachine files.example login me password {}\nEOF",
+        "# ENV HF_TOKEN={}\nVOLUME /data",
+        "ENV PASSWORD={} is not valid",
         'CMD ["serve", "--token", "{}"]',
     ],
 )
@@ -322,6 +329,12 @@ def test_a_secret_in_a_dockerfile_reaches_neither_the_matrix_nor_the_output(init
     assert secret not in (tmp_path / "My App/matrix.yaml").read_text() + init.said
     assert image.application.todo or image.contents.extra_indexes
     assert image.contents.ignore == ("/Dockerfile",)
+
+
+def test_a_dockerfile_that_is_not_read_takes_no_secret_into_the_image(init):
+    others = {"ci/[old].Dockerfile": "FROM debian\nENV API_KEY hunter2"}
+    image = carried(init, f"FROM python:3.12@sha256:{'a1' * 32}\nRUN pip install ray", **others)
+    assert image.contents.ignore == (r"/ci/\[old\].Dockerfile",)
 
 
 def test_dependencies_that_an_empty_project_table_hides_are_carried_over(init):
