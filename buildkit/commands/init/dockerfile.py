@@ -23,8 +23,15 @@ from buildkit.util import arch, redact, textfile
 _LONGEST_ENTRY = 200
 _RAY_HOME = "/home/ray"
 _WITHOUT_EFFECT = ("EXPOSE", "MAINTAINER", "SHELL")
-_CHOOSES_PACKAGES = re.compile(r"(PIP|UV)_\w*(INDEX|LINKS|CONSTRAINT|OVERRIDE|CONFIG_FILE|BACKEND|BINARY|PRE\b)\w*")
-_FOR_THE_BUILD = re.compile(r"DEBIAN_FRONTEND|VIRTUAL_ENV|(PIP|UV|POETRY|PIPENV|PDM)_\w+")
+_INSTALLER = r"(PIP|UV|POETRY|PIPENV|PDM)_"
+_CHANGES_NO_PACKAGE = (
+    r"(VERSION|HOME|(NO_)?CACHE(_DIR)?|\w*TIMEOUT|RETRIES|QUIET|VERBOSE|NO_(INPUT|INTERACTION|ANSI|COLOR|PROGRESS)"
+    r"|PROGRESS_BAR|NOSPIN|DISABLE_PIP_VERSION_CHECK|CHECK_UPDATE|ROOT_USER_ACTION|NO_WARN_SCRIPT_LOCATION|USER"
+    r"|BREAK_SYSTEM_PACKAGES|SYSTEM_PYTHON|(NO_)?COMPILE(_BYTECODE)?|LINK_MODE|FROZEN|LOCKED|NO_(DEV|SYNC|EDITABLE)"
+    r"|PYTHON_(DOWNLOADS|INSTALL_DIR|PREFERENCE)|PROJECT_ENVIRONMENT|TOOL_\w*DIR|VIRTUALENVS_\w+|VENV_IN_PROJECT)"
+)
+_CHOOSES_PACKAGES = re.compile(rf"{_INSTALLER}(?!{_CHANGES_NO_PACKAGE}$)\w+")
+_FOR_THE_BUILD = re.compile(rf"DEBIAN_FRONTEND|VIRTUAL_ENV|{_INSTALLER}{_CHANGES_NO_PACKAGE}")
 _OF_THE_IMAGE = re.compile(r"HOME|USER|PYTHONHOME|NVIDIA_VISIBLE_DEVICES|(?i:(https?|all|no)_proxy)")
 """Variables whose value must not be taken over without a thought."""
 _OF_ANOTHER_PYTHON = re.compile(r".*(venv|conda3?)/bin")
@@ -217,7 +224,7 @@ class Dockerfile:
         if name in ("CUDA_VERSION", "NVIDIA_DRIVER_CAPABILITIES") and kind == "ENV":
             self.clues.gpu = self.clues.gpu or self._place(self._last[kind])
         if _CHOOSES_PACKAGES.fullmatch(name):
-            raise _CannotCarry("it decides where packages come from")
+            raise _CannotCarry("it may decide which packages are installed")
         if _is_secret(name, word):
             raise _CannotCarry("it may be a secret, which belongs in the Pod and not in the image")
         value = self._expanded(word, PATH="\0") if name == "PATH" else self._expanded(word)

@@ -190,6 +190,7 @@ def test_a_plain_dockerfile_is_carried_over_whole(init):
             ffmpeg libsndfile1=1.2 && rm -rf /var/lib/apt/lists/*
         FROM base
         USER ray
+        ENV PIP_NO_CACHE_DIR=1 UV_LINK_MODE=copy POETRY_VERSION=2.1
         ENV DEBIAN_FRONTEND=noninteractive MODE="a b" PRICE=\\$5 PATH=/srv/bin:$PATH
         ENV PYTHONPATH $PYTHONPATH:/srv/lib
         WORKDIR /srv
@@ -250,6 +251,10 @@ def test_a_plain_dockerfile_is_carried_over_whole(init):
         "HEALTHCHECK CMD true",
         "VOLUME /data",
         "USER root",
+        "ENV UV_PYTHON=3.10",
+        "ENV PIP_NO_DEPS=1",
+        "ENV UV_EXCLUDE_NEWER=2025-01-01",
+        "ENV PIPENV_PYPI_MIRROR=https://private.example/simple",
     ],
 )
 def test_an_instruction_that_cannot_be_carried_is_under_todo_and_nothing_of_it_elsewhere(init, line):
