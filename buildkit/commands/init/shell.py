@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -25,7 +26,7 @@ _PIP_WITHOUT_EFFECT = re.compile(
 )
 _APT = re.compile(r"apt(-get)?( -[\w-]+)* install")
 _APT_WITHOUT_EFFECT = re.compile(r"-[yq]+|--(yes|assume-yes|quiet|no-install-(recommends|suggests)|fix-missing)")
-_APT_PYTHON = re.compile(r"python(3(\.\d+)?)(-(dev|venv|pip|distutils))?|python-is-python3")
+_APT_PYTHON = re.compile(r"python(3(\.\d+)?)(-(dev|venv|pip|distutils|setuptools|wheel))?|python-is-python3")
 _INSTALLERS = ("pip", "wheel", "uv", "poetry", "pdm", "pipenv", "micropipenv")
 _INSTALLS_A_LOCK = re.compile(
     r"(?:micro)?(uv|poetry|pdm|pipenv|pixi) (?:sync|install)"
@@ -73,7 +74,7 @@ class Installs:
         """Take what can be carried over, and return the other commands."""
         rest: list[list[str]] = []
         for number, command in enumerate(commands):
-            words = [word for word in command if word not in ("sudo", "DEBIAN_FRONTEND=noninteractive")] or command
+            words = list(dropwhile(("sudo", "-E", "DEBIAN_FRONTEND=noninteractive").__contains__, command)) or command
             if _CHANGES_WHAT_FOLLOWS.fullmatch(words[0]):
                 return [*rest, *commands[number:]]
             if not self._add(words):
@@ -93,9 +94,11 @@ class Installs:
         return bool(_HOUSEKEEPING.fullmatch(text))
 
     def _add_apt(self, words: Sequence[str]) -> bool:
-        """The image has a Python of its own."""
+        """The image has a Python of its own, which does not see a module such as that of python3-opencv."""
         names = [word for word in words if not _APT_WITHOUT_EFFECT.fullmatch(word)]
         if not all(re.fullmatch(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", name, re.ASCII) for name in names):
+            return False
+        if any(name.startswith("python3-") and not _APT_PYTHON.fullmatch(name) for name in names):
             return False
         for name in names:
             if not (python := _APT_PYTHON.fullmatch(name)):

@@ -187,7 +187,7 @@ def test_a_plain_dockerfile_is_carried_over_whole(init):
         USER root
         RUN sudo apt-get update && apt-get install -y --no-install-recommends \\
             # for audio
-            ffmpeg libsndfile1=1.2 && rm -rf /var/lib/apt/lists/*
+            ffmpeg sudo libsndfile1=1.2 && rm -rf /var/lib/apt/lists/*
         FROM base
         USER ray
         ENV PIP_NO_CACHE_DIR=1 UV_LINK_MODE=copy POETRY_VERSION=2.1
@@ -212,7 +212,7 @@ def test_a_plain_dockerfile_is_carried_over_whole(init):
         (),
     )
     assert (got.apt, got.pip, got.requirements) == (
-        ("ffmpeg", "libsndfile1=1.2"),
+        ("ffmpeg", "sudo", "libsndfile1=1.2"),
         ("six<2", "torch==2.1+cpu"),
         ("deps/needs.txt",),
     )
@@ -251,6 +251,7 @@ def test_a_plain_dockerfile_is_carried_over_whole(init):
         "HEALTHCHECK CMD true",
         "VOLUME /data",
         "USER root",
+        "RUN apt-get install -y git python3-opencv",
         "ENV UV_PYTHON=3.10",
         "ENV PIP_NO_DEPS=1",
         "ENV UV_EXCLUDE_NEWER=2025-01-01",
