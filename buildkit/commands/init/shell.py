@@ -1,5 +1,6 @@
 """What the commands of a Dockerfile's RUN install, as far as they are plain calls of pip and apt."""
 
+import posixpath
 import re
 import shlex
 from collections.abc import Callable, Sequence
@@ -114,7 +115,10 @@ class Installs:
         while pending:
             word = pending.pop(0)
             if word in ("-r", "--requirement") and pending and (source := self.source_of(pending.pop(0))):
-                files.append(source)
+                if not source.endswith((".toml", ".py", ".cfg")):
+                    files.append(source)
+                elif not re.fullmatch(r"pyproject\.toml|setup\.(py|cfg)", posixpath.relpath(source, self.project)):
+                    return False  # uv reads these too, and only the project's own are installed anyway
             elif word in ("-i", "--index-url", "--extra-index-url") and pending and _is_index(pending[0]):
                 url = redact.without_login(pending.pop(0))
                 main, further = (main, [*further, url]) if word == "--extra-index-url" else (url, further)

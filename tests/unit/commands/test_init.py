@@ -343,6 +343,15 @@ def test_a_dockerfile_that_is_not_read_takes_no_secret_into_the_image(init):
     assert image.contents.ignore == (r"/ci/\[old\].Dockerfile",)
 
 
+def test_uv_may_take_its_requirements_from_a_pyproject(init):
+    lines = (
+        "FROM python:3.12\nCOPY . /app\nRUN uv pip install -r /app/pyproject.toml\nRUN uv pip install -r /app/a/b.toml"
+    )
+    image = carried(init, lines, **{"pyproject.toml": project('dependencies = ["ray"]'), "a/b.toml": "[project]"})
+    assert not image.contents.requirements
+    assert image.application.todo == ("Dockerfile:4: RUN uv pip install -r /app/a/b.toml",)
+
+
 def test_dependencies_that_an_empty_project_table_hides_are_carried_over(init):
     (image,) = init({"setup.py": SETUP_PY, "pyproject.toml": project("dependencies = []")})
     assert (image.ray_version, image.contents.pip) == ("2.54.0", ("six",))
