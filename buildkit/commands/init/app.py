@@ -186,11 +186,13 @@ class AppEntry:
         return ["/" + re.sub(r"[][*?\\]", r"\\\g<0>", path.relative_to(self._folder).as_posix()) for path in found]
 
     def _versions(self, architectures: Sequence[str], index: "RayIndex") -> Iterator[str]:
-        """What the Dockerfile asks of Ray counts only if the project's own files ask nothing."""
+        """The project's own pin of Ray wins over the Dockerfile's. With no pin, the bounds of both hold."""
         clues, of_pip = self._clues, only_ray(list(self._installs.pip.values()))
         if self._dockerfile and of_pip and (pin := pin_in(of_pip[0].specifier)):
             clues.ray.insert(0, (pin, self._relative(self._dockerfile.path)))
-        python, ray = init_versions.choose(self._read_again, self._asked_of_ray or of_pip, clues, architectures, index)
+        both = [*self._asked_of_ray, *of_pip]
+        asked = (self._asked_of_ray or of_pip) if any(pin_in(each.specifier) for each in both) else both
+        python, ray = init_versions.choose(self._read_again, asked, clues, architectures, index)
         for key, chosen, stated in (("python", python, clues.python), ("ray", ray, clues.ray)):
             self.say(f"{key.capitalize()} {chosen.version}: {chosen.reason}.")
             if others := [f"{place} has {version}" for version, place in stated if version != chosen.version]:

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from itertools import dropwhile
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from buildkit.project.ray_and_python import pin_in
 from buildkit.util import redact, settings
 
 _COMPOUND = {"||", "&", "(", ")", "{", "if", "for", "while", "until", "case"}
@@ -137,11 +139,17 @@ class Installs:
             self.indexes.setdefault(url, [])
         for each in named:
             if earlier := self.pip.get(canonicalize_name(each.name)):
-                each.extras, each.specifier = each.extras | earlier.extras, each.specifier or earlier.specifier
+                each.extras, each.specifier = each.extras | earlier.extras, _after(earlier.specifier, each.specifier)
             self.pip[canonicalize_name(each.name)] = each
         self.requirements += files
         self.project_extras += extras
         return True
+
+
+def _after(earlier: SpecifierSet, later: SpecifierSet) -> SpecifierSet:
+    """pip keeps an installed version that a later command allows, and else replaces it."""
+    pin = pin_in(earlier)
+    return later if pin_in(later) or (pin and pin not in later) else earlier & later
 
 
 def _option_and_value(word: str) -> list[str]:

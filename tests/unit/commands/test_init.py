@@ -352,6 +352,12 @@ def test_uv_may_take_its_requirements_from_a_pyproject(init):
     assert image.application.todo == ("Dockerfile:4: RUN uv pip install -r /app/a/b.toml",)
 
 
+def test_the_bounds_of_a_dockerfile_hold_beside_later_and_other_ones(init):
+    lines = "RUN pip install 'ray<2.60' 'numpy<2' six==1.0 idna==1.0\nRUN pip install 'numpy>1' 'six>=2' 'idna<3'"
+    image = carried(init, f"FROM python:3.12\n{lines}", **{"requirements.txt": "ray"})
+    assert (image.ray_version, image.contents.pip) == ("2.54.0", ("numpy<2,>1", "six>=2", "idna<3,==1.0"))
+
+
 def test_dependencies_that_an_empty_project_table_hides_are_carried_over(init):
     (image,) = init({"setup.py": SETUP_PY, "pyproject.toml": project("dependencies = []")})
     assert (image.ray_version, image.contents.pip) == ("2.54.0", ("six",))
