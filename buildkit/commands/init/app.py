@@ -265,6 +265,11 @@ class AppEntry:
             name = f"index{number}"
             variables = " and ".join(logins.variable(name, what) for what in ("USERNAME", "PASSWORD"))
             self.say(f"Its index {url} is under 'extra_indexes'. If that needs a login, set {variables}.")
+            if not all(each.startswith("torch") for each in packages):  # what PyTorch's index lacks is public
+                self._todo.append(
+                    f"extra_indexes: the Dockerfile also took the dependencies of {first_few(packages)} from {name}. "
+                    "Add the private ones to its 'packages', or they come from the default index."
+                )
             indexes[name] = {"url": url, "packages": packages} if packages else {"url": url}
         yield from [_line("extra_indexes", indexes)] if indexes else []
 

@@ -358,6 +358,12 @@ def test_the_bounds_of_a_dockerfile_hold_beside_later_and_other_ones(init):
     assert (image.ray_version, image.contents.pip) == ("2.54.0", ("numpy<2,>1", "six>=2", "idna<3,==1.0"))
 
 
+def test_a_private_packages_dependencies_do_not_move_to_the_public_index_in_silence(init):
+    image = carried(init, "FROM rayproject/ray:2.54.0\nRUN pip install -i https://private.example/simple acme")
+    assert image.contents.extra_indexes["index1"].packages == ("acme",)
+    assert "the dependencies of acme from index1" in cli("lock", status=2).stderr
+
+
 def test_dependencies_that_an_empty_project_table_hides_are_carried_over(init):
     (image,) = init({"setup.py": SETUP_PY, "pyproject.toml": project("dependencies = []")})
     assert (image.ray_version, image.contents.pip) == ("2.54.0", ("six",))
