@@ -22,7 +22,7 @@ from buildkit.util import arch, redact, textfile
 
 _LONGEST_ENTRY = 200
 _RAY_HOME = "/home/ray"
-_WITHOUT_EFFECT = ("EXPOSE", "MAINTAINER", "SHELL")
+_WITHOUT_EFFECT = ("EXPOSE", "MAINTAINER")
 _INSTALLER = r"(PIP|UV|POETRY|PIPENV|PDM)_"
 _CHANGES_NO_PACKAGE = (
     r"(VERSION|HOME|(NO_)?CACHE(_DIR)?|\w*TIMEOUT|RETRIES|QUIET|VERBOSE|NO_(INPUT|INTERACTION|ANSI|COLOR|PROGRESS)"
@@ -34,7 +34,11 @@ _CHOOSES_PACKAGES = re.compile(rf"{_INSTALLER}(?!{_CHANGES_NO_PACKAGE}$)\w+")
 _FOR_THE_BUILD = re.compile(rf"DEBIAN_FRONTEND|VIRTUAL_ENV|{_INSTALLER}{_CHANGES_NO_PACKAGE}")
 _OF_THE_IMAGE = re.compile(r"HOME|USER|PYTHONHOME|NVIDIA_VISIBLE_DEVICES|(?i:(https?|all|no)_proxy)")
 """Variables whose value must not be taken over without a thought."""
-_OF_ANOTHER_PYTHON = re.compile(r".*(venv|conda3?)/bin")
+_OF_ANOTHER_PYTHON = re.compile(r".*(venv|conda3?|/envs/[^/]+|^/root/\.local)/bin")
+_STARTS_ANOTHER_PYTHON = re.compile(
+    r"\b(poetry|pipenv|pdm|pixi|conda|(micro)?mamba) (run|activate|shell)\b|(venv|conda3?|/envs/[^/ ]+)/bin/"
+    r"|/usr/(local/)?bin/(python|ray\b|serve\b)"
+)
 _SAYS_DEPENDENCIES = re.compile(r"(requirements|constraints).*\.(txt|in)|pyproject\.toml|Pipfile|.*\.lock")
 _CUDA_BASE = re.compile(r"(.*/)?nvidia/cuda:.*-ubuntu(2[2-9]|[3-9]\d)\.\d\d(@.*)?")
 
@@ -170,7 +174,7 @@ class Dockerfile:
         try:
             if name in _WITHOUT_EFFECT:
                 self.not_needed.append(name)
-            elif name not in ("CMD", "USER"):  # of these, only the last counts
+            elif name not in ("CMD", "SHELL", "USER"):  # of these, only the last counts
                 if name not in handlers or instruction.heredocs or not instruction.args:
                     raise _CannotCarry
                 handlers[name](instruction)
@@ -312,7 +316,8 @@ class Dockerfile:
         ):
             self._leave(user, "the image runs as ray, or as the Pod's runAsUser")
         if command := self._last.get("CMD"):
-            words = command.args if command.json else ["/bin/sh", "-c", *command.args]
+            shell_words = self._last["SHELL"].args if "SHELL" in self._last else ["/bin/sh", "-c"]
+            words = command.args if command.json else [*shell_words, *command.args]
             try:
                 if (
                     "ENTRYPOINT" in self._last
@@ -320,9 +325,11 @@ class Dockerfile:
                     or redact.may_hold_secret(" ".join(words))
                 ):
                     raise _CannotCarry
+                if _STARTS_ANOTHER_PYTHON.search(" ".join(words)):
+                    raise _CannotCarry("the image has one Python, on PATH, so 'command' needs only the program's name")
                 self.keys["command"] = _valid("command", words)
-            except _CannotCarry:
-                self._leave(command)
+            except _CannotCarry as reason:
+                self._leave(command, str(reason))
 
     def _place_files(self) -> None:
         """An app's files go to its working folder. Only what the Dockerfile puts elsewhere needs `files`."""

@@ -251,6 +251,9 @@ def test_a_plain_dockerfile_is_carried_over_whole(init):
         "HEALTHCHECK CMD true",
         "VOLUME /data",
         "USER root",
+        "CMD poetry run serve run svc:app",
+        'CMD ["conda", "run", "-n", "a", "python"]',
+        'CMD ["/app/.venv/bin/serve", "run", "svc:app"]',
         "RUN apt-get install -y git python3-opencv",
         "ENV UV_PYTHON=3.10",
         "ENV PIP_NO_DEPS=1",
@@ -362,6 +365,11 @@ def test_a_private_packages_dependencies_do_not_move_to_the_public_index_in_sile
     image = carried(init, "FROM rayproject/ray:2.54.0\nRUN pip install -i https://private.example/simple acme")
     assert image.contents.extra_indexes["index1"].packages == ("acme",)
     assert "the dependencies of acme from index1" in cli("lock", status=2).stderr
+
+
+def test_a_command_keeps_the_shell_that_the_dockerfile_chose(init):
+    image = carried(init, 'FROM rayproject/ray:2.54.0\nSHELL ["/bin/bash", "-c"]\nCMD source a.sh && b $C')
+    assert image.contents.command == ("/bin/bash", "-c", "source a.sh && b $C")
 
 
 def test_dependencies_that_an_empty_project_table_hides_are_carried_over(init):
