@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from e2b_dockerfile_utils import DockerfileInstruction as Instruction
@@ -16,6 +16,7 @@ from pydantic import ValidationError
 from buildkit.commands.init import shell
 from buildkit.commands.init.clues import Clues
 from buildkit.matrix.model import App
+from buildkit.matrix.plan.app_images import WORKDIR
 from buildkit.project import credentials, git
 from buildkit.project.readers.protocol import Reader
 from buildkit.util import arch, redact, textfile
@@ -39,7 +40,9 @@ _STARTS_ANOTHER_PYTHON = re.compile(
     r"\b(poetry|pipenv|pdm|pixi|conda|(micro)?mamba) (run|activate|shell)\b|(venv|conda3?|/envs/[^/ ]+)/bin/"
     r"|/usr/(local/)?bin/(python|ray\b|serve\b)"
 )
-_SAYS_DEPENDENCIES = re.compile(r"(requirements|constraints).*\.(txt|in)|pyproject\.toml|Pipfile|.*\.lock")
+_SAYS_DEPENDENCIES = re.compile(
+    r"(requirements|constraints).*\.(txt|in)|(pyproject|pixi)\.toml|environment\.ya?ml|Pipfile|.*\.lock"
+)
 _CUDA_BASE = re.compile(r"(.*/)?nvidia/cuda:.*-ubuntu(2[2-9]|[3-9]\d)\.\d\d(@.*)?")
 
 
@@ -61,6 +64,11 @@ def _valid(key: str, value: Any) -> Any:
     except ValidationError:
         raise _CannotCarry from None
     return value
+
+
+def _require_reachable(paths: str) -> None:
+    if re.search(r"(^|[:=])/root(/|:|$)", paths):
+        raise _CannotCarry("the image runs as ray, who cannot enter /root, so choose a place under /home/ray")
 
 
 def _stages(instructions: Sequence[Instruction]) -> list[list[Instruction]]:
@@ -246,6 +254,7 @@ class Dockerfile:
         elif _OF_THE_IMAGE.fullmatch(name):
             raise _CannotCarry
         else:
+            _require_reachable(value)
             value = value.strip(":") if name == "PYTHONPATH" else value
             self.keys["env"] = _valid("env", {**self.keys.get("env", {}), name: value.replace("$", "$$")})
         return value
@@ -352,14 +361,28 @@ class Dockerfile:
                 if not (is_for_pip or (is_there and not _is_ignored(copy.source))):
                     if (source := self._relative(copy.source)) in self.keys.get("files", ()):
                         raise _CannotCarry
+                    self._require_lasting(copy, workdir or WORKDIR)
                     self.keys["files"] = _valid("files", {**self.keys.get("files", {}), source: copy.destination})
             except _CannotCarry as reason:
                 self._leave(copy.instruction, str(reason))
         cause = whole.instruction if whole else self._last.get("WORKDIR")
         try:
+            _require_reachable(workdir or "")
             self.keys |= {"workdir": _valid("workdir", workdir)} if workdir and (cause or workdir != "/") else {}
         except _CannotCarry:
             self._leave(cause or self._last["FROM"], f"{workdir} cannot be the working folder")
+
+    def _require_lasting(self, copy: _Copy, workdir: str) -> None:
+        """The project's files lie above those of `files`, whatever the order in the Dockerfile was."""
+        _require_reachable(copy.destination)
+        place, folder = PurePosixPath(copy.destination), self.reader.project.folder
+        if place.is_relative_to("/tmp"):
+            raise _CannotCarry("it may serve only the build, and else belongs under 'files'")
+        for source in sorted(copy.source.rglob("*")) if copy.source.is_dir() else [copy.source]:
+            if (path := place / source.relative_to(copy.source)).is_relative_to(workdir):
+                own = folder / path.relative_to(workdir)
+                if own.is_file() and own != source and not _is_ignored(own):
+                    raise _CannotCarry(f"{self._relative(own)} would hide it, so use both 'files' and 'ignore'")
 
 
 def may_hold_secret(path: Path) -> bool:

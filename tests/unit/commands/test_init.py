@@ -251,6 +251,10 @@ def test_a_plain_dockerfile_is_carried_over_whole(init):
         "HEALTHCHECK CMD true",
         "VOLUME /data",
         "USER root",
+        "ENV HF_HOME=/root/.cache",
+        "COPY svc.py /root/svc.py",
+        "COPY svc.py /tmp/",
+        "WORKDIR /root/app",
         "CMD poetry run serve run svc:app",
         'CMD ["conda", "run", "-n", "a", "python"]',
         'CMD ["/app/.venv/bin/serve", "run", "svc:app"]',
@@ -370,6 +374,13 @@ def test_a_private_packages_dependencies_do_not_move_to_the_public_index_in_sile
 def test_a_command_keeps_the_shell_that_the_dockerfile_chose(init):
     image = carried(init, 'FROM rayproject/ray:2.54.0\nSHELL ["/bin/bash", "-c"]\nCMD source a.sh && b $C')
     assert image.contents.command == ("/bin/bash", "-c", "source a.sh && b $C")
+
+
+@pytest.mark.parametrize("line", ["COPY prod/app.ini app.ini", "COPY prod/ ./"])
+def test_a_copy_that_a_file_of_the_project_would_hide_is_under_todo(init, line):
+    tree = {"app.ini": "debug", "prod/app.ini": "quiet"}
+    image = carried(init, f"FROM rayproject/ray:2.54.0\nWORKDIR /app\nCOPY . .\n{line}", **tree)
+    assert "app.ini would hide it" in image.application.todo[0]
 
 
 def test_dependencies_that_an_empty_project_table_hides_are_carried_over(init):
