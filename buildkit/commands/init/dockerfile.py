@@ -144,6 +144,8 @@ class Dockerfile:
         return kept
 
     def read(self) -> "Dockerfile":
+        if (own := self.path.with_name(f"{self.path.name}.dockerignore")).is_file():
+            self._todo.append((0, f"{self._relative(own)}: it is not read, so move its lines to .dockerignore"))
         try:
             parsed = parse_dockerfile_ast(textfile.read(self.path))
         except DockerfileSyntaxError as error:  # its text may quote a part of a secret

@@ -383,6 +383,11 @@ def test_a_copy_that_a_file_of_the_project_would_hide_is_under_todo(init, line):
     assert "app.ini would hide it" in image.application.todo[0]
 
 
+def test_a_dockerfiles_own_ignore_file_is_under_todo(init):
+    image = carried(init, "FROM rayproject/ray:2.54.0\nCOPY . .", **{"Dockerfile.dockerignore": "customers.csv"})
+    assert "move its lines to .dockerignore" in image.application.todo[0]
+
+
 def test_dependencies_that_an_empty_project_table_hides_are_carried_over(init):
     (image,) = init({"setup.py": SETUP_PY, "pyproject.toml": project("dependencies = []")})
     assert (image.ray_version, image.contents.pip) == ("2.54.0", ("six",))
