@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from buildkit.lock.python.ray_releases import RayIndex
 
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml", "pixi.lock", "conda-lock.yml", "Pipfile.lock", "Pipfile")
+_AGAIN = "To carry one over, move the others out of the repository for a moment, delete this matrix, and run `init`."
 _FOR_TRITON = ("gcc", "libc6-dev")
 
 
@@ -77,7 +78,7 @@ class AppEntry:
         found = init_search.dockerfiles_of(self._folder, self.root if self.is_alone else None)
         if len(found) > 1:
             names = first_few([self._relative(path) for path in found], 6)
-            self._todo.append(f"{names}: none was read. To carry one over, run `init` again with only that one here.")
+            self._todo.append(f"{names}: none was read. {_AGAIN}")
         return Dockerfile(self.root, found[0], self.reader).read() if len(found) == 1 else None
 
     @cached_property

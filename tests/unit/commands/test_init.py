@@ -311,6 +311,11 @@ def test_a_dockerfile_that_is_not_valid_is_under_todo(init):
 def test_of_several_dockerfiles_none_is_guessed(init):
     (image,) = init({"a.Dockerfile": "FROM rayproject/ray:2.9.0", "Dockerfile.gpu": "FROM rayproject/ray:2.54.0"})
     assert "Dockerfile.gpu, a.Dockerfile: none was read" in image.application.todo[0]
+    assert "delete this matrix" in image.application.todo[0]
+    for name in ("a.Dockerfile", "matrix.yaml"):
+        (image.application.folder / name).unlink()
+    (image,) = init({})
+    assert (image.ray_version, image.application.todo) == ("2.54.0", ())
 
 
 @pytest.mark.parametrize(
