@@ -48,11 +48,19 @@ def files_of(project: Project, image: Image) -> list[Taken]:
     return sorted(found)
 
 
+def named_files(project: Project, image: Image) -> list[Path]:
+    """Return the files that decide the image's lock or recipe, and that need not be in any of its contexts."""
+    named = [project.root / name for name in (*image.contents.requirements, *image.contents.ca_certificates)]
+    conda = image.conda_environment
+    return [*named, *(filter(None, (conda.path, conda.lock_file)) if conda else ())]
+
+
 def uncommitted(project: Project, image: Image) -> list[Path]:
     """List the image's files that differ from HEAD of the matrix's checkout: edited, added, deleted or untracked."""
     checkout = Checkout.around(project.root)
     if checkout is None:
         return []
-    exclusions, changed = never_copied.of(project), [*checkout.edited(), *checkout.untracked()]
+    exclusions, edited = never_copied.of(project), checkout.edited()
+    changed, named = [*edited, *checkout.untracked()], {path.resolve() for path in named_files(project, image)}
     selections = (Selection(context, exclusions) for context in _contexts(project, image))
-    return sorted({path for selection in selections for path in selection.uncommitted(changed)})
+    return sorted(named.intersection(edited).union(*(selection.uncommitted(changed) for selection in selections)))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from buildkit.errors import BuildkitError, Failure, first_few
+from buildkit.images import listing
 from buildkit.matrix.plan.images import Image
 from buildkit.project.candidates import Candidate
 from buildkit.project.context import Context
@@ -47,13 +48,6 @@ def _differing(before: Stamps, now: Stamps) -> list[str]:
     return sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
 
 
-def _named_files(project: Project, image: Image) -> list[Path]:
-    """Return the matrix, and the files of any name that it has the lock or the recipe read."""
-    named = [project.root / name for name in (*image.contents.requirements, *image.contents.ca_certificates)]
-    conda = image.conda_environment
-    return [project.file.path, *named, *(filter(None, (conda.path, conda.lock_file)) if conda else ())]
-
-
 class Watcher:
     """Make one before the build, so that an edit during the build is not missed."""
 
@@ -64,7 +58,7 @@ class Watcher:
         self._folder = image.application.folder
         self._context = contexts.of_folder(project, image.ray, self._folder)
         self._config = [serve_config] if serve_config else []
-        self._named = _named_files(project, image)
+        self._named = [project.file.path, *listing.named_files(project, image)]
         self._others: list[Context] = []
         self._next_look = 0.0
         self._last_problem = ""

@@ -198,6 +198,15 @@ def test_what_an_image_has_that_its_commit_has_not(repo, tmp_path):
     assert uncommitted() == {*edited, "gone.py", "moved"}
 
 
+def test_an_edited_certificate_or_environment_outside_the_app_is_uncommitted_too(monorepo):
+    named = {"ca.crt": "old", "environment.yml": "dependencies: [gdal]"}
+    matrix = app_matrix("app", "ca_certificates: ca.crt, environment: environment.yml")
+    commit(write(monorepo, {**named, "matrix.yaml": matrix, "notes.md": ""}))
+    write(monorepo, {"ca.crt": "new", "environment.yml": "dependencies: [proj]", "notes.md": "new"})
+    project = Project(monorepo / "matrix.yaml")
+    assert [path.name for path in listing.uncommitted(project, project.plan.images[0])] == list(named)
+
+
 def test_dockerignore_follows_dockers_rules_and_not_gits(repo):
     write(repo, {".dockerignore": "**.secret\n*.md\n", "conf/db.secret": "x", "a.md": "x", "conf/b.md": "x"})
     assert taken(repo) == {"a.py", "conf/b.md"}
