@@ -22,11 +22,6 @@ class Transfer:
         with self._lock:
             self.done += size
 
-    def restart(self, offset: int = 0) -> None:
-        """Go on from this offset, after a broken try."""
-        with self._lock:
-            self.done = offset
-
 
 class Progress:
     """The silent kind."""

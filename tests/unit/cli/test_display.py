@@ -20,7 +20,7 @@ shown = display.Display(plain={plain})
 with shown, shown.step("smoke demo") as say, shown.transfer("upload", 8_000_000) as sent:
     say("amd64 [red]task \\x1b[2J")
     sent.advance(9_000_000)
-    sent.restart(1_000_000)
+    sent.advance(-8_000_000)
     sent.advance(1_000_000)
     shown.note("halfway")
     sys.stdin.readline()
