@@ -27,20 +27,25 @@ class CondaPackage:
 
     @property
     def name(self) -> str:
-        return self.stem.rsplit("-", 2)[0]
+        return parts_of(self.path)[0]
 
     @property
     def version(self) -> str:
-        return self.stem.rsplit("-", 2)[1]
+        return parts_of(self.path)[1]
 
     @property
     def build(self) -> str:
-        return self.stem.rsplit("-", 2)[2]
+        return parts_of(self.path)[2]
 
 
 def stem_of(path: str) -> str:
     """Return a package's file name without its folder and its ending."""
     return path.rpartition("/")[2].removesuffix(".conda").removesuffix(".tar.bz2")
+
+
+def parts_of(path: str) -> list[str]:
+    """Return the name, the version and the build in a package's file name."""
+    return stem_of(path).rsplit("-", 2)
 
 
 def name_in(spec: object) -> str:

@@ -197,7 +197,7 @@ class CondaPackages:
         return {name: self._record("noarch", f"{name}-{version}-wheel.conda") for name in RAY_PACKAGES}
 
     def _record(self, subdir: str, file_name: str, depends: Sequence[str] = (), sha256: str = "") -> RepoDataRecord:
-        name, version, build = conda_list.stem_of(file_name).rsplit("-", 2)
+        name, version, build = conda_list.parts_of(file_name)
         digest = bytes.fromhex(sha256) or None
         package = PackageRecord(name, version, BuildString(build), 0, subdir, depends=list(depends), sha256=digest)
         return RepoDataRecord(package, file_name, f"{self._conda.url}{subdir}/{file_name}", self._conda.url)
@@ -229,7 +229,7 @@ class CondaPackages:
         """Its packages, but for Ray's. The channel's record is taken where there is one, since it says more."""
         found = {}
         for arch in self._image.architectures:
-            named = {conda_list.stem_of(each.file_name).rsplit("-", 2)[0]: each for each in self._own_records(arch)}
+            named = {conda_list.parts_of(each.file_name)[0]: each for each in self._own_records(arch)}
             offered = {_path(record): record for record in self._conda.records(list(named), arch)} if named else {}
             own = (each for name, each in named.items() if name not in RAY_PACKAGES)
             found[arch] = [self._as_locked(each, offered.get(f"{each.subdir}/{each.file_name}")) for each in own]

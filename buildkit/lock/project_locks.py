@@ -71,7 +71,7 @@ class ProjectLock:
             for name, locked in reader.expected(marker_environment(arch, self._ray.python)).items():
                 found.setdefault(name, []).extend(sorted(locked)[:1])
             for record in (reader.conda.locked or {}).get(arch, ()) if reader.conda else ():
-                name, version, build = conda_list.stem_of(record.file_name).rsplit("-", 2)
+                name, version, build = conda_list.parts_of(record.file_name)
                 if name not in RAY_PACKAGES:
                     found.setdefault(moves.CONDA + name, []).append(f"{version} {build}")
         return {name: " / ".join(dict.fromkeys(own)) for name, own in found.items() if own}

@@ -57,8 +57,8 @@ def _differences(installed: Mapping[str, str], locked: Mapping[str, set[str]], *
 def _conda_packages(reader: "Reader", arch: str) -> set[str]:
     """The NAME-VERSION-BUILD of each conda package that the project has locked. Ray comes from its wheel."""
     locked = reader.conda.locked if reader.conda else None
-    stems = (conda_list.stem_of(record.file_name) for record in (locked or {}).get(arch, ()))
-    return {stem for stem in stems if stem.rsplit("-", 2)[0] not in RAY_PACKAGES}
+    names = (record.file_name for record in (locked or {}).get(arch, ()))
+    return {conda_list.stem_of(name) for name in names if conda_list.parts_of(name)[0] not in RAY_PACKAGES}
 
 
 @check("matches-lock", "Run `ray-buildkit lock --upgrade` for this app, and build it again.")
