@@ -137,3 +137,17 @@ def test_the_audit_rejects_an_image_that_has_lost_the_trust(tmp_path, pem, on_to
     result = ca_certificates.run(scanned, "t", "static")
     assert detail in result.detail
     assert (result.status == "passed") == (not on_top and variables == VARIABLES)
+
+
+@pytest.mark.parametrize(("is_local", "status"), [(True, "failed"), (False, "passed")])
+def test_the_bundle_may_drop_an_old_root_but_no_ca_that_a_template_has_added(tmp_path, made, pem, is_local, status):
+    (tmp_path / "ca.crt").write_text(pem)
+    project, image, _ = recipe_with(tmp_path, "  ca_certificates: ca.crt\n")
+    other, folder = made[1].certificate.read_text(), "usr/local/share" if is_local else "usr/share"
+    below = {BUNDLE[1:]: other, f"{folder}/ca-certificates/lab.crt": other}
+    layer = {BUNDLE[1:]: pem, PYTHONS_BUNDLE[1:]: images.Link(BUNDLE)}
+    built = images.make(project.store, "amd64", below, layer, Env=[f"{name}={BUNDLE}" for name in VARIABLES])
+    scanned = images.scanned(project.store, built)
+    scanned.source = replace(scanned.source, planned=image)
+    result = ca_certificates.run(scanned, "t", "static")
+    assert (result.status, "lab.crt" in result.detail) == (status, is_local)
