@@ -10,6 +10,7 @@ _TOKEN_ALONE = r"[^\s/]*@"
 _LOGIN = re.compile(rf"(?<=://)(?:{_USER_AND_PASSWORD}|{_WITH_A_SLASH}|{_TOKEN_ALONE})")
 _BARE_LOGIN = re.compile(r"(?<![^\s'\"(=])[^\s/:'\"(=]+:(?!//)[^\s/]+@(?!sha256)(?=[\w-]+[.:/])")
 _QUERY_SECRET = re.compile(r"(?i)([?&][\w-]*(?:token|password|secret|signature|key)=)[^\s&'\"]+")
+_CHANNEL_TOKEN = re.compile(r"(://[^\s/]+/t/)[\w-]{8,}(?=/)")  # as conda writes the URL of a private channel
 _SHORTEST_SECRET = 6  # a shorter one would also match words and numbers
 _secrets: set[str] = set()
 _passwords: set[str] = set()
@@ -58,7 +59,7 @@ def redact(text: str) -> str:
     """The text without logins in URLs and image names, and without the secrets that were remembered."""
     if "@" in text:
         text = _BARE_LOGIN.sub("", without_login(text))
-    text = _QUERY_SECRET.sub(r"\1***", text)
+    text = _CHANNEL_TOKEN.sub(r"\1***", _QUERY_SECRET.sub(r"\1***", text))
     for secret in sorted(_secrets.copy(), key=len, reverse=True):
         text = text.replace(secret, "***")
     return text

@@ -58,3 +58,8 @@ def test_a_refused_value_is_named_without_its_login(tmp_path, line):
 def test_a_refused_option_is_named_without_its_login():
     assert "hunter2" not in cli("audit", "me:hunter2@registry.example/ray", status=2).output
     assert "hunter2" not in cli("plan", "--arch", "https://me:hunter2@a.example", "--json", status=2).output
+
+
+def test_the_token_of_a_conda_channel_is_hidden():
+    said = "it names https://conda.example/t/tk-0a1b2c3d/team."
+    assert redact(said) == "it names https://conda.example/t/***/team."
