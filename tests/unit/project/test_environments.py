@@ -263,3 +263,9 @@ def test_lock_refuses_while_todo_has_an_entry(tmp_path):
     with pytest.raises(BadInput, match="Dockerfile:3: RUN make"):
         inputs_of(*plan(tmp_path, version="1", todo=["Dockerfile:3: RUN make"]))
     assert inputs_of(*plan(tmp_path, version="1", todo=[]))
+
+
+def test_a_selector_joins_a_marker_however_that_is_spaced(tmp_path):
+    reader = reader_of(tmp_path, {"environment.yml": YML + "  - six;sys_platform=='linux'  # [aarch64]\n"})
+    (six,) = (each for each in reader.requirements if each.name == "six")
+    assert [six.marker.evaluate(marker_environment(arch, PYTHON)) for arch in ("amd64", "arm64")] == [False, True]

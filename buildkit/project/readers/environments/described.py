@@ -46,7 +46,7 @@ def for_architectures(lines: Mapping[str, Sequence[str]]) -> list[str]:
     joined = []
     for line in dict.fromkeys(line for own in lines.values() for line in own):
         having = [arch for arch, own in lines.items() if line in own]
-        requirement, _, marker = line.partition(" ; ")
+        requirement, _, marker = map(str.strip, line.partition(" ;" if "://" in line else ";"))
         condition = f"platform_machine == '{MACHINE[having[0]]}'" + (f" and ({marker})" if marker else "")
         joined.append(line if len(having) == len(lines) else f"{requirement} ; {condition}")
     return joined
