@@ -269,3 +269,8 @@ def test_a_selector_joins_a_marker_however_that_is_spaced(tmp_path):
     reader = reader_of(tmp_path, {"environment.yml": YML + "  - six;sys_platform=='linux'  # [aarch64]\n"})
     (six,) = (each for each in reader.requirements if each.name == "six")
     assert [six.marker.evaluate(marker_environment(arch, PYTHON)) for arch in ("amd64", "arm64")] == [False, True]
+
+
+def test_a_version_with_no_operator_names_no_other_package(tmp_path):
+    with pytest.raises(BadInput, match="'six 2' is not a requirement"):
+        image_of(tmp_path, {"pixi.toml": PIXI + '[pypi-dependencies]\nsix = "2"'})

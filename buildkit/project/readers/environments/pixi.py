@@ -128,7 +128,7 @@ class _Environment:
         elif place := table.get("url") or table.get("path"):
             line += f" @ {place}"
         elif (bounds := str(table.get("version", "*"))) != "*":
-            line += bounds
+            line += f" {bounds}"  # the space keeps a bare version from becoming a part of the name
         if "index" in table and not settings.is_public_index(str(table["index"])):
             self._indexes.append(WantedIndex(locations.usable(str(table["index"])), (canonicalize_name(name),)))
         return f"{line} ; {table['env-markers']}" if "env-markers" in table else line
