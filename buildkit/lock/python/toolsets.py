@@ -4,11 +4,15 @@ Each set is resolved as if it were part of the image, with every package of the 
 the same indexes and the same lock of the project. Only what they add is listed.
 """
 
+import json
+import os
 from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from buildkit.errors import BadInput, first_few
 from buildkit.lock import entries, files
@@ -22,6 +26,7 @@ from buildkit.lock.workspace import Workspace
 from buildkit.matrix.plan import toolsets
 from buildkit.matrix.plan.images import RayImage
 from buildkit.matrix.plan.toolsets import Toolset
+from buildkit.project import readers
 from buildkit.util.arch import MACHINE
 from buildkit.util.progress import Progress
 
@@ -72,6 +77,20 @@ def _lists(image: RayImage, lock: RayLock, toolset: Toolset, whole: RayLock) -> 
     return {name: entries.listing(sorted(own, key=lambda each: each.name)) for name, own in found.items() if own}
 
 
+def _require_groups(image: RayImage, toolset: Toolset) -> None:
+    """Many projects keep their test tools in an extra, which `project_extras` would put into the image."""
+    if not (toolset.groups and image.project):
+        return
+    reader, folder = readers.of(image.project), os.path.relpath(image.project.folder, image.root.resolve())
+    for name in (name for name in map(canonicalize_name, toolset.groups) if name not in reader.groups):
+        if name in reader.extras:
+            entry = f"{'.' if folder == '.' else f'./{folder}'}[{name}]"
+            raise BadInput(
+                f"{image.id}: {toolset.owner} has '{name}' under 'groups', but that is an extra of the project.",
+                f"In its place, give the check:  pip: [{json.dumps(entry)}]",
+            )
+
+
 def lists_of(
     project: Workspace,
     image: RayImage,
@@ -87,6 +106,7 @@ def lists_of(
     quiet = copy(project)
     quiet.progress = Progress()  # the notes and warnings would be those of the image again
     for toolset in toolsets.of(image.contents):
+        _require_groups(image, toolset)
         equipped = toolsets.with_tools(image, [toolset])
         inputs = ray_inputs(project.root, equipped, project.mirrors)
         try:

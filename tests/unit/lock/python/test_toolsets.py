@@ -93,3 +93,13 @@ def test_an_unknown_group_is_named(tmp_path):
     put(tmp_path, {"pyproject.toml": pyproject([], groups={"dev": ["tester"]})})
     with pytest.raises(BadInput, match=r"(?s)no dependency group 'test'.*Choose from: dev"):
         locked(tmp_path, **suite(groups=["test"]))
+
+
+@pytest.mark.parametrize(("folder", "entry"), [(".", ".[test]"), ("svc", "./svc[test]")])
+def test_an_extra_under_groups_gets_a_remedy_that_keeps_it_out_of_the_image(tmp_path, folder, entry):
+    put(tmp_path / folder, {"pyproject.toml": pyproject([], extras={"test": ["tester"]})})
+    with pytest.raises(BadInput, match="is an extra") as refused:
+        locked(tmp_path, project=folder, **suite(groups=["test"]))
+    assert refused.value.remedy.endswith(f'pip: ["{entry}"]')
+    lock = locked(tmp_path, project=folder, **suite(pip=[entry]))
+    assert "tester" in lock.pins([CHECK]) and "tester" not in lock.pins()
