@@ -170,7 +170,7 @@ class OwnCheck(Section):
 
     @model_validator(mode="after")
     def _does_something(self) -> Self:
-        if not (self.command or self.imports):
+        if not ((self.command or "").strip() or self.imports):
             raise ValueError("this check does nothing. Give it 'command' or 'imports'.")
         if self.groups or self.pip:
             _stage_name(self.name)

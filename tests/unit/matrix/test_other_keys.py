@@ -46,6 +46,7 @@ def test_each_example_is_given_and_is_accepted_in_place_of_the_unknown_key(ours)
         ("apps: {shop: {jobs: {a: {entrypoint: b, args: c}}}}", "entrypoint: python"),
         ("apps: {shop: {run: [make stubs]}}", "run: [{name: stubs, command:"),
         ("apps: {shop: {run: make stubs}}", "run: [{name: stubs, command:"),
+        ("apps: {shop: {checks: [{name: a, command: ' '}]}}", "this check does nothing"),
         ("apps: {shop: {ENV: {A: b}}}", "Did you mean 'env'?"),
         ("apps: {shop: {System-Packages: [git]}}", "apt: [libgl1]"),
         ("apps: {shop: {EXPOSE: 8000}}", "in the manifest"),
