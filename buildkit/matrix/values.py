@@ -85,6 +85,8 @@ def _copy_path(text: str) -> str:
 def _copy_source(text: str) -> str:
     if text.startswith("/"):
         raise ValueError(f"{text!r} is absolute. Give it relative to the matrix file.")
+    if "*" in text:
+        raise ValueError(f"{text!r} is a pattern, and none is expanded here. Name the folder, or each file.")
     return _copy_path(text)
 
 

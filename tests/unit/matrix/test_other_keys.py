@@ -47,6 +47,7 @@ def test_each_example_is_given_and_is_accepted_in_place_of_the_unknown_key(ours)
         ("apps: {shop: {run: [make stubs]}}", "run: [{name: stubs, command:"),
         ("apps: {shop: {run: make stubs}}", "run: [{name: stubs, command:"),
         ("apps: {shop: {checks: [{name: a, command: ' '}]}}", "this check does nothing"),
+        ("apps: {shop: {run: [{name: a, command: b, inputs: ['*.proto']}]}}", "Name the folder, or each file."),
         ("apps: {shop: {ENV: {A: b}}}", "Did you mean 'env'?"),
         ("apps: {shop: {System-Packages: [git]}}", "apt: [libgl1]"),
         ("apps: {shop: {EXPOSE: 8000}}", "in the manifest"),
