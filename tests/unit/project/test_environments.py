@@ -274,3 +274,10 @@ def test_a_selector_joins_a_marker_however_that_is_spaced(tmp_path):
 def test_a_version_with_no_operator_names_no_other_package(tmp_path):
     with pytest.raises(BadInput, match="'six 2' is not a requirement"):
         image_of(tmp_path, {"pixi.toml": PIXI + '[pypi-dependencies]\nsix = "2"'})
+
+
+def test_an_environment_yml_is_seen_however_its_keys_are_written(tmp_path):
+    assert image_of(tmp_path, {"environment.yml": '{"dependencies": ["gdal"]}'}, ray="2.61.0").conda_environment
+    assert not image_of(tmp_path, {"environment.yml": "chat:\n  channels: [ops]"}, ray="2.61.0").conda_environment
+    with pytest.raises(BadInput, match="Give it a list under 'dependencies'"):
+        image_of(tmp_path, {"environment.yml": YML.replace("dependencies", "dependancies")}, ray="2.61.0")

@@ -36,12 +36,13 @@ def is_environment(path: Path) -> bool:
     """Whether a file of any name holds an environment. A chart's `dependencies` are tables, and so do not count."""
     try:
         text = yamlfile.read_text(path)
-        has_key = bool(re.search(r"^dependencies *:", text, re.M))
-        if path.stem == "environment" or not has_key:
-            return has_key
+        if path.stem != "environment" and not re.search(r"^dependencies *:", text, re.M):
+            return False
         documents = yamlfile.parse(text, str(path))
     except BadInput:
         return path.stem == "environment"
+    if path.stem == "environment":
+        return any(key in each for each in tables(list(documents)) for key in ("dependencies", "channels"))
     listed = dig(documents[0], "dependencies", default=[]) if len(documents) == 1 else []
     is_conda = any(re.match(r"(.*::)?(python|pip)\b", line) for line in texts(listed))
     return bool(listed) and (is_conda or "channels" in documents[0] or any("pip" in each for each in tables(listed)))
