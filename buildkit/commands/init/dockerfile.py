@@ -290,7 +290,10 @@ class Dockerfile:
         if pattern == ".":
             return [folder if self.path.is_relative_to(folder) else self.root]
         contexts = () if ".." in pattern.split("/") or "**" in pattern else (self.path.parent, folder, self.root)
-        return next(filter(None, (sorted(context.glob(pattern)) for context in contexts)), [])
+        try:
+            return next(filter(None, (sorted(context.glob(pattern)) for context in contexts)), [])
+        except OSError:
+            raise _CannotCarry from None
 
     def _copy(self, instruction: Instruction) -> None:
         *patterns, target = map(self._expanded, instruction.args)

@@ -393,6 +393,11 @@ def test_a_dockerfiles_own_ignore_file_is_under_todo(init):
     assert "move its lines to .dockerignore" in image.application.todo[0]
 
 
+def test_a_source_that_cannot_be_looked_up_is_under_todo(init):
+    image = carried(init, f"FROM rayproject/ray:2.54.0\nCOPY {'a-' * 200} /a")
+    assert image.application.todo[0].startswith("Dockerfile:2: COPY a-a-")
+
+
 def test_dependencies_that_an_empty_project_table_hides_are_carried_over(init):
     (image,) = init({"setup.py": SETUP_PY, "pyproject.toml": project("dependencies = []")})
     assert (image.ray_version, image.contents.pip) == ("2.54.0", ("six",))
