@@ -82,7 +82,7 @@ def ray_inputs(root: Path, image: RayImage, mirrors: Mirrors) -> RayInputs:
         raise BadInput(
             "\n  ".join([f"{image.id} is not ready, since 'todo' in the matrix still has this:", *todo]),
             "For each entry, add what the image needs to the app's keys, and then delete the entry. "
-            "docs/first-release.md has the key for each instruction of a Dockerfile.",
+            "docs/apps.md has the key for each instruction of a Dockerfile.",
         )
     app = image.project
     asked = readers.wanted_by(root, image.contents, app)
