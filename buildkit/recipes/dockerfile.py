@@ -198,6 +198,8 @@ class LayerSpec:
     """False if the lock does not decide its bytes, or if it changes with every edit."""
     streamed: Streamed | None = None
     """With this, only a build of the whole Dockerfile runs its stage."""
+    is_step: bool = False
+    """Whether it holds what a step of `run` has changed in the layers below it."""
 
     @property
     def instruction(self) -> Copy | Run:

@@ -16,7 +16,7 @@ from e2b_dockerfile_utils import DockerfileInstruction, DockerfileSyntaxError, p
 
 from buildkit.errors import BadInput
 from buildkit.project.context import Context
-from buildkit.recipes.dockerfile import ImageSpec
+from buildkit.recipes.dockerfile import ImageSpec, LayerSpec
 from buildkit.recipes.protocol import Recipe
 
 PROJECT = "project"
@@ -92,15 +92,42 @@ def _runs_on_target(stages: Sequence[_ParsedStage]) -> bool:
     return False
 
 
+def _words_of(layer: LayerSpec) -> list[str]:
+    return str(layer.instruction).replace("\\\n", "").split()
+
+
+def _layers_in(stage: _ParsedStage) -> list[list[str]]:
+    """Return the words of each instruction that writes files."""
+    return [each.original.split() for each in stage.instructions if each.name in ("RUN", "ADD", "COPY")]
+
+
 def _has_only_our_layers(last: _ParsedStage, spec: ImageSpec) -> bool:
-    theirs = [each.original.split() for each in last.instructions if each.name in ("RUN", "ADD", "COPY")]
-    ours = [str(layer.instruction).replace("\\\n", "").split() for layer in spec.layers]
-    return theirs == ours and last.parent in ("base", "scratch")
+    return _layers_in(last) == list(map(_words_of, spec.layers)) and last.parent in ("base", "scratch")
+
+
+def _refuse_own_layer_below_steps(stages: Sequence[_ParsedStage], spec: ImageSpec, template: Path) -> None:
+    """A step runs on our layers alone. If it changed a file that such a layer has changed too, that would be lost."""
+    ours, steps = list(map(_words_of, spec.layers)), [_words_of(layer) for layer in spec.layers if layer.is_step]
+    wanted, is_below = stages[-1].name, False
+    for stage in reversed(stages):
+        if stage.name != wanted:
+            continue
+        for words in reversed(_layers_in(stage)):
+            is_below = is_below or words in steps
+            if is_below and words not in ours:
+                raise BadInput(
+                    f"{template} writes files below the steps of `run`, which do not see them and could replace "
+                    f"them:\n  {' '.join(words)[:200]}",
+                    "Move that instruction to the block `root`, which comes after the steps. If a step needs what it "
+                    "writes, use `apt`, `files` or an earlier step with `root: true` in its place.",
+                )
+        wanted = stage.parent
 
 
 def amend(recipe: Recipe, spec: ImageSpec, template: Path, root: Path) -> Recipe:
     """Return the recipe as its Dockerfile has it, which the project's `template` has made from `spec`."""
     stages = _parse(recipe.dockerfile, template)
+    _refuse_own_layer_below_steps(stages, spec, template)
     contexts = dict(recipe.contexts)
     context = contexts.get(PROJECT) or Context(lambda: root, ())
     if paths := tuple(_taken_from_project(stages, context.paths)):

@@ -66,7 +66,7 @@ class RunSteps:
         below = Stage("below-steps", BASE, ["USER root", *(layer.instruction for layer in lower)])
         is_reusable, made = all(layer.is_reusable for layer in lower), []
         for step in self.layers.image.contents.run:
-            layer = LayerSpec(f"run-{step.name}", self._gathered(step, below), is_reusable=is_reusable)
+            layer = LayerSpec(f"run-{step.name}", self._gathered(step, below), is_reusable=is_reusable, is_step=True)
             below = Stage(f"with-{layer.name}", below, [layer.instruction])
             made.append(layer)
         return made

@@ -15,6 +15,7 @@ from buildkit.errors import BadInput, Failure
 from buildkit.images.layer_plan import plan_layers
 from buildkit.lock import files
 from buildkit.lock.status import inputs_of
+from buildkit.recipes.templating import _environment
 from buildkit.recipes.tools import FOLDER
 from buildkit.runtime.payloads import edits
 from buildkit.state import fingerprint
@@ -65,6 +66,21 @@ def test_a_layer_changes_with_its_command_its_inputs_and_what_lies_below_and_wit
     ]
     put(tmp_path, {"app/proto/a.proto": "2"})
     assert len({first, *map(layer, others), layer(taken(STUBS))}) == 7
+
+
+@pytest.mark.parametrize("instruction", ["RUN useradd probe", "COPY --from=project app/main.py /etc/passwd"])
+def test_a_template_may_write_files_only_above_the_steps(taken, tmp_path, instruction):
+    def dockerfile(block, text, *steps):
+        extends = '{% extends "ray-buildkit/ray.Dockerfile.j2" %}'
+        put(tmp_path, {"templates/ray.Dockerfile.j2": f"{extends}{{% block {block} %}}\n{text}\n{{% endblock %}}"})
+        _environment.cache_clear()
+        return taken(*steps, apt=["jq"]).recipe.dockerfile
+
+    with pytest.raises(BadInput, match=f"(?s)below the steps.*{instruction}"):
+        dockerfile("system", instruction, STUBS)
+    assert instruction in dockerfile("root", instruction, STUBS)
+    assert instruction in dockerfile("system", instruction)
+    assert "ENV A=b" in dockerfile("system", "ENV A=b", STUBS)
 
 
 def test_a_command_stays_text_and_has_no_network(taken):
