@@ -8,7 +8,7 @@ from pathlib import Path
 from buildkit.errors import BadInput
 from buildkit.matrix.plan.images import Image
 from buildkit.project.context import Context
-from buildkit.project.git import Checkout
+from buildkit.project.git import Checkout, is_tracked
 from buildkit.project.selection import Selection
 from buildkit.recipes.ray import contexts
 from buildkit.state import never_copied, render
@@ -60,7 +60,10 @@ def uncommitted(project: Project, image: Image) -> list[Path]:
     checkout = Checkout.around(project.root)
     if checkout is None:
         return []
-    exclusions, edited = never_copied.of(project), checkout.edited()
-    changed, named = [*edited, *checkout.untracked()], {path.resolve() for path in named_files(project, image)}
+    exclusions, changed = never_copied.of(project), [*checkout.edited(), *checkout.untracked()]
+    found = {path.resolve() for path in named_files(project, image)}.intersection(changed)
+    # The image holds a certificate itself, so one that git ignores counts too, as it would under `files`.
+    certificates = ((project.root / name).resolve() for name in image.contents.ca_certificates)
+    found |= {path for path in certificates if path.is_file() and not is_tracked(path)}
     selections = (Selection(context, exclusions) for context in _contexts(project, image))
-    return sorted(named.intersection(edited).union(*(selection.uncommitted(changed) for selection in selections)))
+    return sorted(found.union(*(selection.uncommitted(changed) for selection in selections)))

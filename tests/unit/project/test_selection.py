@@ -207,6 +207,14 @@ def test_an_edited_certificate_or_environment_outside_the_app_is_uncommitted_too
     assert [path.name for path in listing.uncommitted(project, project.plan.images[0])] == list(named)
 
 
+def test_so_is_a_certificate_that_git_does_not_track_or_ignores(monorepo):
+    matrix = app_matrix("app", "ca_certificates: [old.crt, new.crt, ignored.crt], environment: environment.yml")
+    commit(write(monorepo, {"matrix.yaml": matrix, "old.crt": "", ".gitignore": "ignored.crt"}))
+    added = {"environment.yml": "dependencies: [gdal]", "ignored.crt": "", "new.crt": ""}
+    project = Project(write(monorepo, added) / "matrix.yaml")
+    assert [path.name for path in listing.uncommitted(project, project.plan.images[0])] == list(added)
+
+
 def test_dockerignore_follows_dockers_rules_and_not_gits(repo):
     write(repo, {".dockerignore": "**.secret\n*.md\n", "conf/db.secret": "x", "a.md": "x", "conf/b.md": "x"})
     assert taken(repo) == {"a.py", "conf/b.md"}
