@@ -17,7 +17,7 @@ from buildkit.checks.smoke.ray.shell_checks import Shell
 from buildkit.matrix.model import Contents
 from buildkit.matrix.plan import environment
 from buildkit.matrix.plan.images import Image
-from buildkit.results import Check, Result, Verdict, failures, not_run, skipped
+from buildkit.results import Check, Result, Verdict, could_not_run, failures, not_run, skipped
 from buildkit.runtime.app_cluster import AppCluster
 from buildkit.runtime.lab import LIFETIME, Lab, LoadedImage
 from buildkit.runtime.nodes import RayNode
@@ -198,6 +198,9 @@ def run(
         checks_for(source.expected, source.planned).all,
         note,
     )
-    why = "not run again under emulation, since only the app's code has changed and the native image runs this check"
-    settled = replace(skipped(why), reason="settled before")
-    return results + [task.result(settled, loaded.target, "static") for loaded in spared]
+    if any(result.check == task.name and result.settles for result in results):
+        why = "not run again under emulation, since only the app's code has changed and the native image has passed it"
+        verdict = replace(skipped(why), reason="settled before")
+    else:
+        verdict = could_not_run("not run under emulation, and the native image has not passed it")
+    return results + [task.result(verdict, loaded.target, "static") for loaded in spared]

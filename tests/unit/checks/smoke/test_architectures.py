@@ -80,3 +80,22 @@ def test_fresh_processes_decide_what_fails_with_forks(shell, tmp_path, monkeypat
     decided = {result.check: result.status for result in results if result.detail == "fresh"}
     assert (len(results), decided) == (5, dict.fromkeys(again, fresh("").status))
     assert {result.status for result in results if result.check not in again} == {"passed"}
+
+
+@pytest.mark.parametrize("native", [passed, failed, too_slow])
+def test_the_emulated_task_is_settled_only_by_a_native_pass(shell, tmp_path, monkeypatch, native):
+    source = shell().loaded.scanned.source
+    both = [
+        SimpleNamespace(target=arch, mode=mode, emulated=mode == "emulated", scanned=SimpleNamespace(arch=arch))
+        for arch, mode in (("amd64", "native"), ("arm64", "emulated"))
+    ]
+    both[0].scanned.source = source
+
+    def run_one(lab, loaded, *_, with_task):
+        return [CHECK.result(native(""), loaded.target, loaded.mode)] if with_task else []
+
+    monkeypatch.setattr(app_suite, "run_one", run_one)
+    lab = Lab(SimpleNamespace(remove=lambda *_: None), tmp_path / "logs")
+    results = app_suite.run(lab, both, {"amd64", "arm64"}, nullcontext, lambda text: None)
+    settled = [result.target for result in results if result.check == "task" and result.settles]
+    assert settled == (["amd64", "arm64"] if native is passed else [])
