@@ -12,11 +12,14 @@ from buildkit.errors import BadInput
 from buildkit.images import layer_records
 from buildkit.lock import files, models, upgrade
 from buildkit.project import outputs
+from buildkit.registry.oci_archive import OciArchive
 from buildkit.release import record
 from buildkit.release.publish import lists
+from buildkit.release.publish.signing import Signer
 from buildkit.state import ownership, render
 from buildkit.state.project import Project
 from tests.support import earlier, images, servers
+from tests.support.promoting import all_tags, promote, read_all
 from tests.support.tools import ROOT, as_if_locked_today, cli, cli_json, edit, locked_project
 
 TARGET = "ray-2.61.0-py312-cpu-arm64"
@@ -278,3 +281,71 @@ def test_format_3_opens_whole(tmp_path):
     assert image.home_tag == "2.61.0-py312-cpu-r2"
     assert {each.arch for each in locked.system_packages() if each.name == "wget"} == {"amd64", "arm64"}
     assert "source=system.txt" in render.rendered(project, image)["Dockerfile"]
+
+
+RELEASED = earlier.DATA / "released-0.3.0"
+"""Version 0.3.0 wrote all of it. The packages, the images and the results of their checks are small stand-ins."""
+
+
+@pytest.fixture
+def maps(tmp_path, prefix):
+    shutil.copytree(RELEASED / "project", tmp_path, dirs_exist_ok=True)
+    shutil.copytree(RELEASED / "state", tmp_path / ".ray-buildkit")
+    edit(tmp_path / ".ray-buildkit/outputs.json", "/project", str(tmp_path))
+    return Project(tmp_path / "matrix.yaml", {"registry": prefix})
+
+
+def test_the_lock_of_0_3_0_opens_whole_with_its_conda_packages_tools_and_replacements(maps):
+    (image,) = maps.plan.images
+    folder, locked = maps.folder(image), lock.current(maps, image)
+    assert image.home_tag == "1.0-r1"
+    assert locked.versions() == {
+        **{"python": "3.11.1", "ray": "2.61.0", "pip": "25.0", "stubber": "1.0", "tester": "1.0"},
+        **{"conda:python": "3.11.1 0_cpython", "conda:libz": "1.0 0", "conda:libmap": "1.0 0", "conda:atlas": "1.0 0"},
+        **{"vendored:aiohttp": "3.14", "vendored:psutil": "7.2"},
+        "model:/opt/words": "sha256:b0e5e8f53a3f55cf11785e9ce1e02225e0c0f257b71910d183220f8dca8769c4",
+    }
+    assert locked.shipped_versions() == {"vendored:aiohttp": "3.9", "vendored:psutil": "7.0"}
+    assert locked.supplied_by_conda("arm64") == {"atlas": "1.0"}
+    assert set(ownership.rendered_files(folder)) == {"Dockerfile", "conda-1.layer.txt", "models/model-words.json"}
+    rendered = render.rendered(maps, image)
+    assert json.loads(rendered["models/model-words.json"]) == json.loads(
+        (folder / "models/model-words.json").read_text()
+    )
+    for used in ("MAP_DATA=", files.VENDORED, "requirements-tools-run-stubs.txt"):
+        assert used in rendered["Dockerfile"]
+
+    before = json.loads((folder / files.LOCK).read_text())
+    files.write(folder, locked)
+    assert json.loads((folder / files.LOCK).read_text()) == before
+
+
+def test_the_records_of_0_3_0_open_whole(maps):
+    receipts = maps.receipts.all()
+    assert [receipt.target for receipt in receipts] == ["app-maps-amd64", "app-maps-arm64"]
+    for receipt in receipts:
+        stored = json.loads(maps.receipts.path(receipt.target).read_text())
+        assert json.loads(json.dumps(receipt.to_json())) == stored
+        assert receipt.origin and receipt.built_at and maps.store.holds(receipt.image)
+        assert maps.store.records.get(receipt.layers[0].digest).repository.endswith("/team/maps")
+    assert outputs.Outputs(maps.state / "outputs.json").holds(maps.root / "images.env")
+
+
+def test_the_archive_of_0_3_0_is_promoted_whole_with_what_its_lists_state(maps):
+    (image,), archive = maps.plan.images, OciArchive(RELEASED / "published/maps.tar")
+    done = promote(archive.name, image.repository)
+    assert (archive.is_ours, done.signed, done.level) == (True, True, "standard")
+    assert all_tags(image.repository) == {tag: archive.resolve(tag).digest for tag in archive.tags()}
+    repository = maps.registries.repository(image.repository)
+    assert Signer(str(RELEASED / "published/cosign.pub"), False).has_signed(repository, done.digest)
+
+    data = repository.manifest(repository.resolve("1.0"))
+    assert (lists.audience_in(data), lists.revision_in(data)) == (lists.ANYWHERE, 1)
+    assert lists.source_in(data) == "076edf3ceb5ae2100708ca2f3f4205c381aae50559f01acad17eddaf6ce905bd"
+    assert lists.origin_in(data)["source"] == "https://git.example/team/maps"
+    for target in image.targets:
+        own = maps.receipts.get(target.id)
+        published = lists.published_receipt(repository, target, own.fingerprint)
+        assert (published.image, published.origin) == (own.image, own.origin)
+        assert published.evidence.inherited == own.evidence.versions
+        assert own.layers[0].digest in read_all(image.repository, "1.0")

@@ -1,4 +1,4 @@
-"""What a release writes has the keys that the manual of release 65945cb shows."""
+"""What a release writes has the keys that the manuals of the releases show."""
 
 import json
 

@@ -1,10 +1,17 @@
-"""What the manual of an earlier release shows, and so what later releases must keep."""
+"""What the manuals of the releases show, and so what later releases must keep."""
 
 from ruamel.yaml import YAML
 
 from tests.support.tools import ROOT
 
-MANUAL = YAML(typ="safe").load(ROOT / "tests/data/manual-65945cb.yaml")
+
+def _joined(earlier, added):
+    if isinstance(earlier, list):
+        return earlier + added
+    return earlier | {key: _joined(earlier[key], each) if key in earlier else each for key, each in added.items()}
+
+
+MANUAL = _joined(*(YAML(typ="safe").load(ROOT / f"tests/data/manual-{each}.yaml") for each in ("65945cb", "0.3.0")))
 
 
 def keys_of(value, above=""):

@@ -1,4 +1,4 @@
-"""A program that follows the manual of release 65945cb keeps working. Nothing here holds an internal name."""
+"""A program that follows the manual of a release keeps working. Nothing here holds an internal name."""
 
 import dataclasses
 import inspect
@@ -103,7 +103,8 @@ def test_each_call_of_the_api_takes_its_arguments(name):
 
 @pytest.mark.parametrize("name", MANUAL["api_attributes"])
 def test_each_class_of_the_api_has_its_attributes(name):
-    found = getattr(api, name)
+    lists = {"Built": api.Built([], set(), {}, []), "Released": api.Released([], {}, ROOT)}  # no class shows theirs
+    found = lists.get(name, getattr(api, name))
     fields = [field.name for field in dataclasses.fields(found)] if dataclasses.is_dataclass(found) else []
     assert set(MANUAL["api_attributes"][name]) - {*dir(found), *fields} == set()
 
