@@ -193,9 +193,9 @@ def _diff_published(run: Invocation, globs: list[str], *, markdown: bool) -> Non
 def diff(run: Invocation, before: str | None, after: str | None, published: bool, markdown: bool) -> None:
     """Compare two images: packages, layers, size and configuration.
 
-    Each REF is an image in a registry, or the id of a built image or target. Name the older one first. With
-    --published, each built image is compared with its version tag, or with `latest` if that version is new. This
-    needs no Docker and no right to push.
+    Each REF is an image in a registry, an oci-archive:FILE, or the id of a built image or target. Name the older one
+    first. With --published, each built image is compared with its version tag, or with `latest` if that version is
+    new. This needs no Docker and no right to push.
 
     \b
     Examples:

@@ -43,7 +43,7 @@ def _revision(_context: click.Context, _parameter: click.Parameter, value: str |
     "--upgrade-package",
     metavar="NAME",
     multiple=True,
-    help="Upgrade only this, and what it requires: a Python package, apt:NAME, vendored:NAME, "
+    help="Upgrade only this, and what it requires: a Python package, apt:NAME, conda:NAME, vendored:NAME, "
     "model:PATH, python, go or base.",
 )
 @click.option("--revision", metavar="N|next", callback=_revision, help="Also give the selected images this revision.")
