@@ -115,7 +115,7 @@ def not_named(wanted: WantedImage) -> BadInput:
 
 
 def _require_clear_uses(renderings: Sequence[Rendering], wanted: WantedImage) -> None:
-    """Refuse an entry in which it is not clear what to pin."""
+    """Refuse entries in which it is not clear what to pin. Some may be for another registry, as after a promotion."""
     repository = wanted.reference.repository
     uses = [(each, use) for each in renderings for use in each.uses]
     for rendering, use in uses:
@@ -166,9 +166,8 @@ def render_all(entries: Sequence[Entry], wanted: WantedImage) -> list[Rendering]
     """Render an app's entries. They must name its image, and leave no doubt about where."""
     found: dict[Deployment, Rendering] = {}
     for entry in entries:
-        renderings = _render_entry(entry, wanted)
-        _require_clear_uses(renderings, wanted)
-        found |= {each.deployment: each for each in renderings}
+        found |= {each.deployment: each for each in _render_entry(entry, wanted)}
+    _require_clear_uses(list(found.values()), wanted)
     if not any(each.own for each in found.values()):
         raise not_named(wanted)
     return list(found.values())

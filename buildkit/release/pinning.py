@@ -50,6 +50,15 @@ def _checked(rendering: Rendering) -> Result:
     return _result(name, "passed", f"it names {version} already")
 
 
+def _is_elsewhere(rendering: Rendering) -> bool:
+    return all(use.repository != rendering.wanted.reference.repository for use in rendering.uses)
+
+
+def _left(rendering: Rendering) -> Result:
+    detail = f"it names {rendering.uses[0].repository}, so it is left to a run with that registry"
+    return replace(_result(rendering.deployment.name, "skipped", detail), reason="does not apply")
+
+
 def write(
     image: Image, reference: Reference, planned: Sequence[Image], folder: Path, *, check: bool = False
 ) -> list[Result]:
@@ -65,7 +74,8 @@ def write(
     except (Failure, NotReady) as error:
         return [_error_result(image, error)]
     written = [_result(shown(path), "passed", f"wrote {wanted.version}") for path in changed]
-    return written + [_checked(each) for each in renderings if each.own and (check or not each.stale)]
+    checked = [_checked(each) for each in renderings if each.own and (check or not each.stale)]
+    return written + checked + [_left(each) for each in renderings if each.uses and _is_elsewhere(each)]
 
 
 def _published(builds: Builds, image: Image) -> Reference | None:

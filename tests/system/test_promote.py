@@ -51,5 +51,6 @@ def test_the_embedder_is_promoted_twice_and_runs(tmp_path, prefix, native, monke
         assert said.strip() == "(1, 384)"
 
         shutil.rmtree(folder / ".ray-buildkit")
+        edit(folder / "deploy/kustomization.yaml", "localhost:5000", third.host)
         cli("pin", "--registry", third.host)
         assert f"{last}:{tag}@{digest}" in run(program("kustomize"), "build", folder / "deploy").stdout

@@ -288,17 +288,18 @@ def test_a_list_of_an_earlier_release_leaves_only_a_shared_registry(store, prefi
     assert promote(f"oci-archive:{tmp_path}/a.tar", prod).digest == manifests.digest_of(earlier)
 
 
-def test_pin_writes_the_promoted_image(app, tmp_path, prefix, via):
-    job = tmp_path / "job.yaml"
-    job.write_text(JOB.replace("ENTRYPOINT", "exit 0").replace("IMAGE", f"{via}/prod/greeter:old"))
-    edit(tmp_path / "matrix.yaml", "project: .,", "project: ., deploy: job.yaml, version: 1.0.0,")
+@pytest.mark.parametrize("deploy", ["prod.yaml", "[dev.yaml, prod.yaml]"])
+def test_pin_writes_the_promoted_image(app, tmp_path, prefix, via, deploy):
+    job = JOB.replace("ENTRYPOINT", "exit 0")
+    texts = {"dev.yaml": f"{prefix}/greeter:old", "prod.yaml": f"{via}/prod/greeter:old"}
+    write(tmp_path, {name: job.replace("IMAGE", image) for name, image in texts.items()})
+    edit(tmp_path / "matrix.yaml", "project: .,", f"project: ., deploy: {deploy}, version: 1.0.0,")
     cli("render", "app-*")
     images.fill(Project(tmp_path / "matrix.yaml", {"registry": prefix}))
-    job_text = job.read_text()
-    job.write_text(job_text.replace(f"{via}/prod", prefix))
     cli("publish", "app-*")
-    job.write_text(job_text)
     shutil.rmtree(app.state)
     digest = cli_json("promote", f"{prefix}/greeter:1.0.0", f"{via}/prod/greeter")["digest"]
-    cli("pin", "--registry", f"{via}/prod")
-    assert f"{via}/prod/greeter:1.0.0@{digest}" in job.read_text()
+    said = cli("pin", "--registry", f"{via}/prod").stdout
+    assert ("left to a run with that registry" in said) == ("dev" in deploy)
+    assert f"{via}/prod/greeter:1.0.0@{digest}" in (tmp_path / "prod.yaml").read_text()
+    assert texts["dev.yaml"] in (tmp_path / "dev.yaml").read_text()
