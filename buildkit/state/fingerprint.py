@@ -15,7 +15,7 @@ from buildkit.project.selection import Selection
 from buildkit.project.snapshot import Copies, Snapshot
 from buildkit.recipes.dockerfile import EPOCH
 from buildkit.recipes.protocol import Recipe
-from buildkit.state import never_copied, ownership, parts, render
+from buildkit.state import hidden_files, never_copied, ownership, parts, render
 from buildkit.state.project import Project
 from buildkit.state.receipts import Receipt
 from buildkit.util import files
@@ -90,6 +90,7 @@ def _snapshot(project: Project, image: Image, locked: AnyLock, recipe: Recipe) -
     if recipe.customised or recipe.contexts:
         around = never_copied.of(project)
         contexts = {name: Snapshot(Selection(context, around)) for name, context in recipe.contexts.items()}
+        hidden_files.require_none(image, locked, contexts)
         if recipe.customised:
             beside = Selection(Context(lambda: project.folder(image)), around)
             for name in (ownership.MARKER, LOCK):
