@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -220,7 +221,7 @@ def _implied(file: MatrixFile, app: App, reader: Reader, application: Applicatio
 
 def _for_uv_run(contents: Contents, application: Application) -> Contents:
     """An app that calls `uv run`, or that asks for uv, gets uv and the launcher that goes before it."""
-    commands = [" ".join(contents.command), *(check.command for check in contents.checks)]
+    commands = [shlex.join(contents.command), *contents.command, *(check.command for check in contents.checks)]
     commands += [each for job in application.jobs.values() for each in (job.entrypoint, job.test)]
     commands += re.findall(r"py_executable.*", application.serve_config or "")
     asks_for_uv = "uv" in application.dependencies or any(re.match(r"uv(?![\w.-])", each) for each in contents.pip)

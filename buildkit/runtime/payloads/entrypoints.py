@@ -73,8 +73,10 @@ def of_command(words: list[str], folder: str) -> dict[str, Any]:
 def of_uv_run(path: str, arguments: list[str], folder: str) -> dict[str, Any]:
     """Ask the image's launcher of `uv run` what it would do."""
     launcher = runpy.run_path(path)
+    if (words := launcher["words_of_run"](arguments)) is None:
+        return {"runs": path, "starts": []}
     try:
-        call = launcher["parse"](arguments)
+        call = launcher["parse"](words)
         here = Path(folder, call.last("--directory")).resolve()
         if not here.is_dir():
             return {"lacks": f"the folder {here}"}
@@ -94,8 +96,8 @@ def of_program(program: str, arguments: list[str], folder: str) -> dict[str, Any
         return {"lacks": f"the program {program}", "program": program}
     if re.fullmatch(r"python[\d.]*", os.path.basename(program)):
         return of_python(arguments, folder)
-    if arguments[:1] == ["run"] and path.endswith("/uv-run/uv"):
-        return of_uv_run(path, arguments[1:], folder)
+    if path.endswith("/uv-run/uv"):
+        return of_uv_run(path, arguments, folder)
     if program in ("bash", "sh") and arguments and re.fullmatch(r"[\w./][\w./-]*", arguments[0]):
         script = Path(folder, arguments[0])
         return {"runs" if script.exists() else "lacks": f"the script {script}"}

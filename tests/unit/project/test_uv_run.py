@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from dataclasses import dataclass
@@ -102,6 +103,25 @@ def test_the_images_own_project_runs_in_the_images_environment(image, words):
     assert not (image.workdir / ".venv").exists()
 
 
+@pytest.mark.parametrize(
+    "words", ["-qq run job.py", "--directory src --color=never run ../job.py", "--project . run job.py"]
+)
+def test_options_may_stand_before_run(image, words):
+    said, complaints = image.uv("uv", *words.split())
+    assert (said["prefix"], said["code"], complaints) == (str(image.prefix), "image", "")
+    assert not (image.workdir / ".venv").exists()
+
+
+def test_run_is_found_behind_every_option_of_the_real_uv():
+    options = re.findall(r"^ +(?:-\w, )?(--[\w-]+)( <)?", run(find_uv_bin(), "--help").stdout, re.M)
+    assert ("--directory", " <") in options
+    for name, has_value in options:
+        before = [name, "run"] if has_value else [name]
+        assert uv_run.words_of_run([*before, "run", "a.py"]) == [*before, "a.py"]
+        assert uv_run.words_of_run([*before, "tool", "run", "a"]) is None
+        assert uv_run.is_used_by(" ".join(["uv", *before, "run", "a.py"]))
+
+
 def test_a_submitted_project_with_the_same_lock_runs_its_own_code_there(image, tmp_path):
     folder = image.submitted(tmp_path)
     for name in ("uv.lock", "pyproject.toml"):
@@ -154,12 +174,15 @@ def test_the_check_of_a_jobs_entrypoint_asks_the_launcher(image):
     given = ["--frozen job.py", "gone.py", "--directory src -m gone", "--extra slow job.py"]
     place = ThisMachine(image.workdir, {"PATH": f"{image.prefix}/uv-run:{image.prefix}/bin:{os.defpath}"})
     entrypoints = {words: f"uv run {words}" for words in given}
+    entrypoints |= {"before": "uv -q --directory src run gone.py", "no run": "uv pip list"}
     answers = payload.call(place, "entrypoints.resolve", 60, entrypoints=entrypoints, own=[], skip=[], seconds=30)
     sound, no_script, no_module, other = (answers[words] for words in given)
     assert sound["runs"] == f"the script {image.workdir}/job.py"
     assert "`import shop` at job.py:2" in sound["imports"][0]["modules"]
     assert (no_script["lacks"], no_module["lacks"]) == (f"the script {image.workdir}/gone.py", "the module gone")
     assert "uv would install packages at every start, because the extra slow" in other["problem"]
+    assert answers["before"]["lacks"] == f"the script {image.workdir}/src/gone.py"
+    assert answers["no run"]["runs"].endswith("/uv")
 
 
 @pytest.mark.parametrize(
@@ -168,6 +191,9 @@ def test_the_check_of_a_jobs_entrypoint_asks_the_launcher(image):
         ("jobs: {a: {entrypoint: cd x && uv run a.py}}", True),
         ("jobs: {a: {entrypoint: python a.py, test: uv run a.py}}", True),
         ("command: [uv, run, a.py]", True),
+        ("command: [uv, -q, --directory, my jobs, run, a.py]", True),
+        ("command: [sh, -c, \"uv --project='a b' run a.py\"]", True),
+        ("command: [uv, -q, tool, run, a]", False),
         ("serve: serve.yaml", True),
         ("pip: ['uv>=0.9']", True),
         ("pip: [uvicorn]\njobs: {a: {entrypoint: python luv run}}", False),

@@ -169,8 +169,8 @@ def _job(entrypoint: Any, words: list[str], runtime_env: Any, head: ContainerFil
         if program in ("uv", "uvx"):
             remedy = "Add `pip: [uv]` to the app in the matrix, or run `python` in place of `uv run`."
         yield failure(entrypoint, check, f"the entrypoint needs {program}, which {image} lacks", remedy)
-    elif words[:2] == ["uv", "run"]:
-        yield from _under_uv_run(entrypoint, words[2:], runtime_env, head)
+    elif program == "uv" and (of_run := uv_run.words_of_run(words[1:])) is not None:
+        yield from _under_uv_run(entrypoint, of_run, runtime_env, head)
     elif _PYTHON.fullmatch(posixpath.basename(program)) and not has_files:
         first, second, *_ = *(word for word in words[1:] if word != "-u"), "", ""
         remedy = "Correct the entrypoint, or use the image of the app that holds this code."
