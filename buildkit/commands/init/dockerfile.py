@@ -96,8 +96,11 @@ class Dockerfile:
     copies_all: bool = False
     """Whether it copies the whole project, as an app's image does."""
     _todo: list[tuple[int, str]] = field(default_factory=list)
-    _variables: dict[str, str] = field(default_factory=lambda: {"PYTHONPATH": ""}, repr=False)
+    _variables: dict[str, str] = field(default_factory=dict, repr=False)
     """Those whose value is known and is no secret."""
+    _before_from: dict[str, str] = field(default_factory=dict, repr=False)
+    """Those of the ARGs before the first FROM. A stage has one only if it declares it again."""
+    _set_by_env: set[str] = field(default_factory=set)
     _copies: list[_Copy] = field(default_factory=list)
     _last: dict[str, Instruction] = field(default_factory=dict)
     _workdir: str = "/"
@@ -130,7 +133,7 @@ class Dockerfile:
             (instruction.start_line, f"{self._place(instruction)}: {text}" + (f" ({why})" if why else ""))
         )
 
-    def _expanded(self, word: str, **more: str) -> str:
+    def _expanded(self, word: str, /, **more: str) -> str:
         """A word as Docker reads it. It cannot be carried if it names a variable whose value is not known."""
         try:
             kept, emptied = (
@@ -160,6 +163,7 @@ class Dockerfile:
                     redact.hide(value.strip("'\""))
         for instruction in head:
             self._follow(instruction)
+        self._before_from, self._variables = self._variables, {"PYTHONPATH": ""}
         used = self._last_with_its_bases(stages)
         for stage in (each for each in stages if each not in used):
             self._leave(stage[0], f"this whole stage, down to line {stage[-1].end_line}")
@@ -192,7 +196,7 @@ class Dockerfile:
             self._leave(instruction, str(reason))
 
     def _from(self, instruction: Instruction) -> None:
-        image, place = self._expanded(instruction.args[0]), self._place(instruction)
+        image, place = self._expanded(instruction.args[0], **self._before_from), self._place(instruction)
         name = re.split(r"[:@]", image.rpartition("/")[2])[0]
         for flag in instruction.flags:
             if (platform := flag.removeprefix("--platform=linux/")) in arch.ARCHITECTURES:
@@ -227,11 +231,20 @@ class Dockerfile:
             try:
                 if word is not None or _CHOOSES_PACKAGES.fullmatch(name):
                     known[name] = self._set_one(instruction.name, name, word or "")
+                elif name in self._before_from:
+                    known[name] = self._before_from[name]
             except _CannotCarry as reason:
                 known.pop(name, None)
-                if instruction.name != "ARG" or _CHOOSES_PACKAGES.fullmatch(name):
+                if instruction.name == "ENV":
                     self.keys.get("env", {}).pop(name, None)
+                if instruction.name != "ARG" or _CHOOSES_PACKAGES.fullmatch(name):
                     self._leave(instruction, str(reason), f"{instruction.name} {name}")
+            if instruction.name == "ENV":
+                self._set_by_env.add(name)
+            elif instruction.name == "LABEL":
+                known = dict(self._variables)
+            elif name in self._set_by_env and known.get(name) != self._variables.get(name):
+                known.pop(name, None)  # BuildKit goes on with the ARG's value, and the classic builder with the ENV's
         self._variables = {name: value for name, value in known.items() if name != "PATH"}
 
     def _set_one(self, kind: str, name: str, word: str) -> str:

@@ -274,6 +274,27 @@ def test_an_instruction_that_cannot_be_carried_is_under_todo_and_nothing_of_it_e
     assert not (got.pip or got.apt or got.env or got.files or got.path or got.requirements)
 
 
+@pytest.mark.parametrize(
+    ("lines", "pip"),
+    [
+        ("ENV V=1\nARG V=2", ()),  # BuildKit takes 2, and the classic builder 1
+        ("ENV V=1\nARG V", ()),
+        ("", ()),  # the ARG before FROM is not the stage's
+        ("ARG V", ("six==3",)),
+        ("ARG V=2\nENV V=1", ("six==1",)),
+        ("ENV V=1\nARG V=1", ("six==1",)),
+        ("ENV V=1\nLABEL V=2", ("six==1",)),
+    ],
+)
+def test_a_variable_is_used_only_where_every_builder_gives_it_one_value(init, lines, pip):
+    image = carried(init, f"ARG V=3\nFROM rayproject/ray:2.54.0\n{lines}\nRUN pip install six==${{V:-0}}\n")
+    assert image.contents.pip == pip
+    assert [entry.partition(": ")[2] for entry in image.application.todo] == (
+        [] if pip else ["RUN pip install six==${V:-0}"]
+    )
+    assert image.contents.env == ({"V": "1"} if "ENV" in lines else {})
+
+
 def test_of_a_row_of_commands_and_of_stages_only_the_rest_is_under_todo(init):
     stages = "FROM golang AS tool\nRUN go build\nFROM rayproject/ray-ml:2.54.0-gpu\nRUN pip install six && make all\n"
     image = carried(init, stages)
