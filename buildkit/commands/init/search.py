@@ -22,7 +22,6 @@ _SKIPPED = {"node_modules", "venv", "site-packages", "__pycache__", "build", "di
 _MARKS = {"pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "pixi.toml", "Pipfile"}
 _CONDA_MARKS = ("environment", "conda-lock")
 _DOCKERFILE = re.compile(r"(?i)(.+\.)?(docker|container)file([.-](?!.*(dockerignore|j2|md|py)$).+)?")
-_FOR_DEVELOPERS = re.compile(r"dev|develop|development|tests?|testing|docs?|lint|typing|ci")
 
 
 def _files(root: Path) -> Iterator[Path]:
@@ -58,7 +57,7 @@ def _with_environments(project: PythonProject) -> list[PythonProject]:
     usual = environments.candidates(folder)
     for names in (usual, [*environments.all_in(folder), *below]):
         with_ray = [name for name in names if environments.asks_for_ray(folder, name)]
-        for_clusters = [name for name in with_ray if not any(map(_FOR_DEVELOPERS.fullmatch, re.split(r"[\W_]", name)))]
+        for_clusters = [name for name in with_ray if not environments.is_for_developers(name)]
         if with_ray:
             return [replace(project, environment=name) for name in for_clusters or with_ray[:1]]
     return [replace(project, environment=usual[0] if len(usual) == 1 else "")]
@@ -72,7 +71,9 @@ def _with_ray(project: PythonProject) -> Reader:
     """Select the extra or group that holds Ray, if the project's dependencies have none."""
     reader = readers.of(project)
     holders = [
-        (key, name) for key, name in dependency_groups.holders_of_ray(reader) if not _FOR_DEVELOPERS.fullmatch(name)
+        (key, name)
+        for key, name in dependency_groups.holders_of_ray(reader)
+        if not environments.FOR_DEVELOPERS.fullmatch(name)
     ]
     if only_ray(reader.requirements) or not holders:
         return reader

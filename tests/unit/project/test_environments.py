@@ -92,11 +92,32 @@ def test_of_several_environments_one_must_be_named(tmp_path):
     tree = {"a.yml": YML, "b.yml": YML, "envs/c.yml": YML.replace("gdal", "proj")}
     with pytest.raises(BadInput, match="several conda environments") as error:
         image_of(tmp_path, tree)
-    assert "a.yml, b.yml, none" in error.value.remedy
+    assert "a.yml, b.yml, envs/c.yml, none" in error.value.remedy
     assert "proj>=3.8" in reader_of(tmp_path, {}, environment="envs/c.yml").conda.specs["amd64"]
     assert reader_of(tmp_path, {}, environment="none", ray="2.61.0").conda is None
     with pytest.raises(BadInput, match="no environment 'prod'"):
         image_of(tmp_path, {}, environment="prod")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("envs/prod.yml", "dependencies: [python, gdal]"), ("deploy/gpu/conda.yaml", YML), ("ops/environment.yml", YML)],
+)
+def test_a_single_environment_is_found_in_a_folder_below(tmp_path, name, text):
+    others = [
+        "envs/dev.yml",
+        "docs/environment.yml",
+        "binder/environment.yml",
+        "job/environment.yml",
+        "saved/conda.yaml",
+    ]
+    tree = dict.fromkeys(others, YML) | {"job/src/a.py": "", "saved/MLmodel": "", "pyproject.toml": pyproject(["ray"])}
+    tree["chart/templates/environment.yaml"] = "{{- if .Values.a }}: ["
+    assert reader_of(tmp_path, tree, ray="2.61.0").conda is None
+    assert reader_of(tmp_path, {name: text}, ray="2.61.0").conda.path == tmp_path / name
+    with pytest.raises(BadInput, match="also conda packages") as error:
+        image_of(tmp_path, {"pdm.lock": ""})
+    assert f"{name}, none" in error.value.remedy
 
 
 def test_conda_packages_beside_another_lock_need_a_decision(tmp_path):
