@@ -10,7 +10,7 @@ from typing import Any
 from packaging.version import Version
 
 from buildkit.errors import BadInput, NotReady
-from buildkit.lock import conda_activation, cuda, entries, files, moves
+from buildkit.lock import conda_activation, cuda, entries, files, moves, unread
 from buildkit.lock.base import OLDEST_GLIBC
 from buildkit.lock.conda import Conda, listing
 from buildkit.lock.conda_packages import CondaLock, CondaPackages
@@ -111,6 +111,7 @@ class Locker:
         lists = {files.CONDA: of_python.lists[files.CONDA], **system, **of_python.lists, **models}
         lock: RayLock = replace(of_python, lists=lists)
         conda_activation.require_followed(image, lock)
+        unread.require_none(image, lock)
         advice.require_tools_to_compile(self.project.bases, image, lock)
         if system:
             lock.resolved["apt"] = sorted(image.contents.apt)

@@ -183,6 +183,7 @@ def _application(file: MatrixFile, name: str, app: App, folder: Path, dependenci
         deploy=app.deploy_entries(root),
         dependencies=tuple(dependencies),
         todo=app.todo,
+        declines_conda=app.environment == environments.NONE,
     )
 
 

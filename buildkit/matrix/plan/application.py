@@ -29,6 +29,8 @@ class Application:
     """The names of the packages that the project itself asks for, with its chosen extras and groups."""
     todo: tuple[str, ...] = ()
     """What `init` could not carry over, and nobody has dealt with yet."""
+    declines_conda: bool = False
+    """Whether its entry says `environment: none`."""
 
     @property
     def config(self) -> Config | None:

@@ -77,6 +77,18 @@ class PipenvReader(LockBesideProject):
         has_others = self._plain.dependencies or self.project.requirement_files
         return not (has_others or (self.project.folder / "requirements.txt").exists())
 
+    def asked(self) -> tuple[Path, list[Requirement]]:
+        """Return the Pipfile, or a lock that has lost it, with what that asks for beside the project itself."""
+        path, packages = self.project.folder / "Pipfile", dig(self._pipfile, "packages", default={})
+        if not path.is_file() and (lock := super().lock_file):
+            with locked.reading(lock, self.lock_command):
+                document = json.loads(textfile.read(lock, tomlfile.LARGEST_LOCK))
+            path, packages = lock, dig(document, "default", default={})
+        places = {
+            name: dig(each, "path", default="") or dig(each, "file", default="") for name, each in packages.items()
+        }
+        return path, _requirements({name: packages[name] for name in packages if places[name] not in (".", "./")})
+
     @property
     def requires_python(self) -> str:
         requires = dig(self._pipfile, "requires", default={})

@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 
-from buildkit.lock import conda_activation, files
+from buildkit.lock import conda_activation, files, unread
 from buildkit.lock.entries import Entry
 from buildkit.lock.inputs import RayLock
 from buildkit.lock.workspace import Workspace
@@ -59,6 +59,7 @@ def ray_recipe(project: Workspace, image: RayImage, lock: RayLock) -> Recipe:
     contents, app = image.contents, image.project
     places.require_visible(image)
     conda_activation.require_followed(image, lock)
+    unread.require_none(image, lock)
     own = None
     if app:
         own = Entry(app.name, origin={"folder": Path(os.path.relpath(app.folder, project.root.resolve())).as_posix()})
