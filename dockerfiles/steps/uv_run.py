@@ -21,12 +21,19 @@ from typing import Any
 
 FOLDER = "/opt/ray/uv-run"
 RECORD = "project.json"
-_USE = re.compile(r"""(?:^|[\s;&|("'])uv\s+run(?![\w-])""")
+_VALUED_BEFORE_RUN = (
+    *("--directory", "--project", "--cache-dir", "--color", "--config-file", "--tls-ca-store", "--python-fetch"),
+    *("--allow-insecure-host", "--trusted-host", "--python-preference", "--preview-features", "--preview-feature"),
+)
+"""The options that uv takes before any subcommand, and whose value may be the next word."""
+_WORD = r"""(?:"[^"]*"|'[^']*'|[^\s"'])+"""
+_OPTION = rf"(?:{'|'.join(_VALUED_BEFORE_RUN)})\s+(?!-){_WORD}|-{_WORD}"
+_USE = re.compile(rf"""(?:^|[\s;&|("'])uv(?:\s+(?:{_OPTION}))*\s+run(?![\w-])""")
 _INLINE_DEPENDENCIES = re.compile(rb"^# /// script\s*$", re.M)
 _FLAGS = (
     *("--frozen", "--locked", "--no-sync", "--offline", "--isolated", "--exact", "--active", "--no-editable"),
     *("--no-dev", "--no-default-groups", "--compile-bytecode", "--no-managed-python", "--no-python-downloads"),
-    *("--no-cache", "-n", "--quiet", "-q", "--verbose", "-v", "--no-progress"),
+    *("--no-cache", "-n", "--quiet", "-q", "--verbose", "-v", "--no-progress", "--system-certs", "--native-tls"),
     *("--all-extras", "--no-project", "--no-config", "--no-env-file", "--module", "-m", "--script", "-s"),
 )
 _VALUED = (
@@ -56,6 +63,14 @@ def is_used_by(command: str) -> bool:
     return bool(_USE.search(command))
 
 
+def words_of_run(arguments: Sequence[str]) -> list[str] | None:
+    """Return uv's arguments without `run`, before which options may stand too. None means another subcommand."""
+    index = 0
+    while index < len(arguments) and arguments[index].startswith("-"):
+        index += 2 if arguments[index] in _VALUED_BEFORE_RUN else 1
+    return [*arguments[:index], *arguments[index + 1 :]] if list(arguments[index : index + 1]) == ["run"] else None
+
+
 def parse(words: Sequence[str]) -> Call:
     """Refuse every option that is not known to leave the packages as they are locked."""
     call, rest = Call(), list(words)
@@ -66,7 +81,7 @@ def parse(words: Sequence[str]) -> Call:
             break
         if name in _VALUED and (equals or rest):
             call.options.setdefault(name, []).append(value if equals else rest.pop(0))
-        elif name in _FLAGS:
+        elif name in _FLAGS or re.fullmatch("-[nqv]+", name):
             call.options[name] = []
         else:
             raise OwnEnvironment(f"the option {name} may ask for other packages")
@@ -216,8 +231,8 @@ def main() -> None:
     words, environment, call = sys.argv[1:], dict(os.environ), Call()
     command = None
     try:
-        if words[:1] == ["run"]:
-            call = parse(words[1:])
+        if (of_run := words_of_run(words)) is not None:
+            call = parse(of_run)
             command = _in_the_image(call, environment)
     except (OwnEnvironment, ValueError) as reason:  # the latter is for a file that cannot be read as TOML
         if {"--no-project", "--project"} <= call.options.keys():
