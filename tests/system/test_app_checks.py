@@ -147,13 +147,13 @@ def only_on(arch, code):
 def test_a_warm_interpreter_hides_no_fault_of_one_architecture(smoke, foreign):
     """The warm interpreter has imported both modules that these files spoil, and has imported Ray with them."""
     files = {
-        "early/__init__.py": only_on(foreign, "sys.modules['msgpack'] = None") + "import ray\n",
+        "early/__init__.py": only_on(foreign, "sys.modules['yaml'] = None") + "import ray\n",
         "jobs/run.py": "import ray\n",
         "jobs/filelock.py": only_on(foreign, "raise ImportError('not for this machine')"),
     }
     results = smoke("jobs: {nightly: {entrypoint: python jobs/run.py}}", files, arch=foreign)
     assert results["task"].status == "passed"
-    for name, said in (("imports", "msgpack"), ("job-entrypoints", "not for this machine")):
+    for name, said in (("imports", "yaml"), ("job-entrypoints", "not for this machine")):
         assert (results[name].status, said in results[name].detail) == ("failed", True), results[name]
 
 
