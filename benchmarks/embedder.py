@@ -7,6 +7,14 @@ from pathlib import Path
 from benchmarks.harness import Figures, Toolkit, against_earlier, both, copy_project, go_cold, in_turns, new_prefix
 
 
+def _copy(toolkit: Toolkit, top: Path) -> Path:
+    """The matrix and the manifests name a repository that has nothing to reuse."""
+    folder, prefix = copy_project(toolkit.source / "examples/embedder", top / f"embedder-{toolkit.name}"), new_prefix()
+    for path in folder.rglob("*.yaml"):
+        path.write_text(path.read_text().replace("localhost:5000", prefix))
+    return folder
+
+
 def _lock_anew(toolkit: Toolkit, folder: Path) -> float:
     for made in ("dockerfiles", ".ray-buildkit"):
         shutil.rmtree(folder / made, ignore_errors=True)
@@ -18,7 +26,7 @@ def _outdated(toolkit: Toolkit, folder: Path) -> float:
 
 
 def _build_test_and_edit(toolkit: Toolkit, folder: Path) -> dict[str, float]:
-    release = partial(toolkit, folder, "release", "--registry", new_prefix(), "--tag")
+    release = partial(toolkit, folder, "release", "--tag")
 
     def edited(tag: str, *arguments: str) -> float:
         with (folder / "src/embedder/embed.py").open("a") as source:
@@ -37,9 +45,7 @@ def _build_test_and_edit(toolkit: Toolkit, folder: Path) -> dict[str, float]:
 
 
 def embedder(top: Path) -> Figures:
-    folders = {
-        each: copy_project(each.source / "examples/embedder", top / f"embedder-{each.name}") for each in both(top)
-    }
+    folders = {each: _copy(each, top) for each in both(top)}
     for toolkit, folder in folders.items():
         _lock_anew(toolkit, folder)  # which warms the caches
     figures = {}
