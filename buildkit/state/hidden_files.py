@@ -22,11 +22,13 @@ def _leaves(path: PurePosixPath, node: Any) -> Iterator[tuple[PurePosixPath, Any
 
 
 def _placed(image: Image, lock: AnyLock, sources: Tree) -> dict[PurePosixPath, tuple[str, str]]:
-    """Return the files of `models` and `files` by their paths in the image, each with its key and its hash."""
+    """Return the files of `models` and `files` by their paths in the image, each with its key and its hash.
+
+    The lock does not list what an archive holds, so it stands for its whole folder.
+    """
     placed = {
         PurePosixPath(path): ("models", file.sha256)
         for place, pin in models.pins_in(lock.lists).items()
-        if not pin.unpack
         for path, file in zip(pin.paths(place), pin.files, strict=True)
     }
     for source, destination in image.contents.files.items():

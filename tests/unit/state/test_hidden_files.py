@@ -66,6 +66,14 @@ def test_a_model_may_not_be_hidden_either(tmp_path, monkeypatch):
         judge(tmp_path)
 
 
+def test_the_folder_of_an_unpacked_archive_is_its_own(tmp_path, monkeypatch):
+    pin = models.PinnedModel((models.PinnedFile("", 4, "0" * 64),), url="a", unpack=True)
+    monkeypatch.setattr(models, "pins_in", lambda lists: {"/srv/conf": pin, "/srv/weights": pin})
+    with pytest.raises(BadInput, match="own conf would hide what 'models'") as error:
+        judge(tmp_path)
+    judge(tmp_path, ignore=re.findall('"(.*)"', error.value.remedy))
+
+
 def test_no_build_gets_such_inputs(tmp_path, monkeypatch):
     channel = native("python", f"{PYTHON}.1", build="0_cpython")
     channel |= package("pip", "24.0", "python", files=python_files("pip", "24.0"))
