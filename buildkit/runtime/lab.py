@@ -20,10 +20,11 @@ from buildkit.runtime import emulator
 from buildkit.runtime.logs import END_MARK, SHOW_FATAL
 from buildkit.runtime.places import Container
 from buildkit.state.archives import write_archive
-from buildkit.util import files, tasks
+from buildkit.util import files, tasks, versions
 from buildkit.util.redact import redact
 
 DEADLINE_LABEL = "io.ray-buildkit.deadline"
+_FORKS_FROM = "2.61.0"
 LIFETIME = 1800
 LAST_TESTED = "ray-buildkit.invalid/last-tested"
 """Tagged by architecture. While it is in the engine, the next image's load passes over the layers that they share."""
@@ -55,6 +56,11 @@ class LoadedImage:
     """What each of its containers tells QEMU."""
     forks: bool = False
     """Its nodes start their Python programs as forks. Such a node is quicker, and its failure decides nothing."""
+
+    @property
+    def may_fork(self) -> bool:
+        """With forks, a task on Ray 2.58 hangs until its time is up. No other release before 2.61 has been tried."""
+        return self.emulated and not versions.is_newer(_FORKS_FROM, self.scanned.ray_version or _FORKS_FROM)
 
     @property
     def target(self) -> str:

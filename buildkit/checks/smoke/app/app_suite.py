@@ -161,7 +161,7 @@ def run_one(
     def with_ray() -> list[Result]:
         own, results = lab.part([node.container for node in nodes]), list[Result]()
         needs_node = names_application(loaded.scanned) or in_cluster != [app_serves]
-        if loaded.emulated and (nodes or needs_node):
+        if loaded.may_fork and (nodes or needs_node):
             warm = AppCluster(own, replace(loaded, forks=True), native, list(nodes))
             results = _with_ray(warm, checks.of_imports, in_cluster, doing)
             if not (again := _in_doubt(results, in_cluster, was_restricted=bool(nodes))):

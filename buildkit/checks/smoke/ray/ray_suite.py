@@ -211,8 +211,8 @@ def _checks_of_ray(lab: Lab, loaded: LoadedImage, all_loaded: Sequence[LoadedIma
     if not loaded.emulated:
         _as_native_head(run, patient=len(all_loaded) > 1)
         return run
-    _emulated(run, native, forks=True)
-    if run.has_stopped and run.member:
+    _emulated(run, native, forks=loaded.may_fork)
+    if loaded.may_fork and run.has_stopped and run.member:
         architectures.end_forks(lab, run.report())
         run = _Run(lab, loaded, level, doing)
         _emulated(run, native, forks=False)

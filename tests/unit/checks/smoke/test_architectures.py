@@ -82,6 +82,19 @@ def test_fresh_processes_decide_what_fails_with_forks(shell, tmp_path, monkeypat
     assert {result.status for result in results if result.check not in again} == {"passed"}
 
 
+@pytest.mark.parametrize(
+    ("ray", "mode", "forks"),
+    [
+        ("2.58.2", "emulated", False),
+        ("2.61.0", "emulated", True),
+        ("2.100.0", "emulated", True),
+        ("2.61.0", "native", False),
+    ],
+)
+def test_only_a_ray_that_works_with_forks_gets_them(shell, ray, mode, forks):
+    assert replace(shell().loaded, scanned=SimpleNamespace(ray_version=ray), mode=mode).may_fork == forks
+
+
 @pytest.mark.parametrize("native", [passed, failed, too_slow])
 def test_the_emulated_task_is_settled_only_by_a_native_pass(shell, tmp_path, monkeypatch, native):
     source = shell().loaded.scanned.source
