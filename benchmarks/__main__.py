@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import builds, chart, embedder, launcher, loops, torch_app
+from benchmarks import builds, embedder, launcher, loops, torch_app
 from buildkit.docker.engine import Engine
 from buildkit.util import files
 
@@ -33,5 +33,3 @@ with tempfile.TemporaryDirectory(prefix="ray-buildkit-bench-") as top:
         figures[name] = by_name[name](Path(top))
         print(json.dumps({name: figures[name]}), flush=True)
         files.write_json(RESULTS, figures)
-        if name == "by_hand_under_qemu":
-            files.write_atomic(RESULTS.with_suffix(".svg"), chart.svg(figures))
