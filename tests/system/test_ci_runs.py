@@ -155,7 +155,7 @@ def test_an_apps_life_from_a_pull_request_to_a_patch(tmp_path, prefix, native, s
         assert hub.changed_on("ray-buildkit/pin") == ["deploy/values.yaml"]
         assert pushed["digest"] in run("git", "-C", hub.origin, "show", "ray-buildkit/pin").stdout
 
-        # GitLab's jobs find that commit published, and a tag then releases the very same image.
+        # GitLab's jobs build that commit again and get the published digest. A tag then releases the very same image.
         hub.program("docker", f'[ "$1" != login ] || exec cat\nexec {shutil.which("docker")} "$@"\n')
         jobs = run_pipeline(hub, sha, "push", CI_COMMIT_BRANCH="trunk", CI_REGISTRY_IMAGE=prefix)
         assert pushed["digest"] in (jobs["images-publish"] / ".proposal/changes.diff").read_text()
