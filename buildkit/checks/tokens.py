@@ -1,8 +1,9 @@
 """Whether a running Ray node refuses callers that lack its token. The smoke test and `e2e` both ask."""
 
 from buildkit.kuberay import pods
-from buildkit.results import Verdict, failed, passed, skipped
+from buildkit.results import Verdict, failed, passed, skipped, too_slow
 from buildkit.runtime import payload
+from buildkit.runtime.logs import shows_timeout
 from buildkit.runtime.nodes import new_token
 from buildkit.runtime.places import Place
 
@@ -54,6 +55,6 @@ def judge(caller: Place, ray_version: str, host: str, seconds: float, *, is_head
         if (said := _unrefused_answer(caller, host, server, token, seconds))
     ]
     if wrong:
-        return failed("; ".join(wrong))
+        return (too_slow if all(map(shows_timeout, wrong)) else failed)("; ".join(wrong))
     refused = f"a caller with no token, or with another, is refused by: {', '.join(servers)}"
     return passed(refused if has_guarded_agent else f"{refused}; {_OPEN_AGENT}")

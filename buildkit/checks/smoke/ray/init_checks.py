@@ -7,7 +7,7 @@ from buildkit.checks.smoke.ray.node_checks import ClusterMember
 from buildkit.kuberay import pods
 from buildkit.results import Verdict, check, could_not_run, failed, passed, too_slow, warned
 from buildkit.runtime.lab import BACKGROUND, LoadedImage
-from buildkit.runtime.logs import last_exception, last_words
+from buildkit.runtime.logs import last_exception, last_words, shows_timeout
 
 # The body of KubeRay's wait-gcs-ready loop, tried $2 times, and then the container's own memory figures.
 # That loop outlives a crash, and sound images have one now and then, so a crash earns up to three tries.
@@ -46,8 +46,9 @@ def _init_container(member: ClusterMember, address: str, *, live: bool) -> Verdi
         return failed(f"OOM-killed: `ray health-check` needs more than {pods.INIT_MEMORY_MIB}Mi", headroom_mib=0)
     if not figures or int(figures[1]) >= 124 or (figures[1] == "0") != live:
         how = f"status {figures[1]}" if figures else "no end"
-        # When its own deadline passes, the command gives status 1 and no reason.
-        is_late = not figures or figures[1] == "124" or (figures[1] == "1" and not last_exception(said))
+        # When its own deadline passes, the command gives status 1 and no reason, or its client's timeout.
+        gave_up = not last_exception(said) or shows_timeout(said)
+        is_late = not figures or figures[1] == "124" or (figures[1] == "1" and gave_up)
         return (too_slow if is_late else failed)(
             f"`ray health-check` gave {how}: {last_words(said.partition('code=')[0])}"
         )
