@@ -250,6 +250,8 @@ class Dockerfile:
     def _set_one(self, kind: str, name: str, word: str) -> str:
         if name in ("CUDA_VERSION", "NVIDIA_DRIVER_CAPABILITIES") and kind == "ENV":
             self.clues.gpu = self.clues.gpu or self._place(self._last[kind])
+        if name == "CUDA_VERSION" and kind == "ENV":
+            raise _CannotCarry("the image has CUDA only from its packages, or from a 'base' of NVIDIA's")
         if _CHOOSES_PACKAGES.fullmatch(name):
             raise _CannotCarry("it may decide which packages are installed")
         if _is_secret(name, word):

@@ -295,6 +295,13 @@ def test_a_variable_is_used_only_where_every_builder_gives_it_one_value(init, li
     assert image.contents.env == ({"V": "1"} if "ENV" in lines else {})
 
 
+def test_a_dockerfile_that_installs_cuda_itself_is_told_where_cuda_comes_from(init):
+    image = carried(init, "FROM python:3.11-slim\nRUN pip install ray==2.54.0\nENV CUDA_VERSION=12.8.0\n")
+    (entry,) = image.application.todo
+    assert "a 'base' of NVIDIA's" in entry
+    assert (image.flavor, image.contents.env) == ("gpu", {})
+
+
 def test_of_a_row_of_commands_and_of_stages_only_the_rest_is_under_todo(init):
     stages = "FROM golang AS tool\nRUN go build\nFROM rayproject/ray-ml:2.54.0-gpu\nRUN pip install six && make all\n"
     image = carried(init, stages)
