@@ -327,8 +327,9 @@ class CondaPackages:
             try:
                 return self._solve(arch, limits)
             except SolverError as error:
-                remedy = f"Correct or loosen what is named there. If only {arch} lacks it, leave {arch} out of "
-                remedy += "'architectures', or take the package with pip."
+                remedy = "Correct or loosen what is named there, or take the package with pip."
+                if len(self._image.architectures) > 1:
+                    remedy += f" If only {arch} lacks it, you can also leave {arch} out of 'architectures'."
                 if "__cuda" in str(error):
                     remedy = 'Say which CUDA the nodes have, for example:  conda: ["cuda-version=12.9"]'
                 raise _Unsolvable(
