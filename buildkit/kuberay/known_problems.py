@@ -1,7 +1,7 @@
-"""Ray releases that are known to misbehave, from known_problems.toml."""
+"""Releases of Ray, and of packages beside it, that are known to misbehave, from known_problems.toml."""
 
 import tomllib
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -30,6 +30,7 @@ class Problem:
 class Constraint:
     """The versions of a dependency that a release works with."""
 
+    needed_by: str
     allowed: str
     reason: str
     is_fatal: bool = False
@@ -63,4 +64,14 @@ def undeclared(version: str, extras: Collection[str]) -> list[str]:
 def constraints(version: str, extras: Collection[str]) -> list[Constraint]:
     """What this release, with these extras, needs of its dependencies beyond what it declares."""
     entries = (entry for entry in _entries("constraint", version) if _is_for(entry, extras))
-    return [Constraint(entry["allowed"], entry["reason"], entry.get("fatal", False)) for entry in entries]
+    return [Constraint(f"Ray {version}", each["allowed"], each["reason"], each.get("fatal", False)) for each in entries]
+
+
+def constraints_of_packages(packages: Iterable[tuple[str, str]]) -> list[Constraint]:
+    """What these packages, each a name and a version, need beyond what they declare."""
+    return [
+        Constraint(f"{name} {version}", entry["allowed"], entry["reason"])
+        for name, version in sorted(set(packages))
+        for entry in _data()["package"]
+        if name == entry["name"] and version and SpecifierSet(entry["versions"]).contains(version, prereleases=True)
+    ]

@@ -30,9 +30,12 @@ def has_cuda_runtime(versions: Mapping[str, str]) -> bool:
     return has_libraries or any("+cu" in version for version in versions.values())
 
 
+def _has_cuda_from_conda(lock: AnyLock) -> bool:
+    return any(each.name in ("cuda-version", "cudatoolkit") for each in lock.conda_packages())
+
+
 def _has_cuda_packages(lock: AnyLock) -> bool:
-    from_conda = any(each.name in ("cuda-version", "cudatoolkit") for each in lock.conda_packages())
-    return from_conda or any(is_cuda_package(entry.name, entry.version) for entry in lock.entries())
+    return _has_cuda_from_conda(lock) or any(is_cuda_package(entry.name, entry.version) for entry in lock.entries())
 
 
 def _variables_of_base(bases: Bases, name: str, pin: str | None) -> dict[str, str]:
@@ -59,6 +62,21 @@ def has_nvcc(bases: Bases, image: Image, pin: str | None) -> bool:
     return not _variables_of_base(bases, image.base, pin).keys().isdisjoint(("CUDA_HOME", "NV_CUDA_CUDART_DEV_VERSION"))
 
 
+def _is_cuda_base(bases: Bases, name: str, pin: str | None) -> bool:
+    return bool(_CUDA_BASE_NAME.search(name)) or version_in_base(bases, name, pin) is not None
+
+
+def has_libraries(bases: Bases, image: Image, lock: AnyLock) -> bool:
+    """Whether wheels, conda, system packages or the base bring CUDA's libraries."""
+    if (
+        has_cuda_runtime(lock.pins())
+        or _has_cuda_from_conda(lock)
+        or any("cuda" in each for each in image.contents.apt)
+    ):
+        return True
+    return _is_cuda_base(bases, image.base, lock.resolved["base_digest"])
+
+
 def needs_driver(project: Workspace, image: Image, lock: AnyLock, old: AnyLock | None, moves: Moves) -> bool:
     """Whether the new `lock` gets the driver's folders. A base that `old` found to have no CUDA is not asked again."""
     if _has_cuda_packages(lock):
@@ -66,5 +84,4 @@ def needs_driver(project: Workspace, image: Image, lock: AnyLock, old: AnyLock |
     knows_base = old and old.generation == GENERATION and old.inputs["base"] == image.base and not moves.has(BASE)
     if old and knows_base and not old.resolved.get("nvidia_driver"):
         return False
-    pin = lock.resolved["base_digest"]
-    return bool(_CUDA_BASE_NAME.search(image.base)) or version_in_base(project.bases, image.base, pin) is not None
+    return _is_cuda_base(project.bases, image.base, lock.resolved["base_digest"])

@@ -117,7 +117,7 @@ class Locker:
             lock.resolved["apt"] = sorted(image.contents.apt)
         if cuda.needs_driver(self.project, image, lock, old, self.moves):
             lock.resolved["nvidia_driver"] = True
-        for warning in advice.about_cuda(image, lock):
+        for warning in advice.about_cuda(self.project.bases, image, lock):
             self.project.progress.warn(f"{image.id}: {warning}")
         self.upgrading.discard(image.id)
         self._patches[image.id] = lock.resolved["python"]

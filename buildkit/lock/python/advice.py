@@ -107,14 +107,14 @@ def broken_constraints(
     solution: Solution,
     locked_by: Mapping[str, Reader] | None = None,
 ) -> Iterator[str]:
-    """Versions that this Ray is known not to work with. `locked_by` has the packages that a project's lock decides."""
+    """Versions that are known not to work here. `locked_by` has the packages that a project's lock decides."""
     packages = by_package(solution)
     for constraint in constraints:
         allowed = Requirement(constraint.allowed)
         for version in {choice.version for choice in packages.get(allowed.name, {}).values()}:
             if allowed.specifier.contains(version, prereleases=True):
                 continue
-            problem = f"but Ray {image.ray_version} needs {constraint.allowed}: {constraint.reason}."
+            problem = f"but {constraint.needed_by} needs {constraint.allowed}: {constraint.reason}."
             if reader := (locked_by or {}).get(allowed.name):
                 said = (
                     f"{reader.lock_file} has {allowed.name} {version}, {problem} Add {constraint.allowed} to the "
@@ -233,6 +233,20 @@ def triton_without_compiler(image: RayImage, lock: AnyLock) -> Iterator[str]:
         )
 
 
-def about_cuda(image: RayImage, lock: AnyLock) -> list[str]:
+def cupy_without_cuda(bases: Bases, image: RayImage, lock: AnyLock) -> Iterator[str]:
+    """CuPy's wheels, unlike PyTorch's, do not bring CUDA's libraries."""
+    cupy = next((name for name in lock.pins() if name.startswith("cupy-cuda")), None)
+    if cupy and image.flavor != "cpu" and not cuda.has_libraries(bases, image, lock):
+        yield (
+            f"{cupy} needs CUDA's libraries, but neither {image.base} nor any package has them, so it cannot use a "
+            "GPU. Choose a base of that CUDA version, such as:  base: nvidia/cuda:12.8.1-runtime-ubuntu24.04"
+        )
+
+
+def about_cuda(bases: Bases, image: RayImage, lock: AnyLock) -> list[str]:
     """The warnings about a finished lock that has CUDA wheels."""
-    return [*cuda_in_cpu_image(image, lock), *triton_without_compiler(image, lock)]
+    return [
+        *cuda_in_cpu_image(image, lock),
+        *triton_without_compiler(image, lock),
+        *cupy_without_cuda(bases, image, lock),
+    ]

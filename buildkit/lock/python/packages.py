@@ -209,6 +209,10 @@ class Packages:
 
         def advised(resolver: Resolver) -> Solution:
             solution = solve(resolver)
+            if needed := [each.allowed for each in _undeclared_needs(solution, self._projects.installed)]:
+                with suppress(Unsolvable):  # the user's own pin wins
+                    held = replace(resolver, constraints=[*resolver.constraints, *needed])
+                    solution, resolver = solve(held), held
             self._warn_of_far_behind(resolver, solution, lambda line: solve(resolver, further=[line]))
             return solution
 
@@ -302,8 +306,15 @@ class Packages:
 
     def _warnings(self, solution: Solution) -> Iterator[str]:
         yield from self._projects.warnings()
-        yield from advice.broken_constraints(self._image, self._known, solution, self._projects.locked_by)
+        known = [*self._known, *_undeclared_needs(solution)]
+        yield from advice.broken_constraints(self._image, known, solution, self._projects.locked_by)
         yield from advice.unasked_differences(solution, self._marked())
+
+
+def _undeclared_needs(*solutions: Solution) -> list[known_problems.Constraint]:
+    halves = (own for solution in solutions for own in solution.values())
+    packages = ((name, choice.version) for own in halves for name, choice in own.items())
+    return known_problems.constraints_of_packages(packages)
 
 
 def _place(location: Location) -> str:

@@ -114,6 +114,8 @@ class Sdists:
         return found
 
     def _is_pure(self, resolver: Resolver, name: str, choice: Choice) -> bool:
+        if name in remedies.CUDA_EXTENSIONS:  # told to skip nvcc, its build succeeds and leaves out the kernels
+            return False
         if not self.is_untried(name) and (name, choice.version) not in self._pure:
             with tempfile.TemporaryDirectory() as scratch:
                 command = ["pip", "install", "--quiet", "--no-deps", "--target=built"]

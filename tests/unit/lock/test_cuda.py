@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from buildkit.errors import BadInput, NotReady
+from buildkit.lock import cuda
 from buildkit.lock.python import advice
 from buildkit.lock.python.solution import Choice
 from buildkit.recipes.ray import gpu
@@ -56,7 +57,7 @@ def test_cuda_wheels_in_a_cpu_image_are_named_with_their_size_and_the_way_out():
     assert "3 on amd64, 1.2 GB to download; 2 on arm64, at least 150 MB to download" in warning
     assert "packages: [torch]" in warning
     assert not list(advice.cuda_in_cpu_image(image_with(flavors="gpu"), lock))
-    assert advice.about_cuda(image_with(), lock_of(NO_CUDA)) == []
+    assert advice.about_cuda(None, image_with(), lock_of(NO_CUDA)) == []
 
 
 @pytest.mark.parametrize(
@@ -97,3 +98,19 @@ def test_a_gpu_flavor_for_arm64_alone_needs_cuda_too():
     advice.require_cuda_on_arm64(image_with(), solution)
     with pytest.raises(BadInput, match="arm64 gets no CUDA"):
         advice.require_cuda_on_arm64(image_with(flavors="gpu"), solution)
+
+
+@pytest.mark.parametrize(
+    ("keys", "packages", "of_base", "is_warned"),
+    [
+        ({"flavors": "gpu"}, "", {}, True),
+        ({"flavors": "gpu"}, TORCH, {}, False),
+        ({"flavors": "gpu"}, "", {"CUDA_VERSION": "12.8.1"}, False),
+        ({"flavors": "gpu", "apt": "nvidia-cuda-toolkit"}, "", {}, False),
+        ({}, "", {}, False),
+    ],
+)
+def test_cupy_in_a_gpu_flavor_needs_cudas_libraries_from_somewhere(monkeypatch, keys, packages, of_base, is_warned):
+    monkeypatch.setattr(cuda, "_variables_of_base", lambda *_: of_base)
+    said = advice.about_cuda(None, image_with(**keys), lock_of(f"cupy-cuda12x==13\n{packages}"))
+    assert any("cupy-cuda12x needs CUDA's libraries" in each for each in said) == is_warned

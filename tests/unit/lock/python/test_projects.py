@@ -99,7 +99,8 @@ def test_a_matrix_entry_cannot_move_a_locked_version(locked):
 
 
 def test_a_version_that_ray_cannot_work_with_names_where_it_is_from_and_a_remedy(locked, monkeypatch):
-    monkeypatch.setattr(known_problems, "constraints", lambda *_: [known_problems.Constraint("web>=2", "it crashes")])
+    constraint = known_problems.Constraint("Ray 2.60.0", "web>=2", "it crashes")
+    monkeypatch.setattr(known_problems, "constraints", lambda *_: [constraint])
     folder = locked(["ray==2.60.0", "web"])
     assert lock_packages(folder).pins()["web"] == "1.0"
     assert "uv.lock has web 1.0, but Ray 2.60.0 needs web>=2: it crashes." in lock_packages.said

@@ -127,3 +127,31 @@ def test_a_cuda_extension_is_compiled_only_with_torch_and_nvcc(public, tmp_path,
     assert refusal(require_tools).cause.endswith("would have no nvcc.")
     lock = require_tools(base=re.search(r"base: (\S+)", remedy)[1])
     assert "torch==2.8.0" in entries_of(lock)["flash-attn"].origin["build"]
+
+
+@pytest.mark.parametrize("has_own_lock", [False, True])
+def test_a_cuda_extension_that_builds_without_its_kernels_is_not_pure_python(public, tmp_path, has_own_lock):
+    public.files |= sdist_that_runs("flash-attn", "2.8.3", "pass")
+    project(tmp_path, RAY, "flash-attn==2.8.3")
+    if has_own_lock:
+        uv(tmp_path, "lock")
+    assert "flash-attn needs torch and nvcc while it builds" in refusal(lock_packages, tmp_path).remedy
+
+
+def test_a_torch_that_was_built_for_numpy_1_keeps_it_unless_the_user_says_otherwise(public, tmp_path):
+    public.files |= wheel("torch", "2.2.2") | wheel("torch", "2.3.0") | wheel("numpy", "1.26.4") | wheel("numpy", "2.2")
+
+    def numpy(*lines):
+        return lock_packages(project(tmp_path, RAY, *lines)).pins().get("numpy"), "needs numpy<2" in lock_packages.said
+
+    assert numpy("torch==2.2.2", "numpy") == ("1.26.4", False)
+    assert numpy("torch==2.2.2") == (None, False)
+    assert numpy("torch", "numpy") == ("2.2", False)
+    assert numpy("torch==2.2.2", "numpy>=2") == ("2.2", True)
+
+    uv(project(tmp_path, RAY, "torch==2.2.2", "numpy"), "lock")
+    assert lock_packages(tmp_path).pins()["numpy"] == "2.2"
+    assert "but torch 2.2.2 needs numpy<2" in lock_packages.said
+
+    uv(project(tmp_path, RAY, "torch==2.2.2"), "lock")
+    assert lock_packages(tmp_path, pip=["numpy"]).pins()["numpy"] == "1.26.4"
