@@ -126,6 +126,21 @@ def test_what_refers_to_the_image_goes_along(store, prefix, via, dev, proxy, has
     assert Manifest.read(store, bundle).layers[0].digest in read_all(f"{prefix}/prod", tag)
 
 
+def test_signatures_that_the_login_may_not_list_are_not_left_behind(store, prefix, via, proxy):
+    def answer_referrers_with(body):
+        proxy.arm(lambda _, request: "/referrers/" in request.path and (request.answer(403, body, {}) or True))
+
+    released(store, prefix)
+    answer_referrers_with(json.dumps({"errors": [{"code": "DENIED", "message": "no access"}]}).encode())
+    with pytest.raises(Failure, match=r"referrers.*DENIED"):
+        promote(f"{via}/operator:v1.0.0", f"{prefix}/prod")
+    assert not all_tags(f"{prefix}/prod")
+
+    answer_referrers_with(b"<html>Forbidden</html>")  # a gateway that does not know the path
+    promote(f"{via}/operator:v1.0.0", f"{prefix}/prod")
+    assert set(all_tags(f"{prefix}/prod")) >= VERSION
+
+
 def test_an_image_with_no_record_of_a_pass_is_refused(store, prefix, dev, prod, proxy):
     outcome = released(store, prefix)
     other = again(
