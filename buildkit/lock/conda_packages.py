@@ -125,17 +125,18 @@ class CondaPackages:
             cause = f"{self._image.id}: {without_login(text)!r} is not a conda package ({error})."
             raise BadInput(cause, "Write it like gdal or gdal>=3.8.") from None
         if spec.channel:
-            self._require_channel(spec.channel.base_url, f"{name_in(spec)} is asked of")
+            self._require_channels([spec.channel.base_url], f"{name_in(spec)} is asked of")
         if "://" in text.rpartition("::")[2] or spec.file_name:
             raise BadInput(f"{self._image.id}: {name_in(spec)} is asked for as a file.", "Give its name and version.")
         return MatchSpec(text.rpartition("::")[2]) if spec.channel else spec
 
-    def _require_channel(self, channel: str, said: str) -> None:
-        if channel != "nodefaults" and not self._conda.is_own(channel):
+    def _require_channels(self, channels: Sequence[str], said: str) -> None:
+        if others := [each for each in channels if each != "nodefaults" and not self._conda.is_own(each)]:
+            named = f"channel{'s' if others[1:] else ''} {', '.join(map(without_login, others))}"
             raise BadInput(
-                f"{self._image.id}: {said} the conda channel {without_login(channel)}. Only conda-forge is followed.",
-                "Remove that channel, and take its packages from conda-forge or with pip. If it is a mirror of "
-                "conda-forge, name it under indexes.conda in the matrix.",
+                f"{self._image.id}: {said} the conda {named}. Only conda-forge is followed.",
+                "Remove every other channel, and take its packages from conda-forge or with pip. If one is a mirror "
+                "of conda-forge, name it under indexes.conda in the matrix.",
             )
 
     @cached_property
@@ -155,8 +156,8 @@ class CondaPackages:
                 raise BadInput(cause, "Make the two agree. Ray itself always comes from its wheel.")
         if environment is None:
             return
-        for channel in environment.channels if self._locked is None else ():
-            self._require_channel(channel, f"{environment.path} names")
+        if self._locked is None:
+            self._require_channels(environment.channels, f"{environment.path} names")
         if Version(needed := environment.system.get("__glibc", "0")) > Version(self._glibc):
             cause = f"{image.id}: {environment.path} requires glibc {needed}, and {image.base} has {self._glibc}."
             raise BadInput(cause, "Choose a newer base.")
@@ -242,7 +243,7 @@ class CondaPackages:
         assert self._environment
         lock_file, path = self._environment.lock_file, f"{locked.subdir}/{locked.file_name}"
         if not locked.channel.endswith("/conda-forge"):  # any mirror will do here, since the hash must match
-            self._require_channel(locked.channel, f"{lock_file} takes {locked.file_name} from")
+            self._require_channels([locked.channel], f"{lock_file} takes {locked.file_name} from")
         remedy = f"Check where it comes from. If the channel is right, run `{self._environment.lock_command}`."
         if not re.fullmatch(r"[\w-]+/[\w.-]+-[\w.+!]+-[\w.+]+\.(conda|tar\.bz2)", path, re.ASCII):
             raise BadInput(f"{lock_file} has {path!r}, which is not the name of a conda package.", remedy)

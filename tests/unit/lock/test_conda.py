@@ -196,6 +196,7 @@ def test_an_environment_of_python_and_pip_alone_keeps_the_small_python(tmp_path)
     ("text", "said"),
     [
         ("channels: [conda-forge, defaults]\ndependencies: [atlas]", "names the conda channel defaults"),
+        ("channels: [pytorch, conda-forge, nvidia]\ndependencies: [atlas]", "the conda channels pytorch, nvidia"),
         ("channels: [https://me:secret@corp.example/conda-forge]\ndependencies: [atlas]", "channel https://corp.ex"),
         ("dependencies: [python, 'bioconda::atlas']", "atlas is asked of the conda channel .*bioconda"),
         ("platforms: [linux-64]\ndependencies: [python, atlas]", "is not for linux-aarch64"),
