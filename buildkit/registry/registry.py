@@ -198,18 +198,15 @@ class Repository:
     def referrers(self, digest: str) -> list[dict[str, Any]] | None:
         """The entries of what refers to a digest; None if the registry has no such API.
 
-        A gateway may answer 403 for a path that it does not know. DENIED is a registry that keeps its answer back.
+        A gateway may answer 403 for a path that it does not know. A 403 in a registry's own format is a refusal.
         """
         found: list[dict[str, Any]] = []
-        try:
-            for page in self._pages(f"{self._url}/referrers/{digest}", (200, 400, 404, 405, 406)):
-                if not (page.ok and page.headers.get("Content-Type", "").startswith(manifests.INDEX)):
-                    return None
-                found += manifests.decode(page.content, f"the referrers of {digest}").get("manifests") or ()
-        except RegistryError as error:
-            if error.status != 403 or "DENIED" in error.codes or found:
-                raise
-            return None
+        for page in self._pages(f"{self._url}/referrers/{digest}", (200, 400, 403, 404, 405, 406)):
+            if page.status_code == 403 and b'"errors"' in page.content:
+                raise self.transport.refusal(f"the list of referrers of {self.name}@{digest}", page)
+            if not (page.ok and page.headers.get("Content-Type", "").startswith(manifests.INDEX)):
+                return None
+            found += manifests.decode(page.content, f"the referrers of {digest}").get("manifests") or ()
         return found
 
     def _pages(self, first: str, expect: tuple[int, ...]) -> Iterator[requests.Response]:

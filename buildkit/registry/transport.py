@@ -189,7 +189,7 @@ class Transport:
                 response = self._send(method, url, None if anonymous else scope, headers or {}, body, stream)
                 if response.status_code in expect:
                     return response
-                error = self._refusal(what, response)
+                error = self.refusal(what, response)
                 error.retry_after = response.headers.get("Retry-After")
                 if response.status_code == 401 and challenges < 3 and self._learn(response, scope):
                     challenges += 1
@@ -280,12 +280,13 @@ class Transport:
             tasks.pause(self.retries.wait(0, response.headers.get("Retry-After")))
             raise _TokenServerBusy
         if response.status_code != 200:
-            raise self._refusal(f"the token server of {self.host}", response)
+            raise self.refusal(f"the token server of {self.host}", response)
         answer = response.json()
         lifetime = float(answer.get("expires_in") or 60)
         return answer.get("token") or answer.get("access_token") or "", time.monotonic() + lifetime * 0.8
 
-    def _refusal(self, what: str, response: requests.Response) -> RegistryError:
+    def refusal(self, what: str, response: requests.Response) -> RegistryError:
+        """Return the error for an unwanted answer, with no secret in it."""
         status = response.status_code
         try:
             errors = response.json()["errors"]

@@ -97,7 +97,7 @@ def test_a_refusal_never_means_absent(status):
 def test_a_refusal_by_ghcr_names_the_setting_that_lets_a_workflow_push(host, is_told):
     refused = requests.Response()
     refused.status_code = 403
-    assert ("Manage Actions access" in Transport(host, HASTY)._refusal("the upload", refused).remedy) == is_told
+    assert ("Manage Actions access" in Transport(host, HASTY).refusal("the upload", refused).remedy) == is_told
 
 
 def test_a_tag_that_does_not_come_is_waited_for_once(proxy, monkeypatch):

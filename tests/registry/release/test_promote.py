@@ -126,13 +126,14 @@ def test_what_refers_to_the_image_goes_along(store, prefix, via, dev, proxy, has
     assert Manifest.read(store, bundle).layers[0].digest in read_all(f"{prefix}/prod", tag)
 
 
-def test_signatures_that_the_login_may_not_list_are_not_left_behind(store, prefix, via, proxy):
+@pytest.mark.parametrize("code", ["DENIED", "UNAUTHORIZED"])
+def test_signatures_that_the_login_may_not_list_are_not_left_behind(store, prefix, via, proxy, code):
     def answer_referrers_with(body):
         proxy.arm(lambda _, request: "/referrers/" in request.path and (request.answer(403, body, {}) or True))
 
     released(store, prefix)
-    answer_referrers_with(json.dumps({"errors": [{"code": "DENIED", "message": "no access"}]}).encode())
-    with pytest.raises(Failure, match=r"referrers.*DENIED"):
+    answer_referrers_with(json.dumps({"errors": [{"code": code, "message": "no access"}]}).encode())
+    with pytest.raises(Failure, match=rf"referrers.*{code}"):
         promote(f"{via}/operator:v1.0.0", f"{prefix}/prod")
     assert not all_tags(f"{prefix}/prod")
 
