@@ -132,11 +132,11 @@ class CondaPackages:
 
     def _require_channels(self, channels: Sequence[str], said: str) -> None:
         if others := [each for each in channels if each != "nodefaults" and not self._conda.is_own(each)]:
-            named = f"channel{'s' if others[1:] else ''} {', '.join(map(without_login, others))}"
+            named = f"channel{'s' if others[1:] else ''} {first_few([*map(without_login, others)], 12)}"
             raise BadInput(
                 f"{self._image.id}: {said} the conda {named}. Only conda-forge is followed.",
-                "Remove every other channel, and take its packages from conda-forge or with pip. If one is a mirror "
-                "of conda-forge, name it under indexes.conda in the matrix.",
+                "Remove all channels but conda-forge, and take their packages from there or with pip. If one is a "
+                "mirror of conda-forge, name it under indexes.conda in the matrix.",
             )
 
     @cached_property
